@@ -1,0 +1,30 @@
+"""Bayesian decomposition of spectral lines in data cubes and quasar spectra."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from linenest.errors import InputError as InputError
+
+if TYPE_CHECKING:
+    from linenest.api.results import load as load
+    from linenest.cube.fit import fit_cube as fit_cube
+    from linenest.cube.profile import fit_profile as fit_profile
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `import linenest` and `--help` are instant.
+_MODULE_OF = {
+    "fit_cube": "linenest.cube.fit",
+    "fit_profile": "linenest.cube.profile",
+    "load": "linenest.api.results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'linenest' has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_MODULE_OF, "InputError", "__version__"])

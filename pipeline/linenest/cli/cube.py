@@ -1,0 +1,34 @@
+"""`linenest cube`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Output, Running
+from linenest.cube.options import CubeOptions
+
+DEFAULTS = CubeOptions()
+
+
+def cube(
+    cube: Path,
+    /,
+    *,
+    output: Output,
+    mask: Path | None = None,
+    options: Annotated[CubeOptions, FLATTEN] = DEFAULTS,
+    running: Running = DEFAULT_RUNNING,
+) -> int:
+    """Decompose every spectrum of a FITS cube into Gaussians.
+
+    Parameters
+    ----------
+    cube
+        The FITS cube.
+    mask
+        A 2D or 3D FITS mask, such as SoFiA's. All channels of the pixels in it are fitted.
+    """
+    from linenest.cube.fit import run_cube
+
+    result = run_cube(cube, output, mask, options, running)
+    print(result.summary())
+    return 1 if result.all_failed else 0

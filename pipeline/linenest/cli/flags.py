@@ -1,0 +1,15 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from linenest.options.running import RunOptions
+
+FLATTEN = Parameter(name="*")
+"""Turns each field of an options model into a flag: `Annotated[Model, FLATTEN]`."""
+
+Output = Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")]
+Running = Annotated[RunOptions, Parameter(name="*", group="Running")]
+DEFAULT_RUNNING = RunOptions()
