@@ -1,0 +1,200 @@
+"""A spectral cube, read in parts. Astropy is needed to open one, but not to read it in a worker."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from linenest.errors import InputError
+from linenest.io.beam import Beam, parse_beam, read_beam
+from linenest.io.stored import Volume
+
+if TYPE_CHECKING:
+    from astropy.io import fits
+    from astropy.wcs import WCS
+
+ALL = slice(None)
+_JY_PER_BEAM = ("jy/beam", "beam-1jy", "jybeam-1", "jy.beam-1", "beam-1.jy", "jy/bm", "jybeam^-1")
+_UNITS = dict.fromkeys(_JY_PER_BEAM, "Jy/beam") | {"k": "K", "kelvin": "K", "jy/pixel": "Jy/pixel"}
+
+
+@dataclass(frozen=True, eq=False)
+class Cube:
+    """A cube as (channel, y, x), with blanks as NaN. A pickled copy holds no data.
+
+    Use it in a `with` block, or call `close`, to remove the unpacked copy of a compressed file.
+    Copies sent to workers can read for as long as the original is open.
+    """
+
+    name: str
+    velocity_kms: NDArray[np.float64] = field(repr=False)
+    """One per channel, in file order, rising or falling."""
+    convention: str
+    """`radio`, `optical` or `relativistic`."""
+    frame: str | None
+    """A FITS SPECSYS value such as `BARYCENT`, or None if the file does not say."""
+    rest_frequency_hz: float | None
+    unit: str
+    beam: Beam | None
+    pixel_arcsec: float | None
+    """Side of a square with a pixel's area; None with no sky WCS."""
+    sky_cards: str | None = field(repr=False)
+    """The two-axis sky WCS as FITS header text; None with no sky WCS."""
+    object_name: str | None
+    notes: tuple[str, ...]
+    """What the user should be told about how the file was read."""
+    volume: Volume = field(repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(n_channels, ny, nx)."""
+        return self.volume.shape
+
+    @property
+    def channel_kms(self) -> float:
+        """The median channel width, always positive."""
+        return float(np.median(np.abs(np.diff(self.velocity_kms))))
+
+    @property
+    def pixels_per_beam(self) -> float | None:
+        if self.beam is None or self.pixel_arcsec is None:
+            return None
+        return self.beam.area_arcsec2 / self.pixel_arcsec**2
+
+    @property
+    def sky_header(self) -> fits.Header | None:
+        from astropy.io import fits
+
+        return None if self.sky_cards is None else fits.Header.fromstring(self.sky_cards)
+
+    @property
+    def wcs(self) -> WCS | None:
+        from astropy.wcs import WCS
+
+        return None if self.sky_cards is None else WCS(self.sky_header, fix=False)
+
+    def read(self, y: slice = ALL, x: slice = ALL) -> NDArray[np.float32]:
+        """Return all channels of a box, shape (n_channels, ny, nx)."""
+        return self.volume.block(ALL, y, x)
+
+    def read_channels(self, channels: slice, y: slice = ALL, x: slice = ALL) -> NDArray[np.float32]:
+        """Return a range of channel planes, shape (n_chosen, ny, nx)."""
+        return self.volume.block(channels, y, x)
+
+    def read_pixels(self, y: ArrayLike, x: ArrayLike) -> NDArray[np.float32]:
+        """Return the spectra at the pixels (y[i], x[i]), shape (n_channels, n_pixels)."""
+        return self.volume.spectra(np.ravel(y).astype(np.intp), np.ravel(x).astype(np.intp))
+
+    def sample_pixels(self, n_pixels: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return (y, x) of up to `n_pixels` scattered pixels, which depend on the shape alone."""
+        _, ny, nx = self.shape
+        chosen = np.random.default_rng(0).choice(ny * nx, min(n_pixels, ny * nx), replace=False)
+        return np.divmod(np.sort(chosen).astype(np.intp), nx)
+
+    def checksum(self) -> str:
+        """Return the SHA-256 of the file, after unpacking if it was compressed."""
+        with self.volume.stored.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def close(self) -> None:
+        self.volume.stored.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open_cube(
+    source: Any,
+    *,
+    convention: str | None = None,
+    rest_frequency: Any = None,
+    beam: Any = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> Cube:
+    """Open a cube and check it, reading no more than is needed to find a value that is not blank.
+
+    Parameters
+    ----------
+    source
+        A path (optionally ending in `[HDU]`), an HDU, an HDUList or a SpectralCube.
+    convention
+        `radio`, `optical` or `relativistic`. By default a velocity axis keeps its own, a frequency
+        axis becomes radio velocity and a wavelength axis optical velocity.
+    rest_frequency
+        Replaces the header's: a number in Hz, text such as `1420.405MHz`, or a Quantity.
+    beam
+        Replaces the header's: major and minor FWHM in arcsec, and position angle in degrees.
+    scratch
+        Folder for the plain copy of a compressed or in-memory cube, which every worker must be
+        able to see (default: the system's temporary folder).
+    """
+    from astropy.wcs import WCS
+
+    from linenest.io.axes import describe_axes, find_axes
+    from linenest.io.fits_image import opened_image
+    from linenest.io.sky import pixel_size_arcsec, read_sky_header
+    from linenest.io.spectral_axis import read_spectral_axis
+
+    with opened_image(source, 3, scratch) as image:
+        axes = find_axes(image)
+        if axes.spectral is None or image.lengths[axes.spectral] < 2:
+            raise InputError(
+                f"it has no spectral axis with several channels ({describe_axes(image)}). Give a "
+                "cube with an axis whose CTYPE is a frequency, velocity or wavelength."
+            )
+        spectral = read_spectral_axis(image, axes.spectral, convention, rest_frequency)
+        notes = [*axes.notes, *spectral.notes]
+        volume, unit = _in_float32_range(axes.volume(image), _unit(image.cards), notes)
+        sky = read_sky_header(image, axes)
+        if sky is None:
+            notes.append("The header has no sky coordinates, so sizes on the sky are unknown.")
+        return Cube(
+            name=image.name,
+            velocity_kms=spectral.velocity_kms,
+            convention=spectral.convention,
+            frame=spectral.frame,
+            rest_frequency_hz=spectral.rest_frequency_hz,
+            unit=unit,
+            beam=read_beam(image, notes) if beam is None else parse_beam(beam),
+            pixel_arcsec=None if sky is None else pixel_size_arcsec(WCS(sky), volume.shape[1:]),
+            sky_cards=None if sky is None else sky.tostring(),
+            object_name=str(image.cards.get("OBJECT", "")).strip() or None,
+            notes=tuple(notes),
+            volume=volume,
+        )
+
+
+def _unit(cards: dict[str, Any]) -> str:
+    text = str(cards.get("BUNIT", "")).strip()
+    return _UNITS.get(text.replace(" ", "").lower(), text)
+
+
+def _in_float32_range(volume: Volume, unit: str, notes: list[str]) -> tuple[Volume, str]:
+    """Move a power of ten into the unit if the values would overflow or vanish in float32."""
+    exponent = round(math.log10(_typical_magnitude(volume)))
+    if abs(exponent) <= 30:
+        return volume, unit
+    stored, factor = volume.stored, 10.0**-exponent
+    stored = replace(stored, scale=stored.scale * factor, zero=stored.zero * factor)
+    unit = f"1e{exponent} {unit}".strip()
+    notes.append(f"Values are given in units of {unit}.")
+    return replace(volume, stored=stored), unit
+
+
+def _typical_magnitude(volume: Volume) -> float:
+    """Return the median size of the first values that are neither blank nor zero."""
+    for box in volume.boxes():
+        values = volume.block(*box, dtype=np.float64)
+        usable = values[np.isfinite(values) & (values != 0)]
+        if usable.size:
+            return float(np.median(np.abs(usable[:: 1 + usable.size // 10_000])))
+    raise InputError("every value is blank or zero. Check the step that made or masked the cube.")
