@@ -1,0 +1,129 @@
+"""Where compiled kernels are kept, and how many processes share one compilation.
+
+Numba notices edits only to the file that defines a cached function, not to those it calls.
+So the folder's name carries a hash of every source that the function can reach.
+"""
+
+import atexit
+import functools
+import hashlib
+import inspect
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def cache_folder(function: Callable[..., Any] | None = None) -> Path:
+    """Return the folder for `function`'s machine code, or for that of the shared kernels."""
+    import numba
+
+    digest = hashlib.sha256(numba.__version__.encode())
+    for source in _sources(function):
+        digest.update(hashlib.sha256(source.read_bytes()).digest())
+    return _cache_root() / digest.hexdigest()[:16]
+
+
+def cached_jit(function: Callable[..., Any], **jit_options: Any) -> Any:
+    """Return `numba.njit(cache=True, **jit_options)(function)`, cached in `cache_folder`."""
+    import numba
+
+    # Numba reads this setting once, as it makes the dispatcher.
+    config: Any = numba.config
+    users_folder, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder(function))
+    try:
+        return numba.njit(cache=True, **jit_options)(function)
+    finally:
+        config.CACHE_DIR = users_folder
+
+
+def ensure_compiled(dispatcher: Any, args: Sequence[Any], announce: Callable[[], None]) -> None:
+    """Make a `cached_jit` dispatcher ready for arguments like `args`, without calling it.
+
+    Of many processes that miss the cache together, one calls `announce` and compiles; the
+    others wait and load its work. A damaged cache is replaced.
+    """
+    signature = tuple(dispatcher.typeof_pyval(arg) for arg in args)
+    if _try_loading(dispatcher, signature) is None:
+        return
+
+    from filelock import FileLock
+
+    folder = Path(dispatcher.stats.cache_path)
+    with FileLock(folder / "compile.lock"):
+        obstacle = _try_loading(dispatcher, signature)
+        if obstacle is None:
+            return
+        if not isinstance(obstacle, _NotCachedError):
+            for damaged in folder.glob("*.nb[ic]"):
+                damaged.unlink(missing_ok=True)
+        announce()
+        dispatcher.compile(signature)
+
+
+class _NotCachedError(Exception):
+    """Numba found nothing in the cache and was about to compile."""
+
+
+def _try_loading(dispatcher: Any, signature: tuple[Any, ...]) -> Exception | None:
+    """Load from the cache, never compiling; return what stood in the way, if anything."""
+    from numba.core import event
+
+    class StopCompiling(event.Listener):
+        def on_start(self, started: Any) -> None:
+            if started.data["dispatcher"] is dispatcher:
+                raise _NotCachedError
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    try:
+        with event.install_listener("numba:compile", StopCompiling()):
+            dispatcher.compile(signature)
+    except Exception as obstacle:  # noqa: BLE001 (unpickling a damaged file can raise anything)
+        return obstacle
+    return None
+
+
+def _sources(function: Callable[..., Any] | None) -> list[Path]:
+    """List the top-level kernels, plus the function's own file or whole sub-package."""
+    own: Iterable[Path] = []
+    if function is not None:
+        file = Path(inspect.getfile(function)).resolve()
+        own = [file]
+        if file.parent != _PACKAGE and file.is_relative_to(_PACKAGE):
+            own = (_PACKAGE / file.relative_to(_PACKAGE).parts[0]).rglob("*.py")
+    return sorted({*_PACKAGE.glob("*.py"), *own})
+
+
+@functools.cache
+def _cache_root() -> Path:
+    from platformdirs import user_cache_path
+
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    preferred = Path(chosen, "linenest").absolute() if chosen else user_cache_path("linenest")
+    if _make_writable(preferred, mode=0o777):
+        return preferred
+    # A fixed name lets the ranks on a node share one compilation. Cached files are code, so
+    # the folder serves only if nobody else can have written to it.
+    fixed = Path(tempfile.gettempdir(), f"linenest-cache-{os.getuid()}")
+    if _make_writable(fixed, mode=0o700):
+        status = fixed.lstat()
+        if status.st_uid == os.getuid() and not status.st_mode & 0o077:
+            return fixed
+    throwaway = tempfile.mkdtemp(prefix="linenest-cache-")
+    atexit.register(shutil.rmtree, throwaway, ignore_errors=True)
+    return Path(throwaway)
+
+
+def _make_writable(folder: Path, mode: int) -> bool:
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,94 @@
+"""Progress on standard error: a bar on a terminal or in a notebook, plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+_FIRST_LINE_S = 5.0
+_MAX_LINE_INTERVAL_S = 60.0
+
+
+class Tally:
+    """How far a run has come. Work resumed from a journal does not count toward the rate."""
+
+    def __init__(self, total: int, done: int, unit: str) -> None:
+        self.total, self.done, self.unit = total, done, unit
+        self._resumed = done
+        self._start_s = time.monotonic()
+        self._first: tuple[float, int] | None = None
+
+    def advance(self, count: int) -> None:
+        """Count a finished task."""
+        self.done += count
+        self._first = self._first or (self.elapsed_s(), self.done)
+
+    def elapsed_s(self) -> float:
+        """Return the time since the run began."""
+        return time.monotonic() - self._start_s
+
+    def __str__(self) -> str:
+        text = f"{self.done:,} of {self.total:,} {self.unit}"
+        if self._first is None or self.done == self._resumed:
+            return text
+        elapsed_s = self.elapsed_s()
+        if self.done == self.total:
+            return f"{text} in {_clock(elapsed_s)}"
+        # Count from the first result once there is enough to go on: before it lies compilation.
+        first_s, first_done = self._first
+        since_s, base = self._first if elapsed_s > first_s + _FIRST_LINE_S else (0.0, self._resumed)
+        if self.done == first_done:
+            since_s, base = 0.0, self._resumed
+        rate = (self.done - base) / (elapsed_s - since_s)
+        per_second = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+        return f"{text}, {per_second}/s, {_clock((self.total - self.done) / rate)} left"
+
+
+@contextmanager
+def show_progress(
+    total: int, done: int, unit: str, *, quiet: bool
+) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with the size of each finished task."""
+    tally = Tally(total, done, unit)
+    if quiet:
+        yield tally.advance
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    if done:
+        print(f"Resuming: {tally} are already done.", file=sys.stderr, flush=True)
+    console = Console(stderr=True)
+    if not (console.is_interactive or console.is_jupyter):
+        yield _line_writer(tally)
+        return
+    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[tally]}", markup=False)
+    with Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
+        row = bar.add_task("", total=total, completed=done, tally=tally)
+
+        def advance(count: int) -> None:
+            tally.advance(count)
+            bar.advance(row, count)
+
+        yield advance
+
+
+def _line_writer(tally: Tally) -> Callable[[int], None]:
+    """Write lines at growing intervals, so that a long job's log stays short."""
+    due_s = _FIRST_LINE_S
+
+    def advance(count: int) -> None:
+        nonlocal due_s
+        tally.advance(count)
+        elapsed_s = tally.elapsed_s()
+        if count and (elapsed_s >= due_s or tally.done == tally.total):
+            print(f"{100 * tally.done // tally.total:3d}%  {tally}", file=sys.stderr, flush=True)
+            due_s = elapsed_s + min(max(elapsed_s, _FIRST_LINE_S), _MAX_LINE_INTERVAL_S)
+
+    return advance
+
+
+def _clock(duration_s: float) -> timedelta:
+    return timedelta(seconds=round(duration_s))

@@ -1,0 +1,86 @@
+"""The worker's side of a run, the same for a thread, a local process and an MPI rank.
+
+The root sends the job, then task indices, then None. The worker answers `Ready`, one
+`Finished` per task (or one `Failed`, and then nothing more), and `Stopped`.
+"""
+
+import pickle
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+from linenest.errors import InputError
+from linenest.runner.job import Job, encode
+
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+class Ready:
+    """The kernels are loaded."""
+
+
+class Finished(NamedTuple):
+    """One task's encoded arrays."""
+
+    task: int
+    payload: bytes
+
+
+class Failed(NamedTuple):
+    """An `InputError`'s message, or any other exception's traceback."""
+
+    text: str
+    is_input_error: bool
+
+
+class Stopped:
+    """The last message of a run."""
+
+
+Report = Ready | Finished | Failed | Stopped
+
+
+class Link(Protocol):
+    """A worker's line to the root."""
+
+    def send_bytes(self, message: bytes, /) -> None:
+        """Send one message."""
+
+    def recv_bytes(self) -> bytes:
+        """Wait for one message, without spinning."""
+
+
+@contextmanager
+def warmed_up(job: Job) -> Iterator[None]:
+    """Load the job's kernels and hold its libraries to one thread: the cores are all taken."""
+    from threadpoolctl import threadpool_limits
+
+    job.warm_up()
+    with threadpool_limits(1):
+        yield
+
+
+def serve(link: Link, load_job: Callable[[], Job]) -> None:
+    """Work on one run until the root ends it."""
+    orders = iter(lambda: pickle.loads(link.recv_bytes()), None)
+    for report in _reports(load_job, orders):
+        link.send_bytes(pickle.dumps(report))
+    for _ in orders:  # after a failure, those sent ahead
+        pass
+    link.send_bytes(pickle.dumps(Stopped()))
+
+
+def _reports(load_job: Callable[[], Job], orders: Iterator[int]) -> Iterator[Report]:
+    try:
+        job = load_job()
+        with warmed_up(job):
+            yield Ready()
+            for index in orders:
+                yield Finished(index, encode(job.run_task(index)))
+    except InputError as error:
+        yield Failed(str(error), is_input_error=True)
+    except (Exception, SystemExit):  # noqa: BLE001 (the root raises it)
+        yield Failed(traceback.format_exc(), is_input_error=False)
