@@ -42,6 +42,8 @@ class Axes:
     y: int
     x: int
     planes: dict[int, int]
+    unnamed: int | None
+    """A third axis of unknown type, in an image with no spectral axis."""
     notes: tuple[str, ...]
 
     def volume(self, image: FitsImage) -> Volume:
@@ -68,21 +70,21 @@ def find_axes(image: FitsImage) -> Axes:
             f"it does not have two sky axes ({describe_axes(image)}). Give an image of the sky."
         )
     x, y = sorted(sorted(others, key=lambda axis: not _SKY.match(types[axis]))[:2])
-    planes, notes = {}, []
+    planes, unnamed, notes = {}, None, []
     for axis, length in enumerate(image.lengths):
         if axis in (spectral, y, x) or length == 1:
             continue
         if types[axis] == "STOKES":
             planes[axis] = _stokes_i_plane(image.cards, axis, length)
             notes.append(f"Of {length} polarisations, only Stokes I is used.")
-        elif spectral is None and len([n for n in image.lengths if n > 1]) <= 3:
-            planes[axis] = 0  # The caller decides what a third axis of unknown type means.
+        elif spectral is None and unnamed is None:
+            unnamed = axis
         else:
             raise InputError(
                 f"axis {axis + 1} is neither sky, spectrum nor Stokes ({describe_axes(image)}). "
                 "Save one plane of it."
             )
-    return Axes(spectral, y, x, planes, tuple(notes))
+    return Axes(spectral, y, x, planes, unnamed, tuple(notes))
 
 
 def describe_axes(image: FitsImage) -> str:

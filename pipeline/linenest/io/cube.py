@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import os
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linenest.errors import InputError
 from linenest.io.beam import Beam, parse_beam, read_beam
-from linenest.io.stored import Volume
+from linenest.io.stored import Closing, Volume
 
 if TYPE_CHECKING:
     from astropy.io import fits
@@ -25,7 +24,7 @@ _UNITS = dict.fromkeys(_JY_PER_BEAM, "Jy/beam") | {"k": "K", "kelvin": "K", "jy/
 
 
 @dataclass(frozen=True, eq=False)
-class Cube:
+class Cube(Closing):
     """A cube as (channel, y, x), with blanks as NaN. A pickled copy holds no data.
 
     Use it in a `with` block, or call `close`, to remove the unpacked copy of a compressed file.
@@ -99,17 +98,10 @@ class Cube:
 
     def checksum(self) -> str:
         """Return the SHA-256 of the file, after unpacking if it was compressed."""
-        with self.volume.stored.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return self.volume.stored.checksum()
 
     def close(self) -> None:
         self.volume.stored.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def open_cube(

@@ -133,7 +133,7 @@ def _from_plain_file(
     except Exception as error:  # Astropy and its codecs raise many types on a damaged file.
         raise InputError(
             f"the FITS file is damaged or truncated ({error}). Copy or export it again."
-        ) from None
+        ) from error
 
 
 def _from_memory(name: str, source: Any, min_axes: int, scratch: Folder) -> FitsImage:

@@ -82,7 +82,7 @@ def read_spectral_axis(
     notes: list[str] = []
     cards = image.cards
     given = rest_frequency is not None
-    rest_hz = parse_rest_frequency(rest_frequency) if given else _header_rest_hz(cards)
+    rest_hz = parse_rest_frequency(rest_frequency) if given else header_rest_hz(cards)
     ctype = _standard_type(cards, axis, convention, notes)
     world = _world_values(image, axis, ctype, rest_hz)
     if own := _VELOCITY_TYPES.get(ctype[:4]):
@@ -106,10 +106,20 @@ def read_spectral_axis(
     return SpectralAxis(velocity_kms, convention, _frame(cards, axis), rest_hz, tuple(notes))
 
 
-def _header_rest_hz(cards: Cards) -> float | None:
+def header_rest_hz(cards: Cards) -> float | None:
     for key in ("RESTFRQ", "RESTFREQ", "FREQ0", "RESTWAV"):
         if (value := number(cards, key)) is not None and value > 0:
             return C_KMS * 1e3 / value if key == "RESTWAV" else value
+    return None
+
+
+def stated_convention(cards: Cards) -> str | None:
+    """Return the convention that a map's header keeps from its cube, if it leaves no doubt."""
+    for axis in (2, 3):
+        ctype, doubts = axis_type(cards, axis), list[str]()
+        own = _VELOCITY_TYPES.get(_standard_type(cards, axis, None, doubts)[:4]) if ctype else None
+        if own and not doubts:
+            return own
     return None
 
 

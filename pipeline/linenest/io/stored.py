@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import tempfile
 import weakref
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 SLAB_BYTES = 32 * 2**20
+
+
+class Closing(ABC):
+    """Calls `close` at the end of a `with` block."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class ScratchFile:
@@ -37,7 +52,7 @@ def _remove_if_owner(path: Path, owner_pid: int) -> None:
 
 
 @dataclass(frozen=True)
-class StoredArray:
+class StoredArray(Closing):
     """Where an image's values lie in a file, and how they become physical values."""
 
     path: Path
@@ -48,6 +63,10 @@ class StoredArray:
     zero: float = 0.0
     blank: float | None = None
     scratch: ScratchFile | None = None
+
+    def checksum(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def close(self) -> None:
         if self.scratch is not None:

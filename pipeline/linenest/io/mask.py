@@ -1,0 +1,87 @@
+"""A 2D or 3D source mask, such as SoFiA's, aligned with a cube."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.errors import InputError
+from linenest.io.cube import ALL, Cube
+from linenest.io.stored import Closing, Volume
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Mask(Closing):
+    """A mask on its cube's grid. Any value but zero or a blank selects; a pickled copy is small."""
+
+    name: str
+    volume: Volume = field(repr=False)
+    lookup: tuple[Indices, Indices, Indices] = field(repr=False)
+    """For each channel, row and column of the cube: the mask's, or -1 outside the mask."""
+    packed_footprint: NDArray[np.uint8] = field(repr=False)
+
+    @property
+    def is_3d(self) -> bool:
+        return self.volume.shape[0] > 1
+
+    @property
+    def footprint(self) -> NDArray[np.bool_]:
+        """The pixels selected in any channel, shape (ny, nx)."""
+        return np.unpackbits(self.packed_footprint, 1, self.lookup[2].size).view(bool)
+
+    def read(self, y: slice = ALL, x: slice = ALL) -> NDArray[np.bool_]:
+        """Return the mask of `cube.read(y, x)`; a 2D mask is the same in every channel."""
+        return self.read_channels(ALL, y, x)
+
+    def read_channels(self, channels: slice, y: slice = ALL, x: slice = ALL) -> NDArray[np.bool_]:
+        """Return the mask of `cube.read_channels(channels, y, x)`."""
+        wanted = [axis[part] for axis, part in zip(self.lookup, (channels, y, x), strict=True)]
+        out = np.zeros([axis.size for axis in wanted], bool)
+        inside = [axis[axis >= 0] for axis in wanted]
+        if all(axis.size for axis in inside):
+            k, j, i = (slice(axis.min(), axis.max() + 1) for axis in inside)
+            selected = _selects(self.volume.block(k, j, i))
+            place = np.ix_(*(axis >= 0 for axis in wanted))
+            out[place] = selected[np.ix_(*(axis - axis.min() for axis in inside))]
+        return out
+
+    def checksum(self) -> str:
+        return self.volume.stored.checksum()
+
+    def close(self) -> None:
+        self.volume.stored.close()
+
+
+def open_mask(source: Any, cube: Cube, *, scratch: str | os.PathLike[str] | None = None) -> Mask:
+    """Open a mask that covers all or part of `cube`; `source` and `scratch` are as for a cube."""
+    from linenest.io.fits_image import opened_image
+    from linenest.io.mask_alignment import align_mask
+
+    with opened_image(source, 2, scratch) as image:
+        volume, lookup = align_mask(image, cube)
+        footprint = _footprint(volume, lookup)
+        if not footprint.any():
+            raise InputError(
+                f"the mask selects nothing in {cube.name}. Give the mask made from this cube."
+            )
+        return Mask(image.name, volume, lookup, np.packbits(footprint, 1))
+
+
+def _selects(values: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return np.abs(values) > 0  # false for NaN
+
+
+def _footprint(volume: Volume, lookup: tuple[Indices, Indices, Indices]) -> NDArray[np.bool_]:
+    channels, y, x = lookup
+    in_cube = np.isin(np.arange(volume.shape[0]), channels)
+    # The extra row and column stay empty, for the index -1.
+    seen = np.zeros((volume.shape[1] + 1, volume.shape[2] + 1), bool)
+    for k, j, i in volume.boxes():
+        seen[j, i] |= _selects(volume.block(k, j, i))[in_cube[k]].any(axis=0)
+    return seen[np.ix_(y, x)]
