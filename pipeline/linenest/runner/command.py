@@ -81,6 +81,8 @@ def _lead(world: mpi.World, function: Callable[[], T]) -> T:
 
 
 def _dismiss(world: mpi.World, ending: BaseException | None) -> None:
+    if world.is_in_run:  # the caller caught what broke the run; only an abort stops busy ranks
+        raise RunError("The run was cut short. The same command resumes it.")
     message = _DISMISSAL + pickle.dumps(ending)
     for rank in range(1, world.size):
         world.post(rank, message)

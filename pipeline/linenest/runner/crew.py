@@ -38,6 +38,8 @@ class Crew:
             self._local[number] = ProcessWorker()
         if has_share:
             self._local[0] = ThreadWorker(job)
+        if self._world:
+            self._world.is_in_run = True
         for number in (*numbers, *self._ranks):
             self._send(number, pickled_job)
 
@@ -63,6 +65,7 @@ class Crew:
         n_busy = len(self._ranks)
         while n_busy:
             n_busy -= isinstance(pickle.loads(self._world.recv_bytes()), Stopped)
+        self._world.is_in_run = False
 
     def close_local(self, *, finished: bool) -> None:
         """End the local workers: in good order if the run has `finished`, else at once."""

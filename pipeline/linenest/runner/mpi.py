@@ -32,6 +32,7 @@ class World:
         self._sends: list[MPI.Request] = []
         self.rank: int = communicator.rank
         self.size: int = communicator.size
+        self.is_in_run = False  # on the root: the other ranks hold a job and expect its tasks
 
     def post(self, rank: int, message: bytes) -> None:
         """Start sending, without waiting for a rank that may be busy."""

@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal or in a notebook, plain lines in a log."""
+"""Progress on standard error: a bar on a terminal, plain lines in a log or a notebook."""
 
 import sys
 import time
@@ -37,9 +37,8 @@ class Tally:
             return f"{text} in {_clock(elapsed_s)}"
         # Count from the first result once there is enough to go on: before it lies compilation.
         first_s, first_done = self._first
-        since_s, base = self._first if elapsed_s > first_s + _FIRST_LINE_S else (0.0, self._resumed)
-        if self.done == first_done:
-            since_s, base = 0.0, self._resumed
+        is_settled = elapsed_s > first_s + _FIRST_LINE_S and self.done > first_done
+        since_s, base = self._first if is_settled else (0.0, self._resumed)
         rate = (self.done - base) / (elapsed_s - since_s)
         per_second = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
         return f"{text}, {per_second}/s, {_clock((self.total - self.done) / rate)} left"
@@ -61,7 +60,7 @@ def show_progress(
     if done:
         print(f"Resuming: {tally} are already done.", file=sys.stderr, flush=True)
     console = Console(stderr=True)
-    if not (console.is_interactive or console.is_jupyter):
+    if console.is_jupyter or not console.is_interactive:  # a notebook's bar needs ipywidgets
         yield _line_writer(tally)
         return
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[tally]}", markup=False)

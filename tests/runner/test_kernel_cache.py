@@ -1,0 +1,88 @@
+"""The cache of compiled kernels, on a small package that holds a copy of its module."""
+
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numba
+import pytest
+
+from linenest_kernels import cache
+
+ADD = "def add(x):\n    return x + 1\n"
+USE = """
+from toy_kernels.cache import cached_jit, ensure_compiled
+from toy_kernels.rings.model import add
+kernel = cached_jit(add, nogil=True)
+ensure_compiled(kernel, (1,), lambda: print("compiling"))
+print(kernel(1))
+"""
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    folder = tmp_path / "toy_kernels"
+    for name in ("shared.py", "rings/model.py", "rings/beam.py", "voigt/model.py"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(ADD)
+    shutil.copy(cache.__file__, folder)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    return folder
+
+
+def load(file, name):
+    """Take a name from a fresh run of a file."""
+    return runpy.run_path(str(file))[name]
+
+
+def test_many_processes_compile_once_and_heal_a_damaged_cache(package):
+    def use_together(n_processes):
+        command = [sys.executable, "-c", USE]
+        processes = [
+            subprocess.Popen(command, cwd=package.parent, stdout=subprocess.PIPE, text=True)
+            for _ in range(n_processes)
+        ]
+        return sorted(process.communicate(timeout=60)[0] for process in processes)
+
+    assert use_together(2) == ["2\n", "compiling\n2\n"]
+    for pattern in ("*.nbi", "*.nbc"):
+        (file,) = (package.parent / "cache").rglob(pattern)
+        file.write_bytes(file.read_bytes()[:50])
+        assert use_together(2) == ["2\n", "compiling\n2\n"]
+
+
+@pytest.mark.parametrize(
+    ("edited", "recompiles"),
+    [("shared.py", True), ("rings/beam.py", True), ("voigt/model.py", False)],
+)
+def test_only_reachable_sources_key_the_folder(package, edited, recompiles):
+    cache_folder = load(package / "cache.py", "cache_folder")
+    add = load(package / "rings/model.py", "add")
+    before = cache_folder(add)
+    (package / edited).write_text(ADD + "# edited\n")
+    assert (cache_folder(add) != before) == recompiles
+    assert before.is_relative_to(package.parent / "cache")
+
+
+def test_the_users_own_cache_place_is_kept(package):
+    before = numba.config.CACHE_DIR
+    kernel = load(package / "cache.py", "cached_jit")(load(package / "shared.py", "add"))
+    assert Path(kernel.stats.cache_path).is_relative_to(package.parent / "cache" / "linenest")
+    assert before == numba.config.CACHE_DIR
+
+
+@pytest.mark.parametrize("others_can_write", [False, True])
+def test_an_unwritable_place_gives_way_to_a_private_one(package, monkeypatch, others_can_write):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(package / "shared.py"))  # not even root can
+    monkeypatch.setattr(tempfile, "tempdir", str(package.parent))
+    fixed = package.parent / f"linenest-cache-{os.getuid()}"
+    if others_can_write:
+        fixed.mkdir()
+        fixed.chmod(0o777)
+    root = load(package / "cache.py", "cache_folder")().parent
+    assert (root != fixed) == others_can_write
+    assert (root.parent, root.stat().st_mode & 0o777) == (package.parent, 0o700)
