@@ -151,6 +151,15 @@ def test_a_bad_output_is_refused_and_nothing_touched(tmp_path, name, overwrite, 
     assert sorted(file.read_text() for file in tmp_path.iterdir()) == ["cube", "cube", "result"]
 
 
+def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
+    path = tmp_path / "out.h5"
+    with claim_output(path) as output:
+        path.write_text("theirs")
+        with pytest.raises(InputError, match="already exists"), output.writing() as partial:
+            partial.write_text("ours")
+    assert path.read_text() == "theirs"
+
+
 def test_a_claim_that_did_no_work_leaves_nothing(tmp_path):
     with claim_output(tmp_path / "out.h5"):
         pass

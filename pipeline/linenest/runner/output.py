@@ -43,6 +43,8 @@ class Output:
             # The journal is about to go, so the result must be on the disk first.
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
+            # A file of this name may have appeared during the run.
+            _check_replaceable(self.path, [], self._overwrite or self._published)
             partial.replace(self.path)
             self._published = True
         finally:
