@@ -8,6 +8,7 @@ from linenest.errors import InputError as InputError
 if TYPE_CHECKING:
     from linenest.api.results import load as load
     from linenest.cube.fit import fit_cube as fit_cube
+    from linenest.cube.mock import mock_cube as mock_cube
     from linenest.cube.profile import fit_profile as fit_profile
 
 __version__ = "0.1.0"
@@ -17,6 +18,7 @@ _MODULE_OF = {
     "fit_cube": "linenest.cube.fit",
     "fit_profile": "linenest.cube.profile",
     "load": "linenest.api.results",
+    "mock_cube": "linenest.cube.mock",
 }
 
 

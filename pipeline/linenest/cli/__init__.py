@@ -1,6 +1,6 @@
 """The `linenest` command. Each subcommand is a small module, imported when it is run.
 
-A command returns nothing (status 0) or a status, and raises `InputError` for bad input.
+A command returns nothing. It raises `InputError` for status 2, or `RunError` for status 1.
 """
 
 import sys
@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 from linenest import __version__
 from linenest.cli.messages import describe_flag_error
 from linenest.errors import InputError
+from linenest.runner import run_command
 
 app = App(
     name="linenest",
@@ -24,18 +25,19 @@ app = App(
 )
 app.command("linenest.cli.cube:cube", help="Decompose every spectrum of a FITS cube.")
 app.command("linenest.cli.demo:demo", help="Fit a mock galaxy and draw the result.")
+app.command("linenest.cli.mock:app", name="mock", help="Make data with a known truth.")
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run one command line and return its exit status."""
-    try:
-        return int(app(arguments) or 0)
-    except CycloptsError as error:
-        message = describe_flag_error(error)
-    except InputError as error:
-        message = str(error)
-    print(f"linenest: error: {message}", file=sys.stderr)
-    return 2
+    """Run one command line and return its exit status. Under MPI only the root parses it."""
+
+    def parse_and_run() -> None:
+        try:
+            app(arguments)
+        except CycloptsError as error:
+            raise InputError(describe_flag_error(error)) from None
+
+    return run_command(parse_and_run)
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from linenest.cube import mock_disc, mock_gas
 from linenest.cube.mock_options import MockCubeOptions
 from linenest.cube.mock_truth import Floats, MockCube, TrueMaps
 from linenest.errors import InputError
+from linenest.options.parsing import parse_options
 
 _RAYS_PER_BEAM = 6
 _FAINTEST_MAPPED = 1e-4  # of the highest intensity
@@ -35,7 +36,7 @@ def mock_cube(options: MockCubeOptions | None = None, /, **changes: Any) -> Mock
     Keywords are the fields of `MockCubeOptions`, as in `mock_cube(inc=60, noise="hanning")`. Each
     kind of gas and the noise have their own random stream, so changing one leaves the rest alone.
     """
-    options = MockCubeOptions(**(options.model_dump() if options else {}) | changes)
+    options = parse_options(MockCubeOptions, (options.model_dump() if options else {}) | changes)
     noise_rng, *gas_rngs = np.random.default_rng(options.seed).spawn(5)
     channels = np.arange(options.n_channels) - (options.n_channels - 1) / 2
     velocity_kms = options.vsys + options.channel_kms * channels
@@ -70,7 +71,7 @@ def _centre(options: MockCubeOptions) -> tuple[float, float]:
 
 def _observe_disc(disc: MockCubeOptions, velocity_kms: Floats) -> _SeenDisc:
     beam_pixels = disc.beam_arcsec * disc.beam_axis_ratio / disc.pixel_arcsec
-    is_smeared = disc.smearing and beam_pixels > 0
+    is_smeared = beam_pixels > 0 and not disc.no_smearing
     n_rays = math.ceil(_RAYS_PER_BEAM / beam_pixels) if is_smeared else 1
     # Averaging rays over a pixel already smooths a little, so the kernel leaves that much out.
     kernel = _beam_kernel(disc, (1 - n_rays**-2) / 12) if is_smeared else np.ones((1, 1))
@@ -166,8 +167,8 @@ def _add_noise(
     white = rng.standard_normal((len(data) + weights.size - 1, size, size), np.float32)
     noise = _smooth(white, kernel)
     weights *= options.rms / (np.linalg.norm(weights) * np.linalg.norm(kernel))
-    for channel, plane in enumerate(data):
-        plane += np.tensordot(weights, noise[channel : channel + weights.size], 1)
+    for channel in range(len(data)):
+        data[channel] += np.tensordot(weights, noise[channel : channel + weights.size], 1)
 
 
 def _ring_table(options: MockCubeOptions, central_brightness: float) -> Table:

@@ -87,11 +87,12 @@ def _depth_range(disc: MockCubeOptions, east: Floats, north: Floats) -> tuple[Fl
     radii = np.linspace(disc.warp_start, 1, 17 if disc.warp_inc or disc.warp_pa else 1)
     for inc, pa in zip(*np.radians(orientation_deg(disc, radii * disc.radius_arcsec)), strict=True):
         middle = (east * math.cos(pa) - north * math.sin(pa)) * math.tan(inc)
-        half = reach / abs(math.cos(inc)) + 1e-3 * np.abs(middle) * (radii.size > 1)
+        half = reach / abs(math.cos(inc))
         near, far = np.minimum(near, middle - half), np.maximum(far, middle + half)
     if disc.inc + disc.warp_inc > 90:  # The warp passes through edge-on.
         return -chord, chord
-    return np.clip(near, -chord, chord), np.clip(far, -chord, chord)
+    margin = 5 / _MAX_STEPS * (far - near)  # room for a thin sheet that is widened to the steps
+    return np.clip(near - margin, -chord, chord), np.clip(far + margin, -chord, chord)
 
 
 def _count_steps(disc: MockCubeOptions, longest_arcsec: float) -> int:
@@ -131,7 +132,9 @@ def _line_shapes(disc: MockCubeOptions, velocity_kms: Floats) -> tuple[Floats, F
     bins_kms = np.arange(-n_bins, n_bins + 1) * width
     variance = disc.dispersion**2 - width**2 / 6  # Sharing gas between two bins adds the rest.
     offsets = velocity_kms - disc.vsys - bins_kms[:, None]
-    return bins_kms, np.exp(-0.5 * offsets**2 / variance) / math.sqrt(2 * math.pi * variance)
+    return np.asarray(bins_kms, np.float64), np.exp(-0.5 * offsets**2 / variance) / math.sqrt(
+        2 * math.pi * variance
+    )
 
 
 def _histogram(amount: Floats, los_kms: Floats, bins_kms: Floats) -> Floats:

@@ -28,11 +28,12 @@ def random_motions(
         return low + (high - low) * _uniform_field(disc.shape, size_pixels, rng)
 
     share = options.cold_share if kind == "cold" else options.warm_share
-    present = _patches(draw(0, 1), disc, share)
+    depth = _depth_in_patches(draw(0, 1), disc, share)
+    peak = np.interp(depth, (0, 1), PEAK_RANGE)  # so that a patch fades towards its edge
     width = draw(*DISPERSION_RANGES[kind])
     shift_kms = draw(-options.max_shift, options.max_shift) * bulk.dispersion
-    intensity = bulk.intensity * draw(*PEAK_RANGE) * width
-    return _only_in(present, intensity, bulk.velocity + shift_kms, bulk.dispersion * width)
+    intensity = bulk.intensity * peak * width
+    return _only_in(depth > 0, intensity, bulk.velocity + shift_kms, bulk.dispersion * width)
 
 
 def displaced_gas(
@@ -40,7 +41,8 @@ def displaced_gas(
 ) -> TrueMaps:
     """Return a few large patches that all move the same way, which no averaging removes."""
     size_pixels = 0.4 * options.radius_arcsec / options.pixel_arcsec
-    present = _patches(_uniform_field(disc.shape, size_pixels, rng), disc, options.displaced_share)
+    field = _uniform_field(disc.shape, size_pixels, rng)
+    present = _depth_in_patches(field, disc, options.displaced_share) > 0
     intensity = bulk.intensity * options.displaced_brightness
     return _only_in(present, intensity, bulk.velocity + options.displaced_kms, bulk.dispersion)
 
@@ -70,12 +72,12 @@ def _uniform_field(shape: tuple[int, ...], size_pixels: float, rng: np.random.Ge
     return np.asarray(special.ndtr((field - field.mean()) / field.std()), np.float64)
 
 
-def _patches(field: Floats, disc: Pixels, share: float) -> Pixels:
-    """Return the share of the disc's pixels where `field` is lowest."""
+def _depth_in_patches(field: Floats, disc: Pixels, share: float) -> Floats:
+    """Rank the share of the disc where `field` is lowest from 1 down towards 0; the rest is 0."""
     order = np.argsort(np.where(disc, field, np.inf), axis=None)
-    chosen = np.zeros(disc.shape, bool)
-    chosen.flat[order[: round(share * disc.sum())]] = True
-    return chosen
+    depth, n_chosen = np.zeros(disc.shape), round(share * disc.sum())
+    depth.flat[order[:n_chosen]] = np.linspace(1, 0, n_chosen, endpoint=False)
+    return depth
 
 
 def _only_in(present: Pixels, *maps: Floats) -> TrueMaps:

@@ -28,8 +28,8 @@ class MockCubeOptions(Options):
     """The beam's minor axis over its major axis."""
     beam_pa: float = 0.0
     """Position angle of the beam's major axis, in degrees."""
-    smearing: bool = True
-    """Smooth the disc by the beam. Without this, only the noise is smoothed."""
+    no_smearing: bool = False
+    """Smooth only the noise by the beam, and leave the disc sharp."""
     noise: Literal["white", "hanning", "none"] = "white"
     """The noise along the spectrum."""
     rms: float = Field(1e-3, ge=1e-20, le=1e20)
@@ -92,9 +92,11 @@ class MockCubeOptions(Options):
         field_arcsec = self.n_pixels * self.pixel_arcsec
         minor_arcsec = self.beam_arcsec * self.beam_axis_ratio
         steepest = max(self.inc, self.inc + self.warp_inc)
+        # The disc is drawn two beams past each side, so that it is smoothed correctly there.
+        n_drawn = self.n_pixels + 4 * self.beam_arcsec / self.pixel_arcsec
         problems = {
             f"the cube would have over {MAX_VOXELS:,} voxels; lower n_pixels or n_channels": (
-                self.n_pixels**2 * self.n_channels > MAX_VOXELS
+                n_drawn**2 * self.n_channels > MAX_VOXELS
             ),
             "the beam must span from 1.5 pixels to half the image; change beam_arcsec or "
             "pixel_arcsec": self.beam_arcsec > 0

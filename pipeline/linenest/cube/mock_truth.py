@@ -59,6 +59,19 @@ class MockCube:
     def unit(self) -> str:
         return "Jy/beam" if self.options.beam_arcsec else "Jy/pixel"
 
+    def summary(self) -> str:
+        options, band_kms = self.options, self.velocity_kms[[0, -1]]
+        text = (
+            f"{options.n_pixels} x {options.n_pixels} pixels, {options.n_channels} channels from "
+            f"{band_kms[0]:g} to {band_kms[1]:g} km/s; a disc with a {options.rotation_curve} "
+            f"rotation curve, inclination {options.inc:g} and position angle {options.pa:g}."
+        )
+        bulk = self.maps["bulk"]
+        reach_kms = (np.abs(bulk.velocity - options.vsys) + 2 * bulk.dispersion)[self.disc].max()
+        if reach_kms > np.ptp(band_kms) / 2:
+            text += " Its lines run off the spectrum; more channels would hold them."
+        return text
+
     def hdus(self) -> fits.HDUList:
         """Return the cube, then its truth as 2D images and tables."""
         cube = fits.PrimaryHDU(self.data, self._cube_header())

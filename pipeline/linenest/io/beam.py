@@ -54,9 +54,11 @@ def parse_beam(value: Any) -> Beam:
     return beam
 
 
-def read_beam(image: FitsImage, notes: list[str]) -> Beam | None:
+def read_beam(image: FitsImage, pixel_arcsec: float | None, notes: list[str]) -> Beam | None:
     """Return the beam of a CASA table, the header cards or the history, in that order."""
-    return _from_table(image, notes) or _from_cards(image, notes) or _from_history(image)
+    return (
+        _from_table(image, notes) or _from_cards(image, pixel_arcsec, notes) or _from_history(image)
+    )
 
 
 def _valid_beam(major_arcsec: float, minor_arcsec: float, pa_deg: float) -> Beam | None:
@@ -67,13 +69,12 @@ def _valid_beam(major_arcsec: float, minor_arcsec: float, pa_deg: float) -> Beam
     return Beam(major_arcsec, minor_arcsec, pa_deg)
 
 
-def _from_cards(image: FitsImage, notes: list[str]) -> Beam | None:
+def _from_cards(image: FitsImage, pixel_arcsec: float | None, notes: list[str]) -> Beam | None:
     number = image.number
     if (major := number("BMAJ")) and major > 0:
         minor = number("BMIN") or major
         # Some programs write arcsec here, against the convention.
-        pixel_deg = abs(number("CDELT2", "CD2_2") or math.inf)
-        in_arcsec = major > 0.1 and major / pixel_deg > 1000
+        in_arcsec = pixel_arcsec is not None and 3600 * major > 1000 * pixel_arcsec
         if in_arcsec:
             notes.append(f"BMAJ = {major:g} would be over 1000 pixels, so it is read as arcsec.")
         scale = 1 if in_arcsec else 3600

@@ -97,7 +97,7 @@ class Cube(Closing):
         return np.divmod(np.sort(chosen).astype(np.intp), nx)
 
     def checksum(self) -> str:
-        """Return the SHA-256 of the file, after unpacking if it was compressed."""
+        """Return a SHA-256 of header and data; for a primary HDU, that of the unzipped file."""
         return self.volume.stored.checksum()
 
     def close(self) -> None:
@@ -129,8 +129,6 @@ def open_cube(
         Folder for the plain copy of a compressed or in-memory cube, which every worker must be
         able to see (default: the system's temporary folder).
     """
-    from astropy.wcs import WCS
-
     from linenest.io.axes import describe_axes, find_axes
     from linenest.io.fits_image import opened_image
     from linenest.io.sky import pixel_size_arcsec, read_sky_header
@@ -147,6 +145,7 @@ def open_cube(
         notes = [*axes.notes, *spectral.notes]
         volume, unit = _in_float32_range(axes.volume(image), _unit(image.cards), notes)
         sky = read_sky_header(image, axes)
+        pixel_arcsec = pixel_size_arcsec(sky, volume.shape[1:])
         if sky is None:
             notes.append("The header has no sky coordinates, so sizes on the sky are unknown.")
         return Cube(
@@ -156,8 +155,8 @@ def open_cube(
             frame=spectral.frame,
             rest_frequency_hz=spectral.rest_frequency_hz,
             unit=unit,
-            beam=read_beam(image, notes) if beam is None else parse_beam(beam),
-            pixel_arcsec=None if sky is None else pixel_size_arcsec(WCS(sky), volume.shape[1:]),
+            beam=read_beam(image, pixel_arcsec, notes) if beam is None else parse_beam(beam),
+            pixel_arcsec=pixel_arcsec,
             sky_cards=None if sky is None else sky.tostring(),
             object_name=str(image.cards.get("OBJECT", "")).strip() or None,
             notes=tuple(notes),
@@ -185,8 +184,8 @@ def _in_float32_range(volume: Volume, unit: str, notes: list[str]) -> tuple[Volu
 def _typical_magnitude(volume: Volume) -> float:
     """Return the median size of the first values that are neither blank nor zero."""
     for box in volume.boxes():
-        values = volume.block(*box, dtype=np.float64)
-        usable = values[np.isfinite(values) & (values != 0)]
-        if usable.size:
-            return float(np.median(np.abs(usable[:: 1 + usable.size // 10_000])))
+        for plane in volume.block(*box, dtype=np.float64):
+            usable = plane[np.isfinite(plane) & (plane != 0)]
+            if usable.size:
+                return float(np.median(np.abs(usable[:: 1 + usable.size // 10_000])))
     raise InputError("every value is blank or zero. Check the step that made or masked the cube.")

@@ -53,7 +53,7 @@ class VelocityField:
 
     @property
     def pixel_arcsec(self) -> float | None:
-        return None if self.sky_header is None else pixel_size_arcsec(self.wcs, self.shape)
+        return pixel_size_arcsec(self.sky_header, self.shape)
 
 
 def read_field(source: Any, errors: Any = None, *, beam: Any = None) -> VelocityField:
@@ -73,12 +73,14 @@ def read_field(source: Any, errors: Any = None, *, beam: Any = None) -> Velocity
         velocity_kms[np.abs(velocity_kms) >= C_KMS] = np.nan
         if not np.isfinite(velocity_kms).any():
             raise InputError("every velocity exceeds the speed of light. Correct BUNIT.")
+        sky = read_sky_header(image, axes)
+        pixel_arcsec = pixel_size_arcsec(sky, values.shape)
         result = VelocityField(
             name=image.name,
             velocity_kms=velocity_kms,
             error_kms=None,
-            sky_header=read_sky_header(image, axes),
-            beam=read_beam(image, notes) if beam is None else parse_beam(beam),
+            sky_header=sky,
+            beam=read_beam(image, pixel_arcsec, notes) if beam is None else parse_beam(beam),
             convention="radio" if zero_kms else stated_convention(image.cards),
             checksum=image.stored.checksum(),
             notes=tuple(notes),
@@ -170,6 +172,8 @@ def _with_errors(result: VelocityField, source: Any, field_kms_per_unit: float) 
         inherits = is_in_hz and header_rest_hz(image.cards) is None
         scale = None if inherits else _unit_to_kms(image)
         values[values <= 0] = np.nan
+        if np.isnan(values).all():
+            raise InputError("no pixel has a positive, finite error. Give a map of 1-sigma errors.")
         values *= field_kms_per_unit if scale is None else abs(scale[0])
         header = read_sky_header(image, axes)
         error_kms = _resample(values, header and WCS(header), result.wcs, result.shape)

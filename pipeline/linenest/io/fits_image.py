@@ -126,7 +126,14 @@ def _from_plain_file(
                     unpacked.remove()
             else:
                 dtype, offset = _DTYPES[hdu.header["BITPIX"]], hdu.fileinfo()["datLoc"]
-                stored = StoredArray(path, offset, dtype, hdu.shape, scratch=unpacked)
+                stored = StoredArray(
+                    path,
+                    offset,
+                    dtype,
+                    hdu.shape,
+                    scratch=unpacked,
+                    is_extension=hdu is not hdus[0],
+                )
             return FitsImage(name, cards, _with_scaling(stored, cards), tables)
     except InputError:
         raise
@@ -155,6 +162,8 @@ def _first_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(len(_FITS_START))
+    except IsADirectoryError:
+        raise InputError("this is a directory. Export a CASA or MIRIAD image to FITS.") from None
     except OSError as error:
         raise InputError(f"cannot read the file ({error.strerror}). Check the path.") from None
 
@@ -201,7 +210,7 @@ def _spill(values: Any, header: fits.Header, folder: Folder) -> StoredArray:
         for first in range(0, shape[axis], per_slab):
             slab = values[(slice(None),) * axis + (slice(first, first + per_slab),)]
             if np.ma.isMaskedArray(slab):
-                slab = slab.astype(np.float64).filled(np.nan)
+                slab = np.ma.filled(slab.astype(np.float64), np.nan)
             file.write(np.ascontiguousarray(slab).data)
     return StoredArray(scratch.path, offset, slab.dtype.str, shape, scratch=scratch)
 

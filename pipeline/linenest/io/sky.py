@@ -53,9 +53,11 @@ def sky_offset_matrix(wcs: WCS, x: float, y: float) -> Floats:
     return np.asarray(offsets[:, [1, 3]] - offsets[:, [2, 4]], np.float64)
 
 
-def pixel_size_arcsec(wcs: WCS, shape: tuple[int, int]) -> float:
+def pixel_size_arcsec(header: fits.Header | None, shape: tuple[int, ...]) -> float | None:
     """Return the side of a square with the area of the central pixel of an (ny, nx) image."""
-    matrix = sky_offset_matrix(wcs, (shape[1] - 1) / 2, (shape[0] - 1) / 2)
+    if header is None:
+        return None
+    matrix = sky_offset_matrix(WCS(header, fix=False), (shape[1] - 1) / 2, (shape[0] - 1) / 2)
     if not np.isfinite(matrix).all():
         raise InputError("its WCS puts the image's centre off the sky. Correct the header.")
     return math.sqrt(abs(np.linalg.det(matrix)))

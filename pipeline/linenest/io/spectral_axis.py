@@ -33,8 +33,10 @@ _FRAMES = {"LSR": "LSRK", "HEL": "BARYCENT", "BAR": "BARYCENT", "OBS": "TOPOCENT
 _FRAMES |= {"TOP": "TOPOCENT", "LSD": "LSRD", "GEO": "GEOCENTR"}
 _VELREF_FRAMES = ("LSRK", "BARYCENT", "TOPOCENT", "LSRD", "GEOCENTR", "SOURCE", "GALACTOC")
 _ALGORITHM = re.compile(r"[A-Z]{4}-([FWVA]2[FWVA]|LOG|TAB|GRI|GRA)")
+_GIPSY = re.compile("FREQ-([OR])(HEL|LSR)")
 # Conversions between velocities depend only on the ratio to the rest frequency, so any will do.
 _ANY_REST_HZ = 1e9
+_LEAST_REST_HZ = 1e6
 # With no unit, a step under this many m/s is as likely to be that many km/s.
 _LEAST_UNITLESS_STEP_MS = 60.0
 
@@ -57,7 +59,7 @@ def parse_rest_frequency(value: Any) -> float:
         hz = float(quantity.to_value(u.Hz, u.spectral())) if quantity.value > 0 else 0.0
     except (ValueError, TypeError):
         hz = 0.0
-    if not 1e6 <= hz < np.inf:
+    if not _LEAST_REST_HZ <= hz < np.inf:
         raise InputError(
             f"{value} is not the rest frequency of a line. Give a frequency or a vacuum wavelength "
             "with its unit, as in --rest-frequency 1420.405752MHz; a bare number is in Hz."
@@ -88,6 +90,12 @@ def read_spectral_axis(
     if own := _VELOCITY_TYPES.get(ctype[:4]):
         is_fraction = world.unit == u.one
         velocity_kms = world.value * C_KMS if is_fraction else world.to_value(u.km / u.s)
+        if not np.all(np.abs(velocity_kms) < C_KMS):
+            raise InputError(
+                f"velocities beyond the speed of light are not believable. Check CUNIT{axis + 1}."
+            )
+        if rest_hz is not None and rest_hz < _LEAST_REST_HZ:  # a card in MHz, which is not needed
+            rest_hz = None
         convention = convention or own
         velocity_kms = convert_convention(velocity_kms, own, convention)
         if convention != own:
@@ -95,10 +103,13 @@ def read_spectral_axis(
         if given:
             notes.append("The axis is already a velocity, so the rest frequency does not move it.")
     else:
-        convention = convention or ("optical" if ctype[:4] in ("WAVE", "AWAV") else "radio")
         if ctype.startswith("AWAV"):
             world = _air_to_vacuum(world)
             notes.append("Air wavelengths were put in vacuum; the rest wavelength is a vacuum one.")
+        if gipsy := _GIPSY.fullmatch(axis_type(cards, axis)):
+            own = "optical" if gipsy[1] == "O" else "radio"
+            world, convention = _leave_observer_frame(image, axis, world, own), convention or own
+        convention = convention or ("optical" if ctype[:4] in ("WAVE", "AWAV") else "radio")
         velocity_kms = _line_velocities(world, ctype, rest_hz, convention, notes)
     if not str(cards.get(f"CUNIT{axis + 1}", "")).strip() and world.unit != u.one:
         _check_assumed_unit(world, axis, notes)
@@ -151,7 +162,7 @@ def _frame(cards: Cards, axis: int) -> str | None:
     code = int(number(cards, "VELREF") or 0) % 256
     if 1 <= code <= len(_VELREF_FRAMES):
         return _VELREF_FRAMES[code - 1]
-    suffix = re.fullmatch(r"(?:[A-Z]{4}-|V)([A-Z]{3})K?", axis_type(cards, axis))
+    suffix = re.fullmatch(r"(?:FREQ-[OR]|[A-Z]{4}-|V)([A-Z]{3})K?", axis_type(cards, axis))
     return _FRAMES.get(suffix[1]) if suffix else None
 
 
@@ -159,9 +170,28 @@ def _world_values(image: FitsImage, axis: int, ctype: str, rest_hz: float | None
     n = axis + 1
     if not ctype.endswith("-TAB") and not number(image.cards, f"CD{n}_{n}", f"CDELT{n}"):
         raise InputError(f"the spectral axis has no channel width. Set CDELT{n} in the header.")
+    if not ctype.endswith("-TAB") and image.number(f"CRVAL{n}") is None:
+        raise InputError(f"the spectral axis has no reference value. Set CRVAL{n} in the header.")
     wcs = sub_wcs(image, [axis], {f"CTYPE{n}": ctype, "RESTFRQ": rest_hz or _ANY_REST_HZ})
     values = wcs.wcs_pix2world(np.arange(image.lengths[axis]), 0)[0]
     return u.Quantity(values, wcs.wcs.cunit[0])
+
+
+def _leave_observer_frame(
+    image: FitsImage, axis: int, frequency: u.Quantity, convention: str
+) -> u.Quantity:
+    """Shift GIPSY's observed frequencies to the frame of the reference channel's velocity."""
+    n, cards = axis + 1, image.cards
+    velocity, rest_hz = image.number(f"DRVAL{n}", "VELR"), header_rest_hz(cards)
+    unit = mend_unit(cards.get(f"DUNIT{n}", "m/s")) if f"DRVAL{n}" in cards else "m/s"
+    if velocity is None or rest_hz is None or unit not in ("m/s", "km/s"):
+        raise InputError(
+            f"the axis {axis_type(cards, axis)} needs FREQ0 and a reference velocity. Set them in "
+            "the header: FREQ0 in Hz and VELR in m/s."
+        )
+    observed = u.Quantity(image.number(f"CRVAL{n}"), mend_unit(cards.get(f"CUNIT{n}", "")) or "Hz")
+    in_frame = u.Quantity(velocity, unit).to(u.Hz, _DOPPLER[convention](rest_hz * u.Hz))
+    return frequency * (in_frame / observed).to_value(u.one)
 
 
 def _air_to_vacuum(air: u.Quantity) -> u.Quantity:

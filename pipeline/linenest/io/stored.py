@@ -63,10 +63,14 @@ class StoredArray(Closing):
     zero: float = 0.0
     blank: float | None = None
     scratch: ScratchFile | None = None
+    is_extension: bool = False
 
     def checksum(self) -> str:
         with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            digest = hashlib.file_digest(file, "sha256")
+        if self.is_extension:  # so that two images of one file differ
+            digest.update(str(self.offset).encode())
+        return digest.hexdigest()
 
     def close(self) -> None:
         if self.scratch is not None:
@@ -106,6 +110,7 @@ class Volume:
         shape = (n_channels, lengths[y], lengths[x])
         return cls(stored, shape, (channel_step, steps[y], steps[x]), start)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def block(
         self, channels: slice, y: slice, x: slice, dtype: DTypeLike = np.float32
     ) -> NDArray[Any]:
@@ -120,6 +125,7 @@ class Volume:
             out[target] = self.stored.decode(self._map()[channels, y, x][target])
         return out
 
+    @np.errstate(over="ignore", invalid="ignore")
     def spectra(self, y: NDArray[np.intp], x: NDArray[np.intp]) -> NDArray[np.float32]:
         """Return the spectra of scattered pixels, shape (n_channels, n_pixels)."""
         out = np.empty((self.shape[0], y.size), np.float32)
