@@ -5,6 +5,7 @@ from typing import Annotated
 
 from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Output, Running
 from linenest.cube.options import CubeOptions
+from linenest.runner import RunError
 
 DEFAULTS = CubeOptions()
 
@@ -17,7 +18,7 @@ def cube(
     mask: Path | None = None,
     options: Annotated[CubeOptions, FLATTEN] = DEFAULTS,
     running: Running = DEFAULT_RUNNING,
-) -> int:
+) -> None:
     """Decompose every spectrum of a FITS cube into Gaussians.
 
     Parameters
@@ -31,4 +32,5 @@ def cube(
 
     result = run_cube(cube, output, mask, options, running)
     print(result.summary())
-    return 1 if result.all_failed else 0
+    if result.all_failed:
+        raise RunError(f"every fit failed; {output} has the causes in /maps/failure.")

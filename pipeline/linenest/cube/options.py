@@ -1,10 +1,11 @@
 """What the user sets for a cube or a single spectrum."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from linenest.options.fitting import FitOptions, Options
+from linenest.options.types import AS_BEAM, AS_NUMBERS, AS_TEXT, in_unit
 
 
 class ProfileOptions(FitOptions):
@@ -26,19 +27,40 @@ class ClassOptions(Options):
 
     reference: Literal["none"] = "none"
     """The velocity field that picks the bulk component."""
-    cold_below: float | None = Field(None, gt=0)
+    cold_below: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0)
     """Call a component cold if its dispersion is under this many km/s, and warm otherwise
     (default: cold is the narrowest and warm the widest of two or more)."""
-    distance: float | None = Field(None, gt=0)
+    distance: Annotated[float, in_unit("Mpc")] | None = Field(None, gt=0)
     """Distance in Mpc, which adds HI masses to the totals."""
 
 
-class CubeOptions(ClassOptions, ProfileOptions):
+class SpectrumOptions(ProfileOptions):
+    """How spectra are fitted, with what is known of their noise."""
+
+    rho: Annotated[tuple[float, ...], AS_NUMBERS] | None = None
+    """Noise correlation at lags of 1, 2, ... channels, such as 0.667,0.167 after Hanning
+    smoothing, or 0 for none (default: measured)."""
+
+    @field_validator("rho")
+    @classmethod
+    def _is_a_correlation(cls, rho: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if rho is None:
+            return None
+        if len(rho) > 32 or not all(abs(value) < 1 for value in rho) or sum(rho) < 0:
+            raise ValueError("give up to 32 values between -1 and 1 whose sum is not negative")
+        return rho if any(rho) else ()
+
+
+class CubeOptions(ClassOptions, SpectrumOptions):
     """How a cube is read, fitted and classed."""
 
     convention: Literal["radio", "optical", "relativistic"] | None = None
     """Velocity convention (default: that of a velocity axis; radio for a frequency axis)."""
-    rest_frequency: str | None = None
+    rest_frequency: Annotated[str, AS_TEXT] | None = None
     """Rest frequency of the line, such as 1420.405752MHz, in place of the header's."""
-    beam: tuple[PositiveFloat, PositiveFloat, float] | None = None
+    beam: Annotated[tuple[PositiveFloat, PositiveFloat, float], AS_BEAM] | None = None
     """BMAJ and BMIN in arcsec and BPA in degrees, in place of the header's."""
+
+    def for_reading(self) -> dict[str, Any]:
+        """Return the keywords of `open_cube`."""
+        return self.model_dump(include={"convention", "rest_frequency", "beam"})

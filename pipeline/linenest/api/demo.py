@@ -1,0 +1,37 @@
+"""A whole run on a mock galaxy."""
+
+import io
+from pathlib import Path
+
+from linenest.cube.fit import run_cube
+from linenest.cube.mock import mock_cube
+from linenest.cube.options import CubeOptions
+from linenest.errors import InputError
+from linenest.options.running import RunOptions
+from linenest.runner import claim_output
+
+
+def run_demo(folder: Path, running: RunOptions) -> str:
+    """Leave a mock cube, its result and a picture in `folder`, and return a summary."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot make this folder ({error.strerror}). Choose another with -o."
+        ) from error
+    cube, result_path, picture = (folder / f"galaxy.{end}" for end in ("fits", "h5", "png"))
+    with claim_output(picture, overwrite=running.overwrite) as picture_output:
+        _write_mock(cube, running.overwrite)
+        result = run_cube(cube, result_path, None, CubeOptions(), running)
+        with picture_output.writing() as partial:
+            result.plot(partial)
+    return f"{result.summary()}\n  Picture     {picture.absolute()}"
+
+
+def _write_mock(path: Path, overwrite: bool) -> None:
+    content = io.BytesIO()
+    mock_cube().hdus().writeto(content)
+    if path.is_file() and path.read_bytes() == content.getvalue():
+        return  # left by an interrupted demo, which can then resume
+    with claim_output(path, overwrite=overwrite) as output, output.writing() as partial:
+        partial.write_bytes(content.getvalue())

@@ -1,0 +1,94 @@
+"""The noise of a whole cube, from a fixed sample of patches of sky."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from linenest.cube.baseline import Floats
+from linenest.cube.noise import Bools, correlation_factor, find_line_free, measure_correlation
+from linenest.io.cube import Cube
+
+SAMPLE_VOXELS = 400_000
+PATCH_VOXELS = 60_000
+PATCH_SIDE_PIXELS = (4, 24)
+LEAST_SPATIAL_CORRELATION = 0.05
+
+
+@dataclass(frozen=True)
+class CubeNoise:
+    """Correlations at lags 1, 2, ... along the channels (`rho`), the columns and the rows."""
+
+    rho: Floats
+    rho_y: Floats
+    rho_x: Floats
+    pixels_per_independent_beam: float
+    line_share: float  # of the sampled spectra that are not blank
+
+
+def measure_cube_noise(cube: Cube, baseline_order: int, rho: Floats | None = None) -> CubeNoise:
+    """Measure the noise in a sample that depends on the cube alone. A given `rho` is kept."""
+    patches = np.array(list(_sample_patches(cube)))
+    spectra = patches.reshape(-1, cube.shape[0])
+    present = _has_data(spectra)
+    if rho is None:
+        rho, noise = measure_correlation(spectra[present], baseline_order)
+    else:
+        noise = find_line_free(spectra[present], rho, baseline_order)
+    scaled, free = np.zeros(spectra.shape), np.zeros(spectra.shape, bool)
+    scaled[present] = np.where(noise.free, noise.residual / noise.rms[:, None], 0.0)
+    free[present] = noise.free
+    rho_y, rho_x = (
+        _spatial_correlation(scaled.reshape(patches.shape), free.reshape(patches.shape), axis)
+        for axis in (1, 2)
+    )
+    # Noise smoothed after imaging is shared over twice the beam's area, so the larger counts.
+    measured = correlation_factor(rho_y) * correlation_factor(rho_x)
+    return CubeNoise(
+        rho=rho,
+        rho_y=rho_y,
+        rho_x=rho_x,
+        pixels_per_independent_beam=max(measured, cube.pixels_per_beam or 1.0),
+        line_share=float(noise.has_line.mean()),
+    )
+
+
+def _has_data(spectra: Floats) -> Bools:
+    return np.asarray((np.isfinite(spectra) & (spectra != 0)).any(axis=-1))
+
+
+def _sample_patches(cube: Cube) -> Iterator[Floats]:
+    """Yield patches (side, side, n_channels) in a fixed random order until there are enough."""
+    n_channels, ny, nx = cube.shape
+    side = int(np.clip(math.isqrt(PATCH_VOXELS // n_channels), *PATCH_SIDE_PIXELS))
+    n_rows, n_columns = math.ceil(ny / side), math.ceil(nx / side)
+    n_useful = n_held = 0
+    for index in np.random.default_rng(0).permutation(n_rows * n_columns):
+        y, x = (side * int(step) for step in divmod(index, n_columns))
+        data = np.moveaxis(cube.read(slice(y, y + side), slice(x, x + side)), 0, -1)
+        if not (n_spectra := int(_has_data(data).sum())):
+            continue
+        patch = np.full((side, side, n_channels), np.nan, np.float32)
+        patch[: data.shape[0], : data.shape[1]] = data
+        yield patch
+        n_useful, n_held = n_useful + n_spectra * n_channels, n_held + patch.size
+        if n_useful >= SAMPLE_VOXELS or n_held >= 10 * SAMPLE_VOXELS:
+            return
+
+
+def _spatial_correlation(scaled: Floats, free: Bools, axis: int) -> Floats:
+    """Return the correlation along one sky axis, up to the lag at which it is lost."""
+    scaled, free = np.moveaxis(scaled, axis, 0), np.moveaxis(free, axis, 0)
+    rho = []
+    for lag in range(1, len(scaled)):
+        both = free[lag:] & free[:-lag]
+        ahead, behind = scaled[lag:][both], scaled[:-lag][both]
+        norm = math.sqrt(np.sum(ahead**2) * np.sum(behind**2))
+        if norm == 0:
+            break
+        value = np.sum(ahead * behind) / norm
+        if value < max(LEAST_SPATIAL_CORRELATION, 4 / math.sqrt(ahead.size)):
+            break
+        rho.append(value)
+    return np.array(rho)

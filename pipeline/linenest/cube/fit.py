@@ -1,0 +1,178 @@
+"""Decomposing a whole cube: check, split, run, store and class."""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from linenest.cube.classes import classify
+from linenest.cube.cube_noise import CubeNoise, measure_cube_noise
+from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
+from linenest.cube.flux_scale import flux_scale
+from linenest.cube.header import CubeHeader
+from linenest.cube.job import CubeJob, load_kernels, unfitted
+from linenest.cube.layout import RecordMaps
+from linenest.cube.noise import correlation_factor
+from linenest.cube.options import ClassOptions, CubeOptions
+from linenest.cube.profile import require_enough_channels
+from linenest.cube.results import CubeResult
+from linenest.errors import InputError
+from linenest.io.cube import Cube, open_cube
+from linenest.io.hdf5 import PathLike, ResultFile, create_result, printable
+from linenest.io.mask import Mask, open_mask
+from linenest.options.parsing import parse_options
+from linenest.options.running import RunOptions
+from linenest.runner import Journal, Output, claim_output, on_root, run_tasks
+
+SUSPECT_CORRELATION_FACTOR = 5.0  # twice Hanning-smoothed noise has 3.7
+
+
+def fit_cube(
+    source: Any,
+    output: PathLike | None = None,
+    mask: Any = None,
+    workers: int | None = None,
+    *,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> CubeResult | None:
+    """Split every spectrum of a cube into Gaussians.
+
+    Under an MPI launcher every rank must call this; all but the root get None.
+
+    Parameters
+    ----------
+    source
+        A FITS file, an HDU or a SpectralCube.
+    output
+        The HDF5 file to write. With one, an interrupted run resumes when it is repeated.
+    mask
+        A 2D or 3D mask, as a FITS file or an HDU. All channels of its pixels are fitted.
+    workers
+        Processes that fit (default: the cores this process may use).
+    options
+        The fields of `CubeOptions`, which are the flags of `linenest cube`.
+    """
+    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
+    parsed = parse_options(CubeOptions, options), parse_options(RunOptions, running)
+    return on_root(lambda: run_cube(source, output, mask, *parsed))
+
+
+def run_cube(
+    source: Any, path: PathLike | None, mask_source: Any, options: CubeOptions, running: RunOptions
+) -> CubeResult:
+    """Do the work of `fit_cube`, on the root."""
+    files = [item for item in (source, mask_source) if isinstance(item, str | os.PathLike)]
+    with (
+        claim_output(path, inputs=files, overwrite=running.overwrite) as output,
+        _opened_inputs(source, mask_source, options, output) as (cube, mask),
+    ):
+        given_rho = None if options.rho is None else np.array(options.rho, float)
+        noise = measure_cube_noise(cube, options.baseline_order, given_rho)
+        notes = [*cube.notes, *_noise_notes(noise, options)]
+        for note in () if running.quiet else notes:
+            print(f"Note: {note}", file=sys.stderr)
+        load_kernels(options, quiet=running.quiet)
+
+        chosen = np.ones(cube.shape[1:], bool) if mask is None else mask.footprint
+        line_share = noise.line_share if mask is None else 1.0
+        cubelets = plan_cubelets(chosen, cube.shape[0], line_share, options)
+        job = CubeJob(cube, mask, noise, cubelets, options, running.quiet)
+        checksums = {"input": cube.checksum(), "mask": mask.checksum() if mask else None}
+        fitted_with = options.model_dump(mode="json", exclude=set(ClassOptions.model_fields))
+        journal = run_tasks(
+            job,
+            [chosen[box.slices].sum() for box in cubelets],
+            output=output,
+            fingerprint=checksums | fitted_with,
+            workers=running.workers,
+            quiet=running.quiet,
+        )
+
+        def write(target: Path | IO[bytes]) -> None:
+            name = Path(cube.name).name
+            with create_result(target, "cube", options, name, str(checksums["input"])) as file:
+                _write_provenance(file, source, mask, checksums["mask"], notes)
+                CubeHeader.of(cube, noise).write(file)
+                _write_records(file, job, journal)
+                classify(file, options)
+
+        return replace(CubeResult.read(_store(output, write)), source=source)
+
+
+@contextmanager
+def _opened_inputs(
+    source: Any, mask_source: Any, options: CubeOptions, output: Output
+) -> Iterator[tuple[Cube, Mask | None]]:
+    """Open the cube and the mask, and refuse all that can be refused before the fits."""
+    # Every node of a cluster sees the output's folder, but not the root's temporary one.
+    scratch = output.path.parent if output.path else None
+    with ExitStack() as stack:
+        cube = stack.enter_context(open_cube(source, scratch=scratch, **options.for_reading()))
+        try:
+            require_enough_channels(cube.shape[0], options)
+            flux_scale(cube, options.distance)
+        except InputError as error:
+            raise InputError(f"{cube.name}: {error}") from None
+        mask = None
+        if mask_source is not None:
+            mask = stack.enter_context(open_mask(mask_source, cube, scratch=scratch))
+        yield cube, mask
+
+
+def _noise_notes(noise: CubeNoise, options: CubeOptions) -> list[str]:
+    k = correlation_factor(noise.rho)
+    if options.rho is not None or k < SUSPECT_CORRELATION_FACTOR:
+        return []
+    note = (
+        f"The noise seems correlated over {k:.1f} channels. If the cube was not smoothed or "
+        "oversampled that much, it has too few channels free of lines: give --rho."
+    )
+    return [note]
+
+
+def _store(output: Output, write: Callable[[Path | IO[bytes]], None]) -> ResultFile:
+    if output.path is None:
+        stream = ResultFile.temporary_stream()
+        write(stream)
+        return ResultFile(stream, None)
+    with output.writing() as partial:
+        write(partial)
+    return ResultFile.at(output.path)
+
+
+def _write_provenance(
+    file: h5py.File, source: Any, mask: Mask | None, mask_checksum: str | None, notes: list[str]
+) -> None:
+    file.attrs["notes"] = printable("\n".join(notes))
+    if isinstance(source, str | os.PathLike):
+        file.attrs["input_path"] = printable(str(Path(source).expanduser().absolute()))
+    if mask is not None:
+        file.attrs.update(mask_name=printable(Path(mask.name).name), mask_checksum=mask_checksum)
+
+
+def _write_records(file: h5py.File, job: CubeJob, journal: Journal) -> None:
+    """Gather the cubelets one block of sky at a time, so that memory stays flat."""
+    _, ny, nx = job.cube.shape
+    maps = {
+        name: RecordMaps(file, array.dtype, (ny, nx))
+        for name, array in unfitted((1, 1), job.options).items()
+    }
+    tasks_in_block = defaultdict(list)
+    for index, box in enumerate(job.cubelets):
+        tasks_in_block[box.y0 // BLOCK_PIXELS, box.x0 // BLOCK_PIXELS].append(index)
+    for block in blocks((ny, nx)):
+        gathered = unfitted(block.shape, job.options)
+        for index in tasks_in_block[block.y0 // BLOCK_PIXELS, block.x0 // BLOCK_PIXELS]:
+            for name, array in journal[index].items():
+                gathered[name][job.cubelets[index].within(block)] = array
+        for name, array in gathered.items():
+            maps[name].write(block.slices, array)
