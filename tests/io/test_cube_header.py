@@ -158,6 +158,11 @@ def test_tabulated_axis():
             },
             [],
         ),
+        (
+            {"BMMAJ": 0.01, "BMMIN": 0.005, "BMPA": 20.0, "CTYPE1": "RA-NCP", "CTYPE2": "DEC-NCP"},
+            [],
+        ),
+        ({"CLBMMAJ": "0.36D+02", "CLBMMIN": "0.18D+02", "CLBMPA": 20.0}, []),
         ({"BMMAJ": 36.0, "BMMIN": 18.0, "BMPA": 20.0}, []),
         (
             {},

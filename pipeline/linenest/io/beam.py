@@ -79,10 +79,11 @@ def _from_cards(image: FitsImage, pixel_arcsec: float | None, notes: list[str]) 
             notes.append(f"BMAJ = {major:g} would be over 1000 pixels, so it is read as arcsec.")
         scale = 1 if in_arcsec else 3600
         return _valid_beam(major * scale, minor * scale, number("BPA") or 0.0)
-    for prefix in ("BM", "CLBM"):  # GIPSY's cards, in arcsec
+    for prefix in ("BM", "CLBM"):  # GIPSY's cards, in arcsec or sometimes degrees
         if major := number(f"{prefix}MAJ"):
             minor = number(f"{prefix}MIN") or major
-            return _valid_beam(major, minor, number(f"{prefix}PA") or 0.0)
+            scale = 3600 if pixel_arcsec is not None and major < 0.1 * pixel_arcsec else 1
+            return _valid_beam(major * scale, minor * scale, number(f"{prefix}PA") or 0.0)
     return None
 
 

@@ -77,7 +77,7 @@ def number(cards: Cards, *keys: str) -> float | None:
     """Return the value of the first of `keys` that holds a finite number."""
     for key in keys:
         try:
-            value = float(cards[key])
+            value = float(str(cards[key]).replace("D", "E"))  # a quoted Fortran number too
         except (KeyError, TypeError, ValueError):
             continue
         if math.isfinite(value):

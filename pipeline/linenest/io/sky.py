@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 import numpy as np
 from astropy.io import fits
@@ -23,9 +24,9 @@ def read_sky_header(image: FitsImage, axes: Axes) -> fits.Header | None:
     """Return standard cards for the two sky axes, or None if they are not celestial."""
     changes = {}
     for axis in (axes.x, axes.y):
-        name = axis_type(image.cards, axis)
-        if name in ("RA", "DEC"):  # no projection is named, and a small field barely needs one
-            changes[f"CTYPE{axis + 1}"] = f"{name:-<5}TAN"
+        # GIPSY writes RA-NCP. Where no projection is named, a small field barely needs one.
+        if name := re.fullmatch("(RA|DEC)-*([A-Z]{3})?", axis_type(image.cards, axis)):
+            changes[f"CTYPE{axis + 1}"] = f"{name[1]:-<5}{name[2] or 'TAN'}"
     wcs = sub_wcs(image, [axes.x, axes.y], changes)
     scale_keys = [key for n in (axes.x + 1, axes.y + 1) for key in (f"CDELT{n}", f"CD{n}_{n}")]
     has_scale = image.number(*scale_keys, "PC1_1", "PC1_2", "CD1_2") is not None
