@@ -7,7 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from linenest.cube.baseline import Floats
-from linenest.cube.noise import Bools, correlation_factor, find_line_free, measure_correlation
+from linenest.cube.noise import (
+    Bools,
+    correlation_factor,
+    find_line_free,
+    measure_correlation,
+    usable_channels,
+)
+from linenest.errors import InputError
 from linenest.io.cube import Cube
 
 SAMPLE_VOXELS = 400_000
@@ -30,6 +37,11 @@ class CubeNoise:
 def measure_cube_noise(cube: Cube, baseline_order: int, rho: Floats | None = None) -> CubeNoise:
     """Measure the noise in a sample that depends on the cube alone. A given `rho` is kept."""
     patches = np.array(list(_sample_patches(cube)))
+    if not patches.size:
+        raise InputError(
+            f"{cube.name}: every spectrum is blank or constant, so there is nothing to fit. "
+            "Check the step that made the cube, and that this is not its mask."
+        )
     spectra = patches.reshape(-1, cube.shape[0])
     present = _has_data(spectra)
     if rho is None:
@@ -55,7 +67,7 @@ def measure_cube_noise(cube: Cube, baseline_order: int, rho: Floats | None = Non
 
 
 def _has_data(spectra: Floats) -> Bools:
-    return np.asarray((np.isfinite(spectra) & (spectra != 0)).any(axis=-1))
+    return np.asarray(usable_channels(spectra).any(axis=-1))
 
 
 def _sample_patches(cube: Cube) -> Iterator[Floats]:

@@ -11,7 +11,7 @@ from linenest.cube.options import ProfileOptions
 BLOCK_PIXELS = 64  # side of the squares in which results are stored; no cubelet crosses one
 TASK_S = 1.0
 SHORTEST_TASK_S = 0.04
-LONGEST_TASK_S = 10.0  # should a cubelet of mostly empty sky turn out to be full of lines
+LONGEST_TASK_S = 15.0  # should a cubelet of mostly empty sky turn out to be full of lines
 LEAST_TASKS = 64
 MAX_VOXELS = 2**20
 

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from linenest.cube.baseline import Floats, baseline_basis, fit_baseline
 from linenest.cube.cube_noise import CubeNoise
-from linenest.cube.noise import Bools, find_line_free, sum_variance
+from linenest.cube.noise import Bools, find_line_free, sum_variance, usable_channels
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
 THRESHOLD = 5.0
-SUSPECT_THRESHOLD = 3.5
+SUSPECT_THRESHOLD = 4.0
 NEARBY_THRESHOLD = 3.0
 NEARBY_CHANNELS = 9
 WIDTHS_CHANNELS = (1, 3, 9, 27, 81)
@@ -85,7 +85,7 @@ class EmissionFinder:
 
     def _scale(self, spectra: Floats) -> Floats:
         # Plain least squares will do for empty sky; only the rest needs its lines left out.
-        valid = np.isfinite(spectra)
+        valid = usable_channels(spectra)
         flux = np.where(valid, spectra, 0)
         basis = baseline_basis(np.arange(flux.shape[1], dtype=float), self.baseline_order)
         residual = (flux - fit_baseline(flux, valid, basis)) * valid

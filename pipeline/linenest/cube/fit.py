@@ -61,9 +61,9 @@ def fit_cube(
     options
         The fields of `CubeOptions`, which are the flags of `linenest cube`.
     """
-    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
-    parsed = parse_options(CubeOptions, options), parse_options(RunOptions, running)
-    return on_root(lambda: run_cube(source, output, mask, *parsed))
+    parsed = parse_options(CubeOptions, options)
+    running = RunOptions(workers=workers, overwrite=overwrite, quiet=quiet)
+    return on_root(lambda: run_cube(source, output, mask, parsed, running))
 
 
 def run_cube(

@@ -41,6 +41,13 @@ def sum_variance(rho: Floats, width: int | NDArray[np.integer]) -> Floats:
     return variance
 
 
+def usable_channels(flux: Floats) -> Bools:
+    """Mark the finite channels of the spectra (on the last axis) that are not constant."""
+    finite = np.isfinite(flux)
+    first = np.take_along_axis(flux, finite.argmax(axis=-1, keepdims=True), axis=-1)
+    return np.asarray(finite & (finite & (flux != first)).any(axis=-1, keepdims=True))
+
+
 def find_line_free(flux: Floats, rho: Floats = WHITE, baseline_order: int = 0) -> LineFree:
     """Mark the channels free of lines and measure the rms in them.
 
@@ -89,7 +96,7 @@ def _correlation_from_variogram(noise: LineFree) -> Floats:
     plateau that never sums to a stable k.
     """
     levels, n_pairs = _variogram(noise)
-    if len(levels) < 3:
+    if len(levels) < 3 or not levels.all():
         return WHITE
     ahead = (levels[1:-1] + levels[2:]) / 2
     # The first lag must be significant; after it, dropping a real lag is the worse mistake.
@@ -128,7 +135,7 @@ def _variogram(noise: LineFree) -> tuple[Floats, Floats]:
 def _prepare(flux: Floats, baseline_order: int) -> tuple[Floats, Bools, Floats]:
     """Return the flux with zero for blanks, where it is not blank, and the baseline's basis."""
     padding = ndimage.binary_opening(flux == 0, np.ones((1, 5), bool))
-    valid = np.isfinite(flux) & ~padding
+    valid = usable_channels(flux) & ~padding
     basis = baseline_basis(np.arange(flux.shape[1], dtype=float), baseline_order)
     return np.where(valid, flux, 0.0).astype(float), valid, basis
 
