@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from linenest.cube.mock import mock_cube as mock_cube
     from linenest.cube.profile import fit_profile as fit_profile
 
-__version__ = "0.1.0"
-
 # Each name is imported on first use, so that `import linenest` and `--help` are instant.
 _MODULE_OF = {
     "fit_cube": "linenest.cube.fit",
@@ -23,6 +21,8 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'linenest' has no attribute {name!r}")
     return getattr(import_module(_MODULE_OF[name]), name)

@@ -69,6 +69,7 @@ def test_one_process_two_workers_and_two_ranks_agree(capsys):
         ("absent.fits -o out.h5", "absent.fits"),
         ("in.fits -o nowhere/out.h5", "nowhere"),
         ("in.fits -o in.fits --overwrite", "is an input"),
+        ("in.fits[0] -o in.fits --overwrite", "is an input"),
     ],
 )
 def test_bad_input_gives_status_2_and_one_line(arguments, message, capsys):

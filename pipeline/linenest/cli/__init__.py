@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from linenest import __version__
+import linenest
 from linenest.cli.messages import describe_flag_error
 from linenest.errors import InputError
 from linenest.runner import run_command
@@ -16,7 +16,7 @@ from linenest.runner import run_command
 app = App(
     name="linenest",
     help="Split spectral lines into components by Bayesian nested sampling.",
-    version=__version__,
+    version=lambda: linenest.__version__,
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
     print_error=False,

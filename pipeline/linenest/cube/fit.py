@@ -22,7 +22,7 @@ from linenest.cube.layout import RecordMaps
 from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ClassOptions, CubeOptions
 from linenest.cube.profile import require_enough_channels
-from linenest.cube.results import CubeResult
+from linenest.cube.results import CubeResult, file_of
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
 from linenest.io.hdf5 import PathLike, ResultFile, create_result, printable
@@ -70,7 +70,7 @@ def run_cube(
     source: Any, path: PathLike | None, mask_source: Any, options: CubeOptions, running: RunOptions
 ) -> CubeResult:
     """Do the work of `fit_cube`, on the root."""
-    files = [item for item in (source, mask_source) if isinstance(item, str | os.PathLike)]
+    files = file_of(source), file_of(mask_source)
     with (
         claim_output(path, inputs=files, overwrite=running.overwrite) as output,
         _opened_inputs(source, mask_source, options, output) as (cube, mask),

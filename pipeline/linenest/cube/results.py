@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,15 @@ if TYPE_CHECKING:
     from astropy.table import Table
     from astropy.wcs import WCS
     from matplotlib.figure import Figure
+
+
+def file_of(source: Any) -> Path | None:
+    """Return the file that a cube or mask is read from, if any. A name may end in `[HDU]`."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    names = os.fspath(source), os.fspath(source).rpartition("[")[0]
+    files = (os.path.expanduser(name) for name in names)  # noqa: PTH111 (Path's can raise)
+    return next(map(Path, filter(os.path.isfile, files)), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +136,7 @@ class CubeResult:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `linenest.load` opens."""
-        inputs = [self.stored.attributes.get("input_path")]
+        inputs = [file_of(self.stored.attributes.get("input_path"))]
         with (
             claim_output(path, inputs=inputs, overwrite=overwrite) as output,
             output.writing() as partial,
@@ -146,9 +156,8 @@ class CubeResult:
             return self._open_input(self.source)
         recorded = self.stored.attributes.get("input_path", "")
         beside = self.stored.path.with_name(self.name) if self.stored.path else ""
-        for place in map(str, (recorded, beside)):
-            # A name may end in the [HDU] that was fitted.
-            if Path(place).is_file() or Path(place.rpartition("[")[0]).is_file():
+        for place in (recorded, beside):
+            if file_of(place):
                 return self._open_input(place)
         raise InputError(
             f"{recorded or self.name}: the cube that was fitted is not there, and a result does "

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
+from importlib.metadata import version
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -17,7 +18,6 @@ import h5py
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from linenest import __version__
 from linenest.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def create_result(
         file.attrs.update(
             format_version=FORMAT_VERSION,
             kind=kind,
-            linenest_version=__version__,
+            linenest_version=version("linenest"),
             options=options.model_dump_json(),
             input_name=printable(input_name),
             input_checksum=input_checksum,
