@@ -1,0 +1,1 @@
+"""Compiled kernels: the models, the mode search and the native sampler."""

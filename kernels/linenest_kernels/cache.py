@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def cache_folder(function: Callable[..., Any] | None = None) -> Path:
-    """Return the folder for `function`'s machine code, or for that of the shared kernels."""
+    """Return the folder for a function's or a model's machine code, or the shared kernels'."""
     import numba
 
     digest = hashlib.sha256(numba.__version__.encode())
@@ -28,13 +28,16 @@ def cache_folder(function: Callable[..., Any] | None = None) -> Path:
     return _cache_root() / digest.hexdigest()[:16]
 
 
-def cached_jit(function: Callable[..., Any], **jit_options: Any) -> Any:
-    """Return `numba.njit(cache=True, **jit_options)(function)`, cached in `cache_folder`."""
+def cached_jit(function: Callable[..., Any], model: type | None = None, **jit_options: Any) -> Any:
+    """Return `numba.njit(cache=True, **jit_options)(function)`, cached in `cache_folder`.
+
+    A shared kernel is given the class of the `model` that it will serve, and is cached with that.
+    """
     import numba
 
     # Numba reads this setting once, as it makes the dispatcher.
     config: Any = numba.config
-    users_folder, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder(function))
+    users_folder, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder(model or function))
     try:
         return numba.njit(cache=True, **jit_options)(function)
     finally:

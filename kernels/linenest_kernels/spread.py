@@ -1,0 +1,32 @@
+"""The error of a best fit, from posterior samples."""
+
+import math
+
+from linenest_kernels.fastmath import f32
+from linenest_kernels.jit import Singles, kernel
+
+_SOFT_SHARE = 0.67676  # the mean of 1 / (1 + x**4) over a unit Gaussian
+
+
+@kernel
+def half_width(samples: Singles, centre: float) -> float:
+    """Return the half-width of the interval about `centre` that holds 68% of the samples.
+
+    The interval's edge is soft, which steadies the estimate and is exact for a Gaussian.
+    """
+    middle, squares = f32(centre), f32(0.0)
+    for i in range(samples.size):
+        squares += (samples[i] - middle) * (samples[i] - middle)
+    high = 2.0 * math.sqrt(squares / samples.size) + 1e-18
+    low = 1e-4 * high
+    for _ in range(12):
+        width = math.sqrt(low * high)
+        inverse, share = f32(1.0 / width), f32(0.0)
+        for i in range(samples.size):
+            ratio = (samples[i] - middle) * inverse
+            share += f32(1.0) / (f32(1.0) + ratio * ratio * ratio * ratio)
+        if share > _SOFT_SHARE * samples.size:
+            high = width
+        else:
+            low = width
+    return math.sqrt(low * high)

@@ -1,0 +1,146 @@
+"""Split a block of spectra into Gaussians, with any sampler."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.cube.model import Axis, Floats, as_spectra, cuts_for, default_min_snr, normalise
+from linenest.cube.options import ProfileOptions
+from linenest.cube.readout import fill_records
+from linenest.cube.records import Flag, record_dtype
+from linenest.cube.screen import might_hold_line
+from linenest.samplers import make_sampler
+from linenest_kernels.cache import cached_jit, ensure_compiled
+from linenest_kernels.gaussians.model import Spectra
+from linenest_kernels.gaussians.summary import new_desk, new_summaries, summarise_range
+from linenest_kernels.jit import OPTIONS
+from linenest_kernels.workspace import Fits, Settings, new_fits
+
+Records = NDArray[np.void]
+
+N_SAMPLES = 256  # posterior samples behind each error
+_MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
+_SPECTRA_AT_ONCE = 128  # bounds the memory that samples take
+# A baseline alone has a simple posterior, and empty sky needs no errors.
+_BASELINE_ONLY = Settings(target_ess=30.0)
+
+
+def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
+    """Return the records of spectra that were not fitted."""
+    records = np.zeros(n_spectra, record_dtype(options.max_components, options.baseline_order))
+    for name in records.dtype.names or ():
+        if records[name].dtype.kind == "f":
+            records[name] = np.nan
+    records["n_gauss"] = -1
+    return records
+
+
+def warm_up(options: ProfileOptions, announce: Callable[[], None]) -> None:
+    """Check that the sampler is there, and load its kernels, or announce and compile them."""
+    ramp = np.arange(8.0)
+    batch = as_spectra(ramp[None], Axis.of(ramp, 0), cuts_for(options, 8, np.zeros(0)))
+    announce_once = functools.cache(announce)
+    make_sampler(options).warm_up(batch, announce_once)
+    arguments = _summary_arguments(batch, new_fits(1, 1, 5, 1), options)
+    ensure_compiled(_compiled_summary(), arguments, announce_once)
+
+
+def decompose(
+    flux: NDArray[np.floating[Any]],
+    velocity_kms: Floats,
+    keys: NDArray[np.int64],
+    rho: Floats,
+    options: ProfileOptions,
+    *,
+    skip_empty: bool,
+) -> Records:
+    """Return one record for each row of `flux`.
+
+    Parameters
+    ----------
+    flux
+        Shape (n_spectra, n_channels), in any unit, with NaN for blanks.
+    velocity_kms
+        Of each channel, all different, in any order.
+    keys
+        Integers that seed the fits, so that a spectrum's result does not depend on its block.
+    rho
+        Correlation of the noise between channels 1, 2, ... apart.
+    skip_empty
+        Fit only a baseline where matched filters find no line. It needs evenly spaced channels.
+    """
+    axis = Axis.of(velocity_kms, options.baseline_order)
+    cuts = cuts_for(options, len(axis.x), rho)
+    records = blank_records(len(flux), options)
+    values = np.asarray(flux, np.float64)[:, axis.order]
+    records["flags"] = _blank_out_bad_data(values, options)
+    (usable,) = np.nonzero((records["flags"] & (Flag.BLANK | Flag.CONSTANT)) == 0)
+    if not usable.size:
+        return records
+    scaled, offset, span = normalise(values[usable])
+
+    is_empty = np.zeros(len(usable), bool)
+    if skip_empty:
+        is_whole = (records["flags"][usable] & Flag.CHANNELS_MISSING) == 0
+        # The paper's cut on peak S/N can pass a line at a lower level than ours.
+        level = min(default_min_snr(len(axis.x), cuts.rho), options.min_snr or np.inf)
+        level = min(level, 3.0) if options.method == "paper" else level
+        level = 0.0 if options.min_snr == 0 else level
+        is_empty = ~might_hold_line(
+            np.nan_to_num(scaled), axis, cuts, level * np.where(is_whole, 1.0, 0.8)
+        )
+        is_empty &= np.isnan(scaled).mean(axis=1) < 0.25
+        records["flags"][usable[is_empty]] |= np.uint16(Flag.SKIPPED_EMPTY)
+
+    with_lines = Settings(
+        max_components=options.max_components,
+        always_sampled=1,
+        by_evidence=options.select == "evidence",
+    )
+    native = options.model_copy(update={"sampler": "native"})
+    for rows, settings, sampler in (
+        (np.flatnonzero(is_empty), _BASELINE_ONLY, make_sampler(native)),
+        (np.flatnonzero(~is_empty), with_lines, make_sampler(options)),
+    ):
+        for first in range(0, len(rows), _SPECTRA_AT_ONCE):
+            some = rows[first : first + _SPECTRA_AT_ONCE]
+            batch = as_spectra(scaled[some], axis, cuts)
+            n_samples = N_SAMPLES if settings.max_components else 1
+            fits = sampler.fit(batch, keys[usable[some]], settings, n_samples)
+            arguments = _summary_arguments(batch, fits, options)
+            _compiled_summary()(*arguments)
+            part = records[usable[some]]
+            fill_records(part, batch, fits, arguments[-2], axis, offset[some], span[some], options)
+            records[usable[some]] = part
+    return records
+
+
+def _blank_out_bad_data(values: Floats, options: ProfileOptions) -> NDArray[np.uint16]:
+    """Replace infinities by NaN, and return the flags that the data alone decide."""
+    is_infinite = np.isinf(values)
+    values[is_infinite] = np.nan
+    n_valid = np.count_nonzero(~np.isnan(values), axis=1)
+    is_blank = n_valid < options.baseline_order + 1 + _MIN_FREE_CHANNELS
+    is_constant = np.fmax.reduce(values, axis=1) == np.fmin.reduce(values, axis=1)
+    flags = (
+        is_blank * int(Flag.BLANK)
+        + (is_constant & ~is_blank) * int(Flag.CONSTANT)
+        + is_infinite.any(axis=1) * int(Flag.INFINITE)
+        + (~is_blank & (n_valid < values.shape[1])) * int(Flag.CHANNELS_MISSING)
+    )
+    return np.asarray(flags, np.uint16)
+
+
+@functools.cache
+def _compiled_summary() -> Any:
+    return cached_jit(summarise_range, nogil=True, **OPTIONS)
+
+
+def _summary_arguments(batch: Spectra, fits: Fits, options: ProfileOptions) -> tuple[Any, ...]:
+    n_spectra, n_models = fits.ln_likelihood.shape
+    summaries = new_summaries(n_spectra, n_models - 1)
+    by_evidence = options.select == "evidence"
+    return batch, fits, 0, n_spectra, by_evidence, summaries, new_desk(batch, fits)

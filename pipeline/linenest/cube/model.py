@@ -1,0 +1,108 @@
+"""From spectra in physical units to the kernels' model, with its priors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from linenest.cube.options import ProfileOptions
+from linenest_kernels.gaussians.model import BLOCK_SIZE, Cuts, Spectra, padded
+from linenest_kernels.student_t import SANDWICH_RATIO
+
+Floats = NDArray[np.float64]
+
+MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
+MIN_SCALE = 3e-5  # of the flux range; single precision resolves no less
+_FALSE_LINE_RATE = 0.003
+# Measured on pure noise, white and smoothed, of 40 to 1000 channels.
+_TRIALS_PER_CHANNEL, _DOF_PER_CHANNEL = 0.7, 1.0
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The spectral axis in channels of the median width, counted from its middle."""
+
+    order: NDArray[np.intp]  # sorts the input by increasing velocity
+    x: Floats
+    middle_kms: float
+    channel_kms: float
+    basis: Floats  # (order + 1, channels) Legendre polynomials
+
+    @classmethod
+    def of(cls, velocity_kms: Floats, baseline_order: int) -> "Axis":
+        order = np.argsort(velocity_kms)
+        ascending = np.asarray(velocity_kms, np.float64)[order]
+        middle_kms = 0.5 * float(ascending[0] + ascending[-1])
+        channel_kms = float(np.median(np.diff(ascending)))
+        x = (ascending - middle_kms) / channel_kms
+        basis = np.polynomial.legendre.legvander(x / x[-1], baseline_order).T
+        return cls(order, x, middle_kms, channel_kms, basis)
+
+
+def normalise(flux: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return spectra less their median and over their range, then those medians and ranges."""
+    ranked = np.sort(flux, axis=1)  # blanks go last
+    last = np.count_nonzero(~np.isnan(flux), axis=1)[:, None] - 1
+    median = np.take_along_axis(ranked, last // 2, axis=1)
+    span = np.take_along_axis(ranked, last, axis=1) - ranked[:, :1]
+    return (flux - median) / span, median[:, 0], span[:, 0]
+
+
+def as_spectra(flux: Floats, axis: Axis, cuts: Cuts) -> Spectra:
+    """Return the model of normalised spectra, shape (n, channels), with NaN for blanks."""
+    n_spectra, n_channels = flux.shape
+    length, n_terms = padded(n_channels), len(axis.basis)
+    is_blank = np.isnan(flux)
+    n_valid = n_channels - np.count_nonzero(is_blank, axis=1)
+    is_data = np.arange(length) < n_valid[:, None]
+    # The valid channels move to the front, and the last of them is repeated as padding.
+    slots = np.minimum(np.arange(length), n_valid[:, None] - 1)
+    channels = np.take_along_axis(np.argsort(is_blank, axis=1, kind="stable"), slots, axis=1)
+    x = axis.x[channels]
+    basis = axis.basis[:, channels].transpose(1, 0, 2) * is_data[:, None, :]
+
+    lower, upper = np.empty((2, n_spectra, 1 + n_terms + BLOCK_SIZE))
+    band = axis.x[-1] - axis.x[0] + 1.0
+    lower[:] = [
+        np.log(MIN_SCALE),
+        *[-1.0] * n_terms,
+        0.0,
+        axis.x[0] - 0.5,
+        np.log(MIN_SIGMA_CHANNELS),
+    ]
+    upper[:] = [np.log(2.0), *[1.0] * n_terms, 2.0, axis.x[-1] + 0.5, np.log(band / 4.0)]
+    lower[:, -2], upper[:, -2] = x[:, 0] - 0.5, x[:, -1] + 0.5
+    return Spectra(
+        n_shared=1 + n_terms,
+        block_size=BLOCK_SIZE,
+        lower=lower,
+        upper=upper,
+        n_channels=n_valid.astype(np.int64),
+        x=x.astype(np.float32),
+        flux=np.take_along_axis(flux, channels, axis=1).astype(np.float32),
+        basis=np.ascontiguousarray(basis, np.float32),
+        cuts=cuts,
+    )
+
+
+def default_min_snr(n_channels: int, rho: Floats) -> float:
+    """Return the matched-filter S/N that pure noise passes in about 0.3% of spectra.
+
+    It is a quantile of Student's distribution, since each spectrum's noise is itself measured.
+    """
+    n_trials = _TRIALS_PER_CHANNEL * n_channels / correlation_length(rho)
+    dof = _DOF_PER_CHANNEL * n_channels / (1.0 + 2.0 * float(np.sum(rho**2)))
+    return -float(special.stdtrit(dof, _FALSE_LINE_RATE / n_trials))
+
+
+def correlation_length(rho: Floats) -> float:
+    return max(1.0 + 2.0 * float(np.sum(rho)), 1.0)
+
+
+def cuts_for(options: ProfileOptions, n_channels: int, rho: Floats) -> Cuts:
+    if options.method == "paper":
+        return Cuts(temper=1.0, rho=np.zeros(0), min_snr=0.0)
+    rho = np.array(rho, np.float64)
+    min_snr = default_min_snr(n_channels, rho) if options.min_snr is None else options.min_snr
+    return Cuts(SANDWICH_RATIO * correlation_length(rho), rho, float(min_snr))
