@@ -4,13 +4,21 @@ import astropy.units as u
 import numpy as np
 import pytest
 from astropy.utils.masked import Masked
+from scipy.optimize import curve_fit
 
 import linenest
 
 VELOCITY = np.linspace(-150, 150, 120)
 TRUTH = np.array([[12.0, -40.0, 6.0], [7.0, 35.0, 14.0]])  # peak, velocity, dispersion
-LINES = sum(peak * np.exp(-0.5 * ((VELOCITY - v) / sigma) ** 2) for peak, v, sigma in TRUTH)
-FLUX = 2.0 + LINES + np.random.default_rng(0).normal(0, 0.5, VELOCITY.size)
+RMS = 0.5
+
+
+def profile(velocity, baseline, *lines):
+    peak, centre, sigma = np.reshape(lines, (-1, 3, 1)).swapaxes(0, 1)
+    return baseline + (peak * np.exp(-0.5 * ((velocity - centre) / sigma) ** 2)).sum(axis=0)
+
+
+FLUX = profile(VELOCITY, 2.0, *TRUTH.ravel()) + np.random.default_rng(0).normal(0, RMS, 120)
 
 
 def test_two_lines_are_found_in_any_unit_and_order():
@@ -20,7 +28,8 @@ def test_two_lines_are_found_in_any_unit_and_order():
     for name, truth in zip(("peak", "velocity", "dispersion"), TRUTH.T, strict=True):
         assert (np.abs(table[name] - truth) < 4 * table[f"{name}_err"]).all()
     assert table["intensity"].unit == u.K * u.km / u.s
-    np.testing.assert_allclose(fit.model[::-1], 2.0 + LINES, atol=0.8)
+    least_squares, _ = curve_fit(profile, VELOCITY, FLUX, [2.0, *TRUTH.ravel()])
+    np.testing.assert_allclose(fit.model[::-1], profile(VELOCITY, *least_squares), atol=RMS)
     assert "n_gauss 2" in repr(fit)
 
 

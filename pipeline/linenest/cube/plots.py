@@ -135,4 +135,5 @@ def _plot_ladder(axis: Axes, fit: ProfileResult) -> None:
         axis.plot(*chosen, "*", color="C3", markersize=15, label="chosen", clip_on=False)
         axis.legend(fontsize="small", frameon=False)
     axis.set_yscale("symlog", linthresh=10)
+    axis.set_ylim(-1, max(10.0, 1.5 * axis.get_ylim()[1]))
     axis.set(xticks=range(len(bic)), xlabel="Number of Gaussians", ylabel="BIC above the lowest")
