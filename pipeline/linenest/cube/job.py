@@ -57,7 +57,7 @@ class CubeJob:
         data, chosen, emission = self._read(box)
         y, x = np.nonzero(chosen)
         keys = (y + box.y0).astype(np.int64) * self.cube.shape[2] + x + box.x0
-        flux, velocity_kms, rho = data[chosen], self.cube.velocity_kms, self.noise.rho
+        flux, velocity_kms, rho = data[chosen], self.cube.velocity_kms, self.noise.rho.astype(float)
         records = decompose(
             flux, velocity_kms, keys, rho, self.options, skip_empty=self.mask is None
         )

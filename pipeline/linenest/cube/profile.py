@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import astropy.units as u
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from linenest.cube.baseline import Floats, baseline_basis
 from linenest.cube.layout import path_of, read_record, unit_of, write_record
@@ -162,7 +162,7 @@ def fit_profile(
     _require_spectrum(velocity_kms, values)
     require_enough_channels(len(values), parsed)
     if parsed.rho is None:
-        rho, _ = measure_correlation(values[None], parsed.baseline_order)
+        rho = measure_correlation(values[None], parsed.baseline_order)[0].astype(float)
     else:
         rho = np.array(parsed.rho, float)
     load_kernels(parsed, quiet=quiet)
@@ -194,7 +194,7 @@ def _in_kms(velocity: Any) -> Any:
         ) from None
 
 
-def _as_floats(values: Any, name: str) -> Floats:
+def _as_floats(values: Any, name: str) -> NDArray[np.float64]:
     """Return a plain copy with NaN where `values` is masked."""
     try:
         plain = np.array(getattr(values, "unmasked", values), float)
