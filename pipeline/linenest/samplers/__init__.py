@@ -5,6 +5,11 @@ from linenest.samplers.protocol import Sampler
 
 
 def make_sampler(options: FitOptions) -> Sampler:
-    from linenest.samplers.native import NativeSampler
+    if options.sampler == "native":
+        from linenest.samplers.native import NativeSampler
 
-    return NativeSampler(options)
+        return NativeSampler(options)
+
+    from linenest.samplers.external import ExternalSampler
+
+    return ExternalSampler(options)
