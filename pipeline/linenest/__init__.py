@@ -7,12 +7,14 @@ from linenest.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from linenest.api.results import load as load
+    from linenest.calibrate.fit import calibrate as calibrate
     from linenest.cube.fit import fit_cube as fit_cube
     from linenest.cube.mock import mock_cube as mock_cube
     from linenest.cube.profile import fit_profile as fit_profile
 
 # Each name is imported on first use, so that `import linenest` and `--help` are instant.
 _MODULE_OF = {
+    "calibrate": "linenest.calibrate.fit",
     "fit_cube": "linenest.cube.fit",
     "fit_profile": "linenest.cube.profile",
     "load": "linenest.api.results",

@@ -8,6 +8,7 @@ from linenest.io.hdf5 import PathLike, ResultFile
 
 # For each `kind`: the module, and in it the class whose `read` takes a ResultFile.
 _RESULT_CLASSES = {
+    "calibration": ("linenest.calibrate.results", "CalibrationResult"),
     "cube": ("linenest.cube.results", "CubeResult"),
     "profile": ("linenest.cube.profile", "ProfileResult"),
 }

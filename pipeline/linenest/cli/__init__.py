@@ -24,6 +24,7 @@ app = App(
     result_action="return_value",
 )
 app.command("linenest.cli.cube:cube", help="Decompose every spectrum of a FITS cube.")
+app.command("linenest.cli.calibrate:calibrate", help="Test the fit on a cube's own noise.")
 app.command("linenest.cli.demo:demo", help="Fit a mock galaxy and draw the result.")
 app.command("linenest.cli.mock:app", name="mock", help="Make data with a known truth.")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linenest.cube.baseline import Floats
+from linenest.cube.baseline import Floats, baseline_basis, fit_baseline
 from linenest.cube.noise import (
     Bools,
     correlation_factor,
@@ -21,6 +21,8 @@ SAMPLE_VOXELS = 400_000
 PATCH_VOXELS = 60_000
 PATCH_SIDE_PIXELS = (4, 24)
 LEAST_SPATIAL_CORRELATION = 0.05
+LEAST_SLOPE_POWER = 2.0  # over that of noise
+_MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; relative, of one draw
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,43 @@ class CubeNoise:
     rho_y: Floats
     rho_x: Floats
     pixels_per_independent_beam: float
+    baseline_order: int
     line_share: float  # of the sampled spectra that are not blank
 
 
-def measure_cube_noise(cube: Cube, baseline_order: int, rho: Floats | None = None) -> CubeNoise:
-    """Measure the noise in a sample that depends on the cube alone. A given `rho` is kept."""
+def measure_cube_noise(
+    cube: Cube, baseline_order: int | None, rho: Floats | None = None
+) -> CubeNoise:
+    """Measure the noise in a sample that depends on the cube alone. What is given is kept."""
     patches = np.array(list(_sample_patches(cube)))
     if not patches.size:
         raise InputError(
             f"{cube.name}: every spectrum is blank or constant, so there is nothing to fit. "
             "Check the step that made the cube, and that this is not its mask."
         )
+    if baseline_order is not None:
+        return _measure(cube, patches, baseline_order, rho)
+    level = _measure(cube, patches, 0, rho)
+    return _measure(cube, patches, 1, rho) if _slopes_show(patches, level) else level
+
+
+def _slopes_show(patches: Floats, level: CubeNoise) -> bool:
+    """Whether empty spectra slope more than noise makes them. Slopes pass for broad lines."""
+    spectra = patches.reshape(-1, patches.shape[-1])
+    spectra = spectra[_has_data(spectra)]
+    noise = find_line_free(spectra, level.rho, 1)
+    empty = ~noise.has_line & np.isfinite(noise.rms)
+    if not empty.any():
+        return False
+    flux, free = np.where(noise.free, spectra, 0.0)[empty].astype(float), noise.free[empty]
+    basis = baseline_basis(np.arange(flux.shape[1], dtype=float), 1)
+    slope = fit_baseline(flux, free, basis) - fit_baseline(flux, free, basis[:1])
+    chi2 = (slope**2 * free).sum(axis=1) / noise.rms[empty] ** 2 / correlation_factor(level.rho)
+    error = _MEDIAN_CHI2_ERROR * math.sqrt(level.pixels_per_independent_beam / len(chi2))
+    return bool(np.median(chi2) / _MEDIAN_CHI2 > max(LEAST_SLOPE_POWER, 1 + 4 * error))
+
+
+def _measure(cube: Cube, patches: Floats, baseline_order: int, rho: Floats | None) -> CubeNoise:
     spectra = patches.reshape(-1, cube.shape[0])
     present = _has_data(spectra)
     if rho is None:
@@ -62,6 +90,7 @@ def measure_cube_noise(cube: Cube, baseline_order: int, rho: Floats | None = Non
         rho_y=rho_y,
         rho_x=rho_x,
         pixels_per_independent_beam=max(measured, cube.pixels_per_beam or 1.0),
+        baseline_order=baseline_order,
         line_share=float(noise.has_line.mean()),
     )
 

@@ -47,13 +47,18 @@ class EmissionFinder:
 
     def find(self, data: Floats) -> Bools:
         """Return the mask. Empty sky keeps peaks of both signs, so noise adds no net flux."""
+        highest, lowest = self.extremes(data)
+        above, below = self.clip_and_grow(highest), self.clip_and_grow(-lowest)
+        # Beside real emission a negative patch is a sidelobe, which would ruin moments 1 and 2.
+        return np.where(above.any(axis=2, keepdims=True), above, below)
+
+    def extremes(self, data: Floats) -> tuple[Floats, Floats]:
+        """Return each voxel's highest and lowest S/N under all the smoothings."""
         highest, lowest = np.zeros((2, *data.shape), np.float32)
         for snr in self._smoothings(self._signal_to_noise(data)):
             np.maximum(highest, snr, out=highest)
             np.minimum(lowest, snr, out=lowest)
-        above, below = self._clip_and_grow(highest), self._clip_and_grow(-lowest)
-        # Beside real emission a negative patch is a sidelobe, which would ruin moments 1 and 2.
-        return np.where(above.any(axis=2, keepdims=True), above, below)
+        return highest, lowest
 
     def _smoothings(self, snr: Floats) -> Iterator[Floats]:
         """Yield the S/N under each box."""
@@ -65,9 +70,9 @@ class EmissionFinder:
                 smoothed = _widen(smoothed, *step, {2: noise.rho})
                 yield smoothed
 
-    def _clip_and_grow(self, snr: Floats) -> Bools:
+    def clip_and_grow(self, snr: Floats, threshold: float = THRESHOLD) -> Bools:
         """Take what passes the threshold, and fainter emission near it."""
-        near = snr > THRESHOLD
+        near = snr > threshold
         if not near.any():
             return near
         for axis, width in enumerate((3 * self.box_pixels, 3 * self.box_pixels, NEARBY_CHANNELS)):

@@ -1,10 +1,8 @@
 """Decomposing a whole cube: check, split, run, store and class."""
 
 import os
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -13,25 +11,20 @@ import h5py
 import numpy as np
 
 from linenest.cube.classes import classify
-from linenest.cube.cube_noise import CubeNoise, measure_cube_noise
 from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
 from linenest.cube.flux_scale import flux_scale
 from linenest.cube.header import CubeHeader
-from linenest.cube.job import CubeJob, load_kernels, unfitted
+from linenest.cube.inputs import naming, opened_cube, prepare_fits, scratch_folder
+from linenest.cube.job import CubeJob, unfitted
 from linenest.cube.layout import RecordMaps
-from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ClassOptions, CubeOptions
-from linenest.cube.profile import require_enough_channels
-from linenest.cube.results import CubeResult, file_of
-from linenest.errors import InputError
-from linenest.io.cube import Cube, open_cube
-from linenest.io.hdf5 import PathLike, ResultFile, create_result, printable
+from linenest.cube.results import CubeResult
+from linenest.cube.stored import file_of, store
+from linenest.io.hdf5 import PathLike, create_result, printable
 from linenest.io.mask import Mask, open_mask
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
-from linenest.runner import Journal, Output, claim_output, on_root, run_tasks
-
-SUSPECT_CORRELATION_FACTOR = 5.0  # twice Hanning-smoothed noise has 3.7
+from linenest.runner import Journal, claim_output, on_root, run_tasks
 
 
 def fit_cube(
@@ -73,15 +66,15 @@ def run_cube(
     files = file_of(source), file_of(mask_source)
     with (
         claim_output(path, inputs=files, overwrite=running.overwrite) as output,
-        _opened_inputs(source, mask_source, options, output) as (cube, mask),
+        scratch_folder(output) as scratch,
+        opened_cube(source, options, scratch) as cube,
+        nullcontext()
+        if mask_source is None
+        else open_mask(mask_source, cube, scratch=scratch) as mask,
     ):
-        given_rho = None if options.rho is None else np.array(options.rho, float)
-        noise = measure_cube_noise(cube, options.baseline_order, given_rho)
-        notes = [*cube.notes, *_noise_notes(noise, options)]
-        for note in () if running.quiet else notes:
-            print(f"Note: {note}", file=sys.stderr)
-        load_kernels(options, quiet=running.quiet)
-
+        with naming(cube.name):
+            flux_scale(cube, options.distance)
+        options, noise, notes = prepare_fits(cube, options, quiet=running.quiet)
         chosen = np.ones(cube.shape[1:], bool) if mask is None else mask.footprint
         line_share = noise.line_share if mask is None else 1.0
         cubelets = plan_cubelets(chosen, cube.shape[0], line_share, options)
@@ -105,48 +98,7 @@ def run_cube(
                 _write_records(file, job, journal)
                 classify(file, options)
 
-        return replace(CubeResult.read(_store(output, write)), source=source)
-
-
-@contextmanager
-def _opened_inputs(
-    source: Any, mask_source: Any, options: CubeOptions, output: Output
-) -> Iterator[tuple[Cube, Mask | None]]:
-    """Open the cube and the mask, and refuse all that can be refused before the fits."""
-    # Every node of a cluster sees the output's folder, but not the root's temporary one.
-    scratch = output.path.parent if output.path else None
-    with ExitStack() as stack:
-        cube = stack.enter_context(open_cube(source, scratch=scratch, **options.for_reading()))
-        try:
-            require_enough_channels(cube.shape[0], options)
-            flux_scale(cube, options.distance)
-        except InputError as error:
-            raise InputError(f"{cube.name}: {error}") from None
-        mask = None
-        if mask_source is not None:
-            mask = stack.enter_context(open_mask(mask_source, cube, scratch=scratch))
-        yield cube, mask
-
-
-def _noise_notes(noise: CubeNoise, options: CubeOptions) -> list[str]:
-    k = correlation_factor(noise.rho)
-    if options.rho is not None or k < SUSPECT_CORRELATION_FACTOR:
-        return []
-    note = (
-        f"The noise seems correlated over {k:.1f} channels. If the cube was not smoothed or "
-        "oversampled that much, it has too few channels free of lines: give --rho."
-    )
-    return [note]
-
-
-def _store(output: Output, write: Callable[[Path | IO[bytes]], None]) -> ResultFile:
-    if output.path is None:
-        stream = ResultFile.temporary_stream()
-        write(stream)
-        return ResultFile(stream, None)
-    with output.writing() as partial:
-        write(partial)
-    return ResultFile.at(output.path)
+        return replace(CubeResult.read(store(output, write)), source=source)
 
 
 def _write_provenance(

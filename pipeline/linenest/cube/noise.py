@@ -58,13 +58,13 @@ def find_line_free(flux: Floats, rho: Floats = WHITE, baseline_order: int = 0) -
     rho
         Correlation of the noise at lags 1, 2, ... channels.
     """
-    flux, valid, basis = _prepare(flux, baseline_order)
+    flux, valid, basis = prepare(flux, baseline_order)
     noise = _quietest_channels(flux, valid, basis)
     for _ in range(2):
         in_line = _mark_lines(np.nan_to_num(noise.residual / noise.rms[:, None]), rho)
         free = valid & ~in_line
         residual = (flux - fit_baseline(flux, free, basis)) * valid
-        rms = _scatter(residual, free, len(basis) * correlation_factor(rho))
+        rms = scatter(residual, free, len(basis) * correlation_factor(rho))
         found = np.isfinite(rms)
         noise = LineFree(
             residual=np.where(found[:, None], residual, noise.residual),
@@ -83,7 +83,7 @@ def measure_correlation(flux: Floats, baseline_order: int = 0) -> tuple[Floats, 
     """
     # Lines are found against the noise and the noise is measured between lines, so alternate.
     # The quietest channels start rho low; from too high, lines would pass for noise and stay so.
-    noise = _quietest_channels(*_prepare(flux, baseline_order))
+    noise = _quietest_channels(*prepare(flux, baseline_order))
     for _ in range(2):
         noise = find_line_free(flux, _correlation_from_variogram(noise), baseline_order)
     return _correlation_from_variogram(noise), noise
@@ -101,14 +101,14 @@ def _correlation_from_variogram(noise: LineFree) -> Floats:
     ahead = (levels[1:-1] + levels[2:]) / 2
     # The first lag must be significant; after it, dropping a real lag is the worse mistake.
     n_sigma = np.where(np.arange(len(ahead)) == 0, 2.75, 1.25)
-    scatter = np.sqrt(1.5 / n_pairs[2:])
-    settled = ahead - levels[:-2] < np.maximum(LEAST_RISE, n_sigma * scatter) * ahead
+    error = np.sqrt(1.5 / n_pairs[2:])
+    settled = ahead - levels[:-2] < np.maximum(LEAST_RISE, n_sigma * error) * ahead
     # Noise climbs ever more slowly to its level. Ripples and missed broad lines add a term in
     # lag squared, so where the climb has slowed and slows no more, the noise has settled.
     steps = np.diff(levels, prepend=0.0)
     turned = (steps[1:-1] < 0.5 * steps[:-2]) & (steps[2:] > 0.9 * steps[1:-1])
     n_lags = int(np.argmax(np.append(settled | turned, True)))
-    if scatter[0] < 0.01:  # enough pairs to measure that term and take it off
+    if error[0] < 0.01:  # enough pairs to measure that term and take it off
         lag_squared = np.arange(1.0, len(levels) + 1) ** 2
         levels = levels - lag_squared * max(0.0, steps[n_lags + 1] / (2 * n_lags + 3))
     rho: Floats = 1 - levels[:n_lags] / levels[n_lags : n_lags + 2].mean()
@@ -129,10 +129,10 @@ def _variogram(noise: LineFree) -> tuple[Floats, Floats]:
                 break
             levels.append(np.mean((scaled[:, lag:] - scaled[:, :-lag])[both] ** 2))
             n_pairs.append(both.sum())
-    return np.array(levels), np.array(n_pairs, float)
+    return np.array(levels, float), np.array(n_pairs, float)
 
 
-def _prepare(flux: Floats, baseline_order: int) -> tuple[Floats, Bools, Floats]:
+def prepare(flux: Floats, baseline_order: int) -> tuple[Floats, Bools, Floats]:
     """Return the flux with zero for blanks, where it is not blank, and the baseline's basis."""
     padding = ndimage.binary_opening(flux == 0, np.ones((1, 5), bool))
     valid = usable_channels(flux) & ~padding
@@ -158,11 +158,11 @@ def _quietest_channels(flux: Floats, valid: Bools, basis: Floats) -> LineFree:
     weight = np.divide(limit, variance, out=quiet * 1.0, where=valid & ~quiet) ** 4
     residual = (flux - fit_baseline(flux, weight, basis)) * valid
     return LineFree(
-        residual, quiet, _scatter(residual, quiet, len(basis)), np.zeros(len(flux), bool)
+        residual, quiet, scatter(residual, quiet, len(basis)), np.zeros(len(flux), bool)
     )
 
 
-def _scatter(residual: Floats, free: Bools, n_fitted: float) -> Floats:
+def scatter(residual: Floats, free: Bools, n_fitted: float) -> Floats:
     """Return the rms in the free channels of each spectrum; NaN where they cannot give one."""
     n_free = free.sum(axis=1)
     rms = np.sqrt((residual**2 * free).sum(axis=1) / np.maximum(n_free - n_fitted, 1))

@@ -18,8 +18,8 @@ class ProfileOptions(FitOptions):
     select: Literal["bic", "evidence"] = "bic"
     """What chooses the number of Gaussians."""
     min_snr: float | None = Field(None, ge=0)
-    """Least matched-filter S/N of a component (default: the level that noise passes in 0.3% of
-    spectra, about 4). With `--method paper` it is the least peak S/N (default 3)."""
+    """Least matched-filter S/N of a component (default: the level that noise passes in 0.2% of
+    spectra, about 4.4). With `--method paper` it is the least peak S/N (default 3)."""
 
 
 class ClassOptions(Options):
@@ -51,9 +51,11 @@ class SpectrumOptions(ProfileOptions):
         return rho if any(rho) else ()
 
 
-class CubeOptions(ClassOptions, SpectrumOptions):
-    """How a cube is read, fitted and classed."""
+class CubeFitOptions(SpectrumOptions):
+    """How a cube is read and fitted."""
 
+    baseline_order: int | None = Field(None, ge=0, le=5)  # type: ignore[assignment]
+    """Order of the polynomial baseline (default: 0, or 1 if the cube's empty spectra slope)."""
     convention: Literal["radio", "optical", "relativistic"] | None = None
     """Velocity convention (default: that of a velocity axis; radio for a frequency axis)."""
     rest_frequency: Annotated[str, AS_TEXT] | None = None
@@ -64,3 +66,7 @@ class CubeOptions(ClassOptions, SpectrumOptions):
     def for_reading(self) -> dict[str, Any]:
         """Return the keywords of `open_cube`."""
         return self.model_dump(include={"convention", "rest_frequency", "beam"})
+
+
+class CubeOptions(ClassOptions, CubeFitOptions):
+    """How a cube is read, fitted and classed."""

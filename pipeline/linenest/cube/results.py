@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +16,11 @@ from linenest.cube.layout import read_record
 from linenest.cube.options import CubeOptions, SpectrumOptions
 from linenest.cube.profile import ProfileResult
 from linenest.cube.records import Flag, record_dtype
+from linenest.cube.stored import StoredResult, file_of
 from linenest.cube.summary import summarise
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
 from linenest.io.hdf5 import PathLike, ResultFile, read_table
-from linenest.runner import claim_output
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -29,20 +28,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def file_of(source: Any) -> Path | None:
-    """Return the file that a cube or mask is read from, if any. A name may end in `[HDU]`."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    names = os.fspath(source), os.fspath(source).rpartition("[")[0]
-    files = (os.path.expanduser(name) for name in names)  # noqa: PTH111 (Path's can raise)
-    return next(map(Path, filter(os.path.isfile, files)), None)
-
-
 @dataclass(frozen=True, eq=False)
-class CubeResult:
+class CubeResult(StoredResult):
     """A decomposed cube. `result["maps/cold/velocity"]` reads any array of the result file."""
 
-    stored: ResultFile
     header: CubeHeader
     options: CubeOptions
     source: Any = None  # the input, if this process fitted it
@@ -65,11 +54,6 @@ class CubeResult:
         with self.stored.open() as file:
             file.visit(paths.append)
             return [p for p in paths if isinstance(file[p], h5py.Dataset) and "__" not in p]
-
-    @property
-    def name(self) -> str:
-        """The input's file name."""
-        return str(self.stored.attributes["input_name"])
 
     @property
     def n_gauss(self) -> NDArray[np.int8]:
@@ -108,7 +92,7 @@ class CubeResult:
                     f"({x}, {y}) is not a pixel of {self.name}. Give whole numbers, x from 0 to "
                     f"{nx - 1} and y from 0 to {ny - 1}."
                 )
-            dtype = record_dtype(options.max_components, options.baseline_order)
+            dtype = record_dtype(options.max_components, len(file["baseline"]) - 1)
             record = read_record(file, dtype, int(y), int(x))
         flux = (self._input if cube is None else self._open_input(cube)).read_pixels(y, x)[:, 0]
         fitted_with = SpectrumOptions(
@@ -133,15 +117,6 @@ class CubeResult:
             return finish(plot_maps(self), path)
         x, y = pixel
         return self.profile(x, y, cube).plot(path, title=f"{self.name}, x = {x}, y = {y}")
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write an HDF5 file that `linenest.load` opens."""
-        inputs = [file_of(self.stored.attributes.get("input_path"))]
-        with (
-            claim_output(path, inputs=inputs, overwrite=overwrite) as output,
-            output.writing() as partial,
-        ):
-            self.stored.copy_to(partial)
 
     def summary(self) -> str:
         """Return a few lines on what was fitted and found."""

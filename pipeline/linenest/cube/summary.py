@@ -8,6 +8,7 @@ import numpy as np
 
 from linenest.cube.noise import correlation_factor
 from linenest.cube.records import Flag
+from linenest.cube.stored import labelled
 from linenest.samplers.protocol import Failure
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _FAILURES = {
 
 
 def summarise(result: CubeResult) -> str:
-    """Return a heading and labelled lines; a label with nothing to say is left out."""
+    """Return a heading and labelled lines."""
     n_gauss, flags, failure = result.n_gauss, result["maps/flags"], result["maps/failure"]
 
     def flagged(labels: dict[Flag, str]) -> str:
@@ -55,7 +56,7 @@ def summarise(result: CubeResult) -> str:
     }
     ny, nx = n_gauss.shape
     heading = f"{result.name}: {nx} x {ny} pixels, {len(result.header.velocity_kms)} channels"
-    return "\n".join([heading, *(f"  {label:11} {text}" for label, text in lines.items() if text)])
+    return labelled(heading, lines)
 
 
 def _counts(counts: dict[str, int | np.integer]) -> str:

@@ -1,0 +1,92 @@
+"""Opening and checking a cube, and measuring its noise, before any of its spectra is fitted."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from linenest.cube.cube_noise import CubeNoise, measure_cube_noise
+from linenest.cube.job import load_kernels
+from linenest.cube.noise import correlation_factor
+from linenest.cube.options import CubeFitOptions
+from linenest.cube.profile import require_enough_channels
+from linenest.errors import InputError
+from linenest.io.cube import Cube, open_cube
+from linenest.runner import Output
+
+Given = TypeVar("Given", bound=CubeFitOptions)
+
+SUSPECT_CORRELATION_FACTOR = 5.0  # twice Hanning-smoothed noise has 3.7
+
+
+@contextmanager
+def scratch_folder(output: Output) -> Iterator[Path | None]:
+    """Yield a folder for unpacked input, or None for the system's own if there is no output.
+
+    It lies in the journal folder, which every node of a cluster sees and which this run has
+    locked, so anything found in it was left by a killed run.
+    """
+    if output.path is None:
+        yield None
+        return
+    folder = Path(f"{output.path}.journal", "unpacked")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def opened_cube(source: Any, options: CubeFitOptions, scratch: Path | None) -> Iterator[Cube]:
+    """Open a cube that has enough channels for these options."""
+    with open_cube(source, scratch=scratch, **options.for_reading()) as cube:
+        with naming(cube.name):
+            require_enough_channels(
+                cube.shape[0], _with_order(options, options.baseline_order or 0)
+            )
+        yield cube
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put a file's name before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, CubeNoise, list[str]]:
+    """Load the kernels; return the options with their baseline order, the noise and the notes."""
+    given_rho = None if options.rho is None else np.array(options.rho, float)
+    noise = measure_cube_noise(cube, options.baseline_order, given_rho)
+    notes = list(cube.notes)
+    if given_rho is None and (k := correlation_factor(noise.rho)) >= SUSPECT_CORRELATION_FACTOR:
+        notes.append(
+            f"The noise seems correlated over {k:.1f} channels. If the cube was not smoothed or "
+            "oversampled that much, it has too few channels free of lines: give --rho."
+        )
+    if noise.baseline_order and options.baseline_order is None:
+        notes.append(
+            "The empty spectra slope, as after imperfect continuum subtraction, so each baseline "
+            "is a straight line. --baseline-order 0 keeps them level."
+        )
+    options = _with_order(options, noise.baseline_order)
+    print_notes(notes, quiet=quiet)
+    load_kernels(options, quiet=quiet)
+    return options, noise, notes
+
+
+def _with_order(options: Given, baseline_order: int) -> Given:
+    return options.model_copy(update={"baseline_order": baseline_order})
+
+
+def print_notes(notes: list[str], *, quiet: bool) -> None:
+    for note in () if quiet else notes:
+        print(f"Note: {note}", file=sys.stderr)
