@@ -6,7 +6,8 @@ from typing import Any
 from linenest_kernels.jit import Ints, kernel
 from linenest_kernels.model import Model, criterion, n_parameters, select
 from linenest_kernels.optimise import copy
-from linenest_kernels.posterior import anchor, resample, sample
+from linenest_kernels.pilot import anchor
+from linenest_kernels.posterior import resample, sample
 from linenest_kernels.random import start_stream
 from linenest_kernels.search import best_fit, polish, search
 from linenest_kernels.workspace import Fits, Local, Settings, Workspace
@@ -46,13 +47,13 @@ def fit_range(
             if m == chosen or m == settings.always_sampled or contends:
                 target_ess, floor = settings.target_ess, -math.inf
             start_stream(work.stream, settings.seed, keys[index], m)
-            record[-1] = ln_l[m]
+            record[-1], work.draws.n_calls[0] = ln_l[m], 0
             ln_z, error, ess, method, n_batches = sample(
                 model, m, target_ess, floor, settings, work
             )
             fits.ln_evidence[index, m], fits.ln_evidence_err[index, m] = ln_z, error
             fits.ess[index, m], fits.method[index, m] = ess, method
-            fits.n_calls[index, m] = n_batches + 1000 * int(work.draws.ln_likelihood[0])
+            fits.n_calls[index, m] = work.draws.n_calls[0]
             highest = max(highest, ln_z)
             resample(size, n_batches, work, fits.samples[index, m])
             if record[-1] > ln_l[m]:

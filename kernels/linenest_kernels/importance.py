@@ -1,8 +1,4 @@
-"""Importance sampling from tiles that are added where the weights show a gap.
-
-The growth follows incremental mixture importance sampling (Raftery & Bao 2010), and the weights
-the balance heuristic (Veach & Guibas 1995).
-"""
+"""Importance sampling from a mixture of tiles, each draw weighed against the whole mixture."""
 
 import math
 
@@ -46,6 +42,7 @@ def evaluate(
                 ln_target[lane] += f32(2.0) * log(product[lane])
                 product[lane] = 1.0
     ln_likelihood(model, m, draws.theta, ln_l, scratch)
+    draws.n_calls[0] += n_lanes
     highest = 0
     for lane in range(n_lanes):
         value = ln_l[lane] - offset + ln_target[lane]
@@ -122,4 +119,4 @@ def stray(draws: Draws, batch: int, total: float) -> int:
             mass += 1.0 / (LANES * draws.cover[batch, lane])
             if draws.ln_target[batch, lane] > highest:
                 found, highest = batch * LANES + lane, draws.ln_target[batch, lane]
-    return found if mass > 0.05 * total else -1
+    return found if mass > 0.02 * total else -1

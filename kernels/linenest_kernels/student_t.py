@@ -1,30 +1,60 @@
-"""The Student-t likelihood with three degrees of freedom (Oh et al. 2019, eq. 3).
+"""The Student-t likelihood (Oh et al. 2019, eq. 3), for any degrees of freedom above 2.
 
-Each datum gives LN_NORM - ln(scale) - 2 ln(1 + (residual / scale)**2).
+Each datum gives ln_norm - ln(scale) - power ln(1 + (residual / scale / width)**2), so that
+`scale` is the distribution's standard deviation.
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from linenest_kernels.fastmath import f32, log
 from linenest_kernels.jit import Doubles, Singles, kernel
 
-LN_NORM = math.log(2.0 / math.pi)
-SCALE_PER_RMS = 1.37  # the scale that fits Gaussian noise best
-# On Gaussian noise the variance of the score is this many times the curvature.
-SANDWICH_RATIO = 1.18
-# Reweighted least squares overstates the curvature; this is the mean ratio on Gaussian noise.
-_CURVATURE_PER_WEIGHT = 0.72
+
+class StudentT(NamedTuple):
+    ln_norm: float
+    power: float
+    width: float
+    # The rest say how it behaves when the noise is in truth Gaussian.
+    scale_per_rms: float  # the scale that fits best
+    curvature_per_weight: float  # reweighted least squares overstates the curvature
+    sandwich_ratio: float  # the variance of the score over the curvature
+
+
+def student_t(dof: float) -> StudentT:
+    power, width = 0.5 * (dof + 1.0), math.sqrt(dof - 2.0)
+    noise = np.linspace(-8.0, 8.0, 161)
+    share = np.exp(-0.5 * noise**2) / np.exp(-0.5 * noise**2).sum()
+    reach_squared = dof
+    for _ in range(80):
+        reach_squared *= 2.0 * power * (share @ (noise**2 / (reach_squared + noise**2)))
+    weight = 2.0 * power / (reach_squared + noise**2)
+    curvature = share @ (weight * (reach_squared - noise**2) / (reach_squared + noise**2))
+    return StudentT(
+        ln_norm=math.lgamma(power) - math.lgamma(0.5 * dof) - math.log(math.sqrt(math.pi) * width),
+        power=power,
+        width=width,
+        scale_per_rms=math.sqrt(reach_squared) / width,
+        curvature_per_weight=float(curvature / (share @ weight)),
+        sandwich_ratio=float(share @ (weight * noise) ** 2 / curvature),
+    )
 
 
 @kernel
-def reweigh(residual: Singles, weight: Singles, scale: float) -> tuple[float, float, float]:
+def reweigh(
+    tails: StudentT, ln_scale: float, n_data: float, residual: Singles, weight: Singles
+) -> tuple[float, float, float]:
     """Turn residuals into a least-squares problem with the Student-t's gradient and curvature.
 
     `weight` enters as 1 for a datum and 0 for padding, and leaves as the factor for the
-    derivatives of the model; `residual` is rescaled to match. Returns the sum of
-    ln(1 + (residual / scale)**2), and the data's share of the gradient and curvature in ln(scale).
+    derivatives of the model; `residual` is rescaled to match. Returns ln L, and its gradient
+    and curvature in ln(scale).
     """
-    inverse, root = f32(1.0 / scale), f32(math.sqrt(_CURVATURE_PER_WEIGHT))
+    inverse = f32(math.exp(-ln_scale) / tails.width)
+    for_residual = f32(math.sqrt(2.0 * tails.power / tails.curvature_per_weight))
+    for_weight = f32(math.sqrt(2.0 * tails.power * tails.curvature_per_weight)) * inverse
     cost = pull = bend = f32(0.0)
     for i in range(residual.size):
         ratio = residual[i] * weight[i] * inverse
@@ -34,9 +64,13 @@ def reweigh(residual: Singles, weight: Singles, scale: float) -> tuple[float, fl
         cost += log(spread)
         pull += share
         bend += share * damped * damped
-        residual[i] = ratio * damped * (f32(2.0) / root)
-        weight[i] *= damped * inverse * (f32(2.0) * root)
-    return float(cost), 4.0 * pull, 8.0 * bend
+        residual[i] = ratio * damped * for_residual
+        weight[i] *= damped * for_weight
+    return (
+        n_data * (tails.ln_norm - ln_scale) - tails.power * cost,
+        2.0 * tails.power * pull - n_data,
+        max(4.0 * tails.power * bend, 0.7 * n_data),
+    )
 
 
 @kernel

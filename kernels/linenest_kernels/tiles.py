@@ -9,25 +9,26 @@ from linenest_kernels.model import Model, Scratch, n_parameters
 from linenest_kernels.optimise import expand
 from linenest_kernels.workspace import TILE_DOF, Local, Tiles
 
-FAINT = 2.0  # curvature in a block's strength below which the data barely see the block
-_PRIOR_PRECISION = 0.4  # of the Student-t that best covers the logistic prior
+FAINT = 4.0  # curvature in a block's strength below which the data barely see the block
+_PRIOR_PRECISION = 0.5  # of the tile that best covers the logistic prior
+_SLACK = 0.65  # on a tile's precision: one too wide costs a little, one too narrow much
+_STIFFNESS_OF_TILE, _STIFFNESS_OF_STEP = 0.3, 3.0
 
 
 @kernel
-def factorise(model: Model, m: int, stiffness: float, local: Local) -> None:
+def _factorise(model: Model, m: int, stiffness: float, local: Local) -> None:
     """Factor the curvature at `local.here`, raised so that a tile stays on a curved ridge.
 
     A ridge of width w that bends on a scale of one leaves its tangent after a length sqrt(w),
-    so `stiffness` adds the square root of the curvature, not a multiple of it.
+    so `stiffness` adds about the square root of the curvature, not a multiple of it.
     """
     size, curvature = n_parameters(model, m), local.here.curvature
     for i in range(size):
         for j in range(i + 1):
             local.factor[i, j] = curvature[i, j]
         strength = i if i < model.n_shared else i - (i - model.n_shared) % model.block_size
-        local.factor[i, i] += (
-            stiffness * curvature[i, i] / math.sqrt(curvature[strength, strength] + 100.0)
-        )
+        signal_to_noise = math.sqrt(curvature[strength, strength] + 100.0)
+        local.factor[i, i] += stiffness * curvature[i, i] / signal_to_noise
     cholesky(local.factor, size)
 
 
@@ -41,45 +42,39 @@ def _free_faint_blocks(model: Model, m: int, local: Local) -> None:
             for i in range(strength, strength + model.block_size):
                 for j in range(size):
                     here.curvature[max(i, j), min(i, j)] = 0.0
-                here.curvature[i, i] = 1.0 if i == strength else _PRIOR_PRECISION
+                here.curvature[i, i] = 1.5 if i == strength else _PRIOR_PRECISION
                 here.gradient[i] = 0.0
 
 
 @kernel
 def lay_tile(
-    model: Model,
-    m: int,
-    stiffness: float,
-    pull: float,
-    index: int,
-    tiles: Tiles,
-    local: Local,
-    scratch: Scratch,
+    model: Model, m: int, at_mode: bool, index: int, tiles: Tiles, local: Local, scratch: Scratch
 ) -> float:
     """Lay a tile at `local.here.position`, and return the Laplace estimate of its ln mass."""
     size, here = n_parameters(model, m), local.here
     height, _ = expand(model, m, 1.0, here, local, scratch)
     _free_faint_blocks(model, m, local)
-    if pull > 0.0:
+    if not at_mode:
         # Step across the ridge to its crest, but not along it, back to a mode already covered.
-        factorise(model, m, pull, local)
+        _factorise(model, m, _STIFFNESS_OF_STEP, local)
         solve(local.factor, size, here.gradient)
         for i in range(size):
             here.position[i] += min(max(here.gradient[i], -1.0), 1.0)
-    factorise(model, m, stiffness, local)
-    ln_volume = 0.0
+    _factorise(model, m, 0.0 if at_mode else _STIFFNESS_OF_TILE, local)
+    ln_volume, shrink = 0.0, math.sqrt(_SLACK)
     for i in range(size):
         tiles.mean[index, i] = here.position[i]
-        ln_volume += math.log(local.factor[i, i])
-        for j in range(i + 1):
-            tiles.factor[index, i, j] = local.factor[i, j]
+        ln_volume += math.log(local.factor[i, i] / shrink)
+        for j in range(i):
+            tiles.factor[index, i, j] = local.factor[i, j] * shrink
+        tiles.factor[index, i, i] = local.factor[i, i] / shrink
     tiles.ln_norm[index] = (
         math.lgamma(0.5 * (TILE_DOF + size))
         - math.lgamma(0.5 * TILE_DOF)
         - 0.5 * size * math.log(math.pi * TILE_DOF)
         - ln_volume
     )
-    return height + ln_volume + 0.5 * size * math.log(2.0 * math.pi)
+    return height + ln_volume + 0.5 * size * math.log(2.0 * math.pi * _SLACK)
 
 
 @kernel
@@ -88,7 +83,7 @@ def place(
 ) -> None:
     """Turn the lanes `first` to `last` of standard normal draws into draws from one tile."""
     factor, n_lanes = tiles.factor[index], last - first
-    # The last row of `out` holds each draw's scale until it is needed for its own values.
+    # The first row of `out` holds each draw's scale until it is needed for its own values.
     scale = out[0, first:last]
     for lane in range(n_lanes):
         total = f32(0.0)

@@ -25,15 +25,16 @@ class Settings(NamedTuple):
     n_starts: int = 8  # from each parent
     n_parents: int = 2
     n_modes: int = 6  # kept for each number of components
-    target_ess: float = 200.0  # effective samples of the chosen model
-    rival_ess: float = 30.0  # and of the others within `margin` of the best ln Z
+    target_ess: float = 600.0  # effective samples of the chosen model
+    rival_ess: float = 20.0  # and of the others within `margin` of the best ln Z
     margin: float = 10.0
-    max_tiles: int = 24
-    max_batches: int = 48  # of importance draws, LANES each
+    least_share: float = 0.1  # of its target: a lower effective number calls for nested sampling
+    tile_rate: float = 0.8  # how readily the pilot adds tiles
+    max_tiles: int = 40
+    max_batches: int = 64  # of importance draws, LANES each
     live_batches: int = 1  # live points of nested sampling, in units of 2 LANES
     max_levels: int = 12  # halvings of the volume in nested sampling
     n_steps: int = 8  # Markov steps to each new live point
-    tune: tuple = (0.5, 1.5, 0.5, 0.25, 1.2, 0.4, 1.0, 0.0)
 
 
 class Fits(NamedTuple):
@@ -89,6 +90,7 @@ class Tiles(NamedTuple):
     factor: Singles  # of the precision, as `linalg.cholesky` leaves it
     ln_norm: Doubles
     n_batches: Doubles  # drawn from each tile
+    pilot_cover: Singles  # (max_tiles + 1, max_tiles * LANES): each tile over the pilot's draws
 
 
 class Labels(NamedTuple):
@@ -112,6 +114,7 @@ class Draws(NamedTuple):
     theta: Singles  # (parameters, LANES)
     ln_likelihood: Doubles  # (LANES,)
     record: Doubles  # the position of highest likelihood so far, then that ln L
+    n_calls: Ints  # (1,)
 
 
 class Workspace(NamedTuple):
@@ -164,7 +167,8 @@ def new_labels(size: int, n_blocks: int) -> Labels:
 def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) -> Workspace:
     """Return scratch arrays for models of up to `size` parameters."""
     n_models, n_tiles = settings.max_components + 1, settings.max_tiles
-    n_batches = settings.max_batches + n_tiles + settings.live_batches * settings.max_levels + 1
+    n_nested = settings.live_batches * settings.max_levels + 1
+    n_batches = max(settings.max_batches + n_nested, n_tiles) + 1
     here, trial = (Expansion(*np.zeros((2, size)), np.zeros((size, size))) for _ in range(2))
     lower, width, theta, slope, step = np.zeros((5, size))
     ln_target, allowed, cover, weight = _singles(4, n_batches, LANES)
@@ -185,6 +189,7 @@ def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) ->
             _singles(n_tiles, size, size),
             np.zeros(n_tiles),
             np.zeros(n_tiles),
+            _singles(n_tiles + 1, n_tiles * LANES),
         ),
         labels=new_labels(size, n_models),
         draws=Draws(
@@ -198,5 +203,6 @@ def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) ->
             theta=_singles(size, LANES),
             ln_likelihood=np.zeros(LANES),
             record=np.zeros(size + 1),
+            n_calls=np.zeros(1, np.int64),
         ),
     )

@@ -1,7 +1,5 @@
 """The likelihood of the Gaussian model: for many points at once, and with its derivatives."""
 
-import math
-
 from linenest_kernels.fastmath import exp, f32, log
 from linenest_kernels.gaussians.model import (
     BASELINE,
@@ -20,7 +18,7 @@ from linenest_kernels.gaussians.model import (
 from linenest_kernels.jit import Doubles, Ints, Singles, implements, kernel
 from linenest_kernels.linalg import GROUP, gram
 from linenest_kernels.model import LANES, Scratch, linearise, ln_likelihood, n_parameters
-from linenest_kernels.student_t import LN_NORM, reweigh, unpack
+from linenest_kernels.student_t import reweigh, unpack
 
 # The rows of `scratch.lanes`, addressed through one flat view: at fixed distances the compiler
 # can see that they do not overlap.
@@ -50,10 +48,13 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
     n_lanes, flat = out.size, scratch.lanes.reshape(-1)
     x, flux, basis = model.x, model.flux, model.basis
     _measure_components(model, m, theta, n_lanes, scratch)
-    ln_scale, level = theta[LN_SCALE], theta[BASELINE]
+    ln_scale, level, tails = theta[LN_SCALE], theta[BASELINE], model.noise.tails
     for lane in range(n_lanes):
-        flat[_INVERSE_SCALE + lane], flat[_COST + lane] = exp(-ln_scale[lane]), 0.0
-        out[lane] = model.n_channels * (LN_NORM - ln_scale[lane])
+        flat[_INVERSE_SCALE + lane], flat[_COST + lane] = (
+            exp(-ln_scale[lane]) / f32(tails.width),
+            0.0,
+        )
+        out[lane] = model.n_channels * (tails.ln_norm - ln_scale[lane])
     # Four channels a pass share the loads of the parameters, and one logarithm.
     for i in range(0, model.n_channels, 4):
         a, b, c, d = flux[i], flux[i + 1], flux[i + 2], flux[i + 3]
@@ -87,10 +88,10 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
             flat[_COST + lane] += log((one + p * p) * (one + q * q) * (one + r * r) * (one + s * s))
         if i % 256 == 252 or i + 4 >= model.n_channels:
             for lane in range(n_lanes):
-                out[lane] -= 2.0 * flat[_COST + lane]
+                out[lane] -= tails.power * flat[_COST + lane]
                 flat[_COST + lane] = 0.0
     for lane in range(n_lanes):
-        out[lane] /= model.cuts.temper
+        out[lane] /= model.noise.temper
 
 
 @kernel
@@ -134,11 +135,13 @@ def _linearise(
     subtract_model(model, m, theta, residual, rows[model.n_shared :], support)
     for i in range(length):
         weight[i] = model.basis[0, i]
-    cost, pull, bend = reweigh(residual, weight, math.exp(theta[LN_SCALE]))
+    ln_l, pull, bend = reweigh(
+        model.noise.tails, theta[LN_SCALE], model.n_channels, residual, weight
+    )
     differentiate(model, m, theta, weight, rows, support)
     gram(scratch.rows, n_whole + m, scratch.support, scratch.products)
-    power = 1.0 / model.cuts.temper
+    power = 1.0 / model.noise.temper
     unpack(scratch.products, unused, size, power, gradient, curvature)
-    gradient[LN_SCALE] = power * (pull - model.n_channels)
-    curvature[LN_SCALE, LN_SCALE] = power * max(bend, 0.5 * model.n_channels)
-    return power * (model.n_channels * (LN_NORM - theta[LN_SCALE]) - 2.0 * cost)
+    gradient[LN_SCALE] = power * pull
+    curvature[LN_SCALE, LN_SCALE] = power * bend
+    return power * ln_l

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from linenest_kernels.fastmath import LOG2_E, exp2, f32
 from linenest_kernels.jit import Doubles, Ints, Singles, implements, inline, kernel
 from linenest_kernels.model import select
+from linenest_kernels.student_t import StudentT
 
 LN_SCALE, BASELINE = 0, 1
 PEAK, CENTRE, LN_SIGMA = 0, 1, 2
@@ -18,12 +19,12 @@ PADDING = 8  # channel arrays are a whole number of vectors long
 REACH = 5.0  # in sigma; beyond it a component is under 4e-6 of its peak
 
 
-class Cuts(NamedTuple):
-    """The noise and the cuts that all spectra of a cube share."""
+class Noise(NamedTuple):
+    """The noise that all spectra of a cube share."""
 
+    tails: StudentT
     temper: float  # ln L, and the channels counted in the BIC, are divided by this
     rho: Doubles  # correlation of the noise at lags 1, 2, ...
-    min_snr: float  # least matched-filter S/N of a component
 
 
 class Spectrum(NamedTuple):
@@ -35,7 +36,8 @@ class Spectrum(NamedTuple):
     x: Singles  # increasing
     flux: Singles
     basis: Singles  # (order + 1, channels): the baseline's polynomials, 0 in the padding
-    cuts: Cuts
+    min_snr: float  # least matched-filter S/N of a component
+    noise: Noise
 
 
 class Spectra(NamedTuple):
@@ -49,7 +51,8 @@ class Spectra(NamedTuple):
     x: Singles
     flux: Singles
     basis: Singles
-    cuts: Cuts
+    min_snr: Doubles
+    noise: Noise
 
     def rows_shape(self, size: int) -> tuple[int, int]:
         return size + 6, self.x.shape[1] + PADDING
@@ -66,7 +69,8 @@ def _select(batch: Spectra, index: int) -> Spectrum:
         batch.x[index],
         batch.flux[index],
         batch.basis[index],
-        batch.cuts,
+        batch.min_snr[index],
+        batch.noise,
     )
 
 

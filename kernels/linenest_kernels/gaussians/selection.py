@@ -4,6 +4,7 @@ import math
 
 from linenest_kernels.fastmath import f32
 from linenest_kernels.gaussians.model import (
+    BASELINE,
     BLOCK_SIZE,
     LN_SCALE,
     PEAK,
@@ -13,21 +14,41 @@ from linenest_kernels.gaussians.model import (
 )
 from linenest_kernels.jit import Doubles, Singles, implements, kernel
 from linenest_kernels.model import Scratch, criterion, n_parameters
-from linenest_kernels.student_t import SCALE_PER_RMS
+
+
+_LEAST_OWN_SNR = 3.8  # noise adds a second component to a single line in about 1% of spectra
+
+
+@kernel
+def _n_independent(model: Spectrum) -> float:
+    return max(model.n_channels / model.noise.temper, 2.0)
 
 
 @kernel
 def bic(model: Spectrum, m: int, ln_likelihood: float) -> float:
-    n_independent = max(model.n_channels / model.cuts.temper, 2.0)
-    return n_parameters(model, m) * math.log(n_independent) - 2.0 * ln_likelihood
+    return n_parameters(model, m) * math.log(_n_independent(model)) - 2.0 * ln_likelihood
+
+
+@kernel
+def _surcharge(model: Spectrum, m: int) -> float:
+    """Return what further components must gain beyond the BIC's penalty.
+
+    Both halves of a split line have a high S/N, so each further component must also reach a
+    least S/N in what the others cannot mimic. This binds only with few independent channels.
+    """
+    n, least, total = _n_independent(model), min(model.min_snr, _LEAST_OWN_SNR), 0.0
+    for count in range(2, m + 1):
+        needed = n * math.log(1.0 + least * least / max(n - n_parameters(model, count), 0.5 * n))
+        total += max(needed - BLOCK_SIZE * math.log(n), 0.0)
+    return total
 
 
 @kernel
 def noise_rms(model: Spectrum, m: int, theta: Doubles) -> float:
     """Return the Gaussian-equivalent noise, allowing for the part that the fit absorbed."""
-    n_absorbed = (n_parameters(model, m) - 1) * model.cuts.temper
+    n_absorbed = (n_parameters(model, m) - 1) * model.noise.temper
     kept = max(1.0 - n_absorbed / model.n_channels, 0.25)
-    return math.exp(theta[LN_SCALE]) / SCALE_PER_RMS / math.sqrt(kept)
+    return math.exp(theta[LN_SCALE]) / model.noise.tails.scale_per_rms / math.sqrt(kept)
 
 
 @kernel
@@ -45,19 +66,32 @@ def correlated_product(first: Singles, second: Singles, rho: Doubles) -> float:
     return total
 
 
+@kernel
+def _project_out_baseline(model: Spectrum, shape: Singles) -> None:
+    """Keep the part of a line that no baseline can mimic; the polynomials are near orthogonal."""
+    none = model.noise.rho[:0]
+    for order in range(model.n_shared - BASELINE):
+        polynomial = model.basis[order, : shape.size]
+        overlap = correlated_product(shape, polynomial, none)
+        share = f32(overlap / correlated_product(polynomial, polynomial, none))
+        for i in range(shape.size):
+            shape[i] -= share * polynomial[i]
+
+
 @implements(criterion, Spectrum)
 def _criterion(
     model: Spectrum, m: int, theta: Doubles, ln_likelihood: float, scratch: Scratch
 ) -> float:
-    shapes, support, rho = scratch.rows[1:], scratch.support, model.cuts.rho
+    shapes, support, rho = scratch.rows[1:], scratch.support, model.noise.rho
     subtract_model(model, m, theta, scratch.rows[0, : padded(model.n_channels)], shapes, support)
-    least_peak = model.cuts.min_snr * noise_rms(model, m, theta)
+    least_peak = model.min_snr * noise_rms(model, m, theta)
     for component in range(m):
-        first, last = support[component, 0], min(support[component, 1], model.n_channels)
-        shape = shapes[BLOCK_SIZE * component, first:last]
-        signal = theta[n_parameters(model, component) + PEAK] * correlated_product(
-            shape, shape, rho[:0]
-        )
+        shape = shapes[BLOCK_SIZE * component, : model.n_channels]
+        for i in range(shape.size):
+            shape[i] = shape[i] if support[component, 0] <= i < support[component, 1] else 0.0
+        _project_out_baseline(model, shape)
+        peak = theta[n_parameters(model, component) + PEAK]
+        signal = peak * correlated_product(shape, shape, rho[:0])
         if signal < least_peak * math.sqrt(max(correlated_product(shape, shape, rho), 0.0)):
             return math.inf
-    return bic(model, m, ln_likelihood)
+    return bic(model, m, ln_likelihood) + _surcharge(model, m)

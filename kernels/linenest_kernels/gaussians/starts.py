@@ -108,7 +108,7 @@ def _propose(
         squares = 0.0
         for i in range(n):
             squares += residual[i] * residual[i]
-        starts[row, LN_SCALE] = 0.5 * math.log(2.0 * squares / n + 1e-12)
+        starts[row, LN_SCALE] = 0.5 * math.log(1.2 * squares / n + 1e-12)
     return n_starts
 
 

@@ -22,7 +22,6 @@ from linenest_kernels.labels import rank_blocks, relabel
 from linenest_kernels.linalg import cholesky, solve
 from linenest_kernels.model import Scratch, criterion, n_parameters, select
 from linenest_kernels.spread import half_width
-from linenest_kernels.student_t import SANDWICH_RATIO
 from linenest_kernels.workspace import Fits, Labels, new_labels, new_scratch
 
 AREA = BLOCK_SIZE  # the column of a summary that follows a block's parameters
@@ -81,14 +80,14 @@ def _linearise_white(model: Spectrum, m: int, best: Doubles, desk: Desk) -> None
         for channel in range(length):
             rows[i, channel] = 0.0
     subtract_model(model, m, best, weight, rows[model.n_shared :], support)
-    inverse_noise = 1.0 / (noise_rms(model, m, best) * math.sqrt(model.cuts.temper))
+    inverse_noise = 1.0 / (noise_rms(model, m, best) * math.sqrt(model.noise.temper))
     for channel in range(length):
         weight[channel] = model.basis[0, channel] * inverse_noise
     differentiate(model, m, best, weight, rows, support)
     for i in range(size):
         for j in range(i + 1):
             desk.factor[i, j] = correlated_product(
-                rows[i, :length], rows[j, :length], model.cuts.rho[:0]
+                rows[i, :length], rows[j, :length], model.noise.rho[:0]
             )
         own = i if i < model.n_shared else model.n_shared + (i - model.n_shared) % BLOCK_SIZE
         desk.factor[i, i] += 12.0 / (model.upper[own] - model.lower[own]) ** 2
@@ -102,7 +101,7 @@ def _sandwich(model: Spectrum, m: int, desk: Desk) -> float:
     Tempering treats the noise as equally strong on all scales. It is weaker on short ones, so a
     narrow line is measured better than the tempered posterior says.
     """
-    rho, size, rows = model.cuts.rho, n_parameters(model, m), desk.scratch.rows
+    rho, size, rows = model.noise.rho, n_parameters(model, m), desk.scratch.rows
     if rho.size == 0:
         return 1.0
     variance = solve(desk.factor, size, desk.direction)
@@ -113,7 +112,11 @@ def _sandwich(model: Spectrum, m: int, desk: Desk) -> float:
         row, share = rows[i], f32(desk.direction[i])
         for channel in range(influence.size):
             influence[channel] += share * row[channel]
-    true = correlated_product(influence, influence, rho) * SANDWICH_RATIO / model.cuts.temper
+    true = (
+        correlated_product(influence, influence, rho)
+        * model.noise.tails.sandwich_ratio
+        / model.noise.temper
+    )
     assumed = correlated_product(influence, influence, rho[:0])
     return math.sqrt(max(1.0 + (true - assumed) / variance, 0.1))
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.model import Axis, Floats, as_spectra, cuts_for, default_min_snr, normalise
+from linenest.cube.model import Axis, Floats, as_spectra, least_snr, normalise
 from linenest.cube.options import ProfileOptions
-from linenest.cube.readout import fill_records
+from linenest.cube.readout import PAPER_MIN_PEAK_SNR, fill_records
 from linenest.cube.records import Flag, record_dtype
 from linenest.cube.screen import might_hold_line
 from linenest.samplers import make_sampler
@@ -21,11 +21,11 @@ from linenest_kernels.workspace import Fits, Settings, new_fits
 
 Records = NDArray[np.void]
 
-N_SAMPLES = 256  # posterior samples behind each error
+N_SAMPLES = 512  # posterior samples behind each error
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
 _SPECTRA_AT_ONCE = 128  # bounds the memory that samples take
 # A baseline alone has a simple posterior, and empty sky needs no errors.
-_BASELINE_ONLY = Settings(target_ess=30.0)
+_BASELINE_ONLY = Settings(target_ess=20.0, tile_rate=0.0)
 
 
 def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
@@ -41,7 +41,7 @@ def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
 def warm_up(options: ProfileOptions, announce: Callable[[], None]) -> None:
     """Check that the sampler is there, and load its kernels, or announce and compile them."""
     ramp = np.arange(8.0)
-    batch = as_spectra(ramp[None], Axis.of(ramp, 0), cuts_for(options, 8, np.zeros(0)))
+    batch = as_spectra(ramp[None], Axis.of(ramp, 0), np.zeros(0), options)
     announce_once = functools.cache(announce)
     make_sampler(options).warm_up(batch, announce_once)
     arguments = _summary_arguments(batch, new_fits(1, 1, 5, 1), options)
@@ -73,7 +73,6 @@ def decompose(
         Fit only a baseline where matched filters find no line. It needs evenly spaced channels.
     """
     axis = Axis.of(velocity_kms, options.baseline_order)
-    cuts = cuts_for(options, len(axis.x), rho)
     records = blank_records(len(flux), options)
     values = np.asarray(flux, np.float64)[:, axis.order]
     records["flags"] = _blank_out_bad_data(values, options)
@@ -84,15 +83,7 @@ def decompose(
 
     is_empty = np.zeros(len(usable), bool)
     if skip_empty:
-        is_whole = (records["flags"][usable] & Flag.CHANNELS_MISSING) == 0
-        # The paper's cut on peak S/N can pass a line at a lower level than ours.
-        level = min(default_min_snr(len(axis.x), cuts.rho), options.min_snr or np.inf)
-        level = min(level, 3.0) if options.method == "paper" else level
-        level = 0.0 if options.min_snr == 0 else level
-        is_empty = ~might_hold_line(
-            np.nan_to_num(scaled), axis, cuts, level * np.where(is_whole, 1.0, 0.8)
-        )
-        is_empty &= np.isnan(scaled).mean(axis=1) < 0.25
+        is_empty = ~_might_hold_line(scaled, axis, rho, options)
         records["flags"][usable[is_empty]] |= np.uint16(Flag.SKIPPED_EMPTY)
 
     with_lines = Settings(
@@ -107,7 +98,7 @@ def decompose(
     ):
         for first in range(0, len(rows), _SPECTRA_AT_ONCE):
             some = rows[first : first + _SPECTRA_AT_ONCE]
-            batch = as_spectra(scaled[some], axis, cuts)
+            batch = as_spectra(scaled[some], axis, rho, options)
             n_samples = N_SAMPLES if settings.max_components else 1
             fits = sampler.fit(batch, keys[usable[some]], settings, n_samples)
             arguments = _summary_arguments(batch, fits, options)
@@ -116,6 +107,20 @@ def decompose(
             fill_records(part, batch, fits, arguments[-2], axis, offset[some], span[some], options)
             records[usable[some]] = part
     return records
+
+
+def _might_hold_line(
+    scaled: Floats, axis: Axis, rho: Floats, options: ProfileOptions
+) -> NDArray[np.bool_]:
+    n_valid = np.count_nonzero(~np.isnan(scaled), axis=1)
+    level = least_snr(options, n_valid, rho)
+    if options.method == "paper":
+        # A line that passes a cut on its peak has at least that matched-filter S/N.
+        level += PAPER_MIN_PEAK_SNR if options.min_snr is None else options.min_snr
+        rho = rho[:0]
+    # Blanks, filled with the median, hide a little of a line beside them.
+    level *= np.where(n_valid < scaled.shape[1], 0.9 * n_valid / scaled.shape[1], 1.0)
+    return might_hold_line(np.nan_to_num(scaled), axis, rho, level)
 
 
 def _blank_out_bad_data(values: Floats, options: ProfileOptions) -> NDArray[np.uint16]:

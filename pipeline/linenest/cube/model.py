@@ -7,16 +7,17 @@ from numpy.typing import NDArray
 from scipy import special
 
 from linenest.cube.options import ProfileOptions
-from linenest_kernels.gaussians.model import BLOCK_SIZE, Cuts, Spectra, padded
-from linenest_kernels.student_t import SANDWICH_RATIO
+from linenest_kernels.gaussians.model import BLOCK_SIZE, Noise, Spectra, padded
+from linenest_kernels.student_t import student_t
 
 Floats = NDArray[np.float64]
 
 MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
 MIN_SCALE = 3e-5  # of the flux range; single precision resolves no less
+_PAPER_DOF, _DOF = 3.0, 8.0
 _FALSE_LINE_RATE = 0.003
 # Measured on pure noise, white and smoothed, of 40 to 1000 channels.
-_TRIALS_PER_CHANNEL, _DOF_PER_CHANNEL = 0.7, 1.0
+_TRIALS_PER_CHANNEL = 5.0
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def normalise(flux: Floats) -> tuple[Floats, Floats, Floats]:
     return (flux - median) / span, median[:, 0], span[:, 0]
 
 
-def as_spectra(flux: Floats, axis: Axis, cuts: Cuts) -> Spectra:
+def as_spectra(flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions) -> Spectra:
     """Return the model of normalised spectra, shape (n, channels), with NaN for blanks."""
     n_spectra, n_channels = flux.shape
     length, n_terms = padded(n_channels), len(axis.basis)
@@ -82,27 +83,38 @@ def as_spectra(flux: Floats, axis: Axis, cuts: Cuts) -> Spectra:
         x=x.astype(np.float32),
         flux=np.take_along_axis(flux, channels, axis=1).astype(np.float32),
         basis=np.ascontiguousarray(basis, np.float32),
-        cuts=cuts,
+        min_snr=least_snr(options, n_valid, rho),
+        noise=noise_model(options, rho),
     )
 
 
-def default_min_snr(n_channels: int, rho: Floats) -> float:
+def default_min_snr(n_channels: NDArray[np.int64], rho: Floats) -> Floats:
     """Return the matched-filter S/N that pure noise passes in about 0.3% of spectra.
 
     It is a quantile of Student's distribution, since each spectrum's noise is itself measured.
     """
-    n_trials = _TRIALS_PER_CHANNEL * n_channels / correlation_length(rho)
-    dof = _DOF_PER_CHANNEL * n_channels / (1.0 + 2.0 * float(np.sum(rho**2)))
-    return -float(special.stdtrit(dof, _FALSE_LINE_RATE / n_trials))
+    counts, where = np.unique(n_channels, return_inverse=True)
+    n_trials = _TRIALS_PER_CHANNEL * counts / correlation_length(rho)
+    dof = counts / (1.0 + 2.0 * float(np.sum(rho**2)))
+    return np.asarray(-special.stdtrit(dof, _FALSE_LINE_RATE / n_trials)[where])
+
+
+def least_snr(options: ProfileOptions, n_channels: NDArray[np.int64], rho: Floats) -> Floats:
+    """Return the cut on matched-filter S/N. The paper's cuts are made after the choice instead."""
+    if options.method == "default" and options.min_snr is None:
+        return default_min_snr(n_channels, rho)
+    return np.full(len(n_channels), 0.0 if options.method == "paper" else options.min_snr)
 
 
 def correlation_length(rho: Floats) -> float:
     return max(1.0 + 2.0 * float(np.sum(rho)), 1.0)
 
 
-def cuts_for(options: ProfileOptions, n_channels: int, rho: Floats) -> Cuts:
+def noise_model(options: ProfileOptions, rho: Floats) -> Noise:
     if options.method == "paper":
-        return Cuts(temper=1.0, rho=np.zeros(0), min_snr=0.0)
-    rho = np.array(rho, np.float64)
-    min_snr = default_min_snr(n_channels, rho) if options.min_snr is None else options.min_snr
-    return Cuts(SANDWICH_RATIO * correlation_length(rho), rho, float(min_snr))
+        return Noise(student_t(_PAPER_DOF), temper=1.0, rho=np.zeros(0))
+    # Tempering flattens the tails too. With fixed degrees of freedom, a bright line a few
+    # channels wide would cost next to nothing as outliers.
+    length = correlation_length(rho)
+    tails = student_t(_DOF * length)
+    return Noise(tails, tails.sandwich_ratio * length, np.array(rho, np.float64))

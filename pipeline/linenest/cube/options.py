@@ -18,8 +18,8 @@ class ProfileOptions(FitOptions):
     select: Literal["bic", "evidence"] = "bic"
     """What chooses the number of Gaussians."""
     min_snr: float | None = Field(None, ge=0)
-    """Least matched-filter S/N of a component (default: the level that noise passes in 0.2% of
-    spectra, about 4.4). With `--method paper` it is the least peak S/N (default 3)."""
+    """Least matched-filter S/N of a component (default: the level that noise passes in 0.3% of
+    spectra, about 4.6). With `--method paper` it is the least peak S/N (default 3)."""
 
 
 class ClassOptions(Options):

@@ -36,7 +36,7 @@ def fill_records(
     records["baseline"][:, 0] += offset
 
     # The likelihood is a density, so it changes with the unit of flux.
-    shift = (batch.n_channels * np.log(span) / batch.cuts.temper)[:, None]
+    shift = (batch.n_channels * np.log(span) / batch.noise.temper)[:, None]
     records["bic"][:, :n_models] = summaries.bic + 2.0 * shift
     records["ln_likelihood"][:, :n_models] = fits.ln_likelihood - shift
     records["ln_evidence"][:, :n_models] = fits.ln_evidence - shift

@@ -4,13 +4,12 @@ import numpy as np
 from scipy import fft
 
 from linenest.cube.model import Axis, Floats
-from linenest_kernels.gaussians.model import Cuts
 
 _WIDTH_STEP = 1.7  # between filters; a line midway loses 2% of its S/N
-_SLACK = 0.8  # of the cut, since the fit measures S/N with a better width and noise
+_SLACK = 0.87  # of the cut, since the fit measures S/N with a better width and noise
 
 
-def might_hold_line(flux: Floats, axis: Axis, cuts: Cuts, min_snr: float) -> np.ndarray:
+def might_hold_line(flux: Floats, axis: Axis, rho: Floats, min_snr: Floats) -> np.ndarray:
     """Return which normalised spectra, all finite, pass a bank of matched filters.
 
     The filters run from half a channel to a quarter of the band, and allow for the part of a
@@ -25,7 +24,7 @@ def might_hold_line(flux: Floats, axis: Axis, cuts: Cuts, min_snr: float) -> np.
     others = fft.rfft(polynomials, length)
     band = fft.rfft(np.ones(n_channels), length)
     offsets = fft.fftfreq(length, 1.0 / length)
-    lags = np.arange(1, len(cuts.rho) + 1)
+    lags = np.arange(1, len(rho) + 1)
 
     signal, explained = np.zeros((2, len(flux)))
     for sigma in 0.5 * _WIDTH_STEP ** np.arange(np.log(n_channels / 2) / np.log(_WIDTH_STEP)):
@@ -35,11 +34,11 @@ def might_hold_line(flux: Floats, axis: Axis, cuts: Cuts, min_snr: float) -> np.
         energy -= np.sum(fft.irfft(others * response, length)[:, :n_channels] ** 2, axis=0)
         filtered = fft.irfft(transform * response.astype(np.float32), length)[:, :n_channels]
         best = np.max(filtered * np.maximum(energy, 1e-3) ** np.float32(-0.5), axis=1)
-        gain = max(1.0 + 2.0 * np.sum(cuts.rho * np.exp(-0.25 * (lags / sigma) ** 2)), 1.0)
+        gain = max(1.0 + 2.0 * np.sum(rho * np.exp(-0.25 * (lags / sigma) ** 2)), 1.0)
         signal, explained = np.maximum(signal, best / np.sqrt(gain)), np.maximum(explained, best)
 
     # Further lines inflate the scatter about the best one, but hardly that between neighbours.
     left = np.maximum(np.sum(residual**2, axis=1) - explained**2, 0.0) / n_channels
-    lag = len(cuts.rho) + 1
+    lag = len(rho) + 1
     steps = np.mean(np.abs(flux[:, lag:] - flux[:, :-lag]), axis=1) * np.sqrt(np.pi) / 2.0
     return np.asarray(signal >= _SLACK * min_snr * np.minimum(np.sqrt(left), 1.05 * steps))

@@ -1,0 +1,156 @@
+"""The pilot run: tiles go on the modes, then wherever the weights of their draws show a gap.
+
+The growth follows incremental mixture importance sampling (Raftery & Bao 2010).
+"""
+
+import math
+
+from linenest_kernels.fastmath import f32
+from linenest_kernels.importance import cover_batch, draw, evaluate, heaviest, stray, take, tally
+from linenest_kernels.jit import kernel
+from linenest_kernels.labels import rank_blocks, relabel
+from linenest_kernels.linalg import solve
+from linenest_kernels.model import LANES, Model, n_parameters
+from linenest_kernels.optimise import copy, expand
+from linenest_kernels.random import uniform
+from linenest_kernels.tiles import FAINT, add_cover, lay_tile
+from linenest_kernels.workspace import Settings, Workspace
+
+_DEPTH = 6.0  # in ln mass: modes further below the highest get no tile
+_EVEN_SHARE = 0.25  # of the draws, spread over all tiles in case the pilot was misled
+
+
+@kernel
+def anchor(model: Model, m: int, work: Workspace) -> float:
+    """Lay the first tile on the highest mode, label blocks by it, and return Laplace's ln Z."""
+    size, local, labels = n_parameters(model, m), work.local, work.labels
+    copy(work.modes.position[m, 0], size, local.here.position)
+    ln_mass = lay_tile(model, m, True, 0, work.tiles, local, work.scratch)
+    for i in range(model.n_shared, size):
+        for j in range(size):
+            local.step[j] = 1.0 if j == i else 0.0
+        labels.centre[i] = local.here.position[i]
+        labels.precision[i] = 1.0 / solve(local.factor, size, local.step)
+    rank_blocks(model, m, labels)
+    return ln_mass + math.lgamma(m + 1.0)
+
+
+@kernel
+def _seed_ghost(model: Model, m: int, work: Workspace) -> None:
+    """Go to where the model of one component fewer is heaviest, plus a block too faint to see."""
+    here, strength = work.local.here, n_parameters(model, m - 1)
+    for i in range(strength + model.block_size):
+        here.position[i] = work.modes.parent[i] if i < strength else 0.0
+    for _ in range(8):
+        expand(model, m, 1.0, here, work.local, work.scratch)
+        curvature = here.curvature[strength, strength]
+        if curvature < 0.75 * FAINT:
+            break
+        here.position[strength] -= 0.5 * math.log((curvature - 1.0) / (0.35 * FAINT))
+
+
+@kernel
+def _grow(model: Model, m: int, offset: float, index: int, work: Workspace) -> None:
+    """Draw one batch from the newest tile, and weigh all draws under the larger mixture."""
+    size, tiles, draws = n_parameters(model, m), work.tiles, work.draws
+    tiles.n_batches[index] = 1.0
+    draw(tiles, index, size, index, draws, work.stream)
+    evaluate(model, m, offset, index, draws, work.labels, work.local, work.scratch)
+    # Every tile over the new batch, then the new tile over every older batch.
+    for pair in range(2 * index + 1):
+        tile, batch = min(pair, index), min(2 * index - pair, index)
+        part, cover = tiles.pilot_cover[tile, batch * LANES :][:LANES], draws.cover[batch]
+        for lane in range(part.size):
+            part[lane] = 0.0
+        points, ln_target = draws.position[batch], draws.ln_target[batch]
+        add_cover(tiles, tile, size, points, ln_target, part, work.scratch.lanes)
+        for lane in range(part.size):
+            cover[lane] += part[lane]
+    for batch in range(index + 1):
+        cover_batch(tiles, index, index, size, batch, draws, work.scratch)
+
+
+@kernel
+def explore(
+    model: Model,
+    m: int,
+    offset: float,
+    target_ess: float,
+    least_total: float,
+    settings: Settings,
+    work: Workspace,
+) -> int:
+    """Lay tiles, with one batch of draws each, and return how many.
+
+    It stops early if the summed weight is clearly going to stay below `least_total`.
+    """
+    size, draws, local = n_parameters(model, m), work.draws, work.local
+    n_modes = work.modes.count[m]
+    n_seeds = n_modes + (m > settings.min_components)
+    n_tiles = n_tried = n_checked = 0
+    total = squares = 0.0
+    while n_tiles < settings.max_tiles:
+        if n_tried < n_modes:
+            copy(work.modes.position[m, n_tried], size, local.here.position)
+        elif n_tried < n_seeds:
+            _seed_ghost(model, m, work)
+        else:
+            if total < least_total * (0.1 if n_tried < n_seeds + 2 else 1.0):
+                break
+            # The less efficient the mixture, the more tiles it is worth.
+            efficiency = total * total / (squares * n_tiles * LANES)
+            worth = settings.tile_rate * math.sqrt(target_ess) * max(m, 0.5) * (0.75 - efficiency)
+            if n_tried - n_seeds >= worth:
+                break
+            seed = -1
+            while seed < 0 and n_checked < n_tiles:
+                seed, n_checked = stray(draws, n_checked, total), n_checked + 1
+            take(draws, seed if seed >= 0 else heaviest(draws, n_tiles), size, local.here.position)
+        is_seed, n_tried = n_tried < n_seeds, n_tried + 1
+        relabel(model, m, work.labels, local.here.position)
+        ln_mass = lay_tile(model, m, is_seed, n_tiles, work.tiles, local, work.scratch)
+        if n_tiles == 0 or not is_seed or ln_mass > offset - _DEPTH:
+            _grow(model, m, offset, n_tiles, work)
+            n_tiles += 1
+            total, squares = tally(draws, 0, n_tiles)
+
+    most = -1.0
+    for index in range(n_tiles):
+        mass = tally(draws, index, index + 1)[0]
+        if mass > most:
+            most = mass
+            for i in range(size):
+                work.modes.parent[i] = work.tiles.mean[index, i]
+    return n_tiles
+
+
+@kernel
+def share_batches(n_tiles: int, n_batches: int, work: Workspace) -> None:
+    """Share batches among the tiles so as to lower the variance that the pilot predicts."""
+    shares, covers = work.tiles.n_batches, work.tiles.pilot_cover
+    mixed, weight = covers[-1, : n_tiles * LANES], work.draws.weight.reshape(-1)
+    for index in range(n_tiles):
+        shares[index] = 1.0 / n_tiles
+    for _ in range(3):
+        for i in range(mixed.size):
+            mixed[i] = 1e-10
+        for index in range(n_tiles):
+            cover, share = covers[index], f32(shares[index])
+            for i in range(mixed.size):
+                mixed[i] += share * min(cover[i], f32(1e6))
+        for i in range(mixed.size):
+            mixed[i] = min(max(weight[i], f32(1e-12)), f32(1e8)) / (mixed[i] * mixed[i])
+        total = 0.0
+        for index in range(n_tiles):
+            cover, gain = covers[index], f32(0.0)
+            for i in range(mixed.size):
+                gain += mixed[i] * max(cover[i], f32(1e-10))
+            shares[index] *= math.sqrt(gain)
+            total += shares[index]
+        for index in range(n_tiles):
+            shares[index] /= total
+    due = uniform(work.stream)
+    for index in range(n_tiles):
+        due += n_batches * ((1.0 - _EVEN_SHARE) * shares[index] + _EVEN_SHARE / n_tiles)
+        shares[index] = int(due)
+        due -= shares[index]
