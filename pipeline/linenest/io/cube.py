@@ -171,7 +171,7 @@ def _unit(cards: dict[str, Any]) -> str:
 
 def _in_float32_range(volume: Volume, unit: str, notes: list[str]) -> tuple[Volume, str]:
     """Move a power of ten into the unit if the values would overflow or vanish in float32."""
-    exponent = round(math.log10(_typical_magnitude(volume)))
+    exponent = round(math.log10(_magnitude(volume)))
     if abs(exponent) <= 30:
         return volume, unit
     stored, factor = volume.stored, 10.0**-exponent
@@ -181,11 +181,16 @@ def _in_float32_range(volume: Volume, unit: str, notes: list[str]) -> tuple[Volu
     return replace(volume, stored=stored), unit
 
 
-def _typical_magnitude(volume: Volume) -> float:
-    """Return the median size of the first values that are neither blank nor zero."""
+def _magnitude(volume: Volume) -> float:
+    """Return the largest size among the values, read only until one fits in float32."""
+    largest = 0.0
     for box in volume.boxes():
         for plane in volume.block(*box, dtype=np.float64):
-            usable = plane[np.isfinite(plane) & (plane != 0)]
-            if usable.size:
-                return float(np.median(np.abs(usable[:: 1 + usable.size // 10_000])))
-    raise InputError("every value is blank or zero. Check the step that made or masked the cube.")
+            largest = float(np.max(np.abs(plane), where=np.isfinite(plane), initial=largest))
+            if largest > 1e-30:
+                return largest
+    if largest == 0.0:
+        raise InputError(
+            "every value is blank or zero. Check the step that made or masked the cube."
+        )
+    return largest
