@@ -1,0 +1,141 @@
+"""Fitting tilted rings to a velocity field, with no starting values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from linenest.options.fitting import FitOptions
+from linenest.rings.cells import bin_galaxy
+from linenest.rings.field import Field, Frame, Mask
+from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
+from linenest.rings.model import Disc
+from linenest.rings.options import RingOptions
+from linenest.rings.posterior import Problem, find_posterior
+from linenest.rings.priors import plan_parameters, plan_rings
+from linenest.rings.results import RingFit
+from linenest.rings.sketch import Sketch, fit_sketch, robust_rms
+from linenest.rings.smearing import Patches
+from linenest.rings.table import ring_table, whole_disc
+from linenest.rings.verdict import judge
+from linenest.samplers import make_sampler
+
+MIN_ESS = 30.0
+_LOOSE_INC_DEG = 10.0
+
+
+def fit_field(
+    field: Field,
+    options: RingOptions,
+    sampling: FitOptions,
+    *,
+    hint: RingFit | None = None,
+    quick: bool = False,
+) -> RingFit:
+    """Find the galaxy in a field and fit it. A hopeless field gives a fit with a `reason`.
+
+    Parameters
+    ----------
+    hint
+        A fit to a similar field on the same grid, from which the search for the galaxy starts.
+    quick
+        Return the best fit, with errors from its curvature, and do not sample.
+    """
+    usable = field.usable
+    if reason := why_hopeless(field, usable):
+        return RingFit.blank(usable.shape, reason)
+    velocity_kms = np.where(usable, field.velocity_kms, np.nan).astype(np.float64)
+    frame = Frame.of(field, usable)
+    is_warped = options.pa_order + options.inc_order > 0
+    galaxy = find_galaxy(velocity_kms, frame, is_warped=is_warped, start=_sketch_of(hint, frame))
+    if reason := why_hopeless(field, galaxy.pixels):
+        return RingFit.blank(usable.shape, reason)
+    problem, width_arcsec = _pose(field, frame, galaxy, options)
+    posterior = find_posterior(problem, sampling, quick=quick)
+    table = ring_table(posterior, galaxy.pixels, width_arcsec)
+    found = whole_disc(posterior, np.asarray(table["radius_arcsec"]))
+    fit = RingFit(
+        **found,
+        table=table,
+        galaxy=galaxy.pixels,
+        reason=judge(posterior, galaxy, found["inc"], found["inc_err"]),
+        converged=posterior.ess >= MIN_ESS,
+        scatter_kms=robust_rms(posterior.expansion.residual_kms),
+        ring_width_arcsec=width_arcsec,
+        n_beams=galaxy.pixels.sum() / problem.disc.frame.pixels_per_beam,
+        n_independent=problem.cells.x.size / posterior.problem.temper,
+        ln_evidence=posterior.ln_evidence,
+        disc=replace(problem.disc, flat_beyond_arcsec=len(table) * width_arcsec),
+        values=posterior.values,
+    )
+    return replace(fit, notes=tuple(_notes(fit, field, galaxy, options)))
+
+
+def load_kernels(sampling: FitOptions, announce: Callable[[], None]) -> None:
+    """Check that the sampler is there and load the kernels, calling `announce` if they compile."""
+    y, x = np.indices((6, 6)) - 2.5
+    field, pixels = Field(x + 0.1 * y), np.ones(x.shape, bool)
+    galaxy = Galaxy(pixels, Sketch(0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0))
+    problem, _ = _pose(field, Frame.of(field, pixels), galaxy, RingOptions())
+    for options in (sampling, FitOptions()):
+        make_sampler(options).warm_up(problem.for_kernels(problem.parameters.start[None]), announce)
+
+
+def why_hopeless(field: Field, pixels: Mask) -> str:
+    """Return why no rings can be fitted to some pixels, or nothing if they can."""
+    if (count := pixels.sum()) < MIN_PIXELS:
+        return f"Too few pixels: {count} have a usable velocity, and rings need {MIN_PIXELS}."
+    if np.ptp(np.percentile(field.velocity_kms[pixels], [1, 99])) == 0:
+        return "No rotating disc: the velocity is the same everywhere."
+    if np.linalg.eigvalsh(np.cov(np.nonzero(pixels)))[0] < 0.1:
+        return "Too few pixels: those with a velocity lie on one line."
+    return ""
+
+
+def _sketch_of(hint: RingFit | None, frame: Frame) -> Sketch | None:
+    if hint is None or not hint.trustworthy:
+        return None
+    y, x = np.array(np.nonzero(hint.galaxy), np.float64)
+    return fit_sketch(frame.to_sky(x, y), hint.model_field(x, y))
+
+
+def _pose(
+    field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions
+) -> tuple[Problem, float]:
+    cells = bin_galaxy(field, frame, galaxy)
+    # North is taken at the galaxy, which may be far from the middle of the field.
+    own_frame = Frame.of(field, galaxy.pixels)
+    centre = frame.origin + np.linalg.solve(frame.matrix, galaxy.sketch[:2])
+    east, north = own_frame.to_sky(*centre)
+    sketch = galaxy.sketch._replace(east=east, north=north)
+    splines, width_arcsec = plan_rings(
+        own_frame.to_sky(cells.x, cells.y), sketch, own_frame, options
+    )
+    disc = Disc(own_frame, splines, Patches.of(field, own_frame, galaxy.pixels), sketch.vsys)
+    temper = max(2 * frame.pixels_per_beam * frame.has_beam / cells.side_pixels**2, 1.0)
+    return Problem(disc, cells, plan_parameters(disc, cells, sketch, options), temper), width_arcsec
+
+
+def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> list[str]:
+    n_left_out = int((field.usable & ~fit.galaxy).sum())
+    notes = {
+        "The field has no sky WCS: north is taken as up, east as left and a pixel as one arcsec.": (
+            field.wcs is None
+        ),
+        f"Gas at {galaxy.foreground_kms or 0:.0f} km/s does not follow the disc, so pixels near that "
+        "velocity are left out.": galaxy.foreground_kms is not None,
+        f"{n_left_out} pixels are apart from the galaxy or far from its rotation, and are left "
+        "out.": n_left_out > 0.05 * fit.galaxy.sum(),
+        f"The rings were widened to {fit.ring_width_arcsec:.3g} arcsec to limit their number.": (
+            fit.ring_width_arcsec > (options.ring_width or math.inf)
+        ),
+        "This field barely separates inclination from rotation, so vrot is uncertain. If the "
+        "inclination is known, give it with --fix or --prior.": fit.inc_err > _LOOSE_INC_DEG,
+        "The sampler found few independent samples, so the errors are rough. Raise --effort.": (
+            not fit.converged
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]

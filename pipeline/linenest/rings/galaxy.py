@@ -1,0 +1,170 @@
+"""Finding the galaxy in a field that may also hold a companion, foreground gas and noise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from linenest.io.sky import Floats
+from linenest.rings.field import Frame, Indices, Mask
+from linenest.rings.sketch import Sketch, fit_plane, fit_sketch, half_span, robust_rms
+
+MIN_PIXELS = 20
+_DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Galaxy:
+    pixels: Mask
+    sketch: Sketch
+    share_followed: float = 1.0
+    """Of the pixels within the galaxy's outline, foreground gas apart."""
+    fills_frame: bool = False
+    foreground_kms: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    velocity_kms: Floats
+    sky: Floats  # (2, ny, nx)
+    tolerance: float
+
+    def fit(self, pixels: Mask, start: Sketch | None = None) -> Sketch:
+        return fit_sketch(self.sky[:, pixels], self.velocity_kms[pixels], start)
+
+    def misses(self, sketch: Sketch) -> Floats:
+        return np.abs(self.velocity_kms - sketch.velocity(self.sky))
+
+    def following(self, sketch: Sketch, fitted: Mask) -> Mask:
+        """Return the pixels that are near a disc, by the standard of those it was fitted to."""
+        misses = self.misses(sketch)
+        amplitude = half_span(sketch.velocity(self.sky[:, fitted]))
+        limit = max(self.tolerance * amplitude, min(5 * robust_rms(misses[fitted]), amplitude))
+        return misses <= limit
+
+
+def find_galaxy(
+    velocity_kms: Floats, frame: Frame, *, is_warped: bool, start: Sketch | None = None
+) -> Galaxy:
+    """Return the source, connected in position and velocity, that rotates most.
+
+    `velocity_kms` must have at least MIN_PIXELS that are not NaN.
+    """
+    valid, lag = np.isfinite(velocity_kms), round(frame.beam_pixels)
+    y, x = np.indices(valid.shape).reshape(2, -1)
+    sky = frame.to_sky(x, y).reshape(2, *valid.shape)
+    search = _Search(velocity_kms, sky, 0.5 if is_warped else 0.25)
+    span_kms = float(np.ptp(np.percentile(velocity_kms[valid], [0.1, 99.9])))
+    smooth = _enough(_smooth_pixels(velocity_kms, lag, 0.1 * span_kms), valid)
+    regions = _link(np.where(smooth, velocity_kms, np.nan), lag, 0.15 * span_kms)
+
+    # A sheet of foreground gas joins the galaxy wherever their velocities cross, so the pixels at
+    # the commonest velocity are set aside until there is a disc to test them against.
+    band = _commonest_band(velocity_kms, smooth, 0.1 * span_kms)
+    outside = _enough(smooth & ~band, smooth)
+    seed = _enough(_most_rotating(search, regions, outside), outside)
+    sketch = search.fit(seed, start)
+    seed, sketch = _join_fragments(search, seed, outside, sketch)
+    following = search.following(sketch, seed)
+    joined = band & smooth & np.isin(regions, regions[seed])
+    is_sheet = (joined & ~following).sum() > 0.3 * joined.sum() + 0.1 * seed.sum()
+    candidates = _enough(valid & ~band, valid) if is_sheet else valid
+
+    pixels = seed
+    for _ in range(2):
+        pixels = _enough(_grow(search, sketch, following, candidates, seed, lag), pixels)
+        sketch = search.fit(pixels, sketch)
+        following = search.following(sketch, pixels)
+    radius = sketch.in_plane(sky)[1]
+    within = pixels | candidates & (radius <= np.percentile(radius[pixels], 80))
+    border = np.concatenate([side[[0, -1]].ravel() for side in (pixels, pixels.T)])
+    return Galaxy(
+        pixels,
+        sketch,
+        share_followed=float(pixels[within].mean()),
+        fills_frame=bool(border.mean() > 0.25),
+        foreground_kms=float(np.median(velocity_kms[band])) if is_sheet else None,
+    )
+
+
+def _enough(pixels: Mask, otherwise: Mask) -> Mask:
+    return pixels if pixels.sum() >= MIN_PIXELS else otherwise
+
+
+def _shifted(values: Floats, dy: int, dx: int) -> Floats:
+    """Return the value at (y + dy, x + dx) for each pixel; NaN off the image."""
+    reach, (ny, nx) = max(abs(dy), abs(dx)), values.shape
+    padded = np.pad(values, reach, constant_values=np.nan)
+    return padded[reach + dy : reach + dy + ny, reach + dx : reach + dx + nx]
+
+
+def _smooth_pixels(velocity_kms: Floats, lag: int, limit_kms: float) -> Mask:
+    """Return the pixels that mostly lie midway between their neighbours a beam away."""
+    votes = np.zeros(velocity_kms.shape, int)
+    for dy, dx in _DIRECTIONS:
+        ahead, behind = (_shifted(velocity_kms, step * dy, step * dx) for step in (lag, -lag))
+        bend = np.abs(0.5 * (ahead + behind) - velocity_kms)
+        votes += (bend <= limit_kms).astype(int) - (bend > limit_kms)
+    return np.asarray(np.isfinite(velocity_kms) & (votes >= 0))
+
+
+def _link(velocity_kms: Floats, lag: int, limit_kms: float) -> Indices:
+    """Label the regions whose pixels are linked by small steps in position and velocity."""
+    size, nx = velocity_kms.size, velocity_kms.shape[1]
+    pairs = []
+    for dy, dx in {(0, 1), (1, 0), *((lag * dy, lag * dx) for dy, dx in _DIRECTIONS)}:
+        linked = np.flatnonzero(np.abs(_shifted(velocity_kms, dy, dx) - velocity_kms) <= limit_kms)
+        pairs.append([linked, linked + dy * nx + dx])
+    first, second = np.hstack(pairs)
+    graph = sparse.coo_array((np.ones(first.size, bool), (first, second)), (size, size))
+    labels = sparse.csgraph.connected_components(graph, directed=False)[1]
+    return np.asarray(labels, np.intp).reshape(velocity_kms.shape)
+
+
+def _commonest_band(velocity_kms: Floats, pixels: Mask, widest_kms: float) -> Mask:
+    ordered = np.sort(velocity_kms[pixels])
+    count = ordered.size // 6
+    widths = ordered[count:] - ordered[:-count]
+    middle_kms = ordered[np.argmin(widths) + count // 2]
+    return np.asarray(np.abs(velocity_kms - middle_kms) <= min(7 * widths.min(), widest_kms))
+
+
+def _most_rotating(search: _Search, regions: Indices, pixels: Mask) -> Mask:
+    sizes = np.bincount(regions[pixels])
+    largest = [pixels & (regions == label) for label in np.argsort(-sizes)[:8] if sizes[label]]
+    return max(largest, key=lambda own: fit_plane(search.sky[:, own], search.velocity_kms[own])[1])
+
+
+def _join_fragments(
+    search: _Search, seed: Mask, everything: Mask, sketch: Sketch
+) -> tuple[Mask, Sketch]:
+    """Take the seed for a part of one patchy disc if that fits all pixels nearly as well."""
+    others = everything & ~seed
+    if others.sum() < 0.2 * seed.sum():
+        return seed, sketch
+    whole = search.fit(everything)
+    misses = search.misses(whole)
+    own_kms = robust_rms(search.misses(sketch)[seed]) + 0.01 * half_span(search.velocity_kms[seed])
+    if max(robust_rms(misses[seed]), 0.5 * robust_rms(misses[others])) < 2 * own_kms:
+        return everything, whole
+    return seed, sketch
+
+
+def _grow(
+    search: _Search, sketch: Sketch, following: Mask, candidates: Mask, seed: Mask, lag: int
+) -> Mask:
+    """Return the large patches that follow the disc and touch the seed, and all within them."""
+    # Noise follows the disc here and there by chance, but not over most of a neighbourhood.
+    votes = np.where(following, 1.0, -1.0) * candidates
+    solid = following & candidates & (ndimage.uniform_filter(votes, 4 * lag + 1) > 0)
+    patches = ndimage.label(ndimage.maximum_filter(solid, lag + 1))[0]
+    sizes = np.bincount(patches[solid & seed], minlength=patches.max() + 1)
+    core: Mask = solid & (sizes > 0.15 * sizes.max())[patches]
+    if not core.any():
+        return core
+    radius, misses = sketch.in_plane(search.sky)[1], search.misses(sketch)
+    # Pixels at the velocity of a foreground sheet must follow the disc closely.
+    fitting = following & (candidates | (misses < 2 * robust_rms(misses[core])))
+    return np.asarray(core | fitting & (radius <= np.percentile(radius[core], 90)))

@@ -1,0 +1,185 @@
+"""The rings, priors and starts for one galaxy, from its sketch and the user's options."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from linenest.io.sky import Floats
+from linenest.rings.cells import Cells
+from linenest.rings.field import Frame, Indices
+from linenest.rings.model import CURVE_DEGREE, Disc, Splines
+from linenest.rings.options import Prior, RingOptions
+from linenest.rings.sketch import Sketch, half_span, robust_rms
+from linenest_kernels.rings.model import (
+    EXPANSION,
+    FLOOR,
+    INC,
+    LN_SCALE,
+    N_SCALARS,
+    PA,
+    PULL,
+    ROTATION,
+    SMEARING,
+    VSYS,
+    X0,
+    Y0,
+)
+
+DEFAULT_RINGS = 20
+MAX_RINGS = 60
+INC_RANGE = math.radians(5), math.radians(87)
+_MAX_SMEARING = 1.5
+_CENTRE_SLACK = 0.25  # of the galaxy's radius, about the middle of its outline
+_BEND_SLACK = 0.7  # change in a curve's slope at one knot, over amplitude / radius
+_WARP_SLACK = math.radians(30)  # from one coefficient of an angle to the next
+
+
+def plan_rings(
+    sky: Floats, sketch: Sketch, frame: Frame, options: RingOptions
+) -> tuple[Splines, float]:
+    """Return the splines that cover some positions, and the ring width in arcsec."""
+    major, radius = sketch.in_plane(sky)
+    # A ring that is seen only near the minor axis says nothing of rotation.
+    outermost = max(min(radius.max(), 1.1 * np.abs(major).max()), frame.beam_arcsec)
+    width = options.ring_width or max(frame.beam_arcsec, outermost / DEFAULT_RINGS)
+    width = max(width, outermost / MAX_RINGS)
+    edges = np.linspace(0, outermost, max(round(outermost / width), 1) + 1)
+    # A curve turns over near the centre, where the first ring is split down to half a beam.
+    n_splits = int(np.clip(round(math.log2(2 * edges[1] / frame.beam_arcsec)), 0, 2))
+    inner = edges[1] / 2.0 ** np.arange(n_splits, 0, -1)
+    whole, priors = edges[[0, -1]], options.priors()
+    knots = {ROTATION: np.concatenate([[0], inner, edges[1:]]), PA: whole, INC: whole}
+    degrees = {ROTATION: CURVE_DEGREE, PA: options.pa_order, INC: options.inc_order}
+    if options.expansion or "vexp" in priors:
+        knots[EXPANSION] = np.linspace(0, outermost, (len(edges) + 2) // 3 + 1)
+        degrees[EXPANSION] = 1
+    for name, profile in (("vrot", ROTATION), ("vexp", EXPANSION), ("pa", PA), ("inc", INC)):
+        if name in priors and priors[name].low == priors[name].high:
+            knots[profile], degrees[profile] = whole, 0
+    return Splines.of(knots, degrees, not {"vrot", "vexp"} & priors.keys()), float(width)
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """The prior of each of a disc's values: a box, and a unit Gaussian in rows @ values - targets."""
+
+    start: Floats
+    lower: Floats
+    upper: Floats
+    step: Floats
+    """For finite differences; 0 for the parameters of the noise."""
+    rows: Floats
+    targets: Floats
+
+    @property
+    def free(self) -> Indices:
+        return np.flatnonzero(self.upper > self.lower)
+
+    def fixing(self, places: list[int], values: Floats) -> Parameters:
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[places] = upper[places] = values[places]
+        return replace(self, start=values, lower=lower, upper=upper)
+
+    def inside(self, values: Floats) -> Floats:
+        """Move values a little way into the box."""
+        margin = 1e-3 * (self.upper - self.lower)
+        return np.asarray(values.clip(self.lower + margin, self.upper - margin))
+
+
+def plan_parameters(disc: Disc, cells: Cells, sketch: Sketch, options: RingOptions) -> Parameters:
+    frame, splines = disc.frame, disc.splines
+    sky = frame.to_sky(cells.x, cells.y)
+    amplitude = half_span(cells.velocity_kms)
+    ln_scale = math.log(robust_rms(cells.velocity_kms - sketch.velocity(sky)) + 2e-3 * amplitude)
+    size = splines.reach_arcsec / frame.pixel_arcsec
+    centre = np.linalg.solve(frame.matrix, [sketch.east, sketch.north])
+    # Without sin(inc) in them, the velocities need room for the lowest inclination.
+    lift = 1.0 if splines.is_projected else 1 / math.sin(sketch.inc)
+    speed = amplitude if splines.is_projected else amplitude / math.sin(INC_RANGE[0])
+
+    plan = np.zeros((splines.n_values, 4))  # start, lower, upper, step
+    plan[LN_SCALE] = ln_scale, math.log(1e-3 * amplitude), math.log(5 * amplitude), 0
+    plan[FLOOR] = (0.5, 1e-3, 1, 0) if np.ptp(cells.variance) else (1, 1, 1, 0)
+    for place, middle in zip((X0, Y0), centre, strict=True):
+        plan[place] = middle, middle - 0.6 * size, middle + 0.6 * size, 5e-4 * size
+    plan[VSYS] = 0, -amplitude, amplitude, 1e-2 * amplitude
+    plan[[SMEARING, PULL]] = np.array([0.7, 0, _MAX_SMEARING, 1e-2]) * frame.has_beam
+    plan[splines.places(PA)] = sketch.pa, sketch.pa - 1.5, sketch.pa + 1.5, 1e-3
+    plan[splines.places(INC)] = sketch.inc, *INC_RANGE, 1e-3
+    plan[splines.places(EXPANSION)] = 0, -speed, speed, 1e-2 * amplitude
+    rotation = splines.places(ROTATION)
+    plan[rotation] = 0, -speed, 3 * speed, 1e-2 * amplitude
+    plan[rotation, 0] = lift * sketch.curve(splines.anchor_arcsec[rotation - N_SCALARS])
+
+    unit = np.eye(splines.n_values)
+    outline = np.array([cells.x.mean(), cells.y.mean()]) - frame.origin
+    gaussians = {
+        "x0": (unit[[X0]], outline[0], _CENTRE_SLACK * size),
+        "y0": (unit[[Y0]], outline[1], _CENTRE_SLACK * size),
+        "bends": (_bends(splines), 0.0, _BEND_SLACK * amplitude * lift),
+        "twists": (np.diff(unit[splines.places(PA)], axis=0), 0.0, _WARP_SLACK),
+        "tilts": (np.diff(unit[splines.places(INC)], axis=0), 0.0, _WARP_SLACK),
+    }
+    for name, given in options.priors().items():
+        places, prior = _in_kernel_units(name, given, disc, sketch)
+        if name == "smearing" and not frame.has_beam:
+            continue
+        gaussians.pop(name, None)
+        if math.isfinite(prior.sigma):
+            # A curve's prior holds in each ring, an angle's for its mean.
+            rows = (
+                unit[places].mean(axis=0, keepdims=True) if name in ("pa", "inc") else unit[places]
+            )
+            gaussians[name] = rows, prior.mean, prior.sigma
+            if name not in ("inc", "smearing"):
+                plan[places, 1] = np.minimum(
+                    plan[places, 1], prior.mean - min(5 * prior.sigma, np.ptp(plan[places[0], 1:3]))
+                )
+                plan[places, 2] = np.maximum(
+                    plan[places, 2], prior.mean + min(5 * prior.sigma, np.ptp(plan[places[0], 1:3]))
+                )
+        else:
+            plan[places, 1:3] = prior.low, prior.high
+    rows = np.vstack([rows / sigma for rows, _, sigma in gaussians.values()])
+    targets = np.concatenate(
+        [[mean / sigma] * len(rows) for rows, mean, sigma in gaussians.values()]
+    )
+    start, lower, upper, step = plan.T
+    return Parameters(start, lower, upper, step, rows, targets)
+
+
+def _bends(splines: Splines) -> Floats:
+    """Return rows that give each change in the slope of the velocities, times its radius.
+
+    They are zero for a solid body, and let the curve bend most near the centre.
+    """
+    rows = []
+    for profile in (ROTATION, EXPANSION):
+        places = splines.places(profile)
+        radii = np.concatenate([[0], splines.anchor_arcsec[places - N_SCALARS]])
+        heights = np.vstack([np.zeros(splines.n_values), np.eye(splines.n_values)[places]])
+        slopes = np.diff(heights, axis=0) / np.diff(radii)[:, None]
+        rows.append(np.diff(slopes, axis=0) * radii[1:-1, None])
+    return np.vstack(rows)
+
+
+def _in_kernel_units(name: str, prior: Prior, disc: Disc, sketch: Sketch) -> tuple[Indices, Prior]:
+    """Return the places of a parameter's values, and its prior as the kernels count it."""
+    middle = prior.mean if math.isfinite(prior.sigma) else 0.5 * (prior.low + prior.high)
+    turns = round((middle - math.degrees(sketch.pa)) / 360)
+    splines, degree = disc.splines, math.radians(1)
+    places, zero, factor = {
+        "x0": ([X0], disc.frame.origin[0], 1.0),
+        "y0": ([Y0], disc.frame.origin[1], 1.0),
+        "vsys": ([VSYS], disc.zero_kms, 1.0),
+        "smearing": ([SMEARING, PULL], 0.0, 1.0),
+        "pa": (splines.places(PA), 360.0 * turns, degree),
+        "inc": (splines.places(INC), 0.0, degree),
+        "vrot": (splines.places(ROTATION), 0.0, 1.0),
+        "vexp": (splines.places(EXPANSION), 0.0, 1.0),
+    }[name]
+    low, high, mean = ((value - zero) * factor for value in prior[:3])
+    return np.asarray(places), Prior(low, high, mean, prior.sigma * factor)

@@ -1,0 +1,105 @@
+"""A first, rough disc: flat, with an arctangent rotation curve, and deaf to outliers."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from linenest.io.sky import Floats
+
+_MAX_POINTS = 400
+RMS_PER_MAD = 1.4826
+
+
+class Sketch(NamedTuple):
+    """Positions in arcsec, angles in radians, velocities in km/s."""
+
+    east: float
+    north: float
+    vsys: float
+    pa: float
+    inc: float
+    slope: float
+    """Of the projected rotation curve at the centre."""
+    bend: float
+    """One over the radius at which the curve turns over."""
+
+    def in_plane(self, sky: Floats) -> tuple[Floats, Floats]:
+        """Return the distance along the major axis, and the radius."""
+        east, north = sky[0] - self.east, sky[1] - self.north
+        major = east * math.sin(self.pa) + north * math.cos(self.pa)
+        minor = east * math.cos(self.pa) - north * math.sin(self.pa)
+        return major, np.hypot(major, minor / math.cos(self.inc)) + 1e-9
+
+    def curve(self, radius_arcsec: Floats) -> Floats:
+        return self.slope * np.arctan(radius_arcsec * self.bend) / self.bend
+
+    def velocity(self, sky: Floats) -> Floats:
+        major, radius = self.in_plane(sky)
+        return self.vsys + self.curve(radius) * major / radius
+
+
+def robust_rms(residuals: Floats) -> float:
+    return RMS_PER_MAD * float(np.median(np.abs(residuals)))
+
+
+def half_span(velocity_kms: Floats) -> float:
+    """Return half the range of some velocities, less their extremes."""
+    return max(0.5 * float(np.ptp(np.percentile(velocity_kms, [1, 99]))), 1e-6)
+
+
+def fit_plane(sky: Floats, velocity_kms: Floats) -> tuple[Floats, float]:
+    """Return the gradient of the velocity, and the sum of squares that it explains."""
+    offsets = (sky - sky.mean(axis=1, keepdims=True)).T
+    gradient = np.linalg.lstsq(offsets, velocity_kms - velocity_kms.mean())[0].astype(np.float64)
+    return gradient, float(np.sum((offsets @ gradient) ** 2))
+
+
+def fit_sketch(sky: Floats, velocity_kms: Floats, start: Sketch | None = None) -> Sketch:
+    """Fit by a Cauchy loss of shrinking scale, which ends on the majority of the points."""
+    if velocity_kms.size > _MAX_POINTS:
+        chosen = np.random.default_rng(0).choice(velocity_kms.size, _MAX_POINTS, replace=False)
+        sky, velocity_kms = sky[:, chosen], velocity_kms[chosen]
+    guess, size_arcsec = _guess(sky, velocity_kms)
+    amplitude = half_span(velocity_kms)
+    # Loose ties to the guess settle what a solid body leaves open.
+    slack = np.array([0.2 * size_arcsec] * 2 + [math.inf] * 2 + [0.1] + [math.inf] * 2)
+    units = np.array(
+        [size_arcsec] * 2 + [amplitude, 1, 1, amplitude / size_arcsec, 3 / size_arcsec]
+    )
+
+    def tame(scaled: Floats) -> Sketch:
+        *rest, inc, slope, bend = scaled * units
+        return Sketch(*rest, min(abs(inc), 1.5), slope, abs(bend) + 1e-3 / size_arcsec)  # type: ignore[call-arg]
+
+    def misses(scaled: Floats, scale: float) -> Floats:
+        ratio = (velocity_kms - tame(scaled).velocity(sky)) / scale
+        cauchy = np.sign(ratio) * np.sqrt(np.log1p(ratio**2))
+        return np.concatenate([cauchy, (scaled * units - guess) / slack])
+
+    sketch = start or guess
+    for share in (1.0, 0.7) if start else (1.0, 0.7, 0.7):
+        scale = share * robust_rms(velocity_kms - sketch.velocity(sky)) + 0.01 * amplitude
+        scaled, *_ = optimize.leastsq(
+            misses, sketch / units, (scale,), full_output=True, ftol=1e-3, maxfev=160, epsfcn=1e-8,
+            diag=np.ones(units.size), factor=0.3,
+        )  # fmt: skip
+        sketch = tame(scaled)
+    if sketch.slope < 0:
+        return sketch._replace(pa=sketch.pa + math.pi, slope=-sketch.slope)
+    return sketch
+
+
+def _guess(sky: Floats, velocity_kms: Floats) -> tuple[Sketch, float]:
+    """Return a disc from the outline and the mean gradient, and the outline's radius."""
+    gradient, _ = fit_plane(sky, velocity_kms)
+    narrow, wide = np.linalg.eigvalsh(np.cov(sky)).clip(1e-12)
+    size_arcsec = 2 * math.sqrt(wide)
+    east, north = sky.mean(axis=1)
+    inc = float(np.clip(math.acos(math.sqrt(narrow / wide)), 0.5, 1.35))
+    pa, slope = math.atan2(*gradient), 2 * math.hypot(*gradient)
+    vsys = float(velocity_kms.mean())
+    return Sketch(east, north, vsys, pa, inc, slope, 3 / size_arcsec), size_arcsec

@@ -1,0 +1,108 @@
+"""The numbers that a posterior gives: for the whole disc, and ring by ring."""
+
+from __future__ import annotations
+
+import numpy as np
+from astropy.table import Table
+
+from linenest.io.sky import Floats
+from linenest.rings.field import Mask
+from linenest.rings.options import UNITS
+from linenest.rings.posterior import Posterior
+from linenest_kernels.rings.model import EXPANSION, INC, PA, ROTATION, SMEARING, VSYS, X0, Y0
+
+SIDES = {"vrot_approaching": -1, "vrot_receding": 1}
+_ONE_SIGMA = 0.6827
+_OFF_MINOR_AXIS = 0.3  # least |cos(azimuth)| at which a pixel shows a ring's rotation
+
+
+def _estimate(name: str, rows: Floats) -> dict[str, Floats]:
+    """Take the first row as the value, and the half-width that holds 68% of the rest as its error."""
+    error = np.quantile(np.abs(rows[1:] - rows[0]), _ONE_SIGMA, axis=0)
+    return {name: rows[0] % 360 if name == "pa" else rows[0], f"{name}_err": error}
+
+
+def _angles(posterior: Posterior, radius_arcsec: Floats) -> dict[str, Floats]:
+    rows, splines = np.vstack([posterior.values, posterior.samples]), posterior.problem.disc.splines
+    return {
+        name: np.degrees(splines.evaluate(profile, rows, radius_arcsec))
+        for name, profile in (("pa", PA), ("inc", INC))
+    }
+
+
+def whole_disc(posterior: Posterior, radius_arcsec: Floats) -> dict[str, float]:
+    """Return the attributes of a fit and their errors; angles are means over the given rings."""
+    disc, rows = posterior.problem.disc, np.vstack([posterior.values, posterior.samples])
+    columns = {
+        "x0": rows[:, X0] + disc.frame.origin[0],
+        "y0": rows[:, Y0] + disc.frame.origin[1],
+        "vsys": rows[:, VSYS] + disc.zero_kms,
+        "smearing": rows[:, SMEARING],
+    } | {name: angle.mean(axis=1) for name, angle in _angles(posterior, radius_arcsec).items()}
+    estimates = (_estimate(name, column) for name, column in columns.items())
+    return {name: float(value) for estimate in estimates for name, value in estimate.items()}
+
+
+def blank_table() -> Table:
+    names = [name + end for name in ("pa", "inc", "vrot", *SIDES) for end in ("", "_err")]
+    return _with_units({name: np.zeros(0) for name in ("radius_arcsec", "n_beams", *names)})
+
+
+def ring_table(posterior: Posterior, galaxy: Mask, width_arcsec: float) -> Table:
+    """Return a row for each ring from the centre to the last that shows rotation."""
+    disc, rows = posterior.problem.disc, np.vstack([posterior.values, posterior.samples])
+    y, x = np.array(np.nonzero(galaxy), np.float64)
+    _, radius, azimuth = disc.view(posterior.values, x, y, smeared=False)
+    ring, cosine = (radius // width_arcsec).astype(int), np.cos(np.radians(azimuth))
+    outermost = min(
+        radius[np.abs(cosine) >= min(0.7, np.abs(cosine).max())].max(), disc.splines.reach_arcsec
+    )
+    n_rings = max(round(outermost / width_arcsec), 1)
+    middles = (np.arange(n_rings) + 0.5) * width_arcsec
+
+    def count(chosen: Mask) -> Floats:
+        return np.bincount(ring[chosen & (ring < n_rings)], minlength=n_rings).astype(np.float64)
+
+    columns = {"radius_arcsec": middles, "n_beams": count(ring >= 0) / disc.frame.pixels_per_beam}
+    for name, angle in _angles(posterior, middles).items():
+        columns |= _estimate(name, angle)
+    columns |= _estimate("vrot", disc.splines.evaluate(ROTATION, rows, middles))
+    for name, sign in SIDES.items():
+        change_kms, added_variance = _one_side(posterior, sign, middles)
+        is_seen = count(sign * cosine > _OFF_MINOR_AXIS) > 0
+        columns[name] = np.where(is_seen, columns["vrot"] + change_kms, np.nan)
+        error_kms = np.sqrt(columns["vrot_err"] ** 2 + added_variance)
+        columns[f"{name}_err"] = np.where(is_seen, error_kms, np.nan)
+    if disc.splines.places(EXPANSION).size:
+        columns |= _estimate("vexp", disc.splines.evaluate(EXPANSION, rows, middles))
+    # The spline bridges a ring that has no gas, but nothing was measured there.
+    for name in columns.keys() & {"vrot", "vrot_err", "vexp", "vexp_err"}:
+        columns[name] = np.where(columns["n_beams"] > 0, columns[name], np.nan)
+    return _with_units(columns)
+
+
+def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[Floats, Floats]:
+    """Refit the curve to one half with the geometry held; return its change and added variance."""
+    problem, expansion = posterior.problem, posterior.expansion
+    splines, cells = problem.disc.splines, problem.cells
+    curve = np.isin(expansion.places, splines.places(ROTATION))
+    if not curve.any():
+        return np.zeros(radius_arcsec.size), np.zeros(radius_arcsec.size)
+    azimuth = problem.disc.view(posterior.values, cells.x, cells.y, smeared=False)[2]
+    slopes, prior = expansion.slopes[curve], expansion.prior_precision[np.ix_(curve, curve)]
+    half = slopes * (sign * np.cos(np.radians(azimuth)) > 0)
+    own, both = (np.linalg.inv(part @ part.T / problem.temper + prior) for part in (half, slopes))
+    design = splines.design(ROTATION, radius_arcsec)
+    if splines.is_projected:
+        design = design / np.sin(splines.evaluate(INC, posterior.values, radius_arcsec))
+    change = own @ half @ expansion.scores / problem.temper
+    return change @ design, np.sum(design * ((own - both) @ design), axis=0).clip(0)
+
+
+def _with_units(columns: dict[str, Floats]) -> Table:
+    table = Table(columns)
+    for name in columns:
+        quantity = name.partition("_")[0]
+        table[name].unit = "arcsec" if quantity == "radius" else UNITS.get(quantity)
+        table[name].format = ".2f"
+    return table
