@@ -124,7 +124,7 @@ def _pointer_types(problem: Problem) -> tuple[Any, ...]:
 def compile_for(batch: Any, announce: Callable[[], None]) -> None:
     """Load the likelihood of batches like this one, or call `announce` and compile it."""
     problem = new_problem(batch, 0, 0, 1, np.zeros(TALLY_SIZE, np.int64))
-    prepare, evaluate = _dispatchers(type(batch))
+    prepare, evaluate = _dispatchers(batch.__class__)
     pointers = [SimpleNamespace(_numba_type_=pointer) for pointer in _pointer_types(problem)]
     ensure_compiled(prepare, (problem, 0), announce)
     ensure_compiled(evaluate, pointers, announce)
@@ -134,7 +134,7 @@ class Likelihood:
     """A problem's C `function` and the `context` to pass it. `compile_for` must have run."""
 
     def __init__(self, problem: Problem) -> None:
-        prepare, evaluate = _dispatchers(type(problem.batch))
+        prepare, evaluate = _dispatchers(problem.batch.__class__)
         target = prepare.targetctx
         n_bytes = target.get_abi_sizeof(target.get_data_type(numba.typeof(problem)))
         self.problem, self.size = problem, problem.lower.size

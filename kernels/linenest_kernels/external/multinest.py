@@ -29,7 +29,7 @@ def sample(likelihood: Likelihood, run: Run) -> Chain:
         columns = np.ctypeslib.as_array(posterior, (size + 2, n_points)).copy()
         latest["chain"] = Chain(ln_z, ln_z_err, columns[:size].T, columns[-1])
 
-    arguments = {
+    arguments: dict[str, Any] = {
         # Its ln Z is too low for blended lines, by over 1 in 11 dimensions, at four times the cost.
         "importance_sampling": c_int(False),
         "separate_modes": c_int(False),

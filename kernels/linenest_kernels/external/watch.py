@@ -34,7 +34,7 @@ from linenest_kernels.jit import Ints
 Sample = Callable[[Likelihood, Run], Chain]
 
 _POLL_S = 0.1
-_MAX_CALLS_WITHOUT_FINITE = 1_000_000
+_MAX_CALLS_WITHOUT_FINITE = 100_000
 _STACK_BYTES = 1 << 29  # PolyChord copies all its dead points to the stack
 _LOG_TAIL_CHARACTERS = 500
 

@@ -105,7 +105,12 @@ class Child:
 def _idle_children(library: str, process_id: int) -> list[Child]:
     """Return the children that no thread is using. A fork of this process gets its own."""
     idle: list[Child] = []
-    atexit.register(lambda: [child.close() for child in idle if os.getpid() == process_id])
+
+    @atexit.register
+    def close_all() -> None:
+        while idle and os.getpid() == process_id:
+            idle.pop().close()
+
     return idle
 
 
