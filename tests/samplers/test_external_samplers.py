@@ -81,6 +81,14 @@ def test_models_without_blocks_or_without_any_parameter(library):
     assert fits.ln_evidence[0, 1] == pytest.approx(LN_FACTORS[:2].sum(), abs=0.6)
 
 
+def test_a_flat_likelihood_is_its_own_evidence(library):
+    two_sigma_off = np.full(3, CENTRE + 2 * SIGMA)
+    batch = bells(toys.SOUND)._replace(lower=two_sigma_off, upper=two_sigma_off)
+    fits = fit(library, batch, live_points=50)
+    assert fits.ln_evidence[0, 1] == pytest.approx(-6.0, abs=0.05)
+    assert 0 <= fits.ln_evidence_err[0, 1] < 0.05
+
+
 def test_a_fit_depends_on_its_seed_and_key_alone(library):
     def samples(keys, seed=0):
         batch = bells(*[toys.SOUND] * len(keys))

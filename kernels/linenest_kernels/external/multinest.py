@@ -27,6 +27,7 @@ def sample(likelihood: Likelihood, run: Run) -> Chain:
     def dump(*pointers: Any) -> None:
         n_points, _, _, _, posterior, _, _, ln_z, _, ln_z_err = (each[0] for each in pointers)
         columns = np.ctypeslib.as_array(posterior, (size + 2, n_points)).copy()
+        ln_z_err = np.nan_to_num(ln_z_err)  # for a flat likelihood, the root of a rounding error
         latest["chain"] = Chain(ln_z, ln_z_err, columns[:size].T, columns[-1])
 
     arguments: dict[str, Any] = {
