@@ -3,8 +3,8 @@
     python benchmarks/sampler_agreement.py FOLDER    pick spectra from its cubes, run, compare
     python benchmarks/sampler_agreement.py           compare with the runs saved so far
 
-Each run of a library is saved in --cache and never repeated, so empty that folder if the cube's
-prior or likelihood changes. The exit status is 1 if a target is missed.
+Each run of a library is saved in --cache and never repeated. The exit status is 1 if a target
+is missed.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import numpy as np
 
 from linenest.cube.cube_noise import measure_cube_noise
 from linenest.cube.decompose import N_SAMPLES, decompose
-from linenest.cube.model import Axis, Floats, as_spectra, cuts_for, normalise
+from linenest.cube.model import Axis, Floats, as_spectra, normalise
 from linenest.cube.options import ProfileOptions
 from linenest.io.cube import open_cube
 from linenest.samplers import make_sampler
@@ -33,8 +33,8 @@ LONG = ("polychord", "multinest")
 RUNS = {  # the options for each number of components
     "polychord": {
         1: {"sampler": "polychord", "live_points": 350, "repeats": 10},
-        2: {"sampler": "polychord", "live_points": 250, "repeats": 24},
-        3: {"sampler": "polychord", "live_points": 250, "repeats": 33},
+        2: {"sampler": "polychord", "live_points": 200, "repeats": 24},
+        3: {"sampler": "polychord", "live_points": 200, "repeats": 33},
     },
     "multinest": {
         1: {"sampler": "multinest", "live_points": 800},
@@ -55,8 +55,8 @@ class Spectrum(NamedTuple):
 
     def as_batch(self) -> Spectra:
         axis = Axis.of(self.velocity_kms, 0)
-        cuts = cuts_for(ProfileOptions(), len(axis.x), self.rho)
-        return as_spectra(normalise(self.flux[None, axis.order])[0], axis, cuts)
+        scaled, _, _ = normalise(self.flux[None, axis.order])
+        return as_spectra(scaled, axis, self.rho, ProfileOptions())
 
     def n_chosen(self, options: ProfileOptions) -> int:
         arguments = self.flux[None], self.velocity_kms, np.array([self.key]), self.rho, options
@@ -91,6 +91,18 @@ class Case(NamedTuple):
     m: int
     is_chosen: bool
     posteriors: dict[str, Posterior]
+
+
+def require_same_model(folder: Path, batch: Spectra, fits: Fits) -> None:
+    """Refuse saved runs of another prior or likelihood, told by the box and the baseline's ln L."""
+    marks, path = (
+        np.r_[batch.lower[0], batch.upper[0], fits.ln_likelihood[0, 0]],
+        folder / "model.npy",
+    )
+    if not path.exists():
+        np.save(path, marks)
+    if not np.allclose(np.load(path), marks, rtol=0, atol=0.05):
+        sys.exit(f"{folder} holds runs of another prior or likelihood. Use an empty --cache.")
 
 
 def save(path: Path, record: Spectrum | Posterior) -> None:
@@ -132,7 +144,9 @@ def pick_spectra(cubes: Path, cache: Path, n_spectra: int, options: ProfileOptio
 def run_libraries(folder: Path, options: ProfileOptions) -> None:
     spectrum = Spectrum(**load(folder / "spectrum.npz"))
     batch, keys = spectrum.as_batch(), np.array([spectrum.key])
-    ln_z = spectrum.fit_natively(options).ln_evidence[0]
+    native = spectrum.fit_natively(options)
+    require_same_model(folder, batch, native)
+    ln_z = native.ln_evidence[0]
     for m, run in itertools.product(MODELS, RUNS):
         path = folder / f"{run}-{m}.npz"
         if path.exists() or ln_z[m] < ln_z.max() - SKIP_MARGIN:
@@ -152,6 +166,7 @@ def cases_of(folder: Path, options: ProfileOptions) -> list[Case]:
     """Return the finished models that PolyChord puts within the margin of the best."""
     spectrum, cases = Spectrum(**load(folder / "spectrum.npz")), []
     fits, n_chosen = spectrum.fit_natively(options), spectrum.n_chosen(options)
+    require_same_model(folder, spectrum.as_batch(), fits)
     for m in MODELS:
         paths = {run: folder / f"{run}-{m}.npz" for run in RUNS}
         if all(path.exists() for path in paths.values()):
