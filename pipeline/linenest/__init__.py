@@ -6,17 +6,25 @@ from typing import TYPE_CHECKING, Any
 from linenest.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from linenest.absorbers.fit import fit_absorber as fit_absorber
+    from linenest.absorbers.survey import fit_survey as fit_survey
     from linenest.api.results import load as load
     from linenest.calibrate.fit import calibrate as calibrate
+    from linenest.cube.classify import classify as classify
     from linenest.cube.fit import fit_cube as fit_cube
     from linenest.cube.mock import mock_cube as mock_cube
     from linenest.cube.profile import fit_profile as fit_profile
+    from linenest.rings.run import fit_rings as fit_rings
 
 # Each name is imported on first use, so that `import linenest` and `--help` are instant.
 _MODULE_OF = {
     "calibrate": "linenest.calibrate.fit",
+    "fit_absorber": "linenest.absorbers.fit",
+    "classify": "linenest.cube.classify",
     "fit_cube": "linenest.cube.fit",
     "fit_profile": "linenest.cube.profile",
+    "fit_rings": "linenest.rings.run",
+    "fit_survey": "linenest.absorbers.survey",
     "load": "linenest.api.results",
     "mock_cube": "linenest.cube.mock",
 }

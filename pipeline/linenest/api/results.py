@@ -9,8 +9,11 @@ from linenest.io.hdf5 import PathLike, ResultFile
 # For each `kind`: the module, and in it the class whose `read` takes a ResultFile.
 _RESULT_CLASSES = {
     "calibration": ("linenest.calibrate.results", "CalibrationResult"),
+    "absorber": ("linenest.absorbers.results", "AbsorberResult"),
+    "survey": ("linenest.absorbers.results", "AbsorberResult"),
     "cube": ("linenest.cube.results", "CubeResult"),
     "profile": ("linenest.cube.profile", "ProfileResult"),
+    "rings": ("linenest.rings.run", "RingResult"),
 }
 
 

@@ -24,7 +24,11 @@ app = App(
     result_action="return_value",
 )
 app.command("linenest.cli.cube:cube", help="Decompose every spectrum of a FITS cube.")
+app.command("linenest.cli.classify:classify", help="Redo a cube's rings and classes, with no refit.")
 app.command("linenest.cli.calibrate:calibrate", help="Test the fit on a cube's own noise.")
+app.command("linenest.cli.absorber:absorber", help="Fit one quasar absorber.")
+app.command("linenest.cli.survey:survey", help="Fit a catalogue of absorbers.")
+app.command("linenest.cli.rings:rings", help="Fit tilted rings to a velocity field.")
 app.command("linenest.cli.demo:demo", help="Fit a mock galaxy and draw the result.")
 app.command("linenest.cli.mock:app", name="mock", help="Make data with a known truth.")
 

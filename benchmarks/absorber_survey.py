@@ -1,0 +1,128 @@
+"""Survey-like C IV systems: speed against MultiNest, coverage, false detections and PolyChord.
+
+    python benchmarks/absorber_survey.py speed|coverage|noise|polychord [-n SYSTEMS]
+
+The mocks have a FWHM of 60 km/s, 16 km/s pixels and an S/N of 5 to 30. They hold 1 to 3 components
+within 120 km/s, with log N from 12.8 to 14.2 and b from 8 to 35 km/s: not the fit's prior.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage, special
+
+import linenest
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "absorbers"))
+import absorber_twin as twin
+
+Z, FWHM_KMS, PIXEL_KMS = 3.0, 60.0, 16.0
+
+
+def survey_mock(index, *, empty=False):
+    """Return a spectrum and its total log N."""
+    rng = np.random.default_rng([1, index])
+    truth = rng.uniform([12.8, -120, 8], [14.2, 120, 35], (rng.integers(1, 4), 3))
+    instrument = {"fwhm_kms": FWHM_KMS, "pixel_kms": PIXEL_KMS, "step_kms": 2.0}
+    spectrum = twin.mock(
+        "CIV", Z, [] if empty else truth, snr=rng.uniform(5, 30), seed=[2, index], **instrument
+    )
+    return spectrum, np.log10(np.sum(10 ** truth[:, 0]))
+
+
+def fit(spectrum, **options):
+    return linenest.fit_absorber(spectrum, "CIV", Z, fwhm=FWHM_KMS, max_components=3, **options)
+
+
+def fit_all(spectra):
+    """Return the rows of `/absorbers` and the CPU seconds per system."""
+    fit(spectra[0])
+    start = time.process_time()
+    rows = np.concatenate([fit(spectrum)["absorbers"] for spectrum in spectra])
+    return rows, (time.process_time() - start) / len(spectra)
+
+
+def multinest_seconds(spectrum):
+    """Return the CPU time of a plain fit: SciPy's Voigt function, with the number a parameter."""
+    import pymultinest
+
+    wave_aa, flux, error = spectrum
+    n_sub, (line_aa, f, gamma) = 4, np.array(twin.LINES["CIV"]).T[..., None]
+    pixel_kms = twin.C_KMS * np.log(wave_aa / (line_aa * (1 + Z)))
+    steps_kms = ((np.arange(n_sub) + 0.5) / n_sub - 0.5) * PIXEL_KMS
+    fine_kms = (pixel_kms[..., None] + steps_kms).reshape(2, -1)
+    strength, damping_kms = 1.4974e-15 * f * line_aa, gamma * line_aa * 1e-13 / (4 * np.pi)
+    low, width = np.array([[1, *[11.5, -300, 1] * 3], [3, *[4.5, 600, 149] * 3]])
+
+    def ln_likelihood(theta):
+        depth = 0.0
+        for logn, velocity_kms, b_kms in theta[1:].reshape(3, 3)[: int(theta[0])]:
+            shape = special.wofz((fine_kms - velocity_kms + 1j * damping_kms) / b_kms).real
+            depth = depth + (10**logn / b_kms * strength * shape).sum(axis=0)
+        light = ndimage.gaussian_filter1d(np.exp(-depth), FWHM_KMS / 2.3548 * n_sub / PIXEL_KMS)
+        return -0.5 * np.sum(((light.reshape(-1, n_sub).mean(axis=1) - flux) / error) ** 2)
+
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.process_time()
+        pymultinest.run(
+            lambda cube, *_: ln_likelihood(low + width * np.array(cube[:10])),
+            lambda *_: None,
+            n_dims=10,
+            n_live_points=350,
+            importance_nested_sampling=False,
+            outputfiles_basename=f"{folder}/",
+            seed=1,
+            use_MPI=False,
+        )
+        return time.process_time() - start
+
+
+def speed(n):
+    spectra = [survey_mock(index)[0] for index in range(n or 10)]
+    _, own = fit_all(spectra * 10)
+    peer = [multinest_seconds(spectrum) for spectrum in spectra]
+    print(f"CPU per system: linenest {1e3 * own:.1f} ms; MultiNest {np.mean(peer):.2f} s")
+    print(f"(median {np.median(peer):.2f} s); ratio {np.mean(peer) / own:.0f}")
+
+
+def coverage(n):
+    spectra, truth = zip(*map(survey_mock, range(n or 1000)), strict=True)
+    rows, seconds = fit_all(spectra)
+    found, truth = rows["status"] == b"detected", np.array(truth)
+    under, over = truth < rows["logn_total_lo"], truth > rows["logn_total_hi"]
+    print(f"{found.sum()} of {len(rows)} detected, at {1e3 * seconds:.1f} ms each. The truth is")
+    print(f"inside the 16th to 84th percentiles in {np.mean(~(under | over)[found]):.1%},")
+    print(f"under in {np.mean(under[found]):.1%} and over in {np.mean(over[found]):.1%}.")
+    print(f"{np.mean(rows['saturated'][found]):.1%} are flagged saturated.")
+
+
+def noise(n):
+    rows, seconds = fit_all([survey_mock(index, empty=True)[0] for index in range(n or 1000)])
+    print(f"{np.sum(rows['status'] == b'detected')} of {len(rows)} detected in pure noise, at")
+    print(f"{1e3 * seconds:.1f} ms each. The highest p_detect is {rows['p_detect'].max():.3f}.")
+
+
+def polychord(n):
+    names = ["logn_total_lo", "logn_total", "logn_total_hi"]
+    print("P(1, 2, 3), native | PolyChord | the three percentiles' offsets, in half-widths")
+    for index in range(n or 10):
+        spectrum = survey_mock(index)[0]
+        own = fit(spectrum)
+        peer = fit(spectrum, sampler="polychord", live_points=500, repeats=20, samples=4000)
+        ours, theirs = (np.array(r["absorbers"][names][0].tolist()) for r in (own, peer))
+        offsets = (ours - theirs) / (0.5 * (theirs[2] - theirs[0]))
+        numbers = [r["models/probability"][0, 1:].round(2) for r in (own, peer)]
+        print(index, numbers[0], "|", numbers[1], "|", offsets.round(2), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    tests = {test.__name__: test for test in (speed, coverage, noise, polychord)}
+    parser.add_argument("test", choices=tests)
+    parser.add_argument("-n", type=int)
+    arguments = parser.parse_args()
+    tests[arguments.test](arguments.n)

@@ -1,0 +1,1 @@
+"""Voigt-profile fits of quasar absorbers: one system, or a catalogue."""

@@ -1,0 +1,149 @@
+"""From a posterior to what is reported: totals, components, widths, limits and flags."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from linenest.absorbers.model import Model
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.posterior import Posterior, percentiles, thin
+from linenest.absorbers.records import Flag
+from linenest.atomic.instrument import Floats
+from linenest.atomic.lines import C_KMS, Transition
+
+LOGN, VELOCITY, B = range(3)  # the columns of a source
+SATURATED_DEPTH = 3.0  # at the centre of the weakest line
+_SATURATED_SHARE = 0.16  # of the samples: enough to set the upper percentile
+_LIMIT_SIGMAS = 3.0
+_LIMIT_GRID_DEX = np.concatenate([np.arange(-4.0, 2.5, 0.125), np.arange(2.5, 9.1, 0.5)])
+_N_WIDTHS = 200  # samples behind an equivalent width
+_MIN_ESS = 50.0
+_POOR_FIT_CHANCE = 1e-4
+
+
+def totals(model: Model, mixture: dict[int, Floats]) -> dict[int, Floats]:
+    """Return each sample's total log N, its mean velocity and the weakest line's peak depth."""
+    area_kms_cm2, found = model.system.used[-1].area_kms_cm2, {}
+    for m in mixture.keys() - {0}:
+        logn, velocity, b_kms = np.moveaxis(model.sources(mixture[m]), -1, 0)
+        column = 10.0**logn
+        total, peak = column.sum(axis=1), column * area_kms_cm2 / (math.sqrt(math.pi) * b_kms)
+        apart = (velocity[:, :, None] - velocity[:, None, :]) / b_kms[:, None, :]
+        depth = (np.exp(-np.minimum(apart * apart, 50.0)) @ peak[:, :, None]).max(axis=(1, 2))
+        found[m] = np.stack([np.log10(total), (column * velocity).sum(axis=1) / total, depth], 1)
+    return found
+
+
+def describe_detection(model: Model, sampled: Floats, components: Floats) -> dict[str, Any]:
+    """Return columns of `/absorbers`, from all rows of `totals` and the median components."""
+    (low, _, _), (logn, velocity_kms, _), (high, _, _) = percentiles(sampled)
+    return {
+        "status": "detected",
+        "z": float(model.system.redshift(velocity_kms)),
+        "logn_total": logn,
+        "logn_total_lo": low,
+        "logn_total_hi": high,
+        "saturated": np.mean(sampled[:, 2] > SATURATED_DEPTH) > _SATURATED_SHARE,
+        "dv90": dv90_kms(components),
+    }
+
+
+def dv90_kms(components: Floats) -> float:
+    """Return the range that holds the middle 90% of the optical depth, before any blurring."""
+    logn, centre, b_kms = components.T
+    velocity = np.sort((centre + np.linspace(-3.0, 3.0, 61)[:, None] * b_kms).ravel())
+    share = 10.0 ** (logn - logn.max())
+    below = special.ndtr(math.sqrt(2.0) * (velocity[:, None] - centre) / b_kms) @ share
+    low, high = np.interp([0.05, 0.95], below / share.sum(), velocity)
+    return float(high - low)
+
+
+def describe_components(model: Model, ranges: Floats) -> list[dict[str, Any]]:
+    """Return the rows of `/components`, from the percentiles of the matched samples."""
+    middle, error = ranges[1], 0.5 * (ranges[2] - ranges[0])
+    return [
+        {"z": z, "z_err": (1.0 + z) * own_error[VELOCITY] / C_KMS}
+        | {"logn": own[LOGN], "logn_err": own_error[LOGN], "b": own[B], "b_err": own_error[B]}
+        for z, own, own_error in zip(
+            model.system.redshift(middle[:, VELOCITY]), middle, error, strict=True
+        )
+    ]
+
+
+def equivalent_widths_aa(model: Model, mixture: dict[int, Floats]) -> tuple[Floats, Floats]:
+    """Return the median rest equivalent width of each used line, and its error."""
+    step = max(sum(map(len, mixture.values())) // _N_WIDTHS, 1)
+    some = [
+        points[thin(len(points), round(len(points) / step))] for m, points in mixture.items() if m
+    ]
+    low, middle, high = percentiles(np.vstack([model.widths_aa(p) for p in some if len(p)]))
+    return middle, 0.5 * (high - low)
+
+
+def upper_limit(posterior: Posterior, b_kms: float) -> tuple[float, Floats]:
+    """Return the log N that one component at z would have to stay under, and its lines' widths.
+
+    Its matched-filter S/N is 3 above that of the data, or above 0 if the data's is negative.
+    """
+    model, shared = posterior.model, posterior.best(0)
+    kernel, (low, high) = model.kernel, model.system.window_kms
+    logn = _LIMIT_GRID_DEX + math.log10(b_kms / model.system.used[0].area_kms_cm2)
+    sources = np.zeros((len(logn), 1, 3))
+    sources[:, 0] = 0.0, 0.0 if low <= 0.0 <= high else 0.5 * (low + high), b_kms
+    sources[:, 0, LOGN] = logn
+    blank = model.fluxes(shared[None])[0]
+    signal = (blank - model.fluxes(model.point(shared, sources))) * kernel.precision
+    for term in kernel.basis * kernel.precision:  # what a free continuum would take up
+        signal -= np.outer(signal @ term / max(float(term @ term), 1e-30), term)
+    snr = np.linalg.norm(signal, axis=1) + 1e-30
+    seen = np.maximum(signal @ ((blank - kernel.flux) * kernel.precision) / snr, 0.0)
+    excess = np.maximum.accumulate(np.log(np.maximum(snr - seen, 1e-30)))
+    sources[0, 0, LOGN] = limit = float(np.interp(math.log(_LIMIT_SIGMAS), excess, logn))
+    return limit, model.widths_aa(model.point(shared, sources[:1]))[0]
+
+
+def chi2_in_window(model: Model, line: Transition, squares: Floats) -> float:
+    system = model.system
+    velocity_kms, (low, high) = system.velocity_kms(line, system.pixels["wave"]), system.window_kms
+    return float(squares[(low <= velocity_kms) & (velocity_kms <= high)].sum())
+
+
+def edges_reached(model: Model, ranges: Floats) -> tuple[bool, bool]:
+    """Return whether a component's core runs across the blue and the red edge of the window."""
+    (low, high), velocity_kms, b_kms = model.system.window_kms, *ranges[1, :, VELOCITY:].T
+    return bool(np.any(velocity_kms - b_kms < low)), bool(np.any(velocity_kms + b_kms > high))
+
+
+def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: AbsorberOptions) -> Flag:
+    """Return the flags of a fit, given the percentiles of its components."""
+    model, m = posterior.model, posterior.n_components
+    (least_logn, most_logn), (least_b, most_b) = model.prior.logn_range, model.prior.b_range_kms
+    low, middle, high = ranges
+    n_free = max(len(model.kernel.flux) - len(posterior.best(m)), 1)
+    is_free = len(model.kernel.weights) > 1
+    raised = {
+        Flag.LOGN_AT_LIMIT: np.any(
+            (middle[:, LOGN] < least_logn + 0.1) | (high[:, LOGN] > most_logn - 0.3)
+        ),
+        Flag.B_AT_LIMIT: np.any((low[:, B] < 1.1 * least_b) | (high[:, B] > most_b / 1.1)),
+        Flag.AT_WINDOW_EDGE: any(edges_reached(model, ranges)),
+        Flag.AT_MAX_COMPONENTS: m == options.max_components > options.min_components,
+        Flag.POOR_FIT: special.chdtrc(n_free, chi2) < _POOR_FIT_CHANCE,
+        Flag.GAP_IN_WINDOW: _widest_gap_kms(model) > model.system.fwhm_kms[1],
+        Flag.FEW_SAMPLES: posterior.ess < _MIN_ESS,
+        Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
+    }
+    return Flag(sum(flag for flag, is_raised in raised.items() if is_raised))
+
+
+def _widest_gap_kms(model: Model) -> float:
+    """Return the longest stretch of the window in which no line has a pixel."""
+    system = model.system
+    blue, red = (
+        np.sort(np.concatenate([system.velocity_kms(own, system.pixels[e]) for own in system.used]))
+        for e in ("wave_low", "wave_high")
+    )
+    low, high = system.window_kms
+    return float(np.max(np.minimum(blue[1:], high) - np.maximum(red[:-1], low)))

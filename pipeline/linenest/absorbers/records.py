@@ -1,0 +1,117 @@
+"""The tables and arrays of an absorber result. Those of many systems are joined end to end."""
+
+from collections.abc import Mapping, Sequence
+from enum import IntFlag
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Records = NDArray[np.void]
+Arrays = dict[str, NDArray[Any]]
+
+
+class Flag(IntFlag):
+    """What a user should know of a fit."""
+
+    LOGN_AT_LIMIT = 1
+    B_AT_LIMIT = 2
+    AT_WINDOW_EDGE = 4
+    AT_MAX_COMPONENTS = 8
+    POOR_FIT = 16
+    GAP_IN_WINDOW = 32
+    FEW_SAMPLES = 64
+    REGION_GROWN = 128
+    FWHM_AT_LIMIT = 256
+
+
+PIXEL = np.dtype(
+    [
+        ("region", np.int16),
+        *[(name, np.float64) for name in ("wave", "wave_low", "wave_high")],
+        *[(name, np.float32) for name in ("flux", "error")],
+    ]
+)
+SAMPLED_COMPONENT = np.dtype([("z", np.float64), ("logn", np.float32), ("b", np.float32)])
+
+
+def _columns(names: str, **kinds: type) -> dict[str, type]:
+    return {name: kinds.get(name, float) for name in names.split()}
+
+
+TABLES = {
+    "absorbers": _columns(
+        "system id ion status message p_detect z n_components logn_total logn_total_lo "
+        "logn_total_hi saturated ew_line ew_rest ew_rest_err dv90 ln_evidence chi2 n_pixels "
+        "error_scale flags",
+        **dict.fromkeys(("id", "ion", "status", "message", "ew_line"), str),
+        **dict.fromkeys(("system", "n_components", "n_pixels", "flags"), int),
+        saturated=bool,
+    ),
+    "components": _columns("system ion z z_err logn logn_err b b_err", system=int, ion=str),
+    "lines": _columns(
+        "system line f used reason chi2 ew_rest ew_rest_err wavelength gamma source",
+        **dict.fromkeys(("line", "reason", "source"), str),
+        system=int,
+        used=bool,
+    ),
+    "systems": _columns(
+        "system spectrum z vmin_kms vmax_kms fwhm_min_kms fwhm_max_kms fwhm_kms continuum ess",
+        system=int,
+        spectrum=str,
+    ),
+}
+RAGGED = ("components", "lines", "pixels", "samples/components", "samples/shared")
+"""These have any number of rows for each system; `/starts/NAME` says where each one's begin."""
+
+_BLANKS = {float: np.nan, int: 0, bool: False, str: ""}
+
+
+def table(name: str, rows: Sequence[Mapping[str, Any]]) -> Records:
+    """Return rows of one of the `TABLES`, with blanks for what they lack and text as UTF-8."""
+    dtype, columns = [], []
+    for column, kind in TABLES[name].items():
+        values = [row.get(column, _BLANKS[kind]) for row in rows]
+        if kind is str:
+            values = [value.encode(errors="backslashreplace") for value in values]
+        dtype.append((column, f"S{max([1, *map(len, values)])}" if kind is str else kind))
+        columns.append(values)
+    return np.array(list(zip(*columns, strict=True)), dtype)
+
+
+def blank_arrays(max_components: int, n_samples: int) -> Arrays:
+    """Return the arrays, other than `TABLES`, of a system that was not fitted."""
+    by_number = np.full((1, max_components + 1), np.nan)
+    return {
+        "pixels": np.empty(0, PIXEL),
+        "models/probability": by_number.copy(),
+        "models/ln_evidence": by_number.copy(),
+        "models/ln_evidence_err": by_number,
+        "samples/n_components": np.full((1, n_samples), -1, np.int8),
+        "samples/logn_total": np.full((1, n_samples), np.nan, np.float32),
+        "samples/components": np.empty(0, SAMPLED_COMPONENT),
+        "samples/shared": np.empty(0, np.float32),
+    }
+
+
+class Gathered:
+    """The rows and arrays of some systems, in order."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[Any]] = {}
+
+    def add(self, parts: Mapping[str, Any]) -> None:
+        """Add one system: a list of rows for each of the `TABLES`, and its arrays."""
+        for name, part in parts.items():
+            self._parts.setdefault(name, []).append(part)
+
+    def arrays(self) -> Arrays:
+        """Return all by path, with each system's number of rows as `counts/NAME`."""
+        joined = {
+            name: table(name, [row for part in parts for row in part])
+            if name in TABLES
+            else np.concatenate(parts)
+            for name, parts in self._parts.items()
+        }
+        counts = {f"counts/{name}": np.array(list(map(len, self._parts[name]))) for name in RAGGED}
+        return joined | counts

@@ -1,0 +1,136 @@
+"""The result of `absorber` or `survey`: tables, and each system's posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.records import Arrays
+from linenest.absorbers.store import Provenance, write_chunks
+from linenest.absorbers.summary import summarise
+from linenest.errors import InputError
+from linenest.io.hdf5 import PathLike, ResultFile
+from linenest.runner import claim_output
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+    from matplotlib.figure import Figure
+
+_UNITS = dict.fromkeys(("ew_rest", "ew_rest_err", "wavelength"), "Angstrom") | dict.fromkeys(
+    ("b", "b_err", "dv90"), "km/s"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorberResult:
+    """Fitted absorbers. `result["models/probability"]` reads any array of the result file."""
+
+    stored: ResultFile | Arrays  # one system stays in memory until it is saved
+    provenance: Provenance
+
+    @classmethod
+    def read(cls, stored: ResultFile) -> AbsorberResult:
+        root = stored.attributes
+        options = AbsorberOptions.model_validate_json(root["options"])
+        return cls(
+            stored, Provenance(root["kind"], options, root["input_name"], root["input_checksum"])
+        )
+
+    @contextmanager
+    def _opened(self) -> Iterator[Mapping[str, Any]]:
+        if isinstance(self.stored, dict):
+            yield self.stored
+        else:
+            with self.stored.open() as file:
+                yield file
+
+    def __getitem__(self, path: str) -> NDArray[Any]:
+        with self._opened() as arrays:
+            return np.array(arrays[path.lstrip("/")][()])
+
+    def __len__(self) -> int:
+        with self._opened() as arrays:
+            return len(arrays["systems"])
+
+    @property
+    def options(self) -> AbsorberOptions:
+        return self.provenance.options
+
+    @property
+    def absorbers(self) -> Table:
+        """A row for each system: its status, total column density and equivalent width."""
+        return _as_table(self["absorbers"])
+
+    @property
+    def components(self) -> Table:
+        """A row for each component of the detected systems, by increasing redshift."""
+        return _as_table(self["components"])
+
+    @property
+    def lines(self) -> Table:
+        """A row for each transition of each system, with its data and whether it was used."""
+        return _as_table(self["lines"])
+
+    def part(self, path: str, system: int = 0) -> Any:
+        """Return one system's share of an array, reading no more than that."""
+        if not 0 <= system < len(self):
+            raise InputError(f"There is no system {system}. Give one from 0 to {len(self) - 1}.")
+        with self._opened() as arrays:
+            if f"starts/{path}" not in arrays:
+                return arrays[path][system]
+            first, last = arrays[f"starts/{path}"][system : system + 2]
+            return arrays[path][first:last]
+
+    def samples(self, system: int = 0) -> Table:
+        """Return a system's posterior samples, of equal weight, as a row for each component."""
+        numbers = np.maximum(self.part("samples/n_components", system), 0)
+        table = _as_table(self.part("samples/components", system))
+        sample = np.repeat(np.arange(len(numbers)), numbers)
+        table.add_columns([sample, numbers[sample]], [0, 0], names=["sample", "n_components"])
+        return table
+
+    def plot(
+        self, path: PathLike | None = None, *, system: int = 0, corner: bool = False
+    ) -> Figure:
+        """Draw a system's fit, or its corner plot; save the figure to `path` if any."""
+        from linenest.absorbers.plots import draw
+
+        return draw(self, system, path, corner=corner)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write an HDF5 file that `linenest.load` opens."""
+        with (
+            claim_output(path, inputs=self.provenance.inputs, overwrite=overwrite) as output,
+            output.writing() as partial,
+        ):
+            self.write(partial)
+
+    def write(self, path: Path) -> None:
+        """Do the work of `save`, to a path that is already claimed."""
+        if isinstance(self.stored, dict):
+            with self.provenance.create(path) as file:
+                write_chunks(file, [self.stored])
+        else:
+            self.stored.copy_to(path)
+
+    def summary(self) -> str:
+        """Return a few lines on what was fitted and found."""
+        return summarise(self)
+
+    __repr__ = summary
+
+
+def _as_table(records: NDArray[Any]) -> Table:
+    from astropy.table import Table
+
+    names = records.dtype.names or ()
+    columns = [records[name] for name in names]
+    columns = [np.strings.decode(c, "utf-8") if c.dtype.kind == "S" else c for c in columns]
+    return Table(columns, names=names, units={n: _UNITS[n] for n in names if n in _UNITS})

@@ -1,0 +1,177 @@
+"""Fitting a catalogue of absorbers: chunks of rows, handed to the runner's workers."""
+
+import functools
+import hashlib
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.records import Gathered
+from linenest.absorbers.results import AbsorberResult
+from linenest.absorbers.solve import DEFAULT_WINDOW_KMS, Parts, Target, failed, load_kernels, solve
+from linenest.absorbers.store import Provenance, write_chunks
+from linenest.absorbers.system import resolution_kms
+from linenest.atomic.lines import LineList
+from linenest.errors import InputError
+from linenest.io.catalogue import Catalogue, open_catalogue
+from linenest.io.hdf5 import PathLike, ResultFile
+from linenest.io.spectrum import read_spectrum
+from linenest.io.text_table import to_number
+from linenest.options.parsing import parse_options
+from linenest.options.running import RunOptions
+from linenest.runner import RunError, TaskArrays, claim_output, on_root, run_tasks
+
+_SAMPLES = 100
+_ROWS_PER_TASK, _MIN_TASKS = 64, 64
+
+
+def fit_survey(
+    catalogue: Any,
+    output: PathLike | None = None,
+    workers: int | None = None,
+    *,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> AbsorberResult | None:
+    """Fit every row of a catalogue. A row that cannot be fitted is `failed`, and the rest go on.
+
+    Under an MPI launcher every rank must call this; all but the root get None.
+
+    Parameters
+    ----------
+    catalogue
+        A file or an astropy table with the columns `spectrum`, `ion` and `z`, and optionally
+        `id`, `vmin_kms`, `vmax_kms`, `fwhm_kms` and `z_qso`, which override the options.
+    output
+        The HDF5 file to write. With one, an interrupted run resumes when it is repeated.
+    workers
+        Processes that fit (default: the cores this process may use).
+    options
+        The fields of `AbsorberOptions`, which are the flags of `linenest survey`.
+    """
+    parsed = parse_options(AbsorberOptions, options)
+    running = RunOptions(workers=workers, overwrite=overwrite, quiet=quiet)
+    return on_root(lambda: run_survey(catalogue, output, parsed, running))
+
+
+def run_survey(
+    source: Any, path: PathLike | None, options: AbsorberOptions, running: RunOptions
+) -> AbsorberResult:
+    """Do the work of `fit_survey`, on the root."""
+    options = options.model_copy(update={"samples": options.samples or _SAMPLES})
+    file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    inputs = (file, options.line_list)
+    with (
+        claim_output(path, inputs=inputs, overwrite=running.overwrite) as output,
+        # Every node of a cluster sees the output's folder, but not the root's temporary one.
+        open_catalogue(source, output.path.parent if output.path else None) as catalogue,
+    ):
+        if "fwhm_kms" not in catalogue.rows(0, 1)[0]:
+            resolution_kms(options, catalogue.name)
+        line_list = LineList.load(options.line_list)
+        fingerprint = options.model_dump(mode="json") | {
+            "catalogue": catalogue.checksum,
+            "spectra": _stamp_spectra(catalogue, output.path),
+            "line_data": hashlib.sha256(repr(line_list).encode()).hexdigest(),
+        }
+        load_kernels(options, quiet=running.quiet)
+        size = min(math.ceil(catalogue.n_rows / _MIN_TASKS), _ROWS_PER_TASK)
+        journal = run_tasks(
+            SurveyJob(catalogue, size, line_list, options, running.quiet),
+            [min(size, catalogue.n_rows - first) for first in range(0, catalogue.n_rows, size)],
+            output=output,
+            fingerprint=fingerprint,
+            workers=running.workers,
+            quiet=running.quiet,
+            unit="systems",
+        )
+        name = Path(catalogue.name).name
+        provenance = Provenance("survey", options, name, catalogue.checksum, inputs)
+
+        def write(target: Path | IO[bytes]) -> None:
+            with provenance.create(target) as result_file:
+                write_chunks(result_file, journal)
+
+        if output.path is None:
+            write(stream := ResultFile.temporary_stream())
+            return AbsorberResult(ResultFile(stream, None), provenance)
+        with output.writing() as partial:
+            write(partial)
+        return AbsorberResult(ResultFile.at(output.path), provenance)
+
+
+def _stamp_spectra(catalogue: Catalogue, output: Path | None) -> str:
+    """Return a digest of the spectra's sizes and times, so that a resumed run sees a change."""
+    digest, replaced = hashlib.sha256(), output.stat() if output and output.exists() else None
+    for path in catalogue.spectrum_paths():
+        status = None
+        with suppress(OSError, ValueError):  # its rows will say what is wrong with it
+            status = path.stat()
+        if status and replaced and os.path.samestat(status, replaced):
+            raise InputError(f"{output} is an input of this run. Choose another output with -o.")
+        digest.update(repr(status and (status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class SurveyJob:
+    """What a worker needs to fit any chunk of the catalogue."""
+
+    catalogue: Catalogue
+    rows_per_task: int
+    line_list: LineList
+    options: AbsorberOptions
+    quiet: bool
+
+    def warm_up(self) -> None:
+        load_kernels(self.options, quiet=self.quiet)
+
+    def run_task(self, index: int) -> TaskArrays:
+        first, gathered = index * self.rows_per_task, Gathered()
+        read = functools.lru_cache(maxsize=4)(read_spectrum)
+        for system, row in enumerate(self.catalogue.rows(first, first + self.rows_per_task), first):
+            gathered.add(self._fit_row(system, row, read))
+        return gathered.arrays()
+
+    def _fit_row(self, system: int, row: dict[str, str], read: Any) -> Parts:
+        target = Target(system, row.get("id", str(system)), row["spectrum"], row["ion"], math.nan)
+        try:
+            target = replace(target, z=_number(row, "z"))
+            options = self._options_of(row)
+            self.line_list.of_ion(target.ion)
+            if not row["spectrum"]:
+                raise InputError("the row names no spectrum. Give its file.")
+            spectrum = read(self.catalogue.spectrum_path(row["spectrum"]), options.columns)
+            return solve(spectrum, target, self.line_list, options, quiet=True)
+        except (InputError, RunError) as error:
+            return failed(target, str(error), self.options)
+
+    def _options_of(self, row: dict[str, str]) -> AbsorberOptions:
+        """Return the options with a row's own values in place."""
+        own: dict[str, Any] = {}
+        low, high, fwhm, z_qso = (
+            _number(row, name) for name in ("vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
+        )
+        if not (math.isnan(low) and math.isnan(high)):
+            usual = self.options.window or DEFAULT_WINDOW_KMS
+            own["window"] = (
+                usual[0] if math.isnan(low) else low,
+                usual[1] if math.isnan(high) else high,
+            )
+        if not math.isnan(fwhm):
+            own |= {"fwhm": fwhm, "resolving_power": None, "fwhm_range": None}
+        if not math.isnan(z_qso):
+            own["z_qso"] = z_qso
+        return parse_options(AbsorberOptions, dict(self.options) | own) if own else self.options
+
+
+def _number(row: dict[str, str], column: str) -> float:
+    try:
+        return to_number(row.get(column, ""))
+    except ValueError:
+        raise InputError(f"{column} is '{row[column]}'. Give a number.") from None

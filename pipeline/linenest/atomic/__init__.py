@@ -1,0 +1,1 @@
+"""Line data, and how a spectrograph sees a line."""

@@ -1,0 +1,152 @@
+"""Transitions: the built-in list, a user's own, and the ways in which people name them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from linenest.errors import InputError
+from linenest.io.text_table import read_named_columns, to_number
+
+C_KMS = 299792.458
+BUILT_IN_SOURCE = "Morton 2003, ApJS 149, 205"
+_ELECTRON_RADIUS_CM = 2.8179403205e-13
+_COLUMNS = {
+    "ion": ("species",),
+    "wavelength": ("wrest", "wave", "lambda"),
+    "f": ("fosc",),
+    "gamma": (),
+}
+_NAME = re.compile(r"(?P<ion>.*?[a-z*])[\s_λ-]*(?P<wavelength>\d{3,5}(?:\.\d*)?)?", re.IGNORECASE)
+_SILICON_OR_NICKEL = re.compile(r"[SN]i[IVX]+")
+_NAME_TOLERANCE_AA = 1.0  # names truncate or round the wavelength
+_MAX_DAMPING_KMS = 0.1  # the Voigt function is a series in this over b
+
+
+@dataclass(frozen=True)
+class Transition:
+    ion: str
+    wavelength_aa: float  # in vacuum, at rest
+    f: float
+    gamma_per_s: float
+    source: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.ion} {int(self.wavelength_aa)}"
+
+    @property
+    def area_kms_cm2(self) -> float:
+        """The optical depth, integrated over velocity, of one absorber per cm^2."""
+        return math.pi * _ELECTRON_RADIUS_CM * C_KMS * self.f * self.wavelength_aa * 1e-8
+
+    @property
+    def damping_kms(self) -> float:
+        """The Voigt parameter a, times b."""
+        return self.gamma_per_s * self.wavelength_aa * 1e-13 / (4.0 * math.pi)
+
+
+@dataclass(frozen=True)
+class LineList:
+    """Transitions by ion, the strongest first."""
+
+    by_ion: dict[str, tuple[Transition, ...]]
+
+    @classmethod
+    def load(cls, path: str | Path | None = None) -> LineList:
+        """Return the built-in list, with each ion in a user's file replaced or added."""
+        built_in = _built_in()
+        return cls(built_in | _read(Path(path), Path(path).name, built_in) if path else built_in)
+
+    def of_ion(self, name: str) -> tuple[Transition, ...]:
+        """Return the transitions of `CIV`, `C IV`, `civ` or `CIV 1548`."""
+        written = _split(name)[0].strip()
+        alike = [ion for ion in self.by_ion if ion.lower() == _key(written).lower()]
+        # Si II and S III differ only in case or spacing, and so do Si I and S II.
+        element, _, stage = written.partition(" ")
+        exact = _key(element.capitalize() + stage.upper() if stage else written)
+        if exact in alike or _SILICON_OR_NICKEL.fullmatch(exact):
+            alike = [exact] if exact in alike else []
+        if len(alike) == 1:
+            return self.by_ion[alike[0]]
+        if alike:
+            raise InputError(f"'{name}' could be {' or '.join(alike)}. Write it in that way.")
+        ions = {ion.lower(): ion for ion in self.by_ion}
+        near = [ions[key] for key in get_close_matches(_key(written).lower(), ions, cutoff=0.5)]
+        hint = f"Did you mean {' or '.join(near)}?" if near else ""
+        known = f"The ions are {', '.join(self.by_ion)}."
+        raise InputError(
+            f"'{name}' is not a known ion. {hint or known} Add others with --line-list."
+        )
+
+    def named(self, name: str) -> Transition | None:
+        """Return the transition that `CIV 1548` names, or None for an ion's name alone."""
+        lines, wavelength_aa = self.of_ion(name), _split(name)[1]
+        if wavelength_aa is None:
+            return None
+        truncated = [line for line in lines if int(line.wavelength_aa) == wavelength_aa]
+        nearest = min(lines, key=lambda line: abs(line.wavelength_aa - wavelength_aa))
+        if not truncated and abs(nearest.wavelength_aa - wavelength_aa) > _NAME_TOLERANCE_AA:
+            raise InputError(
+                f"'{name}' is not a known line. Choose from "
+                f"{', '.join(line.name for line in lines)}, or add it with --line-list."
+            )
+        return truncated[0] if truncated else nearest
+
+
+def _split(name: str) -> tuple[str, float | None]:
+    parts = _NAME.fullmatch(name.strip())
+    if parts is None or parts["wavelength"] is None:
+        return name, None
+    return parts["ion"], float(parts["wavelength"])
+
+
+def _key(ion: str) -> str:
+    return re.sub(r"[\s_-]", "", ion)
+
+
+def _spelt(ion: str, known_ions: Collection[str]) -> str:
+    """Return `CIV` for `civ`, so that a user's rows replace the built-in ones."""
+    alike = [known for known in known_ions if known.lower() == ion.lower()]
+    # Mixed case is meant as written: `SiI` is not `SII`.
+    return alike[0] if len(alike) == 1 and (ion.islower() or ion.isupper()) else ion
+
+
+@functools.cache
+def _built_in() -> dict[str, tuple[Transition, ...]]:
+    return _read(Path(__file__).with_name("morton2003.csv"), BUILT_IN_SOURCE)
+
+
+def _read(
+    path: Path, source: str, known_ions: Collection[str] = ()
+) -> dict[str, tuple[Transition, ...]]:
+    columns = read_named_columns(path, _COLUMNS, {"source": ()})
+    sources = columns.get("source", [""] * len(columns["f"]))
+    by_ion: dict[str, list[Transition]] = {}
+    for own_source, ion, *texts in zip(sources, *(columns[name] for name in _COLUMNS), strict=True):
+        try:
+            wavelength_aa, f, gamma = map(to_number, texts)
+        except ValueError:
+            wavelength_aa = f = gamma = math.nan
+        name = _spelt(_key(_split(ion)[0]), known_ions)
+        line = Transition(name, wavelength_aa, f, gamma, own_source or source)
+        is_physical = 1 < wavelength_aa < 1e5 and 0 < f < 10 and gamma >= 0
+        if not (name and is_physical and line.damping_kms <= _MAX_DAMPING_KMS):
+            raise InputError(
+                f"{path}: the row '{' '.join([ion, *texts])}' is not a transition. Give the ion, "
+                "its vacuum wavelength in Angstrom, f (under 10) and gamma in 1/s (under "
+                "1.2e13 over the wavelength)."
+            )
+        known = by_ion.setdefault(name, [])
+        if any(other.wavelength_aa == wavelength_aa for other in known):
+            raise InputError(f"{path} has {line.name} twice. Keep one of the rows.")
+        known.append(line)
+    return {
+        ion: tuple(sorted(lines, key=lambda line: -line.area_kms_cm2))
+        for ion, lines in by_ion.items()
+    }

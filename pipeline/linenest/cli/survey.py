@@ -1,0 +1,30 @@
+"""`linenest survey`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from linenest.absorbers.options import AbsorberOptions
+from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Output, Running
+
+DEFAULTS = AbsorberOptions()
+
+
+def survey(
+    catalogue: Path,
+    /,
+    *,
+    output: Output,
+    options: Annotated[AbsorberOptions, FLATTEN] = DEFAULTS,
+    running: Running = DEFAULT_RUNNING,
+) -> None:
+    """Fit every absorber of a catalogue.
+
+    Parameters
+    ----------
+    catalogue
+        A table with the columns spectrum, ion and z, and optionally id, vmin_kms, vmax_kms,
+        fwhm_kms and z_qso, which override the options. Paths are relative to it.
+    """
+    from linenest.absorbers.survey import run_survey
+
+    print(run_survey(catalogue, output, options, running).summary())
