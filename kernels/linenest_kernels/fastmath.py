@@ -19,14 +19,16 @@ def _bit_cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def from_bits(context: Any, bits: Any) -> Any:
+def _from_bits(context: Any, bits: Any) -> Any:
     return types.float32(types.int32), _bit_cast
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def to_bits(context: Any, value: Any) -> Any:
+def _to_bits(context: Any, value: Any) -> Any:
     return types.int32(types.float32), _bit_cast
+
+
+from_bits: Any = intrinsic(_from_bits)
+to_bits: Any = intrinsic(_to_bits)
 
 
 @inline

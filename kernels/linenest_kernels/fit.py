@@ -40,6 +40,8 @@ def fit_range(
             fits.ln_evidence[index, m] = anchor(model, m, work)
             highest = max(highest, fits.ln_evidence[index, m])
 
+        fewer = max(settings.min_components - 1, 0)
+        copy(work.modes.position[fewer, 0], n_parameters(model, fewer), work.modes.parent)
         for m in range(settings.min_components, settings.max_components + 1):
             size = n_parameters(model, m)
             target_ess, floor = settings.rival_ess, highest - settings.margin

@@ -19,7 +19,7 @@ OPTIONS: dict[str, Any] = {
     # Kernels never allocate, and counting references to their arrays would double their time.
     "_nrt": False,
 }
-_INNER_OPTIONS = OPTIONS | {"no_cfunc_wrapper": True}
+_INNER_OPTIONS: Any = OPTIONS | {"no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:

@@ -85,8 +85,8 @@ def explore(
     It stops early if the summed weight is clearly going to stay below `least_total`.
     """
     size, draws, local = n_parameters(model, m), work.draws, work.local
-    n_modes = work.modes.count[m]
-    n_seeds = n_modes + (m > settings.min_components)
+    n_modes = work.modes.n_found[m]
+    n_seeds = n_modes + (m > 0)
     n_tiles = n_tried = n_checked = 0
     total = squares = 0.0
     while n_tiles < settings.max_tiles:

@@ -9,7 +9,8 @@ from linenest_kernels.fastmath import f32, log
 from linenest_kernels.jit import Singles, inline, kernel
 
 Stream = NDArray[np.uint64]  # one element: the counter
-u32, u64 = np.uint32, np.uint64
+u32 = np.uint32
+u64 = np.uint64
 _GOLDEN = u64(0x9E3779B97F4A7C15)
 
 

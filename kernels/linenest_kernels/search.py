@@ -33,7 +33,7 @@ def _distance(model: Model, m: int, first: Doubles, second: Doubles) -> float:
 @kernel
 def _climb_and_keep(model: Model, m: int, modes: Modes, local: Local, scratch: Scratch) -> None:
     """Climb from `local.here.position`, and file the mode by height if it is a new one."""
-    size, count, heights = n_parameters(model, m), modes.count[m], modes.ln_posterior[m]
+    size, count, heights = n_parameters(model, m), modes.n_found[m], modes.ln_posterior[m]
     rival = heights[0] - _DEPTH if count else -math.inf
     height, ln_l = climb(model, m, 1.0, rival, local, scratch)
     found = local.here.position
@@ -47,7 +47,7 @@ def _climb_and_keep(model: Model, m: int, modes: Modes, local: Local, scratch: S
             break
     if slot < count and not height > heights[slot]:
         return
-    modes.count[m] = max(count, slot + 1)
+    modes.n_found[m] = max(count, slot + 1)
     while slot > 0 and not heights[slot - 1] >= height:
         copy(modes.position[m, slot - 1], size, modes.position[m, slot])
         heights[slot] = heights[slot - 1]
@@ -65,8 +65,8 @@ def search(
     n_idle = 0  # components in a row that gained next to nothing
     for m in range(settings.max_components + 1):
         size = n_parameters(model, m)
-        modes.count[m] = 0
-        n_parents = 1 if m == 0 or n_idle else min(settings.n_parents, modes.count[m - 1])
+        modes.n_found[m] = 0
+        n_parents = 1 if m == 0 or n_idle else min(settings.n_parents, modes.n_found[m - 1])
         n_starts = max(settings.n_starts >> min(n_idle, 2), 1)
         for rank in range(n_parents):
             if m > 0:
@@ -110,7 +110,7 @@ def best_fit(
 ) -> float:
     """Write the parameters of highest likelihood into `best`, and return that ln L."""
     highest = -math.inf
-    for k in range(modes.count[m]):
+    for k in range(modes.n_found[m]):
         if modes.ln_likelihood[m, k] > highest - 1.0:
             copy(modes.position[m, k], n_parameters(model, m), local.here.position)
             highest = polish(model, m, highest, best, local, scratch)

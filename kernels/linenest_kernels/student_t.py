@@ -67,9 +67,9 @@ def reweigh(
         residual[i] = ratio * damped * for_residual
         weight[i] *= damped * for_weight
     return (
-        n_data * (tails.ln_norm - ln_scale) - tails.power * cost,
-        2.0 * tails.power * pull - n_data,
-        max(4.0 * tails.power * bend, 0.7 * n_data),
+        n_data * (tails.ln_norm - ln_scale) - tails.power * float(cost),
+        2.0 * tails.power * float(pull) - n_data,
+        max(4.0 * tails.power * float(bend), 0.7 * n_data),
     )
 
 

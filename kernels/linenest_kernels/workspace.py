@@ -78,7 +78,7 @@ class Modes(NamedTuple):
     position: Doubles  # (M + 1, n_modes, parameters)
     ln_posterior: Doubles  # (M + 1, n_modes)
     ln_likelihood: Doubles
-    count: Ints
+    n_found: Ints
     starts: Doubles  # (n_starts, parameters)
     parent: Doubles
 
@@ -169,7 +169,9 @@ def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) ->
     n_models, n_tiles = settings.max_components + 1, settings.max_tiles
     n_nested = settings.live_batches * settings.max_levels + 1
     n_batches = max(settings.max_batches + n_nested, n_tiles) + 1
-    here, trial = (Expansion(*np.zeros((2, size)), np.zeros((size, size))) for _ in range(2))
+    here, trial = (
+        Expansion(np.zeros(size), np.zeros(size), np.zeros((size, size))) for _ in range(2)
+    )
     lower, width, theta, slope, step = np.zeros((5, size))
     ln_target, allowed, cover, weight = _singles(4, n_batches, LANES)
     return Workspace(
@@ -180,7 +182,7 @@ def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) ->
             position=np.zeros((n_models, settings.n_modes, size)),
             ln_posterior=np.zeros((n_models, settings.n_modes)),
             ln_likelihood=np.zeros((n_models, settings.n_modes)),
-            count=np.zeros(n_models, np.int64),
+            n_found=np.zeros(n_models, np.int64),
             starts=np.zeros((settings.n_starts, size)),
             parent=np.zeros(size),
         ),

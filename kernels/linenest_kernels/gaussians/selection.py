@@ -15,7 +15,6 @@ from linenest_kernels.gaussians.model import (
 from linenest_kernels.jit import Doubles, Singles, implements, kernel
 from linenest_kernels.model import Scratch, criterion, n_parameters
 
-
 _LEAST_OWN_SNR = 3.8  # noise adds a second component to a single line in about 1% of spectra
 
 
@@ -62,7 +61,7 @@ def correlated_product(first: Singles, second: Singles, rho: Doubles) -> float:
         ahead, part = second[lag:], f32(0.0)
         for i in range(ahead.size):
             part += first[i] * ahead[i]
-        total += part * (2.0 * rho[lag - 1] if lag else 1.0)
+        total += float(part) * (2.0 * rho[lag - 1] if lag else 1.0)
     return total
 
 

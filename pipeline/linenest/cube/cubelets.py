@@ -63,7 +63,7 @@ def plan_cubelets(
 ) -> list[Box]:
     """Return boxes of about a second's work that cover the `chosen` pixels, block by block."""
     line_s = _seconds_per_line(n_channels, options)
-    empty_s = 20e-6 * n_channels / 80
+    empty_s = 60e-6 * n_channels / 80
     pixel_s = line_share * line_s + empty_s
     task_s = np.clip(chosen.sum() * pixel_s / LEAST_TASKS, SHORTEST_TASK_S, TASK_S)
     most_chosen = max(1.0, min(task_s / pixel_s, LONGEST_TASK_S / line_s))
@@ -82,6 +82,6 @@ def plan_cubelets(
 
 def _seconds_per_line(n_channels: int, options: ProfileOptions) -> float:
     """Return a rough cost of one spectrum with a line. Only the sizes of tasks depend on it."""
-    at_three_components_s = {"native": 1.5e-3 * options.effort, "multinest": 2.0, "polychord": 10.0}
+    at_three_components_s = {"native": 2e-3 * options.effort, "multinest": 2.0, "polychord": 10.0}
     size = max(n_channels / 80, 0.5) * (options.max_components / 3) ** 2
     return at_three_components_s[options.sampler] * size

@@ -15,7 +15,7 @@ from linenest.cube.screen import might_hold_line
 from linenest.samplers import make_sampler
 from linenest_kernels.cache import cached_jit, ensure_compiled
 from linenest_kernels.gaussians.model import Spectra
-from linenest_kernels.gaussians.summary import new_desk, new_summaries, summarise_range
+from linenest_kernels.gaussians.summary import Summaries, new_desk, new_summaries, summarise_range
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.workspace import Fits, Settings, new_fits
 
@@ -23,7 +23,6 @@ Records = NDArray[np.void]
 
 N_SAMPLES = 512  # posterior samples behind each error
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
-_SPECTRA_AT_ONCE = 128  # bounds the memory that samples take
 # A baseline alone has a simple posterior, and empty sky needs no errors.
 _BASELINE_ONLY = Settings(target_ess=20.0, tile_rate=0.0)
 
@@ -86,27 +85,37 @@ def decompose(
         is_empty = ~_might_hold_line(scaled, axis, rho, options)
         records["flags"][usable[is_empty]] |= np.uint16(Flag.SKIPPED_EMPTY)
 
-    with_lines = Settings(
-        max_components=options.max_components,
-        always_sampled=1,
-        by_evidence=options.select == "evidence",
-    )
-    native = options.model_copy(update={"sampler": "native"})
-    for rows, settings, sampler in (
-        (np.flatnonzero(is_empty), _BASELINE_ONLY, make_sampler(native)),
-        (np.flatnonzero(~is_empty), with_lines, make_sampler(options)),
+    # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
+    native = make_sampler(options.model_copy(update={"sampler": "native"}))
+    for rows, settings, sampler, at_once, n_samples in (
+        (np.flatnonzero(is_empty), _BASELINE_ONLY, native, len(flux), 1),
+        (np.flatnonzero(~is_empty), settings_for(options), make_sampler(options), 64, N_SAMPLES),
     ):
-        for first in range(0, len(rows), _SPECTRA_AT_ONCE):
-            some = rows[first : first + _SPECTRA_AT_ONCE]
+        for first in range(0, len(rows), at_once):  # which bounds the memory that samples take
+            some = rows[first : first + at_once]
             batch = as_spectra(scaled[some], axis, rho, options)
-            n_samples = N_SAMPLES if settings.max_components else 1
             fits = sampler.fit(batch, keys[usable[some]], settings, n_samples)
-            arguments = _summary_arguments(batch, fits, options)
-            _compiled_summary()(*arguments)
-            part = records[usable[some]]
-            fill_records(part, batch, fits, arguments[-2], axis, offset[some], span[some], options)
+            summaries, part = summarise(batch, fits, options), records[usable[some]]
+            fill_records(part, batch, fits, summaries, axis, offset[some], span[some], options)
             records[usable[some]] = part
     return records
+
+
+def settings_for(options: ProfileOptions) -> Settings:
+    """Return the sampler's settings for a spectrum that may hold a line."""
+    return Settings(
+        max_components=options.max_components,
+        always_sampled=1,  # for the single-Gaussian maps
+        by_evidence=options.select == "evidence",
+    )
+
+
+def summarise(batch: Spectra, fits: Fits, options: ProfileOptions) -> Summaries:
+    """Choose each spectrum's number of components, and measure their errors."""
+    arguments = _summary_arguments(batch, fits, options)
+    _compiled_summary()(*arguments)
+    summaries: Summaries = arguments[-2]
+    return summaries
 
 
 def _might_hold_line(

@@ -76,7 +76,7 @@ def _measured(blocks: Floats, errors: Floats, axis: Axis, span: Floats) -> dict[
     """Return each of QUANTITIES and its error, shape (spectra, components)."""
     flux_unit, kms = span[:, None], axis.channel_kms
     sigma = np.exp(blocks[..., LN_SIGMA])
-    columns = {
+    columns: dict[str, tuple[Floats, int, Floats | float]] = {
         "intensity": (np.sqrt(2.0 * np.pi) * sigma * blocks[..., PEAK], AREA, flux_unit * kms),
         "peak": (blocks[..., PEAK], PEAK, flux_unit),
         "velocity": (blocks[..., CENTRE] + axis.middle_kms / kms, CENTRE, kms),

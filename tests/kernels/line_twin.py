@@ -1,0 +1,63 @@
+"""The Gaussian model in plain SciPy, sharing no code with the kernels, and data to try it on."""
+
+import numpy as np
+from scipy import special, stats
+
+from linenest.cube.model import Axis, as_spectra
+from linenest.cube.options import ProfileOptions
+
+WHITE, HANNING = np.zeros(0), np.array([2 / 3, 1 / 6])
+
+
+def noise(rng, shape, rho=WHITE):
+    """Return noise of unit variance, white or Hanning-smoothed."""
+    white = rng.normal(size=(*shape[:-1], shape[-1] + 2))
+    if not len(rho):
+        return white[..., 1:-1]
+    return (white[..., :-2] + 2 * white[..., 1:-1] + white[..., 2:]) / np.sqrt(6)
+
+
+def lines(x, peak, centre, sigma):
+    """Return the sum of Gaussians whose parameters run along their last axis."""
+    peak, centre, sigma = (np.asarray(value, float)[..., None] for value in (peak, centre, sigma))
+    return np.sum(peak * np.exp(-0.5 * ((x - centre) / sigma) ** 2), axis=-2)
+
+
+def ln_likelihood(theta, x, flux, dof, temper=1.0, order=0):
+    """`theta` holds ln(standard deviation), Legendre terms, then peak, centre, ln(sigma) each."""
+    peak, centre, ln_sigma = np.reshape(theta[order + 2 :], (-1, 3)).T
+    baseline = np.polynomial.legendre.legval(x / np.max(np.abs(x)), theta[1 : order + 2])
+    residual = flux - baseline - lines(x, peak, centre, np.exp(ln_sigma))
+    scale = np.exp(theta[0]) * np.sqrt((dof - 2) / dof)
+    return np.nansum(stats.t.logpdf(residual, dof, scale=scale)) / temper
+
+
+def channels(n_channels):
+    return np.arange(n_channels) - (n_channels - 1) / 2
+
+
+def batch_of(flux, rho=WHITE, **options):
+    """Return the kernels' model of spectra as they are, on the axis of `channels`."""
+    parsed = ProfileOptions(**options)
+    axis = Axis.of(channels(flux.shape[1]), parsed.baseline_order)
+    return as_spectra(flux, axis, rho, parsed)
+
+
+def one_line_by_quadrature(n_points=26):
+    """Return a spectrum with one clear line, as the paper's model, and its ln Z on a 5D grid."""
+    x = channels(32)
+    flux = lines(x, [0.8], [2.3], [2.0]) + 0.06 * noise(np.random.default_rng(3), (32,))
+    batch = batch_of(flux[None], method="paper")
+    spans = [(-3.4, -1.4), (-0.08, 0.08), (0.55, 1.1), (1.7, 2.9), (0.35, 1.05)]
+    ln_scales, levels, *block = (np.linspace(*span, n_points) for span in spans)
+    peak, centre, ln_sigma = (grid[..., None] for grid in np.meshgrid(*block))
+    residual = flux - lines(x, peak, centre, np.exp(ln_sigma))
+    slices = [
+        special.logsumexp(
+            np.sum(np.log(2 / np.pi / scale) - 2 * np.log1p(((residual - level) / scale) ** 2), -1)
+        )
+        for scale in np.exp(ln_scales)
+        for level in levels
+    ]
+    cell = np.prod(np.ptp(spans, axis=1) / (n_points - 1)) / np.prod(batch.upper - batch.lower)
+    return batch, special.logsumexp(slices) + np.log(cell)
