@@ -70,8 +70,17 @@ def test_cold_and_warm_by_rank_and_by_limit():
     dispersion = np.array([[5, 9, 20, NAN], [NAN, 3, 4, NAN], [NAN, NAN, 8, NAN]])
     by_rank = [[0, 2, 2, 0], [0, 1, 1, 0], [0, 0, 0, 0]]
     by_limit = [[1, 2, 2, 0], [0, 1, 1, 0], [0, 0, 2, 0]]
-    np.testing.assert_array_equal(class_by_dispersion(dispersion, None), by_rank)
-    np.testing.assert_array_equal(class_by_dispersion(dispersion, 6.0), by_limit)
+    for options, expected in ((ClassOptions(), by_rank), (ClassOptions(cold_below=6), by_limit)):
+        members = class_by_dispersion(dispersion, dispersion, options)
+        np.testing.assert_array_equal(members["cold"] + 2 * members["warm"], expected)
+
+
+def test_classes_by_limits_of_dispersion_and_velocity():
+    dispersion, velocity = np.array([[4, 5, 12, 39, 40, 90.0]]), np.array([[0, 0, 0, 0, 0, 300.0]])
+    options = ClassOptions(cool="5,12", warm=(12, 40), hot="40,999,-100,100")
+    members = class_by_dispersion(dispersion, velocity, options)
+    found = {name: dispersion[members[name]].tolist() for name in ("cool", "warm", "hot")}
+    assert found == {"cool": [5], "warm": [12, 39], "hot": [40]}
 
 
 def test_errors_of_a_shared_class_match_random_draws():

@@ -12,9 +12,7 @@ from astropy.wcs import WCS
 
 import linenest
 from linenest.cube import cubelets, job
-from linenest.cube.classes import classify
 from linenest.cube.mock import mock_cube
-from linenest.cube.options import ClassOptions
 from linenest.cube.records import Flag
 
 GALAXY = {"n_pixels": 20, "n_channels": 64, "radius_arcsec": 60, "vmax": 50, "beam_arcsec": 20}
@@ -42,8 +40,8 @@ def result(cube_path):
 
 def assert_same_maps(one, other):
     assert one.keys() == other.keys()
-    for path in set(one.keys()) - {"totals"}:
-        np.testing.assert_array_equal(one[path], other[path], err_msg=path)
+    for path in set(one.keys()) - {"totals", "sky_wcs"}:
+        assert one[path].tobytes() == other[path].tobytes(), path
 
 
 def test_the_file_has_the_documented_layout(result, cube_path):
@@ -128,8 +126,7 @@ def test_classes_can_be_redone_on_a_saved_result(result, tmp_path):
     assert_same_maps(linenest.load(tmp_path / "copy.h5"), result)
     with pytest.raises(linenest.InputError, match="already exists"):
         result.save(tmp_path / "copy.h5")
-    with h5py.File(tmp_path / "copy.h5", "r+") as file:
-        classify(file, ClassOptions(cold_below=10))
+    linenest.classify(tmp_path / "copy.h5", cold_below=10)
     redone = linenest.load(tmp_path / "copy.h5")
     assert (
         np.nanmax(redone["maps/cold/dispersion"]) < 10 <= np.nanmin(redone["maps/warm/dispersion"])

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from linenest.cube.fit import run_cube
 from linenest.cube.mock import mock_cube
+from linenest.cube.mock_truth import MockCube
 from linenest.cube.options import CubeOptions
+from linenest.cube.plots import finish, plot_maps
 from linenest.errors import InputError
 from linenest.options.running import RunOptions
 from linenest.runner import claim_output
@@ -21,16 +23,17 @@ def run_demo(folder: Path, running: RunOptions) -> str:
         ) from error
     cube, result_path, picture = (folder / f"galaxy.{end}" for end in ("fits", "h5", "png"))
     with claim_output(picture, overwrite=running.overwrite) as picture_output:
-        _write_mock(cube, running.overwrite)
+        mock = mock_cube()
+        _write_mock(mock, cube, running.overwrite)
         result = run_cube(cube, result_path, None, CubeOptions(), running)
         with picture_output.writing() as partial:
-            result.plot(partial)
+            finish(plot_maps(result, mock.maps["bulk"]), partial)
     return f"{result.summary()}\n  Picture     {picture.absolute()}"
 
 
-def _write_mock(path: Path, overwrite: bool) -> None:
+def _write_mock(mock: MockCube, path: Path, overwrite: bool) -> None:
     content = io.BytesIO()
-    mock_cube().hdus().writeto(content)
+    mock.hdus().writeto(content)
     if path.is_file() and path.read_bytes() == content.getvalue():
         return  # left by an interrupted demo, which can then resume
     with claim_output(path, overwrite=overwrite) as output, output.writing() as partial:

@@ -34,3 +34,5 @@ def cube(
     print(result.summary())
     if result.all_failed:
         raise RunError(f"every fit failed; {output} has the causes in /maps/failure.")
+    if result.ring_step_failed:
+        raise RunError(f"the ring step failed; {output} has the components, but no bulk field.")

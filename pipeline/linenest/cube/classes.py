@@ -1,16 +1,17 @@
-"""From stored components to their classes, the class maps and the totals. Nothing is refitted."""
+"""From stored components and a reference field to the classes, their maps and the totals."""
 
 from enum import IntFlag
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from linenest.cube.baseline import Floats
 from linenest.cube.cubelets import BLOCK_PIXELS, blocks
 from linenest.cube.layout import create_map, write_part
 from linenest.cube.noise import Bools
 from linenest.cube.options import ClassOptions
+from linenest.cube.patch import Grid, sum_members
+from linenest.cube.reference import Reference
 from linenest.cube.totals import write_totals
 from linenest.io.hdf5 import describe_codes
 
@@ -25,50 +26,75 @@ class ComponentClass(IntFlag):
 
     COLD = 1
     WARM = 2
+    BULK = 4
+    NON_CIRCULAR = 8
+    HIGH_VELOCITY = 16
+    FOREGROUND = 32
+    COOL = 64
+    HOT = 128
 
 
-def classify(file: h5py.File, options: ClassOptions) -> None:
-    """Write or replace the classes, their maps and the totals in an open cube result."""
+DERIVED_PATHS = {
+    *(f"maps/{name.lower()}" for name in ComponentClass.__members__),
+    *("maps/reference", "maps/beam_smearing", "components/class", "totals", "rings"),
+}
+_KINEMATIC = ["bulk", "non_circular", "high_velocity"]
+
+
+def write_classes(file: h5py.File, reference: Reference | None, options: ClassOptions) -> None:
+    """Write the classes, their maps and the totals. With no reference, its classes stay blank."""
     shape = file["components/velocity"].shape
-    classes = create_map(file, "components/class", shape, "u1")
-    describe_codes(classes, ComponentClass)
-    groups = {kind: str(kind.name).lower() for kind in ComponentClass}
-    maps = {
-        (kind, name): create_map(file, f"maps/{group}/{name}", shape[1:])
-        for kind, group in groups.items()
-        for name in MAP_NAMES
-    }
-    total = create_map(file, "maps/total/intensity", shape[1:])
+    codes = create_map(file, "components/class", shape, "u1")
+    describe_codes(codes, ComponentClass)
+    names = [*_KINEMATIC, "cold", "warm", *(n for n in ("cool", "hot") if getattr(options, n))]
+    names += ["foreground"] if reference and reference.sheets else []
+    paths = [f"{group}/{name}" for group in names for name in MAP_NAMES]
+    paths += ["total/intensity", "reference", "beam_smearing"]
+    maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths}
     for box in blocks(shape[1:], PART_PIXELS):
         where = box.slices
+        part = reference and reference.part(Grid(box))
+        if part:
+            write_part(maps["reference"], where, part.velocity_kms)
+            write_part(maps["beam_smearing"], where, part.smearing_kms)
         if not (file["maps/n_gauss"][where] > 0).any():
             continue
         components = {
             name: file[f"components/{name}"][(..., *where)].astype(float) for name in MAP_NAMES
         }
-        classes[(..., *where)] = codes = class_by_dispersion(
-            components["dispersion"], options.cold_below
+        intensity, velocity_kms = components["intensity"], components["velocity"]
+        members = class_by_dispersion(components["dispersion"], velocity_kms, options)
+        members |= part.classes(velocity_kms, options) if part else {}
+        codes[(..., *where)] = sum(
+            member * int(ComponentClass[name.upper()]) for name, member in members.items()
         )
+        write_part(maps["total/intensity"], where, sum_members(intensity, np.isfinite(intensity)))
         total_err = file["maps/total/intensity_err"][where]
-        present = np.isfinite(components["intensity"])
-        write_part(total, where, _sum(components["intensity"], present))
-        for kind in ComponentClass:
-            for name, values in combine(components, codes & int(kind) > 0, total_err).items():
-                write_part(maps[kind, name], where, values)
-    write_totals(file, list(groups.values()), options.distance)
+        for group, member in members.items():
+            for name, values in (
+                combine(components, member, total_err).items() if member.any() else ()
+            ):
+                write_part(maps[f"{group}/{name}"], where, values)
+    write_totals(file, [n for n in names if reference or n not in _KINEMATIC], options.distance)
 
 
-def class_by_dispersion(dispersion_kms: Floats, cold_below_kms: float | None) -> NDArray[np.uint8]:
-    """Return the cold and warm bits for dispersions of shape (M, ...), NaN where absent."""
-    present = np.isfinite(dispersion_kms)
-    if cold_below_kms is not None:
-        cold, warm = dispersion_kms < cold_below_kms, dispersion_kms >= cold_below_kms
+def class_by_dispersion(
+    dispersion_kms: Floats, velocity_kms: Floats, options: ClassOptions
+) -> dict[str, Bools]:
+    """Return the members of each class, for arrays of shape (M, ...) that are NaN where absent."""
+    if options.cold_below is not None:
+        cold, warm = dispersion_kms < options.cold_below, dispersion_kms >= options.cold_below
     else:
-        n_present = present.sum(axis=0)
+        n_present = np.isfinite(dispersion_kms).sum(axis=0)
         rank = dispersion_kms.argsort(axis=0, kind="stable").argsort(axis=0)  # NaN comes last
         cold, warm = ((n_present >= 2) & (rank == place) for place in (0, n_present - 1))
-    codes: NDArray[np.uint8] = cold * int(ComponentClass.COLD) + warm * int(ComponentClass.WARM)
-    return codes.astype(np.uint8)
+    members = {"cold": cold, "warm": warm}
+    for name in ("cool", "warm", "hot"):
+        if limits := getattr(options, name):
+            narrowest, widest, lowest, highest = (*limits, -np.inf, np.inf)[:4]
+            members[name] = (dispersion_kms >= narrowest) & (dispersion_kms < widest)
+            members[name] &= (velocity_kms >= lowest) & (velocity_kms < highest)
+    return members
 
 
 def combine(components: dict[str, Floats], member: Bools, total_err: Floats) -> dict[str, Floats]:
@@ -78,21 +104,19 @@ def combine(components: dict[str, Floats], member: Bools, total_err: Floats) -> 
     components takes `total_err`, the error of their sum with their covariance.
     """
     intensity, intensity_err = components["intensity"], components["intensity_err"]
-    total = _sum(intensity, member)
+    total = sum_members(intensity, member)
     holds_all = (member.sum(axis=0) > 1) & (member == np.isfinite(intensity)).all(axis=0)
     maps = {
         "intensity": total,
-        "intensity_err": np.where(holds_all, total_err, np.sqrt(_sum(intensity_err**2, member))),
+        "intensity_err": np.where(
+            holds_all, total_err, np.sqrt(sum_members(intensity_err**2, member))
+        ),
     }
     weight = intensity / total
     for name in ("velocity", "dispersion"):
         values = components[name]
-        maps[name] = _sum(weight * values, member)
+        maps[name] = sum_members(weight * values, member)
         from_values = weight * components[f"{name}_err"]
         from_weights = (values - maps[name]) * intensity_err / total
-        maps[f"{name}_err"] = np.sqrt(_sum(from_values**2 + from_weights**2, member))
+        maps[f"{name}_err"] = np.sqrt(sum_members(from_values**2 + from_weights**2, member))
     return maps
-
-
-def _sum(values: Floats, member: Bools) -> Floats:
-    return np.where(member.any(axis=0), values.sum(axis=0, where=member), np.nan)

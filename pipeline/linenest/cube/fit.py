@@ -10,14 +10,16 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from linenest.cube.classes import classify
+from linenest.cube.classify import find_kinematics, given_field, write_derived
 from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
 from linenest.cube.flux_scale import flux_scale
 from linenest.cube.header import CubeHeader
 from linenest.cube.inputs import naming, opened_cube, prepare_fits, scratch_folder
+from linenest.cube.iteration import Kinematics
 from linenest.cube.job import CubeJob, unfitted
 from linenest.cube.layout import RecordMaps
 from linenest.cube.options import ClassOptions, CubeOptions
+from linenest.cube.reference import GivenField
 from linenest.cube.results import CubeResult
 from linenest.cube.stored import file_of, store
 from linenest.io.hdf5 import PathLike, create_result, printable
@@ -63,7 +65,7 @@ def run_cube(
     source: Any, path: PathLike | None, mask_source: Any, options: CubeOptions, running: RunOptions
 ) -> CubeResult:
     """Do the work of `fit_cube`, on the root."""
-    files = file_of(source), file_of(mask_source)
+    files = file_of(source), file_of(mask_source), file_of(options.reference)
     with (
         claim_output(path, inputs=files, overwrite=running.overwrite) as output,
         scratch_folder(output) as scratch,
@@ -75,6 +77,9 @@ def run_cube(
         with naming(cube.name):
             flux_scale(cube, options.distance)
         options, noise, notes = prepare_fits(cube, options, quiet=running.quiet)
+        header = CubeHeader.of(cube, noise)
+        given = given_field(options, header, cube.shape[1:], quiet=running.quiet)
+
         chosen = np.ones(cube.shape[1:], bool) if mask is None else mask.footprint
         line_share = noise.line_share if mask is None else 1.0
         cubelets = plan_cubelets(chosen, cube.shape[0], line_share, options)
@@ -94,11 +99,27 @@ def run_cube(
             name = Path(cube.name).name
             with create_result(target, "cube", options, name, str(checksums["input"])) as file:
                 _write_provenance(file, source, mask, checksums["mask"], notes)
-                CubeHeader.of(cube, noise).write(file)
+                header.write(file)
                 _write_records(file, job, journal)
-                classify(file, options)
+                _classify_or_say_why(file, options, given, running.quiet)
 
         return replace(CubeResult.read(store(output, write)), source=source)
+
+
+def _classify_or_say_why(
+    file: h5py.File, options: CubeOptions, given: GivenField | None, quiet: bool
+) -> None:
+    """Keep the decomposition whatever the ring step does. A kill leaves it in the journal."""
+    try:
+        write_derived(file, find_kinematics(file, options, given, quiet=quiet), options, given)
+    except Exception as error:  # noqa: BLE001
+        file.pop("rings", None)
+        reason = (
+            f"The ring step failed ({type(error).__name__}: {printable(str(error))}). The "
+            "components are kept, and `linenest classify` repeats that step alone."
+        )
+        nothing = Kinematics.none(file["maps/n_gauss"].shape, reason)
+        write_derived(file, nothing, options, None, failed=True)
 
 
 def _write_provenance(

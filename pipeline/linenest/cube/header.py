@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 
 import h5py
+import numpy as np
+from astropy.io.fits import Header
+from astropy.wcs import WCS
 
 from linenest.cube.baseline import Floats
 from linenest.cube.cube_noise import CubeNoise
@@ -43,6 +46,15 @@ class CubeHeader:
             rho=noise.rho,
             pixels_per_independent_beam=noise.pixels_per_independent_beam,
         )
+
+    @property
+    def channel_kms(self) -> float:
+        return float(np.median(np.abs(np.diff(self.velocity_kms))))
+
+    @property
+    def wcs(self) -> WCS | None:
+        cards = self.sky_cards
+        return None if cards is None else WCS(Header.fromstring(cards), fix=False)
 
     def write(self, file: h5py.File) -> None:
         file.attrs["data_unit"] = self.unit

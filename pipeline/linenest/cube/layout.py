@@ -33,7 +33,7 @@ def unit_of(path: str, data_unit: str) -> str:
     if name in ("intensity", "moment0"):
         # astropy reads all that follows a slash as the divisor, so km/s cannot follow Jy/beam.
         return f"km s-1 {data_unit}" if "/" in data_unit else f"{data_unit} km s-1".strip()
-    if name in ("velocity", "dispersion", "moment1", "moment2"):
+    if name in ("velocity", "dispersion", "moment1", "moment2", "reference", "beam_smearing"):
         return "km/s"
     return data_unit if name in ("peak", "rms", "baseline") else ""
 

@@ -1,11 +1,14 @@
 """What the user sets for a cube or a single spectrum."""
 
+import operator
+import os
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, field_validator
 
-from linenest.options.fitting import FitOptions, Options
+from linenest.options.fitting import FitOptions
 from linenest.options.types import AS_BEAM, AS_NUMBERS, AS_TEXT, in_unit
+from linenest.rings.options import RingOptions
 
 
 class ProfileOptions(FitOptions):
@@ -22,16 +25,51 @@ class ProfileOptions(FitOptions):
     spectra, about 4.6). With `--method paper` it is the least peak S/N (default 3)."""
 
 
-class ClassOptions(Options):
+def _as_reference(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return word if (word := os.fspath(value).lower()) in ("auto", "none") else os.fspath(value)
+    raise ValueError("give auto, none or the path of a FITS file")
+
+
+def _require_ranges(limits: tuple[float, ...]) -> tuple[float, ...]:
+    if len(limits) not in (2, 4) or any(map(operator.ge, limits[::2], limits[1::2])):
+        raise ValueError("give LOW,HIGH of the dispersion, then optionally of the velocity")
+    return limits
+
+
+Limits = Annotated[tuple[float, ...], AS_NUMBERS, AfterValidator(_require_ranges)]
+
+
+class ClassOptions(RingOptions):
     """How fitted components are classed and summed. These can change without a refit."""
 
-    reference: Literal["none"] = "none"
-    """The velocity field that picks the bulk component."""
+    reference: Annotated[str, BeforeValidator(_as_reference)] = "auto"
+    """The velocity field that picks the bulk component: `auto` iterates with tilted rings, `none`
+    makes no bulk field, and anything else is a FITS map, on any sky grid."""
+    max_iterations: int = Field(8, ge=2, le=100)
+    """Most ring fits in that iteration."""
+    bulk_within: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0)
+    """Farthest that a bulk component may lie from the reference, in km/s (default: 2.5 times the
+    galaxy's median dispersion and the beam smearing, added in quadrature)."""
+    high_velocity_beyond: Annotated[float, in_unit("km/s")] = Field(50.0, ge=0)
+    """Gas is high-velocity if it lies this many km/s outside the range from the systemic velocity
+    to the reference."""
     cold_below: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0)
     """Call a component cold if its dispersion is under this many km/s, and warm otherwise
     (default: cold is the narrowest and warm the widest of two or more)."""
+    cool: Limits | None = None
+    """Add a class of the components with a dispersion in LOW,HIGH km/s; baygaud-PI uses 5,12. Two
+    more numbers also limit the velocity."""
+    warm: Limits | None = None
+    """Define the warm class in the same way; baygaud-PI uses 12,40."""
+    hot: Limits | None = None
+    """Add a hot class in the same way; baygaud-PI uses 40,999."""
     distance: Annotated[float, in_unit("Mpc")] | None = Field(None, gt=0)
     """Distance in Mpc, which adds HI masses to the totals."""
+
+
+class ClassifyOptions(ClassOptions, FitOptions):
+    """How components are classed, and how the rings are sampled."""
 
 
 class SpectrumOptions(ProfileOptions):
@@ -68,5 +106,5 @@ class CubeFitOptions(SpectrumOptions):
         return self.model_dump(include={"convention", "rest_frequency", "beam"})
 
 
-class CubeOptions(ClassOptions, CubeFitOptions):
+class CubeOptions(ClassifyOptions, CubeFitOptions):
     """How a cube is read, fitted and classed."""

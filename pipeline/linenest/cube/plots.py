@@ -15,11 +15,13 @@ from linenest.cube.baseline import Floats, baseline_basis
 from linenest.io.hdf5 import PathLike
 
 if TYPE_CHECKING:
+    from linenest.cube.mock_truth import TrueMaps
     from linenest.cube.profile import ProfileResult
     from linenest.cube.results import CubeResult
 
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
 _COLOURS = {"intensity": "magma_r", "velocity": "turbo", "dispersion": "viridis"}
+_Panel = tuple[str, Floats, dict[str, Any]]  # label, map and style
 
 
 def finish(figure: Figure, path: PathLike | None) -> Figure:
@@ -30,49 +32,78 @@ def finish(figure: Figure, path: PathLike | None) -> Figure:
     return figure
 
 
-def plot_maps(result: CubeResult) -> Figure:
-    """Draw intensity, velocity and dispersion by row, for the moments and each kind of fit."""
-    groups = {"Single Gaussian": "single", "Cold": "cold", "Warm": "warm"}
-    columns = {"Moments": [f"maps/moment{order}" for order in range(3)]} | {
-        title: [f"maps/{group}/{name}" for name in _COLOURS] for title, group in groups.items()
+def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
+    """Draw intensity, velocity and dispersion by row, for the moments and each class.
+
+    It follows figure 3 of Oh et al. (2019). A mock's `truth` adds a first column.
+    """
+    motions = {"Bulk": "bulk", "Non-circular": "non_circular"}
+    groups = (motions if result.has_bulk else {"Single Gaussian": "single"}) | {
+        "Cold": "cold",
+        "Warm": "warm",
     }
     with result.stored.open() as file:
         ny, nx = file["maps/n_gauss"].shape
         step = math.ceil(max(ny, nx) / MAX_SIDE_PIXELS)
-        side_paths = [f"maps/{name}" for name in ("n_gauss", "snr", "rms")]
-        paths = [*side_paths, *(path for column in columns.values() for path in column)]
-        maps = {path: file[path][::step, ::step] for path in paths}
 
-    height = 1.0 + 3 * 2.4 * float(np.clip(ny / nx, 0.6, 1.4))
+        def read(*names: str) -> list[Floats]:
+            return [file[f"maps/{name}"][::step, ::step] for name in names]
+
+        columns = {"Moments": read("moment0", "moment1", "moment2")} | {
+            title: read(*(f"{group}/{name}" for name in _COLOURS))
+            for title, group in groups.items()
+        }
+        scales = read(*(f"single/{name}" for name in _COLOURS))
+        reference, rms, n_gauss, snr = read("reference", "rms", "n_gauss", "snr")
+    if truth is not None:
+        shown = np.isfinite(columns["Moments"][0])
+        inputs = [
+            np.where(shown, getattr(truth, name)[::step, ::step], np.nan) for name in _COLOURS
+        ]
+        columns = {"Input disc": inputs} | columns
+    if result.has_bulk and np.isfinite(columns["Bulk"][1]).any():
+        scales[1] = columns["Bulk"][1]
+
+    size = 2.3 * (len(columns) + 1) + 2.2, 1.0 + 3 * 2.3 * float(np.clip(ny / nx, 0.6, 1.4))
     figure, axes = plt.subplots(
-        3, len(columns) + 1, figsize=(15, height), sharex=True, sharey=True, layout="constrained"
+        3, len(columns) + 1, figsize=size, sharex=True, sharey=True, layout="constrained"
     )
-    figure.suptitle(result.name, parse_math=False)
+    remark = "" if result.has_bulk else f"\nNo bulk field. {result.rings.reason}"
+    figure.suptitle(result.name + remark, parse_math=False, wrap=True)
     extent = (-0.5, nx - 0.5, -0.5, ny - 0.5)
     units = (f"{result.header.unit} km/s".strip(), "km/s", "km/s")
+    styles: list[dict[str, Any]] = []
     for row, (name, colours) in enumerate(_COLOURS.items()):
-        limits = _limits(maps[f"maps/single/{name}"], 0.2 if name == "intensity" else 2)
-        for axis, column in zip(axes[row], columns.values(), strict=False):
-            image = _show(axis, maps[column[row]], extent, cmap=colours, **limits)
+        styles.append({"cmap": colours, **_limits(scales[row], 0.2 if name == "intensity" else 2)})
+        for axis, maps in zip(axes[row], columns.values(), strict=False):
+            image = _show(axis, maps[row], extent, **styles[row])
         bar = figure.colorbar(image, ax=axes[row, :-1], pad=0.01)
         bar.set_label(f"{name.capitalize()} ({units[row]})", parse_math=False)
     for axis, title in zip(axes[0], columns, strict=False):
         axis.set_title(title)
-    _plot_quality(result, axes[:, -1], [maps[path] for path in side_paths], extent)
+
+    first: _Panel = ("Reference (km/s)", reference, styles[1])
+    if not result.has_bulk:
+        first = (
+            f"rms ({result.header.unit or 'data units'})",
+            rms,
+            {"cmap": "gray", **_limits(rms, 1)},
+        )
+    _plot_side(axes[:, -1], first, n_gauss, snr, result.options.max_components, extent)
     figure.supxlabel("x (pixels)")
     figure.supylabel("y (pixels)")
     return figure
 
 
-def _plot_quality(result: CubeResult, axes: Any, maps: list[Floats], extent: Any) -> None:
-    n_gauss, snr, rms = maps
-    most = result.options.max_components
+def _plot_side(
+    axes: Any, first: _Panel, n_gauss: Floats, snr: Floats, most: int, extent: Any
+) -> None:
     counted = {"cmap": plt.get_cmap("YlGnBu", most + 1), "vmin": -0.5, "vmax": most + 0.5}
     snr = np.where(n_gauss > 0, snr, np.nan)
-    panels: list[tuple[str, Floats, dict[str, Any]]] = [
+    panels: list[_Panel] = [
+        first,
         ("Number of Gaussians", np.where(n_gauss >= 0, n_gauss, np.nan), counted),
         ("Peak S/N", snr, {"cmap": "magma_r", **_limits(snr, 0.2)}),
-        (f"rms ({result.header.unit or 'data units'})", rms, {"cmap": "gray", **_limits(rms, 1)}),
     ]
     for axis, (label, values, style) in zip(axes, panels, strict=True):
         ticks = MaxNLocator(6, integer=style is counted)

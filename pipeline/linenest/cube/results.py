@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from astropy.wcs import WCS
     from matplotlib.figure import Figure
 
+    from linenest.rings.results import RingFit
+
 
 @dataclass(frozen=True, eq=False)
 class CubeResult(StoredResult):
@@ -69,11 +71,27 @@ class CubeResult(StoredResult):
     @property
     def wcs(self) -> WCS | None:
         """The maps' sky coordinates."""
-        from astropy.io.fits import Header
-        from astropy.wcs import WCS
+        return self.header.wcs
 
-        cards = self.header.sky_cards
-        return None if cards is None else WCS(Header.fromstring(cards), fix=False)
+    @property
+    def rings(self) -> RingFit:
+        """The tilted rings, with the radial profiles in `table`; blank if none were fitted."""
+        from linenest.rings.results import RingFit
+
+        with self.stored.open() as file:
+            return RingFit.read(file["rings"])
+
+    @property
+    def has_bulk(self) -> bool:
+        """Whether there is a trustworthy bulk field. If not, `rings.reason` says why."""
+        with self.stored.open() as file:
+            return bool(file["maps/reference"].attrs["origin"] != "none")
+
+    @property
+    def ring_step_failed(self) -> bool:
+        """Whether the ring step ended in an error, as opposed to finding no disc."""
+        with self.stored.open() as file:
+            return bool(file["rings"].attrs["failed"])
 
     @property
     def all_failed(self) -> bool:

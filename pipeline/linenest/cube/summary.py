@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from linenest.cube.noise import correlation_factor
+from linenest.cube.options import ClassOptions
 from linenest.cube.records import Flag
 from linenest.cube.stored import labelled
 from linenest.samplers.protocol import Failure
@@ -50,8 +52,9 @@ def summarise(result: CubeResult) -> str:
             {f"as {text}": np.count_nonzero(failure == code) for code, text in _FAILURES.items()}
         ),
         "Flagged": flagged(_WORTH_A_LOOK),
+        **_kinematics(result),
         **_totals(result),
-        "Cold, warm": _classes(result.options.cold_below),
+        "Cold, warm": _classes(result.options),
         "Result": str(result.stored.path or ""),
     }
     ny, nx = n_gauss.shape
@@ -81,6 +84,35 @@ def _noise(result: CubeResult) -> str:
     )
 
 
+def _kinematics(result: CubeResult) -> dict[str, str]:
+    with result.stored.open() as file:
+        rings, reference = dict(file["rings"].attrs), dict(file["maps/reference"].attrs)
+        changes_kms = file["rings/residuals"][()]
+    if reference["origin"] == "none":
+        return {"Bulk": _wrapped(f"No bulk field. {rings['reason']}")}
+    if reference["origin"] == "given":
+        how = f"nearest to {reference['name']}"
+    else:
+        ending = "converged" if rings["settled"] else "NOT converged"
+        how = (
+            f"{ending} after {len(changes_kms)} ring fits (last change {changes_kms[-1]:.2f} km/s)"
+        )
+    totals = dict(result.totals.iterrows("name", "n_pixels"))
+    sheets = ", ".join(f"{kms:.0f}" for kms in reference["foreground_kms"])
+    return {
+        "Bulk": f"in {totals['bulk']:,} of {totals['model']:,} pixels with lines; {how}",
+        "Rings": _wrapped(f"No ring fit. {rings['reason']}")
+        if rings["reason"]
+        else "\n".join([result.rings.summary(), *map(_wrapped, rings["notes"].splitlines())]),
+        "Foreground": sheets
+        and f"gas at {sheets} km/s runs past the field's edge, and is set aside",
+    }
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 86, break_on_hyphens=False)
+
+
 def _totals(result: CubeResult) -> dict[str, str]:
     table = result.totals
     table = table[table["name"] != "single"]
@@ -89,11 +121,18 @@ def _totals(result: CubeResult) -> dict[str, str]:
         if column in table.colnames:
             rows = table.iterrows("name", column, f"{column}_err")
             parts = [f"{name} {value:.4g} +- {error:.3g}" for name, value, error in rows]
-            lines[label] = f"{', '.join(parts)} ({table[column].unit})"
+            by_three = (", ".join(parts[first : first + 3]) for first in range(0, len(parts), 3))
+            lines[label] = ",\n".join(by_three) + f" ({table[column].unit})"
     return lines
 
 
-def _classes(cold_below_kms: float | None) -> str:
+def _classes(options: ClassOptions) -> str:
+    cold_below_kms = options.cold_below
+    if options.warm:
+        cold = (
+            f"under {cold_below_kms:g} km/s" if cold_below_kms else "the narrowest of two or more"
+        )
+        return f"{cold}; dispersion from {options.warm[0]:g} to {options.warm[1]:g} km/s"
     if cold_below_kms is None:
         return "the narrowest and widest of two or more components; not thermal phases"
     return f"dispersion under and over {cold_below_kms:g} km/s"

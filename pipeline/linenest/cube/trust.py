@@ -1,0 +1,75 @@
+"""Why a cube has no trustworthy bulk field, beyond what a ring fit can tell from velocities.
+
+Among several components one is often near any model, so the bulk field alone proves nothing.
+"""
+
+import math
+
+import numpy as np
+
+from linenest.cube.baseline import Floats
+from linenest.cube.disc_model import beam_covariance_pixels
+from linenest.cube.header import CubeHeader
+from linenest.cube.options import ClassOptions
+from linenest.cube.patch import sum_members
+from linenest.cube.reference import Reference
+from linenest.cube.source import Source
+
+LEAST_BEAMS = 3.0
+LEAST_AXIS_RATIO = 0.2  # of a thin disc at 78 degrees
+FILLS_RIM = 0.5
+LEAST_SHARE_FOLLOWED = 0.5
+
+
+def why_not_a_disc(source: Source, header: CubeHeader, options: ClassOptions) -> str:
+    """Return why rings should not be fitted to this source at all, or nothing."""
+    patch, footprint = source.patch, source.footprint
+    n_beams = footprint.sum() * patch.grid.step**2 / header.pixels_per_independent_beam
+    if n_beams < LEAST_BEAMS:
+        return (
+            f"Too few beams: the best source covers {n_beams:.1f}, and rings need {LEAST_BEAMS:g}."
+        )
+    rotation_kms = _half_span(patch.mean(patch.velocity, source.member))
+    width_kms = float(np.median(patch.dispersion[source.member]))
+    if source.rim_share > FILLS_RIM and rotation_kms < 2 * width_kms:
+        return (
+            f"No rotating disc: the gas fills the field, and its velocity changes by only "
+            f"+-{rotation_kms:.2g} km/s where its lines have a dispersion of {width_kms:.2g}."
+        )
+    ratio = _axis_ratio(source, header)
+    if ratio < LEAST_AXIS_RATIO and "inc" not in options.priors():
+        return (
+            f"Edge-on, or too narrow to tell: less the beam, the gas is {ratio:.2f} times as wide "
+            "as long, so a line of sight crosses many rings. If the inclination is known to be "
+            "lower, give it with --fix."
+        )
+    return ""
+
+
+def why_not_followed(start_kms: Floats, bulk_kms: Floats, reference: Reference) -> str:
+    """Return why the last model does not describe the source that it started from, or nothing."""
+    in_source = np.isfinite(start_kms)
+    share = float(np.isfinite(bulk_kms[in_source]).mean())
+    if share < LEAST_SHARE_FOLLOWED:
+        return f"No rotating disc: only {share:.0%} of the source has gas near the best ring model."
+    rotation_kms = _half_span(reference.velocity_kms[np.isfinite(bulk_kms)])
+    if rotation_kms < 0.5 * reference.dispersion_kms:
+        return (
+            f"No rotation to follow: the best ring model shows {rotation_kms:.2g} km/s, under half "
+            "the width of the lines. The gas is face-on or is not a disc."
+        )
+    return ""
+
+
+def _half_span(velocity_kms: Floats) -> float:
+    return float(np.ptp(np.nanpercentile(velocity_kms, [2, 98]))) / 2
+
+
+def _axis_ratio(source: Source, header: CubeHeader) -> float:
+    """Return the ratio of the source's second moments on the sky, less the beam's."""
+    patch, footprint = source.patch, source.footprint
+    y, x = patch.grid.pixels[:, footprint]
+    weight = sum_members(patch.intensity, source.member)[footprint]
+    beam = np.nan_to_num(beam_covariance_pixels(header, footprint.shape))
+    narrow, wide = np.linalg.eigvalsh(np.cov(x, y, aweights=weight, ddof=0) - beam)
+    return math.sqrt(max(narrow, 0.0) / wide) if wide > 0 else 1.0
