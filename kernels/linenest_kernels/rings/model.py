@@ -2,6 +2,7 @@
 
 Positions are (east, north) in arcsec, angles are in radians and velocities in km/s. The `values`
 of a disc are the scalars named below, then the spline coefficients of its radial profiles.
+SMEARING scales the shift and the covariance of every patch: 1 is the whole beam and 0 is none.
 """
 
 import math
@@ -10,8 +11,8 @@ from typing import NamedTuple
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Ints, Singles, inline, kernel
 
-LN_SCALE, FLOOR, X0, Y0, VSYS, SMEARING, PULL = range(7)
-N_SCALARS = 7
+LN_SCALE, FLOOR, X0, Y0, VSYS, SMEARING = range(6)
+N_SCALARS = 6
 ROTATION, EXPANSION, PA, INC = range(4)  # the profiles, and the work rows of their tables
 N_RADII = 512  # in each table
 
@@ -138,7 +139,7 @@ def predict(layout: Layout, points: Points, values: Singles, out: Singles, work:
     _tabulate(layout, values, work)
     for axis in range(2):
         centre = layout.to_sky[axis, 0] * values[X0] + layout.to_sky[axis, 1] * values[Y0]
-        offset, pull = work[_EAST + axis], values[PULL]
+        offset, pull = work[_EAST + axis], values[SMEARING]
         for i in range(out.size):
             offset[i] = points.position[axis, i] + pull * points.shift[axis, i] - centre
     _find_own_rings(layout, out.size, work)

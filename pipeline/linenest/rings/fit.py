@@ -14,11 +14,12 @@ from linenest.rings.field import Field, Frame, Mask
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
 from linenest.rings.model import Disc
 from linenest.rings.options import RingOptions
-from linenest.rings.posterior import Problem, find_posterior
 from linenest.rings.priors import plan_parameters, plan_rings
+from linenest.rings.problem import Problem
 from linenest.rings.results import RingFit
 from linenest.rings.sketch import Sketch, fit_sketch, robust_rms
 from linenest.rings.smearing import Patches
+from linenest.rings.solve import SMEARING_GUESSED, SMEARING_MAPPED, Task, solve
 from linenest.rings.table import ring_table, whole_disc
 from linenest.rings.verdict import judge
 from linenest.samplers import make_sampler
@@ -53,8 +54,9 @@ def fit_field(
     galaxy = find_galaxy(velocity_kms, frame, is_warped=is_warped, start=_sketch_of(hint, frame))
     if reason := why_hopeless(field, galaxy.pixels):
         return RingFit.blank(usable.shape, reason)
-    problem, width_arcsec = _pose(field, frame, galaxy, options)
-    posterior = find_posterior(problem, sampling, quick=quick)
+    task, width_arcsec = _pose(field, frame, galaxy, options)
+    posterior = solve(task, sampling, quick=quick)
+    problem = posterior.problem
     table = ring_table(posterior, galaxy.pixels, width_arcsec)
     found = whole_disc(posterior, np.asarray(table["radius_arcsec"]))
     fit = RingFit(
@@ -66,7 +68,7 @@ def fit_field(
         scatter_kms=robust_rms(posterior.expansion.residual_kms),
         ring_width_arcsec=width_arcsec,
         n_beams=galaxy.pixels.sum() / problem.disc.frame.pixels_per_beam,
-        n_independent=problem.cells.x.size / posterior.problem.temper,
+        n_independent=problem.cells.x.size / problem.temper,
         ln_evidence=posterior.ln_evidence,
         disc=replace(problem.disc, flat_beyond_arcsec=len(table) * width_arcsec),
         values=posterior.values,
@@ -79,7 +81,7 @@ def load_kernels(sampling: FitOptions, announce: Callable[[], None]) -> None:
     y, x = np.indices((6, 6)) - 2.5
     field, pixels = Field(x + 0.1 * y), np.ones(x.shape, bool)
     galaxy = Galaxy(pixels, Sketch(0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0))
-    problem, _ = _pose(field, Frame.of(field, pixels), galaxy, RingOptions())
+    problem = _pose(field, Frame.of(field, pixels), galaxy, RingOptions())[0].general
     for options in (sampling, FitOptions()):
         make_sampler(options).warm_up(problem.for_kernels(problem.parameters.start[None]), announce)
 
@@ -102,21 +104,26 @@ def _sketch_of(hint: RingFit | None, frame: Frame) -> Sketch | None:
     return fit_sketch(frame.to_sky(x, y), hint.model_field(x, y))
 
 
-def _pose(
-    field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions
-) -> tuple[Problem, float]:
+def _pose(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> tuple[Task, float]:
+    """Return the models to be fitted, and the ring width in arcsec."""
     cells = bin_galaxy(field, frame, galaxy)
-    # North is taken at the galaxy, which may be far from the middle of the field.
-    own_frame = Frame.of(field, galaxy.pixels)
     centre = frame.origin + np.linalg.solve(frame.matrix, galaxy.sketch[:2])
-    east, north = own_frame.to_sky(*centre)
-    sketch = galaxy.sketch._replace(east=east, north=north)
-    splines, width_arcsec = plan_rings(
-        own_frame.to_sky(cells.x, cells.y), sketch, own_frame, options
-    )
-    disc = Disc(own_frame, splines, Patches.of(field, own_frame, galaxy.pixels), sketch.vsys)
+    # North is taken at the galaxy, which may be far from the middle of the field.
+    frame = Frame.of(field, galaxy.pixels)
+    east, north = frame.to_sky(*centre)
+    sketch, sky = galaxy.sketch._replace(east=east, north=north), frame.to_sky(cells.x, cells.y)
+    patches = Patches.of(field, frame, galaxy.pixels)
+    smearing, smearing_err = SMEARING_GUESSED if field.intensity is None else SMEARING_MAPPED
+    if not frame.has_beam or "smearing" in options.priors():
+        smearing, smearing_err = float(frame.has_beam), 0.0
     temper = max(2 * frame.pixels_per_beam * frame.has_beam / cells.side_pixels**2, 1.0)
-    return Problem(disc, cells, plan_parameters(disc, cells, sketch, options), temper), width_arcsec
+    problems = []
+    for is_solid in (False, True):
+        splines, width_arcsec = plan_rings(sky, sketch, frame, options, is_solid=is_solid)
+        disc = Disc(frame, splines, patches, sketch.vsys)
+        parameters = plan_parameters(disc, cells, sketch, options, smearing)
+        problems.append(Problem(disc, cells, parameters, temper))
+    return Task(problems[0], problems[1], smearing_err), width_arcsec
 
 
 def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> list[str]:

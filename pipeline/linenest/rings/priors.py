@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +21,6 @@ from linenest_kernels.rings.model import (
     LN_SCALE,
     N_SCALARS,
     PA,
-    PULL,
     ROTATION,
     SMEARING,
     VSYS,
@@ -31,14 +31,15 @@ from linenest_kernels.rings.model import (
 DEFAULT_RINGS = 20
 MAX_RINGS = 60
 INC_RANGE = math.radians(5), math.radians(87)
-_MAX_SMEARING = 1.5
-_CENTRE_SLACK = 0.25  # of the galaxy's radius, about the middle of its outline
+_MAX_SMEARING = 2.0
+_BOUNDED = ("inc", "smearing")  # a Gaussian prior must not carry these past their limits
+_CENTRE_SLACK = 0.15  # of the galaxy's radius, about the middle of its outline
 _BEND_SLACK = 0.7  # change in a curve's slope at one knot, over amplitude / radius
 _WARP_SLACK = math.radians(30)  # from one coefficient of an angle to the next
 
 
 def plan_rings(
-    sky: Floats, sketch: Sketch, frame: Frame, options: RingOptions
+    sky: Floats, sketch: Sketch, frame: Frame, options: RingOptions, *, is_solid: bool
 ) -> tuple[Splines, float]:
     """Return the splines that cover some positions, and the ring width in arcsec."""
     major, radius = sketch.in_plane(sky)
@@ -56,6 +57,8 @@ def plan_rings(
     if options.expansion or "vexp" in priors:
         knots[EXPANSION] = np.linspace(0, outermost, (len(edges) + 2) // 3 + 1)
         degrees[EXPANSION] = 1
+    if is_solid:
+        knots[ROTATION], degrees[ROTATION] = whole, 1
     for name, profile in (("vrot", ROTATION), ("vexp", EXPANSION), ("pa", PA), ("inc", INC)):
         if name in priors and priors[name].low == priors[name].high:
             knots[profile], degrees[profile] = whole, 0
@@ -78,7 +81,8 @@ class Parameters:
     def free(self) -> Indices:
         return np.flatnonzero(self.upper > self.lower)
 
-    def fixing(self, places: list[int], values: Floats) -> Parameters:
+    def fixing(self, places: Sequence[int], values: Floats) -> Parameters:
+        """Return these priors with `values` as the start, and some of them fixed."""
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[places] = upper[places] = values[places]
         return replace(self, start=values, lower=lower, upper=upper)
@@ -89,66 +93,70 @@ class Parameters:
         return np.asarray(values.clip(self.lower + margin, self.upper - margin))
 
 
-def plan_parameters(disc: Disc, cells: Cells, sketch: Sketch, options: RingOptions) -> Parameters:
-    frame, splines = disc.frame, disc.splines
-    sky = frame.to_sky(cells.x, cells.y)
-    amplitude = half_span(cells.velocity_kms)
-    ln_scale = math.log(robust_rms(cells.velocity_kms - sketch.velocity(sky)) + 2e-3 * amplitude)
-    size = splines.reach_arcsec / frame.pixel_arcsec
-    centre = np.linalg.solve(frame.matrix, [sketch.east, sketch.north])
-    # Without sin(inc) in them, the velocities need room for the lowest inclination.
-    lift = 1.0 if splines.is_projected else 1 / math.sin(sketch.inc)
-    speed = amplitude if splines.is_projected else amplitude / math.sin(INC_RANGE[0])
-
-    plan = np.zeros((splines.n_values, 4))  # start, lower, upper, step
-    plan[LN_SCALE] = ln_scale, math.log(1e-3 * amplitude), math.log(5 * amplitude), 0
-    plan[FLOOR] = (0.5, 1e-3, 1, 0) if np.ptp(cells.variance) else (1, 1, 1, 0)
-    for place, middle in zip((X0, Y0), centre, strict=True):
-        plan[place] = middle, middle - 0.6 * size, middle + 0.6 * size, 5e-4 * size
-    plan[VSYS] = 0, -amplitude, amplitude, 1e-2 * amplitude
-    plan[[SMEARING, PULL]] = np.array([0.7, 0, _MAX_SMEARING, 1e-2]) * frame.has_beam
-    plan[splines.places(PA)] = sketch.pa, sketch.pa - 1.5, sketch.pa + 1.5, 1e-3
-    plan[splines.places(INC)] = sketch.inc, *INC_RANGE, 1e-3
-    plan[splines.places(EXPANSION)] = 0, -speed, speed, 1e-2 * amplitude
-    rotation = splines.places(ROTATION)
-    plan[rotation] = 0, -speed, 3 * speed, 1e-2 * amplitude
-    plan[rotation, 0] = lift * sketch.curve(splines.anchor_arcsec[rotation - N_SCALARS])
-
+def plan_parameters(
+    disc: Disc, cells: Cells, sketch: Sketch, options: RingOptions, smearing: float
+) -> Parameters:
+    """Return the default priors, with the user's in place of some."""
+    boxes, splines = _default_boxes(disc, cells, sketch, smearing), disc.splines
     unit = np.eye(splines.n_values)
-    outline = np.array([cells.x.mean(), cells.y.mean()]) - frame.origin
+    outline = np.array([cells.x.mean(), cells.y.mean()]) - disc.frame.origin
+    centre_slack = _CENTRE_SLACK * splines.reach_arcsec / disc.frame.pixel_arcsec
+    bend_slack = _BEND_SLACK * half_span(cells.velocity_kms) * _lift(splines, sketch.inc)
     gaussians = {
-        "x0": (unit[[X0]], outline[0], _CENTRE_SLACK * size),
-        "y0": (unit[[Y0]], outline[1], _CENTRE_SLACK * size),
-        "bends": (_bends(splines), 0.0, _BEND_SLACK * amplitude * lift),
+        "x0": (unit[[X0]], outline[0], centre_slack),
+        "y0": (unit[[Y0]], outline[1], centre_slack),
+        "bends": (_bends(splines), 0.0, bend_slack),
         "twists": (np.diff(unit[splines.places(PA)], axis=0), 0.0, _WARP_SLACK),
         "tilts": (np.diff(unit[splines.places(INC)], axis=0), 0.0, _WARP_SLACK),
     }
+    start, lower, upper, step = boxes.T
     for name, given in options.priors().items():
         places, prior = _in_kernel_units(name, given, disc, sketch)
-        if name == "smearing" and not frame.has_beam:
-            continue
         gaussians.pop(name, None)
-        if math.isfinite(prior.sigma):
-            # A curve's prior holds in each ring, an angle's for its mean.
-            rows = (
-                unit[places].mean(axis=0, keepdims=True) if name in ("pa", "inc") else unit[places]
-            )
-            gaussians[name] = rows, prior.mean, prior.sigma
-            if name not in ("inc", "smearing"):
-                plan[places, 1] = np.minimum(
-                    plan[places, 1], prior.mean - min(5 * prior.sigma, np.ptp(plan[places[0], 1:3]))
-                )
-                plan[places, 2] = np.maximum(
-                    plan[places, 2], prior.mean + min(5 * prior.sigma, np.ptp(plan[places[0], 1:3]))
-                )
-        else:
-            plan[places, 1:3] = prior.low, prior.high
+        if name == "smearing":
+            lower[places], upper[places] = 0.0, _MAX_SMEARING
+        if math.isinf(prior.sigma):
+            lower[places], upper[places] = prior.low, prior.high
+            continue
+        # A curve's prior holds in each ring, an angle's for its mean.
+        rows = unit[places].mean(axis=0, keepdims=True) if name in ("pa", "inc") else unit[places]
+        gaussians[name] = rows, prior.mean, prior.sigma
+        reach = np.minimum(5 * prior.sigma, upper - lower)[places] * (name not in _BOUNDED)
+        lower[places] = np.minimum(lower[places], prior.mean - reach)
+        upper[places] = np.maximum(upper[places], prior.mean + reach)
     rows = np.vstack([rows / sigma for rows, _, sigma in gaussians.values()])
-    targets = np.concatenate(
-        [[mean / sigma] * len(rows) for rows, mean, sigma in gaussians.values()]
-    )
-    start, lower, upper, step = plan.T
-    return Parameters(start, lower, upper, step, rows, targets)
+    targets = [mean / sigma for rows, mean, sigma in gaussians.values() for _ in rows]
+    return Parameters(start, lower, upper, step, rows, np.array(targets))
+
+
+def _default_boxes(disc: Disc, cells: Cells, sketch: Sketch, smearing: float) -> Floats:
+    """Return a row of start, lower limit, upper limit and step for each value."""
+    frame, splines = disc.frame, disc.splines
+    amplitude = half_span(cells.velocity_kms)
+    scatter = robust_rms(cells.velocity_kms - sketch.velocity(frame.to_sky(cells.x, cells.y)))
+    size = splines.reach_arcsec / frame.pixel_arcsec
+    speed = amplitude * _lift(splines, INC_RANGE[0])
+
+    boxes = np.zeros((splines.n_values, 4))
+    boxes[LN_SCALE, :3] = np.log([scatter + 2e-3 * amplitude, 1e-3 * amplitude, 5 * amplitude])
+    boxes[FLOOR] = (0.5, 1e-3, 1, 0) if np.ptp(cells.variance) else (1, 1, 1, 0)
+    for place, middle in zip((X0, Y0), np.linalg.solve(frame.matrix, sketch[:2]), strict=True):
+        boxes[place] = middle, middle - size, middle + size, 5e-4 * size
+    boxes[VSYS] = 0, -1.5 * amplitude, 1.5 * amplitude, 1e-2 * amplitude
+    boxes[SMEARING] = smearing, smearing, smearing, 1e-2
+    boxes[splines.places(PA)] = sketch.pa, sketch.pa - 1.5, sketch.pa + 1.5, 1e-3
+    boxes[splines.places(INC)] = sketch.inc, *INC_RANGE, 1e-3
+    boxes[splines.places(EXPANSION)] = 0, -speed, speed, 1e-2 * amplitude
+    rotation = splines.places(ROTATION)
+    boxes[rotation] = 0, -speed, 3 * speed, 1e-2 * amplitude
+    curve = sketch.curve(splines.anchor_arcsec[rotation - N_SCALARS])
+    boxes[rotation, 0] = curve * _lift(splines, sketch.inc)
+    return boxes
+
+
+def _lift(splines: Splines, inc: float) -> float:
+    """Return the factor from a velocity along the line of sight to a curve's coefficient."""
+    return 1.0 if splines.is_projected else 1 / math.sin(inc)
 
 
 def _bends(splines: Splines) -> Floats:
@@ -175,7 +183,7 @@ def _in_kernel_units(name: str, prior: Prior, disc: Disc, sketch: Sketch) -> tup
         "x0": ([X0], disc.frame.origin[0], 1.0),
         "y0": ([Y0], disc.frame.origin[1], 1.0),
         "vsys": ([VSYS], disc.zero_kms, 1.0),
-        "smearing": ([SMEARING, PULL], 0.0, 1.0),
+        "smearing": ([SMEARING], 0.0, 1.0),
         "pa": (splines.places(PA), 360.0 * turns, degree),
         "inc": (splines.places(INC), 0.0, degree),
         "vrot": (splines.places(ROTATION), 0.0, 1.0),

@@ -39,7 +39,7 @@ class RingFit:
     inc: float = math.nan
     inc_err: float = math.nan
     smearing: float = math.nan
-    """The area over which the field is smeared, in beams."""
+    """The share of the beam's smearing that the model includes."""
     smearing_err: float = math.nan
     scatter_kms: float = math.nan
     ring_width_arcsec: float = math.nan

@@ -28,14 +28,14 @@ class Patches:
 
     @classmethod
     def of(cls, field: Field, frame: Frame, galaxy: Mask) -> Patches:
-        """Without an intensity map, the gas is taken to be even wherever there are velocities."""
+        """Without an intensity map, the gas is taken to fade steadily towards the field's outline."""
         if not frame.has_beam:
             return cls(np.zeros((5, 1, 1)), np.zeros(2), 1.0)
         step = max(int(frame.beam_pixels / _BEAM_PIXELS), 1)
         where, margin = np.argwhere(galaxy), math.ceil(3 * frame.beam_pixels)
         first = np.maximum(where.min(axis=0) - margin, 0)
         box = tuple(map(slice, first, where.max(axis=0) + margin + 1))
-        seen = _block_mean(_brightness(field, galaxy)[box], step)
+        seen = _block_mean(_brightness(field, frame, galaxy)[box], step)
         # Pixels dropped here and there are not holes in the gas.
         seen = ndimage.grey_closing(seen, 2 * round(frame.beam_pixels / step / 3) + 1)
         moments = _moments(seen + _FAINTEST, frame.matrix * step, frame.beam_covariance)
@@ -65,12 +65,15 @@ def gaussian_nodes(n_circles: int) -> Floats:
     return np.column_stack([places.real, places.imag, np.repeat(weights / n_angles, n_angles)])
 
 
-def _brightness(field: Field, galaxy: Mask) -> Floats:
+def _brightness(field: Field, frame: Frame, galaxy: Mask) -> Floats:
     if field.intensity is not None:
         intensity = np.nan_to_num(field.intensity.astype(np.float64), posinf=0.0).clip(0)
         if (typical := np.median(intensity[galaxy])) > 0:
             return np.asarray(intensity / typical)
-    return np.isfinite(field.velocity_kms).astype(np.float64)
+    seen = ndimage.grey_closing(np.isfinite(field.velocity_kms), round(frame.beam_pixels) | 1)
+    if seen.all():
+        return np.ones(seen.shape)
+    return np.asarray(ndimage.distance_transform_edt(seen) / frame.beam_pixels)
 
 
 def _block_mean(image: Floats, step: int) -> Floats:

@@ -11,7 +11,7 @@ from linenest.rings.galaxy import Galaxy
 from linenest.rings.posterior import Posterior
 from linenest.rings.sketch import half_span, robust_rms
 
-MIN_BEAMS_LONG = 3.0
+MIN_BEAMS_LONG = 4.0
 MAX_INC_DEG = 80.0
 MIN_AXIS_RATIO = 0.2
 MIN_ROTATION_KMS = 1.0
