@@ -13,7 +13,7 @@ from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
 from linenest.cube.emission import EmissionFinder
 from linenest.cube.flux_scale import flux_scale
 from linenest.cube.mock import mock_cube
-from linenest.cube.options import ProfileOptions
+from linenest.cube.options import ClassOptions, ProfileOptions
 from linenest.errors import InputError
 from linenest.io.beam import Beam
 from linenest.io.cube import open_cube

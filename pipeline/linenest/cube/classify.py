@@ -145,8 +145,8 @@ def write_derived(
     rings, reference = kinematics.rings, kinematics.reference
     write_classes(file, reference, options)
     profiles = blank_profiles(file.attrs["data_unit"], len(rings.table))
-    if rings.trustworthy and reference and kinematics.patch:
-        profiles = radial_profiles(file, rings, kinematics.patch, reference, options)
+    if rings.trustworthy and reference and kinematics.grid:
+        profiles = radial_profiles(file, rings, kinematics.grid, reference, options)
     group = file.create_group("rings")
     replace(rings, table=hstack([rings.table, profiles])).write(group)
     write_array(group, "residuals", np.array(kinematics.changes_kms, float), "km/s")

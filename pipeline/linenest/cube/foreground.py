@@ -53,7 +53,7 @@ def find_sheets(patch: Patch, rim: Bools, channel_kms: float) -> list[Sheet]:
         sheet = _commonest_plane(left, dispersion_kms, pixels, channel_kms)
         on_it = in_sheets([sheet], left, pixels).any(axis=0)
         # A disc that overfills the field shows a different velocity on each part of the rim.
-        if on_it.sum() < max(least, 2 * (has_gas & ~on_it).sum() * (not sheets)):
+        if on_it.sum() < max(least, 2 * (has_gas & ~on_it).sum()):
             break
         sheets.append(sheet)
     return sheets

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import h5py
 import numpy as np
+from scipy import ndimage
 
 from linenest.cube.baseline import Floats
 from linenest.cube.cubelets import Box, blocks
@@ -33,7 +34,7 @@ class Kinematics:
     reference: Reference | None = None  # None if there is no trustworthy bulk field
     changes_kms: list[float] = field(default_factory=list)
     settled: bool = False
-    patch: Patch | None = None
+    grid: Grid | None = None  # on which the rings were fitted
 
     @classmethod
     def none(cls, shape: tuple[int, int], reason: str) -> Kinematics:
@@ -63,6 +64,8 @@ def iterate(
     """Return the rings and the reference field on which the bulk field settles."""
     shape = file["maps/n_gauss"].shape
     patch = Patch.read(file, _grid_around(source, header, shape))
+    if source.patch.has_moments:
+        patch = patch.with_moments(file, header.channel_kms)
     fitter = RingFitter(header, patch.grid, options)
     current = start = _start(source, patch.grid, header.channel_kms)
     has_choice = patch.present.sum(axis=0) > 1
@@ -86,7 +89,7 @@ def iterate(
     if reason:
         return Kinematics(RingFit.blank(shape, reason), changes_kms=changes_kms)
     whole = _reference_of(rings, Grid(patch.grid.box), reference.dispersion_kms, source)
-    return Kinematics(rings, whole, changes_kms, settled, patch)
+    return Kinematics(rings, whole, changes_kms, settled, patch.grid)
 
 
 def follow_given(
@@ -115,7 +118,7 @@ def follow_given(
     if not rings.trustworthy:
         rings = RingFit.blank(shape, rings.reason)
         vsys_kms = float(np.mean(np.nanpercentile(velocity_kms, [2, 98])))
-    return Kinematics(rings, replace(reference, vsys_kms=vsys_kms), [], True, patch)
+    return Kinematics(rings, replace(reference, vsys_kms=vsys_kms), [], True, patch.grid)
 
 
 def _grid_around(source: Source, header: CubeHeader, shape: tuple[int, int]) -> Grid:
@@ -144,12 +147,16 @@ def _bulk(
 ) -> _Field:
     classes = reference.classes(patch.velocity, options)
     bulk, foreground = classes["bulk"], classes["foreground"]
+    # Noise passes for a line near the model here and there, and would add rings of its own.
+    islands = ndimage.label(bulk.any(axis=0), np.ones((3, 3)))[0]
+    least_pixels = max(header.pixels_per_independent_beam / patch.grid.step**2, 2)
+    fitted = bulk & (np.bincount(islands.ravel()) >= least_pixels)[islands]
     # A line blended with the foreground says little about the disc.
     error_kms = np.where(foreground, reference.dispersion_kms, 0.0) + patch.velocity_err
     own = (bulk | classes["non_circular"]) & ~classes["high_velocity"] & ~foreground
     return _Field(
-        velocity_kms=sum_members(patch.velocity, bulk),
-        error_kms=sum_members(error_kms, bulk),
+        velocity_kms=sum_members(patch.velocity, fitted),
+        error_kms=sum_members(error_kms, fitted),
         intensity=sum_members(patch.intensity, own),
         dispersion_kms=_typical_width(patch, bulk & ~foreground, header.channel_kms),
     )

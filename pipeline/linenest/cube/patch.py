@@ -14,6 +14,8 @@ from linenest.cube.baseline import Floats
 from linenest.cube.cubelets import Box
 from linenest.cube.noise import Bools
 
+LEAST_MOMENT_SNR = 3.0
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -58,11 +60,28 @@ class Patch:
     velocity: Floats
     velocity_err: Floats
     dispersion: Floats
+    has_moments: bool = False
 
     @classmethod
     def read(cls, file: h5py.File, grid: Grid) -> Patch:
         names = ("intensity", "velocity", "velocity_err", "dispersion")
         return cls(grid, *(grid.read(file[f"components/{name}"]) for name in names))
+
+    def with_moments(self, file: h5py.File, channel_kms: float) -> Patch:
+        """Return a copy in which the moments stand in for a line too faint for a component."""
+        names = ("moment0", "moment0_err", "moment1", "moment2")
+        area, error, centre_kms, width_kms = (self.grid.read(file[f"maps/{n}"]) for n in names)
+        faint = ~self.present[0] & (area > LEAST_MOMENT_SNR * error) & np.isfinite(centre_kms)
+        width_kms = np.fmax(width_kms[faint], channel_kms)
+        stand_ins = (
+            area[faint],
+            centre_kms[faint],
+            width_kms * error[faint] / area[faint],
+            width_kms,
+        )
+        maps = np.array([self.intensity, self.velocity, self.velocity_err, self.dispersion])
+        maps[:, 0, faint] = stand_ins
+        return Patch(self.grid, maps[0], maps[1], maps[2], maps[3], has_moments=True)
 
     @property
     def present(self) -> Bools:

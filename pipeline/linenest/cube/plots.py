@@ -63,6 +63,7 @@ def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
         columns = {"Input disc": inputs} | columns
     if result.has_bulk and np.isfinite(columns["Bulk"][1]).any():
         scales[1] = columns["Bulk"][1]
+    scales[2] = np.array([scales[2], columns["Cold"][2], columns["Warm"][2]])
 
     size = 2.3 * (len(columns) + 1) + 2.2, 1.0 + 3 * 2.3 * float(np.clip(ny / nx, 0.6, 1.4))
     figure, axes = plt.subplots(

@@ -12,7 +12,7 @@ from linenest.cube.classes import ComponentClass
 from linenest.cube.header import CubeHeader
 from linenest.cube.layout import unit_of
 from linenest.cube.options import ClassOptions
-from linenest.cube.patch import Patch, sum_members
+from linenest.cube.patch import Grid, Patch, sum_members
 from linenest.cube.records import Flag
 from linenest.cube.reference import Reference
 from linenest.rings.results import RingFit
@@ -23,11 +23,11 @@ _RMS_PER_MAD = 1.4826
 
 
 def radial_profiles(
-    file: h5py.File, rings: RingFit, patch: Patch, reference: Reference, options: ClassOptions
+    file: h5py.File, rings: RingFit, grid: Grid, reference: Reference, options: ClassOptions
 ) -> Table:
     """Return the columns of PROFILES and their errors. The class maps must have been written."""
-    header, grid = CubeHeader.read(file), patch.grid
-    maps = _pixel_values(file, patch, reference.part(grid), options)
+    header = CubeHeader.read(file)
+    maps = _pixel_values(file, Patch.read(file, grid), reference.part(grid), options)
     y, x = grid.pixels
     ring = rings.polar(x, y)[0] // rings.ring_width_arcsec
     pixels_per_beam = max(header.pixels_per_independent_beam / grid.step**2, 1.0)

@@ -23,6 +23,7 @@ MAX_CANDIDATES = 12
 LEAST_BEAMS = 3.0
 LEAST_ORDER = 0.4  # share of a disc's variance in velocity that a plane explains
 LEAST_SHARE_OF_MASK = 0.25
+PATCHY = 2.0  # area of a source with its moments, over that of its best clump of components
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,19 +52,30 @@ def find_source(file: h5py.File, header: CubeHeader, known: Mapping[str, float])
         return None
     grid = Grid.over(bounding_box(n_gauss >= 0), MAX_PIXELS)
     patch, fitted = Patch.read(file, grid), n_gauss[grid.slices] >= 0
-    if not patch.present.any():
-        return None
-    rim = fitted & ~ndimage.binary_erosion(ndimage.binary_fill_holes(fitted))
-    search = _Search(patch, n_gauss.shape, header.channel_kms, known)
-    if sheets := find_sheets(patch, rim, header.channel_kms):
-        least = LEAST_BEAMS * header.pixels_per_independent_beam / grid.step**2
-        if "mask_name" in file.attrs and "x0" not in known:
-            # A face-on galaxy fills the rim of its own mask, and its clouds are no disc.
-            least = max(least, LEAST_SHARE_OF_MASK * fitted.sum())
-        behind = search.best(sheets)
-        if behind and behind.order >= LEAST_ORDER and behind.footprint.sum() >= least:
-            return behind
-    return search.best([])
+    search = _Search(
+        patch=patch,
+        rim=fitted & ~ndimage.binary_erosion(ndimage.binary_fill_holes(fitted)),
+        image_shape=n_gauss.shape,
+        channel_kms=header.channel_kms,
+        least_pixels=LEAST_BEAMS * header.pixels_per_independent_beam / grid.step**2,
+        known=known,
+    )
+    if "mask_name" in file.attrs and "x0" not in known:
+        # A face-on galaxy fills the rim of its own mask, and its clouds are no disc.
+        least = max(search.least_pixels, LEAST_SHARE_OF_MASK * fitted.sum())
+        search = replace(search, least_pixels=least)
+    source = search.run()
+
+    # The components of a faint disc are separate clumps, which only the moments connect.
+    filled = patch.with_moments(file, header.channel_kms)
+    n_found = 0 if source is None else source.footprint.sum()
+    if filled.present[0].sum() > PATCHY * n_found and (
+        whole := replace(search, patch=filled).run()
+    ):
+        is_larger = whole.footprint.sum() > PATCHY * n_found and whole.order >= LEAST_ORDER
+        if source is None or (is_larger and whole.score > source.score):
+            return whole
+    return source
 
 
 def label_sources(patch: Patch, chosen: Bools, channel_kms: float) -> NDArray[np.intp]:
@@ -86,11 +98,21 @@ def label_sources(patch: Patch, chosen: Bools, channel_kms: float) -> NDArray[np
 @dataclass(frozen=True, eq=False)
 class _Search:
     patch: Patch
+    rim: Bools
     image_shape: tuple[int, int]
     channel_kms: float
+    least_pixels: float  # of a disc behind a sheet
     known: Mapping[str, float]
 
-    def best(self, sheets: list[Sheet]) -> Source | None:
+    def run(self) -> Source | None:
+        """Return the disc behind any sheets; if there is none, a sheet may be the galaxy."""
+        sheets = find_sheets(self.patch, self.rim, self.channel_kms)
+        behind = self._best(sheets) if sheets else None
+        if behind and behind.order >= LEAST_ORDER and behind.footprint.sum() >= self.least_pixels:
+            return behind
+        return self._best([])
+
+    def _best(self, sheets: list[Sheet]) -> Source | None:
         patch = self.patch
         chosen = patch.present & ~in_sheets(sheets, patch.velocity, patch.grid.pixels)
         if not chosen.any():
