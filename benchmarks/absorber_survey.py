@@ -47,24 +47,22 @@ def fit_all(spectra):
 
 
 def multinest_seconds(spectrum):
-    """Return the CPU time of a plain fit: SciPy's Voigt function, with the number a parameter."""
+    """Return the CPU time of a plain fit: SciPy's Voigt function at the pixels' centres."""
     import pymultinest
 
     wave_aa, flux, error = spectrum
-    n_sub, (line_aa, f, gamma) = 4, np.array(twin.LINES["CIV"]).T[..., None]
+    line_aa, f, gamma = np.array(twin.LINES["CIV"]).T[..., None]
     pixel_kms = twin.C_KMS * np.log(wave_aa / (line_aa * (1 + Z)))
-    steps_kms = ((np.arange(n_sub) + 0.5) / n_sub - 0.5) * PIXEL_KMS
-    fine_kms = (pixel_kms[..., None] + steps_kms).reshape(2, -1)
     strength, damping_kms = 1.4974e-15 * f * line_aa, gamma * line_aa * 1e-13 / (4 * np.pi)
     low, width = np.array([[1, *[11.5, -300, 1] * 3], [3, *[4.5, 600, 149] * 3]])
 
     def ln_likelihood(theta):
         depth = 0.0
         for logn, velocity_kms, b_kms in theta[1:].reshape(3, 3)[: int(theta[0])]:
-            shape = special.wofz((fine_kms - velocity_kms + 1j * damping_kms) / b_kms).real
+            shape = special.wofz((pixel_kms - velocity_kms + 1j * damping_kms) / b_kms).real
             depth = depth + (10**logn / b_kms * strength * shape).sum(axis=0)
-        light = ndimage.gaussian_filter1d(np.exp(-depth), FWHM_KMS / 2.3548 * n_sub / PIXEL_KMS)
-        return -0.5 * np.sum(((light.reshape(-1, n_sub).mean(axis=1) - flux) / error) ** 2)
+        light = ndimage.gaussian_filter1d(np.exp(-depth), FWHM_KMS / 2.3548 / PIXEL_KMS)
+        return -0.5 * np.sum(((light - flux) / error) ** 2)
 
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()

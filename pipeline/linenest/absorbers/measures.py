@@ -60,6 +60,18 @@ def dv90_kms(components: Floats) -> float:
     return float(high - low)
 
 
+def located(model: Model, ranges: Floats, least: int) -> Floats:
+    """Return the percentiles of the components that the data place, or of the `least` best.
+
+    A rich system's likeliest model may hold a faint one that roams from sample to sample.
+    """
+    error_kms = 0.5 * (ranges[2, :, VELOCITY] - ranges[0, :, VELOCITY])
+    blur = error_kms / np.hypot(ranges[1, :, B], model.system.fwhm_kms[1])
+    is_kept = blur < 1.0
+    is_kept[np.argsort(blur)[: max(least, 1)]] = True
+    return ranges[:, is_kept]
+
+
 def describe_components(model: Model, ranges: Floats) -> list[dict[str, Any]]:
     """Return the rows of `/components`, from the percentiles of the matched samples."""
     middle, error = ranges[1], 0.5 * (ranges[2] - ranges[0])
@@ -132,7 +144,7 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.AT_MAX_COMPONENTS: m == options.max_components > options.min_components,
         Flag.POOR_FIT: special.chdtrc(n_free, chi2) < _POOR_FIT_CHANCE,
         Flag.GAP_IN_WINDOW: _widest_gap_kms(model) > model.system.fwhm_kms[1],
-        Flag.FEW_SAMPLES: posterior.ess < _MIN_ESS,
+        Flag.FEW_SAMPLES: m > 0 and min(posterior.ess, posterior.fits.ess[0, m]) < _MIN_ESS,
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
     }
     return Flag(sum(flag for flag, is_raised in raised.items() if is_raised))

@@ -27,7 +27,12 @@ def _as_names(value: Any) -> Any:
 
 
 def _as_pairs(value: Any) -> Any:
-    return [value] if len(value) == 2 and not hasattr(value[0], "__len__") else value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    value = value if isinstance(value, tuple | list) else [value]
+    numbers = [n for part in value for n in (part if isinstance(part, tuple | list) else [part])]
+    if len(numbers) % 2:
+        raise ValueError("give pairs of wavelengths")
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
 Pair = tuple[float, float]

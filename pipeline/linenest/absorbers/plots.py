@@ -128,11 +128,9 @@ def _plot_corner(result: AbsorberResult, index: int, model: Model) -> Figure:
     """Draw the samples with the likeliest number of components, or its strongest few."""
     from corner import corner
 
-    m, samples = (
-        int(result.part("absorbers", index)["n_components"]),
-        _samples(result, index, model),
-    )
-    if m == 0:
+    m = 1 + int(np.argmax(result.part("models/probability", index)[1:]))
+    samples = _samples(result, index, model)
+    if result.part("absorbers", index)["n_components"] == 0:
         raise InputError(f"System {index} is not detected, so it has no components to draw.")
     if m not in samples or len(samples[m][1]) < _MIN_CORNER_SAMPLES:
         raise InputError(f"System {index} has too few samples to draw. Fit it with more --samples.")

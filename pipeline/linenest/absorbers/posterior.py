@@ -20,6 +20,9 @@ from linenest_kernels.workspace import Fits, Settings, new_labels
 DETECTION = 0.99
 N_SAMPLES = 1000  # behind each summary
 _STAGES = (4, 8, 15, 30)  # the most components tried at first, and then if that was too few
+_LEAST_ESS = 150.0  # of the likeliest model; others need less, by the square of their odds
+_MAX_REFINEMENTS = 5
+_MISSED_MODE = 6.0  # in ln L
 _SPENT = 0.03  # the probability of a stage's last model under which no more are tried
 
 
@@ -101,40 +104,82 @@ def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:
 
 
 def settings_for(least: int, most: int) -> Settings:
-    return Settings(
-        min_components=least,
-        max_components=most,
-        by_evidence=True,
-        n_starts=6 if most <= _STAGES[0] else 4 + most,
+    """Return the native sampler's settings: lean for a few components, as in a survey."""
+    usual = Settings(min_components=least, max_components=most, by_evidence=True, margin=6.0)
+    if most <= _STAGES[0]:
+        return usual._replace(n_starts=5, target_ess=500.0, max_tiles=20, max_batches=32)
+    return usual._replace(n_starts=4 + most, target_ess=400.0, rival_ess=100.0)
+
+
+def _thorough(m: int, boost: int) -> Settings:
+    """Return settings for one number of components that the usual ones left undersampled."""
+    return settings_for(m, m)._replace(
+        n_starts=4 + m,
+        n_modes=12,
+        target_ess=600.0 * boost,
+        least_share=0.4,
+        max_tiles=60,
+        max_batches=96 * boost,
+        live_batches=3 * boost,
+        max_levels=20,
+        n_steps=12,
     )
 
 
 def sample_posterior(model: Model, key: int, options: AbsorberOptions) -> Posterior:
     """Fit ever more components, until the posterior of their number has fallen away."""
-    n_samples, prior = max(N_SAMPLES, options.samples or 0), number_prior(options)
     least = options.min_components if options.min_components > 1 else 0
     stages = [most for most in _STAGES if least + 1 < most < options.max_components - 1]
     for most in [*stages, options.max_components]:
-        fits = _fit(model, key, settings_for(least, most), n_samples, options)
+        fits = _fit(model, key, settings_for(least, most), options)
         if least:
-            empty = _fit(model, key, settings_for(0, 0), n_samples, options)
-            for whole, part in zip(map(np.asarray, fits), map(np.asarray, empty), strict=True):
-                whole[tuple(slice(n) for n in part.shape)] = part
-        (allowed,) = np.nonzero(prior[: most + 1])
-        ln_weight = np.full(most + 1, -np.inf)
-        ln_weight[allowed] = fits.ln_evidence[0, allowed] + np.log(prior[allowed])
-        ln_evidence = float(np.logaddexp.reduce(ln_weight))
-        if not np.isfinite(ln_evidence):
-            raise RunError("the sampler found no finite evidence. Check the flux and its errors.")
-        probability = np.exp(ln_weight - ln_evidence)
-        if probability[-1] < _SPENT:
+            _replace_model(fits, _fit(model, key, settings_for(0, 0), options), 0)
+        posterior = _weigh(model, fits, options)
+        if posterior.probability[-1] < _SPENT:
             break
-    return Posterior(model, fits, probability, ln_evidence)
+    return _refine(posterior, key, options) if options.sampler == "native" else posterior
 
 
-def _fit(
-    model: Model, key: int, settings: Settings, n_samples: int, options: AbsorberOptions
-) -> Fits:
+def _refine(posterior: Posterior, key: int, options: AbsorberOptions) -> Posterior:
+    """Sample again, harder, each model whose few effective samples limit the whole posterior.
+
+    That also takes back an evidence that one heavy draw had raised.
+    """
+    model, fits = posterior.model, posterior.fits
+    n_repeats = np.zeros(len(posterior.probability), int)
+    for attempt in range(1, _MAX_REFINEMENTS + 1):
+        weight = posterior.probability / posterior.probability.max()
+        worth = np.where(n_repeats < 2, weight**2 / np.maximum(fits.ess[0], 1.0), 0.0)
+        m = 1 + int(np.argmax(worth[1:]))
+        if worth[m] * _LEAST_ESS < 1.0:
+            break
+        n_repeats[m] += 1
+        again = _fit(model, key + (attempt << 48), _thorough(m, int(n_repeats[m])), options)
+        # A search from other starts may miss the best mode, and its evidence with it.
+        if again.ln_likelihood[0, m] > fits.ln_likelihood[0, m] - _MISSED_MODE:
+            _replace_model(fits, again, m)
+            posterior = _weigh(model, fits, options)
+    return posterior
+
+
+def _replace_model(fits: Fits, other: Fits, m: int) -> None:
+    for whole, part in zip(map(np.asarray, fits), map(np.asarray, other), strict=True):
+        if whole.ndim > 1:
+            whole[(0, m, *map(slice, part.shape[2:]))] = part[0, m]
+
+
+def _weigh(model: Model, fits: Fits, options: AbsorberOptions) -> Posterior:
+    prior = number_prior(options)[: fits.ln_evidence.shape[1]]
+    ln_weight = np.full(len(prior), -np.inf)
+    ln_weight[prior > 0] = fits.ln_evidence[0, prior > 0] + np.log(prior[prior > 0])
+    ln_evidence = float(np.logaddexp.reduce(ln_weight))
+    if not np.isfinite(ln_evidence):
+        raise RunError("the sampler found no finite evidence. Check the flux and its errors.")
+    return Posterior(model, fits, np.exp(ln_weight - ln_evidence), ln_evidence)
+
+
+def _fit(model: Model, key: int, settings: Settings, options: AbsorberOptions) -> Fits:
+    n_samples = max(N_SAMPLES, options.samples or 0)
     fits = make_sampler(options).fit(model.kernel, np.array([key]), settings, n_samples)
     if failure := Failure(fits.failure[0]):
         raise RunError(f"{options.sampler} {failure.name.lower()}. Try --sampler native.")

@@ -10,7 +10,7 @@ from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import Transition
 
 TYPICAL_AREA_KMS = 20.0  # log N is centred where the strongest line's depth integrates to this
-LOGN_SCALE = 1.5
+LOGN_SCALE = 1.0
 TYPICAL_B_KMS, LN_B_SCALE = 15.0, 0.4
 B_RANGE_KMS = (1.0, 150.0)
 CONTINUUM_RANGE = (0.8, 1.2)
@@ -67,9 +67,13 @@ class SourcePrior:
 
 
 def number_prior(options: AbsorberOptions) -> Floats:
-    """Return the probability of 0, 1, ... components: a half for none, the rest as 1 / m."""
+    """Return the probability of 0, 1, ... components: a half for none, and half as much each time.
+
+    The paper's prior is the same for every number above 0.
+    """
     numbers = np.arange(1.0, options.max_components + 1)
-    shares = (numbers >= options.min_components) / (1.0 if options.method == "paper" else numbers)
+    shares = (1.0 if options.method == "paper" else 0.5) ** numbers
+    shares[numbers < options.min_components] = 0.0
     return np.concatenate([[0.5], 0.5 * shares / shares.sum()])
 
 

@@ -118,7 +118,11 @@ def solve(
     quoted = named if named in measured else system.used[0]
     flags = measures.find_flags(posterior, ranges, squares.sum(), options)
     joins = {"system": target.system, "ion": quoted.ion}
-    row |= joins | measured[quoted] | {"id": target.id, "ew_line": quoted.name, "n_components": m}
+    row |= (
+        joins
+        | measured[quoted]
+        | {"id": target.id, "ew_line": quoted.name, "n_components": ranges.shape[1]}
+    )
     row |= {"p_detect": posterior.p_detect, "ln_evidence": posterior.ln_evidence}
     row |= {"chi2": squares.sum(), "n_pixels": len(squares), "error_scale": options.error_scale}
     return {
@@ -144,18 +148,24 @@ def _fit_growing(
         load_kernels(options, quiet=quiet)  # only now, so that bad input is refused at once
         posterior = sample_posterior(model, key, options)
         chosen = posterior.matched(posterior.n_components)
-        ranges = percentiles(model.sources(chosen))
+        sources = model.sources(chosen)
+        ranges = measures.located(model, percentiles(sources), options.min_components)
         before = window_kms, wings_kms
         if options.window is None and system.window_kms == window_kms:
             blue, red = measures.edges_reached(model, ranges)
             window_kms = window_kms[0] - _GROWTH_KMS * blue, window_kms[1] + _GROWTH_KMS * red
-        line, column = system.used[0], float(np.sum(10.0 ** ranges[0, :, measures.LOGN]))
-        reach_kms = math.sqrt(column * line.area_kms_cm2 * line.damping_kms / math.pi / _WING_DEPTH)
-        if min(reach_kms, _MAX_WINGS_KMS) > 1.5 * wings_kms + window_kms[1] - window_kms[0]:
-            wings_kms = min(reach_kms, _MAX_WINGS_KMS)
+        reach_kms = _reach_of_wings_kms(system.used[0], sources)
+        if reach_kms > 1.5 * wings_kms + window_kms[1] - window_kms[0]:
+            wings_kms = reach_kms
         if (window_kms, wings_kms) == before:
             break
     return posterior, chosen, ranges, n_growths > 0
+
+
+def _reach_of_wings_kms(line: Transition, sources: Floats) -> float:
+    column = percentiles(np.sum(10.0 ** sources[..., measures.LOGN], axis=1))[0]
+    depth_kms2 = column * line.area_kms_cm2 * line.damping_kms / math.pi  # times 1 / v^2
+    return min(math.sqrt(depth_kms2 / _WING_DEPTH), _MAX_WINGS_KMS)
 
 
 def _require_continuum_within_prior(spectrum: Spectrum, model: Model, points: Floats) -> None:

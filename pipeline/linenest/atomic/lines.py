@@ -65,13 +65,15 @@ class LineList:
 
     def of_ion(self, name: str) -> tuple[Transition, ...]:
         """Return the transitions of `CIV`, `C IV`, `civ` or `CIV 1548`."""
-        written = _split(name)[0].strip()
+        written, wavelength_aa = _split(name.strip())
         alike = [ion for ion in self.by_ion if ion.lower() == _key(written).lower()]
         # Si II and S III differ only in case or spacing, and so do Si I and S II.
         element, _, stage = written.partition(" ")
         exact = _key(element.capitalize() + stage.upper() if stage else written)
         if exact in alike or _SILICON_OR_NICKEL.fullmatch(exact):
             alike = [exact] if exact in alike else []
+        if len(alike) > 1 and wavelength_aa:
+            alike = [min(alike, key=lambda ion: _miss_aa(self.by_ion[ion], wavelength_aa))]
         if len(alike) == 1:
             return self.by_ion[alike[0]]
         if alike:
@@ -97,6 +99,10 @@ class LineList:
                 f"{', '.join(line.name for line in lines)}, or add it with --line-list."
             )
         return truncated[0] if truncated else nearest
+
+
+def _miss_aa(lines: tuple[Transition, ...], wavelength_aa: float) -> float:
+    return min(abs(line.wavelength_aa - wavelength_aa) for line in lines)
 
 
 def _split(name: str) -> tuple[str, float | None]:

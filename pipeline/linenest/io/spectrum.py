@@ -161,7 +161,7 @@ def _first_row(lines: list[str], label: str) -> tuple[int, str | None, int]:
     for number, line in enumerate(lines[: text_table.MAX_HEADER_LINES]):
         for separator in text_table.SEPARATORS if text_table.holds_data(line) else ():
             fields = text_table.split_fields(line.partition("#")[0], separator)
-            filled = [field for field in fields if field]
+            filled = [field for field in fields if field.strip("-")]
             n_numbers = sum(map(_is_number, filled))
             is_split = not any(" " in field and _is_number(field.split()[0]) for field in filled)
             if n_numbers >= 2 and 2 * n_numbers > len(filled) and is_split:
@@ -177,7 +177,8 @@ def _header(above: list[str], separator: str | None, n_values: int) -> list[str]
             names = text_table.split_header(line, own)
             n_known = len(_recognise(names))
             if len(names) == n_values and n_known:
-                return names
+                units = unknown if unknown and len(unknown) == n_values else [""] * n_values
+                return [f"{a}({b})" if b else a for a, b in zip(names, units, strict=True)]
             if len(names) == n_values and text_table.holds_data(line):
                 unknown = unknown or names
             elif n_known > 1 and (n_known == len(names) or text_table.holds_data(line)):
