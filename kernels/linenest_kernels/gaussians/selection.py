@@ -43,10 +43,16 @@ def _surcharge(model: Spectrum, m: int) -> float:
 
 
 @kernel
+def n_free_channels(model: Spectrum, m: int) -> float:
+    """Return how many channels' worth of noise a fit leaves in its residuals."""
+    n_absorbed = (n_parameters(model, m) - 1) * model.noise.temper
+    return max(model.n_channels - n_absorbed, 0.25 * model.n_channels)
+
+
+@kernel
 def noise_rms(model: Spectrum, m: int, theta: Doubles) -> float:
     """Return the Gaussian-equivalent noise, allowing for the part that the fit absorbed."""
-    n_absorbed = (n_parameters(model, m) - 1) * model.noise.temper
-    kept = max(1.0 - n_absorbed / model.n_channels, 0.25)
+    kept = n_free_channels(model, m) / model.n_channels
     return math.exp(theta[LN_SCALE]) / model.noise.tails.scale_per_rms / math.sqrt(kept)
 
 

@@ -16,7 +16,7 @@ from linenest_kernels.gaussians.model import (
     padded,
     subtract_model,
 )
-from linenest_kernels.gaussians.selection import bic, correlated_product, noise_rms
+from linenest_kernels.gaussians.selection import bic, correlated_product, n_free_channels, noise_rms
 from linenest_kernels.jit import Doubles, Ints, Singles, kernel
 from linenest_kernels.labels import rank_blocks, relabel
 from linenest_kernels.linalg import cholesky, solve
@@ -95,15 +95,16 @@ def _linearise_white(model: Spectrum, m: int, best: Doubles, desk: Desk) -> None
 
 
 @kernel
-def _sandwich(model: Spectrum, m: int, desk: Desk) -> float:
-    """Return the true error over the posterior's, for the quantity with gradient `direction`.
+def _sandwich(model: Spectrum, m: int, width: float, desk: Desk) -> tuple[float, float]:
+    """Return the error of the quantity with gradient `direction` and posterior `width`, and the
+    ratio of its true variance to the posterior's.
 
     Tempering treats the noise as equally strong on all scales. It is weaker on short ones, so a
     narrow line is measured better than the tempered posterior says.
     """
     rho, size, rows = model.noise.rho, n_parameters(model, m), desk.scratch.rows
     if rho.size == 0:
-        return 1.0
+        return width, 1.0
     variance = solve(desk.factor, size, desk.direction)
     influence = rows[size, : model.n_channels]
     for channel in range(influence.size):
@@ -118,7 +119,10 @@ def _sandwich(model: Spectrum, m: int, desk: Desk) -> float:
         / model.noise.temper
     )
     assumed = correlated_product(influence, influence, rho[:0])
-    return math.sqrt(max(1.0 + (true - assumed) / variance, 0.1))
+    ratio = max(1.0 + (true - assumed) / variance, 0.1)
+    # What the posterior has beyond the linear variance is of second order in the noise.
+    excess = max(width * width - variance, 0.0)
+    return math.sqrt(ratio * (width * width - (1.0 - ratio) * excess)), ratio
 
 
 @kernel
@@ -159,7 +163,7 @@ def _measure(
 ) -> None:
     _linearise_white(model, m, best, desk)
     _match_samples(model, m, best, samples, desk)
-    values, total = desk.values[0], desk.values[1]
+    values, total, n_spared = desk.values[0], desk.values[1], 0.0
     for column in range(total.size):
         total[column] = 0.0
     for component in range(m):
@@ -168,24 +172,30 @@ def _measure(
         for column in range(values.size):
             values[column] = exp(ln_sigmas[column])
         for k in range(BLOCK_SIZE):
-            if k == LN_SIGMA:
-                error = half_width(values, math.exp(best[at + k]))
-            else:
-                error = half_width(samples[at + k], best[at + k])
             _clear(desk.direction)
-            desk.direction[at + k] = 1.0
-            errors[component, k] = error * _sandwich(model, m, desk)
+            if k == LN_SIGMA:
+                sigma = math.exp(best[at + k])
+                width, desk.direction[at + k] = half_width(values, sigma), sigma
+            else:
+                width, desk.direction[at + k] = half_width(samples[at + k], best[at + k]), 1.0
+            errors[component, k], ratio = _sandwich(model, m, width, desk)
+            n_spared += model.noise.temper * (1.0 - ratio)
         for column in range(values.size):
             values[column] *= f32(_ROOT_TWO_PI) * peaks[column]
             total[column] += values[column]
         _clear(desk.direction)
         area = _area_gradient(at, best, desk.direction)
-        errors[component, AREA] = half_width(values, area) * _sandwich(model, m, desk)
+        errors[component, AREA] = _sandwich(model, m, half_width(values, area), desk)[0]
     _clear(desk.direction)
     area = 0.0
     for component in range(m):
         area += _area_gradient(n_parameters(model, component), best, desk.direction)
-    errors[-1, AREA] = half_width(total, area) * _sandwich(model, m, desk)
+    errors[-1, AREA] = _sandwich(model, m, half_width(total, area), desk)[0]
+    # Narrow lines also absorb less of the noise than the posterior of its scale allows for.
+    n_free = n_free_channels(model, m)
+    for row in range(errors.shape[0]):
+        for k in range(errors.shape[1]):
+            errors[row, k] *= math.sqrt(n_free / (n_free + max(n_spared, 0.0)))
 
 
 @kernel

@@ -6,13 +6,15 @@ from scipy import fft
 from linenest.cube.model import Axis, Floats
 
 _WIDTH_STEP = 1.7  # between filters; a line midway loses 2% of its S/N
-_SLACK = 0.87  # of the cut, since the fit measures S/N with a better width and noise
+# The share of the cut that a filter must reach, by its sigma in channels. The fit finds a better
+# width, and the baseline absorbs much of two broad lines until both are fitted.
+_SIGMAS, _SLACKS = (1.0, 3.0), (0.86, 0.62)
 
 
 def might_hold_line(flux: Floats, axis: Axis, rho: Floats, min_snr: Floats) -> np.ndarray:
     """Return which normalised spectra, all finite, pass a bank of matched filters.
 
-    The filters run from half a channel to a quarter of the band, and allow for the part of a
+    The filters run from a third of a channel to a quarter of the band, and allow for the part of a
     broad line that the baseline absorbs.
     """
     n_channels = flux.shape[1]
@@ -27,7 +29,7 @@ def might_hold_line(flux: Floats, axis: Axis, rho: Floats, min_snr: Floats) -> n
     lags = np.arange(1, len(rho) + 1)
 
     signal, explained = np.zeros((2, len(flux)))
-    for sigma in 0.5 * _WIDTH_STEP ** np.arange(np.log(n_channels / 2) / np.log(_WIDTH_STEP)):
+    for sigma in 0.35 * _WIDTH_STEP ** np.arange(np.log(n_channels / 1.4) / np.log(_WIDTH_STEP)):
         line = np.exp(-0.5 * (offsets / sigma) ** 2)
         response = fft.rfft(line).real
         energy = fft.irfft(band * fft.rfft(line**2), length)[:n_channels]
@@ -35,10 +37,11 @@ def might_hold_line(flux: Floats, axis: Axis, rho: Floats, min_snr: Floats) -> n
         filtered = fft.irfft(transform * response.astype(np.float32), length)[:, :n_channels]
         best = np.max(filtered * np.maximum(energy, 1e-3) ** np.float32(-0.5), axis=1)
         gain = max(1.0 + 2.0 * np.sum(rho * np.exp(-0.25 * (lags / sigma) ** 2)), 1.0)
-        signal, explained = np.maximum(signal, best / np.sqrt(gain)), np.maximum(explained, best)
+        signal = np.maximum(signal, best / np.sqrt(gain) / np.interp(sigma, _SIGMAS, _SLACKS))
+        explained = np.maximum(explained, best)
 
     # Further lines inflate the scatter about the best one, but hardly that between neighbours.
     left = np.maximum(np.sum(residual**2, axis=1) - explained**2, 0.0) / n_channels
     lag = len(rho) + 1
     steps = np.mean(np.abs(flux[:, lag:] - flux[:, :-lag]), axis=1) * np.sqrt(np.pi) / 2.0
-    return np.asarray(signal >= _SLACK * min_snr * np.minimum(np.sqrt(left), 1.05 * steps))
+    return np.asarray(signal >= min_snr * np.minimum(np.sqrt(left), 1.05 * steps))
