@@ -174,8 +174,9 @@ def paper(arguments: argparse.Namespace) -> bool:
     for what, column in (
         ("the component nearest the truth", "least_error_channels"),
         ("the quoted 1-sigma error", "quoted_channels"),
+        ("the paper's measure, a cube's mean residual", "bulk_velocity"),
     ):
-        print(f"For comparison, {what}: median {median(good[column]):.2f} channels")
+        print(f"For comparison, {what}: median {median(np.abs(good[column])):.2f} channels")
     edge_on = table[table["inc"] > 80]
     n_refused = np.sum(edge_on["reason"] != "")
     measured = f"{n_refused} of {len(edge_on)}"

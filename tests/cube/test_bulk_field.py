@@ -94,6 +94,14 @@ def test_brighter_foreground_and_displaced_gas_do_not_capture_the_fit(is_masked)
     assert "gas at 9" in repr(crowded)
 
 
+def test_a_slow_dwarf_that_fills_its_mask_is_not_taken_for_foreground():
+    slow = {"vmax": 30, "rotation_curve": "solid", "cold_share": 0.35, "warm_share": 0.35}
+    mock = linenest.mock_cube(**DISC | slow)
+    dwarf = fit_mock(mock, mask=mock.hdus()["TRUE_DISC"])
+    assert "maps/foreground/velocity" not in dwarf.keys()  # noqa: SIM118
+    assert share_right(dwarf, mock) > 0.9
+
+
 def test_a_disc_whose_components_are_clumps_is_found_through_its_moments():
     mock = linenest.mock_cube(**DISC | {"snr": 1.7, "scale_length": 5})
     faint = fit_mock(mock, max_components=1)

@@ -16,6 +16,7 @@ from linenest.cube.patch import Patch, nearest
 MAX_SHEETS = 4
 LEAST_RIM_SHARE = 0.15
 LEAST_RIM_PIXELS = 12
+LEAST_RIM_BRIGHTNESS = 0.65
 REACH_SIGMA = 1.5
 
 
@@ -56,7 +57,14 @@ def find_sheets(patch: Patch, rim: Bools, channel_kms: float) -> list[Sheet]:
         if on_it.sum() < max(least, 2 * (has_gas & ~on_it).sum()):
             break
         sheets.append(sheet)
-    return sheets
+    return [sheet for sheet in sheets if not _fades_at_rim(sheet, patch, rim)]
+
+
+def _fades_at_rim(sheet: Sheet, patch: Patch, rim: Bools) -> bool:
+    """Whether this is rather a slowly turning galaxy, which fills the rim of its own mask."""
+    member = in_sheets([sheet], patch.velocity, patch.grid.pixels)
+    on_rim, overall = (np.median(patch.intensity[part]) for part in (member & rim, member))
+    return bool(on_rim < LEAST_RIM_BRIGHTNESS * overall)
 
 
 def _commonest_plane(

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import ndimage
 
 from linenest.cube.baseline import Floats
-from linenest.cube.cubelets import Box, blocks
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.disc_model import RingFitter, beam_covariance_pixels, model_maps
 from linenest.cube.header import CubeHeader
 from linenest.cube.noise import Bools
 from linenest.cube.options import ClassifyOptions
 from linenest.cube.patch import Grid, Patch, bounding_box, sum_members
-from linenest.cube.reference import PART_PIXELS, GivenField, Reference, gradient_smearing
+from linenest.cube.reference import GivenField, Reference, gradient_smearing
 from linenest.cube.source import Source
 from linenest.cube.trust import why_not_followed
 from linenest.rings.results import RingFit
@@ -176,7 +176,7 @@ def _reference_of(rings: RingFit, grid: Grid, dispersion_kms: float, source: Sou
     rows, columns = (np.r_[part] for part in grid.slices)
     velocity_kms, smearing_kms = np.empty((2, rows.size, columns.size), np.float32)
     in_disc = np.empty(velocity_kms.shape, bool)
-    for part in blocks(in_disc.shape, PART_PIXELS):
+    for part in blocks(in_disc.shape, 4 * BLOCK_PIXELS):
         at = part.slices
         pixels = np.array(np.meshgrid(rows[at[0]], columns[at[1]], indexing="ij"))
         maps = model_maps(rings, pixels, edge_arcsec, reach_arcsec)

@@ -14,7 +14,7 @@ from linenest.cube.baseline import Floats
 from linenest.cube.cubelets import Box
 from linenest.cube.noise import Bools
 
-LEAST_MOMENT_SNR = 3.0
+LEAST_MOMENT_SNR = 1.5  # the mask of the moments has already found the emission
 
 
 @dataclass(frozen=True)

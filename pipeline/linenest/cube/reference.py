@@ -19,7 +19,7 @@ from linenest.errors import InputError
 from linenest.io.field import read_field, reproject_field
 
 BULK_SIGMAS = 2.5
-PART_PIXELS = 512
+PART_PIXELS = 512  # side of the squares in which a field is reprojected
 
 
 @dataclass(frozen=True, eq=False)

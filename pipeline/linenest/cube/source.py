@@ -23,7 +23,7 @@ MAX_CANDIDATES = 12
 LEAST_BEAMS = 3.0
 LEAST_ORDER = 0.4  # share of a disc's variance in velocity that a plane explains
 LEAST_SHARE_OF_MASK = 0.25
-PATCHY = 2.0  # area of a source with its moments, over that of its best clump of components
+PATCHY = 1.5  # area of all the clumps in a source, over that of the best one
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +67,14 @@ def find_source(file: h5py.File, header: CubeHeader, known: Mapping[str, float])
     source = search.run()
 
     # The components of a faint disc are separate clumps, which only the moments connect.
-    filled = patch.with_moments(file, header.channel_kms)
-    n_found = 0 if source is None else source.footprint.sum()
-    if filled.present[0].sum() > PATCHY * n_found and (
-        whole := replace(search, patch=filled).run()
-    ):
-        is_larger = whole.footprint.sum() > PATCHY * n_found and whole.order >= LEAST_ORDER
-        if source is None or (is_larger and whole.score > source.score):
+    has_line, n_found = patch.present[0], 0 if source is None else source.footprint.sum()
+    if has_line.sum() > PATCHY * n_found:
+        whole = replace(search, patch=patch.with_moments(file, header.channel_kms)).run()
+        if (
+            whole
+            and whole.order >= LEAST_ORDER
+            and has_line[whole.footprint].sum() > PATCHY * n_found
+        ):
             return whole
     return source
 

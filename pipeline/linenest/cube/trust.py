@@ -17,7 +17,8 @@ from linenest.cube.source import Source
 
 LEAST_BEAMS = 3.0
 LEAST_AXIS_RATIO = 0.2  # of a thin disc at 78 degrees
-FILLS_RIM = 0.5
+FILLS_RIM = 0.3
+LEAST_ORDER_UNBOUNDED = 0.7  # a plane explains about 0.9 of the field of a flat rotation curve
 LEAST_SHARE_FOLLOWED = 0.5
 
 
@@ -31,10 +32,11 @@ def why_not_a_disc(source: Source, header: CubeHeader, options: ClassOptions) ->
         )
     rotation_kms = _half_span(patch.mean(patch.velocity, source.member))
     width_kms = float(np.median(patch.dispersion[source.member]))
-    if source.rim_share > FILLS_RIM and rotation_kms < 2 * width_kms:
+    is_ordered = rotation_kms > 2 * width_kms and source.order > LEAST_ORDER_UNBOUNDED
+    if source.rim_share > FILLS_RIM and not is_ordered:
         return (
-            f"No rotating disc: the gas fills the field, and its velocity changes by only "
-            f"+-{rotation_kms:.2g} km/s where its lines have a dispersion of {width_kms:.2g}."
+            "No rotating disc: the gas runs on past the edges of the field, and its velocity has "
+            "no steady gradient larger than the width of its lines."
         )
     ratio = _axis_ratio(source, header)
     if ratio < LEAST_AXIS_RATIO and "inc" not in options.priors():
