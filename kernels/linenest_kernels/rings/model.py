@@ -29,9 +29,10 @@ class Layout(NamedTuple):
     radius_step: float
     flat_beyond: float  # past the table and up to this radius, the curves go on straight
     to_sky: Singles  # (2, 2), from pixels
-    is_warped: bool
-    is_projected: bool  # the coefficients of the velocities include sin(inc)
-    expands: bool
+    # 0 or 1, because Numba cannot read a bool in a tuple through the pointer that MultiNest passes.
+    is_warped: int
+    is_projected: int  # the coefficients of the velocities include sin(inc)
+    expands: int
 
 
 class Points(NamedTuple):

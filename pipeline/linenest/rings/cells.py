@@ -13,6 +13,7 @@ from linenest.rings.field import Field, Frame, Indices
 from linenest.rings.galaxy import Galaxy
 
 MAX_CELLS = 1000
+_MAX_ACROSS = 150  # bounds the work for a field of scattered pixels
 _FEWEST_CELLS = 100
 _SIDE_BEAMS = 0.6
 
@@ -33,7 +34,8 @@ def bin_galaxy(field: Field, frame: Frame, galaxy: Galaxy) -> Cells:
     """Take the median in each cell about the sketch, so that a gradient is not smoothed away."""
     y, x = np.nonzero(galaxy.pixels)
     by_beam = min(round(_SIDE_BEAMS * frame.beam_pixels), int(math.sqrt(x.size / _FEWEST_CELLS)))
-    side = max(by_beam, math.ceil(math.sqrt(x.size / MAX_CELLS)))
+    extent = max(np.ptp(x), np.ptp(y))
+    side = max(by_beam, math.ceil(max(math.sqrt(x.size / MAX_CELLS), extent / _MAX_ACROSS)))
     row, column = (y - y.min()) // side, (x - x.min()) // side
     _, first, cell, count = np.unique(
         row * (column.max() + 1) + column,

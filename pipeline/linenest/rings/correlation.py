@@ -13,6 +13,7 @@ from linenest.rings.cells import Cells
 from linenest.rings.field import FWHM_PER_SIGMA, Frame
 
 _SIGNIFICANCE = 2.5
+_WIDEST = 0.1  # of the galaxy's area; the fit absorbs too much of a wider pattern to measure it
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ def score_covariance(
     # Noise that is white before the beam has sqrt(2) times its width; an interferometer's has 1.
     sigmas = [1e-3, *([beam_sigma, math.sqrt(2) * beam_sigma] if frame.has_beam else [])]
     n_certain, sigma = len(sigmas), max(2 * sigmas[-1], 0.7)
-    while sigma < 0.25 * math.sqrt(scores.size):
+    while len(sigmas) == n_certain or math.tau * sigma**2 < _WIDEST * scores.size:
         sigmas.append(sigma)
         sigma *= 1.7
     kernels = [_Kernel.of(sigma, cells) for sigma in sigmas]
@@ -67,8 +68,8 @@ def score_covariance(
     spread = np.array([kernel.times(hat) for kernel in kernels])
     absorbed = spread @ hat.T
     expected = np.array([[first.overlap(second) for first in kernels] for second in kernels])
-    expected += np.tensordot(absorbed, absorbed, [(1, 2), (1, 2)])
-    expected -= 2 * np.tensordot(spread, spread, [(1, 2), (1, 2)])
+    expected += np.tensordot(absorbed, absorbed, ((1, 2), (1, 2)))
+    expected -= 2 * np.tensordot(spread, spread, ((1, 2), (1, 2)))
 
     used = list(range(n_certain))
     strengths = _match(expected, seen, used)

@@ -111,7 +111,7 @@ def _pose(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> t
     # North is taken at the galaxy, which may be far from the middle of the field.
     frame = Frame.of(field, galaxy.pixels)
     east, north = frame.to_sky(*centre)
-    sketch, sky = galaxy.sketch._replace(east=east, north=north), frame.to_sky(cells.x, cells.y)
+    sketch = galaxy.sketch._replace(east=east, north=north)
     patches = Patches.of(field, frame, galaxy.pixels)
     smearing, smearing_err = SMEARING_GUESSED if field.intensity is None else SMEARING_MAPPED
     if not frame.has_beam or "smearing" in options.priors():
@@ -119,7 +119,7 @@ def _pose(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> t
     temper = max(2 * frame.pixels_per_beam * frame.has_beam / cells.side_pixels**2, 1.0)
     problems = []
     for is_solid in (False, True):
-        splines, width_arcsec = plan_rings(sky, sketch, frame, options, is_solid=is_solid)
+        splines, width_arcsec = plan_rings(cells, sketch, frame, options, is_solid=is_solid)
         disc = Disc(frame, splines, patches, sketch.vsys)
         parameters = plan_parameters(disc, cells, sketch, options, smearing)
         problems.append(Problem(disc, cells, parameters, temper))
@@ -132,8 +132,8 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
         "The field has no sky WCS: north is taken as up, east as left and a pixel as one arcsec.": (
             field.wcs is None
         ),
-        f"Gas at {galaxy.foreground_kms or 0:.0f} km/s does not follow the disc, so pixels near that "
-        "velocity are left out.": galaxy.foreground_kms is not None,
+        f"A sheet of gas at {galaxy.foreground_kms or 0:.0f} km/s is not part of the disc, and is "
+        "left out.": galaxy.foreground_kms is not None,
         f"{n_left_out} pixels are apart from the galaxy or far from its rotation, and are left "
         "out.": n_left_out > 0.05 * fit.galaxy.sum(),
         f"The rings were widened to {fit.ring_width_arcsec:.3g} arcsec to limit their number.": (

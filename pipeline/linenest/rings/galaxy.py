@@ -78,6 +78,8 @@ def find_galaxy(
         sketch = search.fit(pixels, sketch)
         following = search.following(sketch, pixels)
     radius = sketch.in_plane(sky)[1]
+    rings = (radius / frame.beam_arcsec).astype(np.intp)
+    pixels = _enough(_trim(pixels, candidates, rings), pixels)
     within = pixels | candidates & (radius <= np.percentile(radius[pixels], 80))
     border = np.concatenate([side[[0, -1]].ravel() for side in (pixels, pixels.T)])
     return Galaxy(
@@ -87,6 +89,16 @@ def find_galaxy(
         fills_frame=bool(border.mean() > 0.25),
         foreground_kms=float(np.median(velocity_kms[band])) if is_sheet else None,
     )
+
+
+def _trim(pixels: Mask, candidates: Mask, rings: Indices) -> Mask:
+    """Drop the outer rings that are nearly empty, and in which much else is noise."""
+    own, offered, area = (
+        np.bincount(rings.ravel(), chosen.ravel()) for chosen in (pixels, candidates, rings >= 0)
+    )
+    filling = own / area.clip(1)
+    is_sound = (filling >= 0.25 * filling.max()) | (own > 0.7 * offered)
+    return np.asarray(pixels & (rings <= np.flatnonzero(is_sound)[-1]))
 
 
 def _enough(pixels: Mask, otherwise: Mask) -> Mask:
@@ -113,9 +125,13 @@ def _smooth_pixels(velocity_kms: Floats, lag: int, limit_kms: float) -> Mask:
 def _link(velocity_kms: Floats, lag: int, limit_kms: float) -> Indices:
     """Label the regions whose pixels are linked by small steps in position and velocity."""
     size, nx = velocity_kms.size, velocity_kms.shape[1]
+    # Only pixels beside a blank need to reach across a gap.
+    at_edge = np.where(ndimage.binary_dilation(np.isnan(velocity_kms)), velocity_kms, np.nan)
+    steps = [(velocity_kms, 0, 1), (velocity_kms, 1, 0)]
+    steps += [(at_edge, far * dy, far * dx) for dy, dx in _DIRECTIONS for far in (lag, -lag)]
     pairs = []
-    for dy, dx in {(0, 1), (1, 0), *((lag * dy, lag * dx) for dy, dx in _DIRECTIONS)}:
-        linked = np.flatnonzero(np.abs(_shifted(velocity_kms, dy, dx) - velocity_kms) <= limit_kms)
+    for own_kms, dy, dx in steps:
+        linked = np.flatnonzero(np.abs(_shifted(velocity_kms, dy, dx) - own_kms) <= limit_kms)
         pairs.append([linked, linked + dy * nx + dx])
     first, second = np.hstack(pairs)
     graph = sparse.coo_array((np.ones(first.size, bool), (first, second)), (size, size))
@@ -133,7 +149,9 @@ def _commonest_band(velocity_kms: Floats, pixels: Mask, widest_kms: float) -> Ma
 
 def _most_rotating(search: _Search, regions: Indices, pixels: Mask) -> Mask:
     sizes = np.bincount(regions[pixels])
-    largest = [pixels & (regions == label) for label in np.argsort(-sizes)[:8] if sizes[label]]
+    largest: list[Mask] = [
+        pixels & (regions == label) for label in np.argsort(-sizes)[:8] if sizes[label]
+    ]
     return max(largest, key=lambda own: fit_plane(search.sky[:, own], search.velocity_kms[own])[1])
 
 

@@ -105,9 +105,9 @@ class Disc:
             radius_step=float(splines.reach_arcsec / (N_RADII - 1)),
             flat_beyond=float(self.flat_beyond_arcsec),
             to_sky=_singles(self.frame.matrix),
-            is_warped=splines.places(PA).size + splines.places(INC).size > 2,
-            is_projected=bool(splines.is_projected),
-            expands=splines.places(EXPANSION).size > 0,
+            is_warped=int(splines.places(PA).size + splines.places(INC).size > 2),
+            is_projected=int(splines.is_projected),
+            expands=int(splines.places(EXPANSION).size > 0),
         )
 
     def points(self, x: Floats, y: Floats, n_circles: int) -> kernel.Points:

@@ -25,8 +25,8 @@ class Expansion:
     residual_kms: Floats
     slopes: Floats
     """Shape (parameters, cells): derivatives of the model, over the noise."""
-    scores: Floats
-    """The Student-t's pull on each cell; for small residuals, they over the noise."""
+    misses: Floats
+    """The residuals, over the noise."""
     prior_precision: Floats
     score_covariance: Floats
 
@@ -50,7 +50,7 @@ class Expansion:
             np.linalg.cholesky(slopes @ slopes.T + problem.temper * prior), slopes
         )
         covariance = score_covariance(scores, slopes, hat, cells, problem.disc.frame)
-        return cls(places, residual_kms, slopes, scores, prior, covariance)
+        return cls(places, residual_kms, slopes, ratio * root, prior, covariance)
 
     def covariances(self, temper: float) -> tuple[Floats, Floats]:
         """Return the covariance of the tempered posterior, and the true (sandwich) one."""

@@ -39,17 +39,19 @@ _WARP_SLACK = math.radians(30)  # from one coefficient of an angle to the next
 
 
 def plan_rings(
-    sky: Floats, sketch: Sketch, frame: Frame, options: RingOptions, *, is_solid: bool
+    cells: Cells, sketch: Sketch, frame: Frame, options: RingOptions, *, is_solid: bool
 ) -> tuple[Splines, float]:
-    """Return the splines that cover some positions, and the ring width in arcsec."""
-    major, radius = sketch.in_plane(sky)
+    """Return the splines that cover a galaxy, and the ring width in arcsec."""
+    major, radius = sketch.in_plane(frame.to_sky(cells.x, cells.y))
     # A ring that is seen only near the minor axis says nothing of rotation.
     outermost = max(min(radius.max(), 1.1 * np.abs(major).max()), frame.beam_arcsec)
-    width = options.ring_width or max(frame.beam_arcsec, outermost / DEFAULT_RINGS)
+    cell_arcsec = cells.side_pixels * frame.pixel_arcsec
+    width = options.ring_width or max(frame.beam_arcsec, cell_arcsec, outermost / DEFAULT_RINGS)
     width = max(width, outermost / MAX_RINGS)
     edges = np.linspace(0, outermost, max(round(outermost / width), 1) + 1)
-    # A curve turns over near the centre, where the first ring is split down to half a beam.
-    n_splits = int(np.clip(round(math.log2(2 * edges[1] / frame.beam_arcsec)), 0, 2))
+    # A curve turns over near the centre, where the first ring is split as finely as it is seen.
+    finest = max(frame.beam_arcsec / 2, 0.75 * cell_arcsec)
+    n_splits = int(np.clip(round(math.log2(edges[1] / finest)), 0, 2))
     inner = edges[1] / 2.0 ** np.arange(n_splits, 0, -1)
     whole, priors = edges[[0, -1]], options.priors()
     knots = {ROTATION: np.concatenate([[0], inner, edges[1:]]), PA: whole, INC: whole}
@@ -67,7 +69,7 @@ def plan_rings(
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """The prior of each of a disc's values: a box, and a unit Gaussian in rows @ values - targets."""
+    """The prior of a disc's values: a box, and a unit Gaussian in rows @ values - targets."""
 
     start: Floats
     lower: Floats

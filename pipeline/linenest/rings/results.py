@@ -71,7 +71,7 @@ class RingFit:
     ) -> Floats:
         """Return the model's velocity in km/s at some pixels, or at all of the field's.
 
-        It is as seen through the beam unless `smeared` is false. Past the last ring the curve is flat.
+        It is seen through the beam if `smeared`. Past the last ring the rotation curve is flat.
         """
         return np.asarray(self._view(x, y, smeared)[0])
 
@@ -90,9 +90,9 @@ class RingFit:
             f"{name} {getattr(self, name):.2f} +- {getattr(self, f'{name}_err'):.2f} {UNITS[name]}"
             for name in ("x0", "y0", "vsys", "pa", "inc")
         ]
+        rings = f"{len(self.table)} rings of {self.ring_width_arcsec:.3g} arcsec"
         lines = [
-            f"{len(self.table)} rings of {self.ring_width_arcsec:.3g} arcsec over "
-            f"{self.n_beams:.0f} beams; residuals scatter by {self.scatter_kms:.2g} km/s.",
+            f"{rings} over {self.n_beams:.0f} beams; scatter {self.scatter_kms:.2g} km/s",
             ", ".join(values[:3]),
             ", ".join(values[3:]),
         ]
@@ -124,7 +124,9 @@ class RingFit:
         stored = {name: np.asarray(group.attrs[name]).item() for name in _attribute_names()}
         if "model" in group:
             model = group["model"]
-            parts = {name: _read_part(kind, model[name]) for name, kind in _DISC_PARTS.items()}
+            parts: dict[str, Any] = {
+                name: _read_part(kind, model[name]) for name, kind in _DISC_PARTS.items()
+            }
             stored |= {"disc": _read_part(Disc, model, **parts), "values": model["values"][()]}
         return cls(
             **stored,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,10 +50,11 @@ class RingResult(RingFit):
             self._publish(output)
 
     def summary(self) -> str:
-        return f"{self.name} ({self.convention} velocities): {super().summary()}"
+        convention = self.convention and f" ({self.convention} velocities)"
+        return f"{self.name}{convention}: {super().summary()}"
 
     @classmethod
-    def read(cls, stored: ResultFile) -> RingResult:  # type: ignore[override]
+    def read(cls, stored: ResultFile) -> RingResult:
         with stored.open() as file:
             return cls(
                 **vars(RingFit.read(file["rings"])),
@@ -124,13 +125,13 @@ def run_rings(
         fit = fit_field(field, options, options)
         _refuse(given, fit.reason if fit.disc is None else "")
         result = RingResult(
-            **vars(fit) | {"notes": given.notes + fit.notes},
+            **vars(replace(fit, notes=given.notes + fit.notes)),
             name=Path(given.name).name,
             checksum=given.checksum,
             options=options,
             velocity_kms=given.velocity_kms,
             sky_cards="" if given.sky_header is None else given.sky_header.tostring(),
-            convention=given.convention or "unstated",
+            convention=given.convention or "",
         )
         for note in result.notes:
             tell(f"Note: {note}")

@@ -28,7 +28,7 @@ class Patches:
 
     @classmethod
     def of(cls, field: Field, frame: Frame, galaxy: Mask) -> Patches:
-        """Without an intensity map, the gas is taken to fade steadily towards the field's outline."""
+        """Without an intensity map, the gas is taken to fade towards the field's outline."""
         if not frame.has_beam:
             return cls(np.zeros((5, 1, 1)), np.zeros(2), 1.0)
         step = max(int(frame.beam_pixels / _BEAM_PIXELS), 1)
@@ -70,7 +70,8 @@ def _brightness(field: Field, frame: Frame, galaxy: Mask) -> Floats:
         intensity = np.nan_to_num(field.intensity.astype(np.float64), posinf=0.0).clip(0)
         if (typical := np.median(intensity[galaxy])) > 0:
             return np.asarray(intensity / typical)
-    seen = ndimage.grey_closing(np.isfinite(field.velocity_kms), round(frame.beam_pixels) | 1)
+    seen = ndimage.grey_closing(np.isfinite(field.velocity_kms), 2 * round(frame.beam_pixels) + 1)
+    seen = ndimage.binary_fill_holes(seen)
     if seen.all():
         return np.ones(seen.shape)
     return np.asarray(ndimage.distance_transform_edt(seen) / frame.beam_pixels)

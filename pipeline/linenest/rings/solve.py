@@ -21,7 +21,7 @@ from linenest_kernels.rings.model import FLOOR, INC, LN_SCALE, ROTATION, SMEARIN
 # The share of the modelled smearing that is applied, and its error: with an intensity map, and
 # with a brightness guessed from the outline, when an even disc would be hardly smeared at all.
 SMEARING_MAPPED = 1.0, 0.25
-SMEARING_GUESSED = 0.6, 0.55
+SMEARING_GUESSED = 0.55, 0.6
 _CLEARLY_SHARP = 8.0  # gain in ln L by which a field shows that it is not smeared
 _LEAST_BEND = 0.02  # of the rotation; streaming motions give departures from a solid body this big
 
@@ -70,14 +70,17 @@ def _with_smearing(problem: Problem, smearing: float) -> Problem:
 
 
 def _is_solid(problem: Problem, best: Floats, gain: float, bend_kms: Floats) -> bool:
-    """Say whether a curve's gain in ln L over a straight one, or its bend, is too small to trust."""
+    """Say whether a curve's bend, or its gain in ln L over a straight line, is too small."""
     n_coefficients = problem.disc.splines.places(ROTATION).size
     if n_coefficients == 1:
         return False
-    chi_square = 2 * gain * problem.temper / Expansion.about(best, problem).matching_temper(problem)
+    if robust_rms(bend_kms) < _LEAST_BEND * half_span(problem.cells.velocity_kms):
+        return True
+    expansion = Expansion.about(best, problem)
+    chi_square = 2 * gain * problem.temper / expansion.matching_temper(problem)
     dof = n_coefficients + 2  # all but the slope, and the centre and inclination
-    is_slight = robust_rms(bend_kms) < _LEAST_BEND * half_span(problem.cells.velocity_kms)
-    return is_slight or chi_square < dof + 2 * math.sqrt(2 * dof)
+    is_plain = robust_rms(bend_kms) > 2 * robust_rms(expansion.residual_kms)
+    return not is_plain and chi_square < dof + 2 * math.sqrt(2 * dof)
 
 
 def _free_curve(
@@ -90,7 +93,9 @@ def _free_curve(
     )
     values = problem.parameters.start.copy()
     values[own] = geometry.values[solid]
-    held = problem.fixing([place for place in own if place not in (LN_SCALE, FLOOR)], values)
+    held = problem.fixing(
+        [place for place in own.tolist() if place not in (LN_SCALE, FLOOR)], values
+    )
     held = replace(held, temper=geometry.problem.temper)
     curve = sample_about(held.search(values[None])[0], held, sampling, quick=quick)
     samples = curve.samples.copy()

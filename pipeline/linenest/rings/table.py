@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from astropy.table import Table
 
@@ -13,11 +15,12 @@ from linenest_kernels.rings.model import EXPANSION, INC, PA, ROTATION, SMEARING,
 
 SIDES = {"vrot_approaching": -1, "vrot_receding": 1}
 _ONE_SIGMA = 0.6827
+_N_REWEIGHTINGS = 8
 _OFF_MINOR_AXIS = 0.3  # least |cos(azimuth)| at which a pixel shows a ring's rotation
 
 
 def _estimate(name: str, rows: Floats) -> dict[str, Floats]:
-    """Take the first row as the value, and the half-width that holds 68% of the rest as its error."""
+    """The first row is the value; its error is the half-width that holds 68% of the rest."""
     error = np.quantile(np.abs(rows[1:] - rows[0]), _ONE_SIGMA, axis=0)
     return {name: rows[0] % 360 if name == "pa" else rows[0], f"{name}_err": error}
 
@@ -30,7 +33,7 @@ def _angles(posterior: Posterior, radius_arcsec: Floats) -> dict[str, Floats]:
     }
 
 
-def whole_disc(posterior: Posterior, radius_arcsec: Floats) -> dict[str, float]:
+def whole_disc(posterior: Posterior, radius_arcsec: Floats) -> dict[str, Any]:
     """Return the attributes of a fit and their errors; angles are means over the given rings."""
     disc, rows = posterior.problem.disc, np.vstack([posterior.values, posterior.samples])
     columns = {
@@ -95,7 +98,11 @@ def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[F
     design = splines.design(ROTATION, radius_arcsec)
     if splines.is_projected:
         design = design / np.sin(splines.evaluate(INC, posterior.values, radius_arcsec))
-    change = own @ half @ expansion.scores / problem.temper
+    change = np.zeros(len(half))
+    for _ in range(_N_REWEIGHTINGS):
+        # The Student-t's weights, for residuals in units of the Gaussian-equivalent noise.
+        weighted = half * 2 / (1 + 0.5 * (expansion.misses - change @ half) ** 2) / problem.temper
+        change = np.linalg.solve(weighted @ half.T + prior, weighted @ expansion.misses)
     return change @ design, np.sum(design * ((own - both) @ design), axis=0).clip(0)
 
 

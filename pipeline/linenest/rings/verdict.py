@@ -11,13 +11,13 @@ from linenest.rings.galaxy import Galaxy
 from linenest.rings.posterior import Posterior
 from linenest.rings.sketch import half_span, robust_rms
 
-MIN_BEAMS_LONG = 4.0
+MIN_BEAMS_LONG = 4.5
 MAX_INC_DEG = 80.0
 MIN_AXIS_RATIO = 0.2
 MIN_ROTATION_KMS = 1.0
 MIN_SIGNIFICANCE = 10.0
 # Turbulence is strongest on the largest scale, so any part of a cloud shows a gradient.
-MIN_SIGNIFICANCE_UNBOUNDED = 50.0
+MIN_SIGNIFICANCE_UNBOUNDED = 70.0
 MAX_SCATTER = 0.35  # of the projected rotation
 MIN_SHARE_FOLLOWED = 0.4
 
