@@ -142,6 +142,35 @@ def test_a_filler_or_an_exclusion_takes_up_a_blend():
         assert row["logn_total"] == pytest.approx(13.5, abs=0.05)
 
 
+def test_fillers_do_not_lower_a_limit():
+    row = fit(survey([(13.3, 0, 10)]), fwhm=60, fillers=3, max_components=1).absorbers[0]
+    assert row["status"] == "upper_limit"
+    assert row["logn_total"] > 13.3
+
+
+@pytest.mark.parametrize("value", [50.0, -50.0, 1e30])
+def test_an_impossible_pixel_is_left_out(value):
+    wave_aa, flux, error = survey([(13.8, 0, 20)])
+    spiked, masked = (
+        fit((wave_aa, np.where(np.arange(len(flux)) == 20, bad, flux), error), fwhm=60).absorbers[0]
+        for bad in (value, np.nan)
+    )
+    assert spiked["logn_total"] == masked["logn_total"]
+    assert spiked["flags"] == masked["flags"] | Flag.PIXELS_REJECTED
+
+
+def test_a_spectrum_that_ends_short_of_z_is_refused():
+    with pytest.raises(linenest.InputError, match="outside the spectrum"):
+        fit([column[:22] for column in survey([])], fwhm=60)
+
+
+def test_noise_that_hides_any_column_gives_no_limit():
+    wave_aa, flux, _ = survey([])
+    result = fit((wave_aa, flux, 5.0), fwhm=60, max_components=1)
+    assert np.isnan(result.absorbers["logn_total"][0])
+    assert "too noisy" in repr(result)
+
+
 def test_a_fixed_number_is_kept_and_no_absorber_stays_a_candidate():
     fixed = {"fwhm": 60, "min_components": 2, "max_components": 2}
     assert len(fit(survey([(14, 0, 20)]), **fixed).components) == 2

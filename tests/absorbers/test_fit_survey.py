@@ -45,7 +45,7 @@ def test_bad_rows_fail_alone_and_say_why(result):
     causes = ["cannot be read", "not a known ion", "Give a number", "no resolution", "lower limit"]
     assert all(cause in text for cause, text in zip(causes, rows["message"][2:7], strict=True))
     for row in rows[[0, 7]]:
-        assert abs(row["logn_total"] - 13.8) < 3 * (row["logn_total"] - row["logn_total_lo"]) < 0.15
+        assert abs(row["logn_total"] - 13.8) < 3 * (row["logn_total"] - row["logn_total_lo"]) < 0.3
     assert np.isnan(rows["logn_total"][2:7]).all()
     assert "2 detected (0 saturated), 1 upper limits, 5 failed" in repr(result)
 

@@ -79,7 +79,7 @@ def test_equivalent_width_matches_quadrature(logn, b_kms):
 def test_evidence_and_percentiles_match_quadrature():
     """One component under the paper's flat priors, summed over a grid of the twin's models."""
     spectrum = twin.mock("CII", Z, [(14.0, 5, 15)], fwhm_kms=60, pixel_kms=16, snr=20, seed=1)
-    limits = {"logn_range": (13.5, 14.5), "window": (-30, 40), "b_range": (8, 30)}
+    limits = {"logn_range": (13.5, 14.5), "window": (-10, 20), "b_range": (8, 30)}
     result = linenest.fit_absorber(
         spectrum,
         "CII",
@@ -95,7 +95,7 @@ def test_evidence_and_percentiles_match_quadrature():
     wave_aa, flux, error = (column[fitted] for column in spectrum)
     logn, velocity, b = (
         low + (high - low) * (np.arange(n) + 0.5) / n
-        for (low, high), n in zip(limits.values(), (25, 14, 8), strict=True)
+        for (low, high), n in zip(limits.values(), (25, 7, 24), strict=True)
     )
     grid = np.stack(np.meshgrid(logn, velocity, b, indexing="ij"), axis=-1).reshape(-1, 1, 3)
     models = [twin.observe(wave_aa, twin.LINES["CII"], Z, point, 60, 4.0) for point in grid]

@@ -10,8 +10,10 @@ from linenest.absorbers.model import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import Posterior, percentiles, thin
 from linenest.absorbers.records import Flag
+from linenest.absorbers.system import aim_kms
 from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import C_KMS, Transition
+from linenest_kernels.voigt.model import COLUMN, source_at
 
 LOGN, VELOCITY, B = range(3)  # the columns of a source
 SATURATED_DEPTH = 3.0  # at the centre of the weakest line
@@ -99,11 +101,14 @@ def upper_limit(posterior: Posterior, b_kms: float) -> tuple[float, Floats]:
 
     Its matched-filter S/N is 3 above that of the data, or above 0 if the data's is negative.
     """
-    model, shared = posterior.model, posterior.best(0)
-    kernel, (low, high) = model.kernel, model.system.window_kms
+    model, shared = posterior.model, posterior.best(0).copy()
+    kernel = model.kernel
+    # What a filler took may be the ion's own, so they are left out.
+    strengths = [source_at(kernel, filler) + COLUMN for filler in range(kernel.n_fillers)]
+    shared[strengths] = kernel.lower[strengths]
     logn = _LIMIT_GRID_DEX + math.log10(b_kms / model.system.used[0].area_kms_cm2)
     sources = np.zeros((len(logn), 1, 3))
-    sources[:, 0] = 0.0, 0.0 if low <= 0.0 <= high else 0.5 * (low + high), b_kms
+    sources[:, 0] = 0.0, aim_kms(model.system.window_kms), b_kms
     sources[:, 0, LOGN] = logn
     blank = model.fluxes(shared[None])[0]
     signal = (blank - model.fluxes(model.point(shared, sources))) * kernel.precision
@@ -112,6 +117,8 @@ def upper_limit(posterior: Posterior, b_kms: float) -> tuple[float, Floats]:
     snr = np.linalg.norm(signal, axis=1) + 1e-30
     seen = np.maximum(signal @ ((blank - kernel.flux) * kernel.precision) / snr, 0.0)
     excess = np.maximum.accumulate(np.log(np.maximum(snr - seen, 1e-30)))
+    if excess[-1] < math.log(_LIMIT_SIGMAS):
+        return math.nan, np.full(len(model.system.used), np.nan)
     sources[0, 0, LOGN] = limit = float(np.interp(math.log(_LIMIT_SIGMAS), excess, logn))
     return limit, model.widths_aa(model.point(shared, sources[:1]))[0]
 
@@ -142,6 +149,7 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.B_AT_LIMIT: np.any((low[:, B] < 1.1 * least_b) | (high[:, B] > most_b / 1.1)),
         Flag.AT_WINDOW_EDGE: any(edges_reached(model, ranges)),
         Flag.AT_MAX_COMPONENTS: m == options.max_components > options.min_components,
+        Flag.PIXELS_REJECTED: model.system.has_rejects,
         Flag.POOR_FIT: special.chdtrc(n_free, chi2) < _POOR_FIT_CHANCE,
         Flag.GAP_IN_WINDOW: _widest_gap_kms(model) > model.system.fwhm_kms[1],
         Flag.FEW_SAMPLES: m > 0 and min(posterior.ess, posterior.fits.ess[0, m]) < _MIN_ESS,

@@ -19,11 +19,11 @@ from linenest_kernels.workspace import Fits, Settings, new_labels
 
 DETECTION = 0.99
 N_SAMPLES = 1000  # behind each summary
-_STAGES = (4, 8, 15, 30)  # the most components tried at first, and then if that was too few
-_LEAST_ESS = 150.0  # of the likeliest model; others need less, by the square of their odds
+_STAGES = (4, 7, 11, 15, 22)  # the most components tried at first, and then if that was too few
+_LEAST_ESS = 200.0  # of all models together
 _MAX_REFINEMENTS = 5
 _MISSED_MODE = 6.0  # in ln L
-_SPENT = 0.03  # the probability of a stage's last model under which no more are tried
+_SPENT = 0.04  # no more components are tried if they would hold less probability than this
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Posterior:
 def percentiles(samples: Floats) -> Floats:
     """Return the 16th, 50th and 84th percentiles along the first axis."""
     ranks = (np.array([0.1587, 0.5, 0.8413]) * len(samples)).astype(int)
-    return np.take(np.sort(samples, axis=0), ranks, axis=0)
+    return np.asarray(np.sort(samples, axis=0)[ranks])
 
 
 def thin(n_available: int, n_wanted: int) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
@@ -104,11 +104,18 @@ def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:
 
 
 def settings_for(least: int, most: int) -> Settings:
-    """Return the native sampler's settings: lean for a few components, as in a survey."""
-    usual = Settings(min_components=least, max_components=most, by_evidence=True, margin=6.0)
-    if most <= _STAGES[0]:
-        return usual._replace(n_starts=5, target_ess=500.0, max_tiles=20, max_batches=32)
-    return usual._replace(n_starts=4 + most, target_ess=400.0, rival_ess=100.0)
+    """Return lean settings for the native sampler; `_refine` makes up for them where needed."""
+    return Settings(
+        min_components=least,
+        max_components=most,
+        by_evidence=True,
+        margin=6.0,
+        n_starts=5 if most <= _STAGES[0] else 4 + most,
+        target_ess=500.0,
+        rival_ess=50.0,
+        max_tiles=20,
+        max_batches=32,
+    )
 
 
 def _thorough(m: int, boost: int) -> Settings:
@@ -130,12 +137,16 @@ def sample_posterior(model: Model, key: int, options: AbsorberOptions) -> Poster
     """Fit ever more components, until the posterior of their number has fallen away."""
     least = options.min_components if options.min_components > 1 else 0
     stages = [most for most in _STAGES if least + 1 < most < options.max_components - 1]
+    fits = _fit(model, key, settings_for(0, 0), options) if least else None
     for most in [*stages, options.max_components]:
-        fits = _fit(model, key, settings_for(least, most), options)
-        if least:
-            _replace_model(fits, _fit(model, key, settings_for(0, 0), options), 0)
+        fits, earlier = _fit(model, key, settings_for(least, most), options), fits
+        for m in range(least):
+            if earlier is not None and m < earlier.ess.shape[1]:
+                _replace_model(fits, earlier, m)
+        least = most
         posterior = _weigh(model, fits, options)
-        if posterior.probability[-1] < _SPENT:
+        before, last = posterior.probability[-2:]
+        if last * last <= _SPENT * (before - last):  # the sum of a geometric series beyond
             break
     return _refine(posterior, key, options) if options.sampler == "native" else posterior
 
@@ -148,10 +159,10 @@ def _refine(posterior: Posterior, key: int, options: AbsorberOptions) -> Posteri
     model, fits = posterior.model, posterior.fits
     n_repeats = np.zeros(len(posterior.probability), int)
     for attempt in range(1, _MAX_REFINEMENTS + 1):
-        weight = posterior.probability / posterior.probability.max()
-        worth = np.where(n_repeats < 2, weight**2 / np.maximum(fits.ess[0], 1.0), 0.0)
-        m = 1 + int(np.argmax(worth[1:]))
-        if worth[m] * _LEAST_ESS < 1.0:
+        variance = posterior.probability**2 / np.maximum(fits.ess[0], 1.0)
+        variance[0] = variance[n_repeats == 2] = 0.0
+        m = int(np.argmax(variance))
+        if variance.sum() * _LEAST_ESS < 1.0:
             break
         n_repeats[m] += 1
         again = _fit(model, key + (attempt << 48), _thorough(m, int(n_repeats[m])), options)
@@ -165,7 +176,7 @@ def _refine(posterior: Posterior, key: int, options: AbsorberOptions) -> Posteri
 def _replace_model(fits: Fits, other: Fits, m: int) -> None:
     for whole, part in zip(map(np.asarray, fits), map(np.asarray, other), strict=True):
         if whole.ndim > 1:
-            whole[(0, m, *map(slice, part.shape[2:]))] = part[0, m]
+            whole[0, m : m + 1][tuple(map(slice, (1, *part.shape[2:])))] = part[0, m]
 
 
 def _weigh(model: Model, fits: Fits, options: AbsorberOptions) -> Posterior:

@@ -23,6 +23,7 @@ class Flag(IntFlag):
     FEW_SAMPLES = 64
     REGION_GROWN = 128
     FWHM_AT_LIMIT = 256
+    PIXELS_REJECTED = 512
 
 
 PIXEL = np.dtype(

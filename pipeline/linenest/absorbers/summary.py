@@ -23,6 +23,7 @@ _ADVICE = {
     Flag.FEW_SAMPLES: "the posterior rests on few independent samples (--effort)",
     Flag.REGION_GROWN: "the fitted range was grown to hold the absorption",
     Flag.FWHM_AT_LIMIT: "the resolution reaches the edge of its prior (--fwhm-range)",
+    Flag.PIXELS_REJECTED: "pixels far below zero or above the continuum were left out",
 }
 _MAX_FAILURES_SHOWN = 3
 
@@ -36,6 +37,8 @@ def headline(row: Any, limit_b_kms: float) -> str:
     """Return what was found in one row of `/absorbers`."""
     what = f"{row['ion'].decode()} at z = {row['z']:.6f}"
     if row["status"] == b"upper_limit":
+        if np.isnan(row["logn_total"]):
+            return f"{what}: not detected; the data are too noisy to give a limit"
         assumed = f"3 sigma, b = {limit_b_kms:g} km/s"
         return f"{what}: not detected; log N < {row['logn_total']:.2f} ({assumed})"
     logn, low, high = (row[f"logn_total{end}"] for end in ("", "_lo", "_hi"))

@@ -18,6 +18,7 @@ from linenest.io.spectrum import Spectrum
 LYMAN_ALPHA_AA = 1215.67
 MAX_PIXELS = 50_000
 _MIN_PIXELS = 3  # in a window, for a transition to be used
+_IMPOSSIBLE_SIGMAS = 6.0  # below zero, or above any continuum
 _MIN_ERROR = 1e-6  # single precision resolves no less
 _SURROUNDINGS_KMS = 10_000.0  # in which the continuum must show, even beside a damped line
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
@@ -33,6 +34,7 @@ class System:
     lines: tuple[Transition, ...]  # all of the ion's, the strongest first
     reasons: tuple[str, ...]  # why each is left out; empty if it is used
     pixels: Records  # `PIXEL`, the good ones only, by increasing wavelength
+    has_rejects: bool = False  # pixels that no absorber could give were left out
 
     @property
     def used(self) -> list[Transition]:
@@ -80,21 +82,39 @@ def cut_system(
     spectrum = Spectrum(spectrum.name, spectrum.wave_aa, spectrum.flux, error)
 
     centres_aa = np.array([line.wavelength_aa for line in lines]) * (1.0 + z)
-    reasons = _choose_lines(spectrum, lines, centres_aa, window_kms, line_list, options)
+    blurred_kms = window_kms[0] - fwhm_kms[0], window_kms[1] + fwhm_kms[0]
+    reasons = _choose_lines(spectrum, lines, centres_aa, blurred_kms, line_list, options)
     centres_aa = centres_aa[[not reason for reason in reasons]]
     margin_kms = max(100.0, 2.0 * fwhm_kms[1], wings_kms)
     spans = _spans(spectrum, centres_aa, (window_kms[0] - margin_kms, window_kms[1] + margin_kms))
     pixels = _gather(spectrum, spans)
     _require_fittable(spectrum.name, pixels, fwhm_kms[0])
-    _require_normalised(spectrum, spans, continuum_range(options))
+    levels = continuum_range(options)
+    _require_normalised(spectrum, spans, levels)
+    slack = _IMPOSSIBLE_SIGMAS * pixels["error"]
+    is_possible = (pixels["flux"] > -slack) & (pixels["flux"] < 1.2 * levels[1] + slack)
+    if np.mean(is_possible) < 0.8:
+        raise not_normalised(spectrum.name, np.median(pixels["flux"]), centres_aa[0])
+    pixels = pixels[is_possible]
 
     # Where no line has data nothing is known, and components there would only echo the prior.
-    seen = [C_KMS * np.log(pixels["wave"] / centre_aa) for centre_aa in centres_aa]
-    inside = np.concatenate([v[(window_kms[0] <= v) & (v <= window_kms[1])] for v in seen])
-    slack_kms = C_KMS * float(np.log(pixels["wave_high"] / pixels["wave_low"]).max())
-    low, high = float(inside.min()) - slack_kms, float(inside.max()) + slack_kms
+    seen = C_KMS * np.log(pixels["wave"] / centres_aa[:, None])
+    seen = seen[(blurred_kms[0] <= seen) & (seen <= blurred_kms[1])]
+    low = float(seen.min(initial=np.inf)) - 0.5 * fwhm_kms[0]
+    high = float(seen.max(initial=-np.inf)) + 0.5 * fwhm_kms[0]
+    if not low < aim_kms(window_kms) < high:
+        raise InputError(
+            f"{spectrum.name}: the lines of {lines[0].ion} at z = {z} are masked or outside the "
+            f"spectrum, but for {low:.0f} to {high:.0f} km/s. Check z, or give that --window."
+        )
     window_kms = max(window_kms[0], low), min(window_kms[1], high)
-    return System(z, window_kms, fwhm_kms, lines, reasons, pixels)
+    return System(z, window_kms, fwhm_kms, lines, reasons, pixels, not is_possible.all())
+
+
+def aim_kms(window_kms: Pair) -> float:
+    """Return where the absorber is expected: at z, unless the window lies to one side of it."""
+    low, high = window_kms
+    return 0.0 if low < 0.0 < high else 0.5 * (low + high)
 
 
 def _spans(spectrum: Spectrum, centres_aa: Floats, range_kms: Pair) -> list[list[int]]:
@@ -194,8 +214,8 @@ def _require_fittable(name: str, pixels: Records, fwhm_kms: float) -> None:
 
 def not_normalised(name: str, level: float, wave_aa: float) -> InputError:
     return InputError(
-        f"{name} is not normalised: near {wave_aa:.0f} A its continuum is about {level:.3g}, not "
-        "1. Divide the flux and its error by the continuum."
+        f"{name} is not normalised: near {wave_aa:.0f} A its continuum does not stay near 1 (the "
+        f"flux is about {level:.3g}). Divide the flux and its error by the continuum."
     )
 
 

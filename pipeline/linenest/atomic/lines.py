@@ -23,6 +23,7 @@ _COLUMNS = {
     "gamma": (),
 }
 _NAME = re.compile(r"(?P<ion>.*?[a-z*])[\s_λ-]*(?P<wavelength>\d{3,5}(?:\.\d*)?)?", re.IGNORECASE)
+_ION = re.compile(r"[A-Za-z][A-Za-z0-9*+]*")
 _SILICON_OR_NICKEL = re.compile(r"[SN]i[IVX]+")
 _NAME_TOLERANCE_AA = 1.0  # names truncate or round the wavelength
 _MAX_DAMPING_KMS = 0.1  # the Voigt function is a series in this over b
@@ -113,7 +114,7 @@ def _split(name: str) -> tuple[str, float | None]:
 
 
 def _key(ion: str) -> str:
-    return re.sub(r"[\s_-]", "", ion)
+    return re.sub(r"[ _\xa0-]", "", ion)
 
 
 def _spelt(ion: str, known_ions: Collection[str]) -> str:
@@ -132,6 +133,8 @@ def _read(
     path: Path, source: str, known_ions: Collection[str] = ()
 ) -> dict[str, tuple[Transition, ...]]:
     columns = read_named_columns(path, _COLUMNS, {"source": ()})
+    if not columns["ion"]:
+        raise InputError(f"{path} has no rows. Give one for each transition.")
     sources = columns.get("source", [""] * len(columns["f"]))
     by_ion: dict[str, list[Transition]] = {}
     for own_source, ion, *texts in zip(sources, *(columns[name] for name in _COLUMNS), strict=True):
@@ -142,7 +145,7 @@ def _read(
         name = _spelt(_key(_split(ion)[0]), known_ions)
         line = Transition(name, wavelength_aa, f, gamma, own_source or source)
         is_physical = 1 < wavelength_aa < 1e5 and 0 < f < 10 and gamma >= 0
-        if not (name and is_physical and line.damping_kms <= _MAX_DAMPING_KMS):
+        if not (_ION.fullmatch(name) and is_physical and line.damping_kms <= _MAX_DAMPING_KMS):
             raise InputError(
                 f"{path}: the row '{' '.join([ion, *texts])}' is not a transition. Give the ion, "
                 "its vacuum wavelength in Angstrom, f (under 10) and gamma in 1/s (under "

@@ -33,8 +33,7 @@ class Catalogue(Closing):
     def rows(self, first: int, last: int) -> list[dict[str, str]]:
         stored = np.load(self.path, mmap_mode="r")[first:last]
         return [
-            dict(zip(stored.dtype.names, map(os.fsdecode, row), strict=True))
-            for row in stored.tolist()
+            dict(zip(stored.dtype.names, map(_decode, row), strict=True)) for row in stored.tolist()
         ]
 
     def spectrum_path(self, name: str) -> Path:
@@ -42,11 +41,19 @@ class Catalogue(Closing):
 
     def spectrum_paths(self) -> list[Path]:
         names = np.unique(np.load(self.path, mmap_mode="r")["spectrum"])
-        return [self.spectrum_path(os.fsdecode(name)) for name in names]
+        return [self.spectrum_path(_decode(name)) for name in names]
 
     def close(self) -> None:
         if self.scratch is not None:
             self.scratch.remove()
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _decode(text: bytes) -> str:
+    return text.decode(errors="surrogateescape")
 
 
 def open_catalogue(source: Any, scratch_folder: Path | None = None) -> Catalogue:
@@ -63,7 +70,7 @@ def open_catalogue(source: Any, scratch_folder: Path | None = None) -> Catalogue
     for column, cells in columns.items():
         if max(map(len, cells)) > _MAX_CELL_BYTES:
             raise InputError(f"{name}: a {column} is over {_MAX_CELL_BYTES} letters. Shorten it.")
-    encoded = {key: np.array(list(map(os.fsencode, cells))) for key, cells in columns.items()}
+    encoded = {key: np.array(list(map(_encode, cells))) for key, cells in columns.items()}
     rows = np.empty(len(columns["z"]), [(key, cells.dtype) for key, cells in encoded.items()])
     for key, values in encoded.items():
         rows[key] = values
