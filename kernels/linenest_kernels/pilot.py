@@ -44,9 +44,9 @@ def _seed_ghost(model: Model, m: int, work: Workspace) -> None:
     for _ in range(8):
         expand(model, m, 1.0, here, work.local, work.scratch)
         curvature = here.curvature[strength, strength]
-        if curvature < 0.75 * FAINT:
+        if curvature < 0.9 * FAINT:
             break
-        here.position[strength] -= 0.5 * math.log((curvature - 1.0) / (0.35 * FAINT))
+        here.position[strength] -= 0.5 * math.log((curvature - 1.0) / (0.5 * FAINT))
 
 
 @kernel

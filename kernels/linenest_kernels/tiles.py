@@ -9,7 +9,8 @@ from linenest_kernels.model import Model, Scratch, n_parameters
 from linenest_kernels.optimise import expand
 from linenest_kernels.workspace import TILE_DOF, Local, Tiles
 
-FAINT = 4.0  # curvature in a block's strength below which the data barely see the block
+FAINT = 6.0  # curvature in a block's strength below which the data barely see the block
+_FAINT_PRECISION = 2.5  # in ln(S/N)
 _PRIOR_PRECISION = 0.5  # of the tile that best covers the logistic prior
 _SLACK = 0.65  # on a tile's precision: one too wide costs a little, one too narrow much
 _STIFFNESS_OF_TILE, _STIFFNESS_OF_STEP = 0.3, 3.0
@@ -34,15 +35,22 @@ def _factorise(model: Model, m: int, stiffness: float, local: Local) -> None:
 
 @kernel
 def _free_faint_blocks(model: Model, m: int, local: Local) -> None:
-    """Give each block that the data barely see the freedom of its prior."""
-    here, size = local.here, n_parameters(model, m)
+    """Give each block that the data barely see the freedom of its prior, at a like S/N."""
+    here, size, along = local.here, n_parameters(model, m), local.step
     for block in range(m):
-        strength = n_parameters(model, block)
-        if here.curvature[strength, strength] < FAINT:
-            for i in range(strength, strength + model.block_size):
+        first, last = n_parameters(model, block), n_parameters(model, block + 1)
+        seen = here.curvature[first, first]
+        if seen < FAINT:
+            # The gradient of ln(S/N): a wider line, say, must be fainter to stay unseen.
+            for i in range(first, last):
+                ratio = here.curvature[i, first] / max(seen - 1.0, 0.5)
+                along[i] = 1.0 if i == first else min(max(ratio, -0.7), 0.7)
+            for i in range(first, last):
                 for j in range(size):
-                    here.curvature[max(i, j), min(i, j)] = 0.0
-                here.curvature[i, i] = 1.5 if i == strength else _PRIOR_PRECISION
+                    inside = first <= j < last
+                    value = _FAINT_PRECISION * along[i] * along[j] if inside else 0.0
+                    here.curvature[max(i, j), min(i, j)] = value
+                here.curvature[i, i] += 0.0 if i == first else _PRIOR_PRECISION
                 here.gradient[i] = 0.0
 
 
