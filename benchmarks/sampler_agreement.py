@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linenest.cube.cube_noise import measure_cube_noise
-from linenest.cube.decompose import N_SAMPLES, decompose
+from linenest.cube.decompose import N_SAMPLES, decompose, settings_for
 from linenest.cube.model import Axis, Floats, as_spectra, normalise
 from linenest.cube.options import ProfileOptions
 from linenest.io.cube import open_cube
@@ -63,7 +63,7 @@ class Spectrum(NamedTuple):
         return int(decompose(*arguments, skip_empty=True)["n_gauss"][0])
 
     def fit_natively(self, options: ProfileOptions) -> Fits:
-        settings = Settings(max_components=max(MODELS), always_sampled=1)  # as for a cube
+        settings = settings_for(options)
         return make_sampler(options).fit(self.as_batch(), np.array([self.key]), settings, N_SAMPLES)
 
 

@@ -14,6 +14,7 @@ from astropy.io import fits
 
 import linenest
 from linenest.cli import run
+from linenest.samplers import child
 from linenest.samplers.protocol import Method
 
 COMMAND = [sys.executable, "-m", "linenest"]
@@ -69,19 +70,18 @@ def test_a_cube_agrees_with_native_and_is_the_same_under_mpi(library, capfd):
     ("library", "remedy"),
     [("multinest", "conda install -c conda-forge multinest"), ("polychord", "PolyChordLite")],
 )
-def test_a_missing_library_gives_status_2_and_its_install_command(library, remedy):
-    hidden = ("LD_LIBRARY_PATH", "LINENEST_POLYCHORD_PATH")
-    env = {name: value for name, value in os.environ.items() if name not in hidden}
-    probe = subprocess.run([sys.executable, "-c", f"import py{library}"], env=env, check=False)
-    if probe.returncode == 0:
+def test_a_missing_library_gives_status_2_and_its_install_command(
+    library, remedy, monkeypatch, capsys
+):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    monkeypatch.delenv("LINENEST_POLYCHORD_PATH", raising=False)
+    monkeypatch.setattr(child, "_idle_children", lambda *_: [])  # those have the library loaded
+    if subprocess.call([sys.executable, "-c", f"import py{library}"]) == 0:
         pytest.skip("the library is installed where it cannot be hidden")
-    arguments = ["cube", "in.fits", "-o", "out.h5", "--sampler", library, "--quiet"]
-    ended = subprocess.run(
-        [*COMMAND, *arguments], env=env, capture_output=True, text=True, check=False
-    )
-    assert (ended.returncode, ended.stdout) == (2, "")
-    assert remedy in ended.stderr
-    assert "Traceback" not in ended.stderr
+    assert run(["cube", "in.fits", "-o", "out.h5", "--sampler", library, "--quiet"]) == 2
+    summary, message = capsys.readouterr()
+    assert not summary
+    assert remedy in message
     assert [path.name for path in Path().iterdir()] == ["in.fits"]
 
 
