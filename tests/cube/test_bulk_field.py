@@ -204,6 +204,16 @@ def test_classify_replaces_the_classes_and_nothing_else(result, copy, tmp_path, 
     assert sorted(file.name for file in tmp_path.iterdir()) == ["copy.h5", "other.h5"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("--fix x0=500", "far outside"), ("--cool 9,5", "--cool"), ("--reference no.fits", "no.fits")],
+)
+def test_bad_options_leave_the_result_alone(flags, message, result, copy, capsys):
+    assert run(["classify", str(copy), *flags.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert copy.read_bytes() == result.stored.path.read_bytes()
+
+
 def break_the_ring_step(monkeypatch, error):
     def fail(*arguments):
         raise error

@@ -25,11 +25,13 @@ from linenest.cube.source import find_source
 from linenest.cube.stored import file_of, store
 from linenest.cube.trust import why_not_a_disc
 from linenest.errors import InputError
+from linenest.io.cube import Cube
 from linenest.io.hdf5 import PathLike, ResultFile, printable, write_array
 from linenest.options.fitting import FitOptions
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
 from linenest.rings.fit import load_kernels
+from linenest.rings.options import UNITS
 from linenest.runner import claim_output, on_root
 
 
@@ -77,7 +79,7 @@ def run_classify(
         overwrite=in_place or running.overwrite,
     ) as output:
         with naming(str(old.stored.path or old.name)):
-            flux_scale(old.header, options.distance)
+            check_options(options, old.header, old.n_gauss.shape)
         given = given_field(options, old.header, old.n_gauss.shape, quiet=running.quiet)
         print_notes(_dropped_settings(old.options, options), quiet=running.quiet)
 
@@ -91,6 +93,28 @@ def run_classify(
                 shutil.copymode(output.path, target)
 
         return replace(CubeResult.read(store(output, write)), source=old.source)
+
+
+def check_options(options: ClassOptions, cube: Cube | CubeHeader, shape: tuple[int, ...]) -> None:
+    """Refuse, before any work, what cannot apply to this cube."""
+    flux_scale(cube, options.distance)
+    ends = {"x0": (0, shape[1] - 1), "y0": (0, shape[0] - 1)}
+    ends["vsys"] = cube.velocity_kms.min(), cube.velocity_kms.max()
+    for name, value in _stated(options).items():
+        low, high = ends.get(name, (value, value))
+        if abs(value - (low + high) / 2) > high - low:
+            raise InputError(
+                f"{name} = {value:g} is far outside the cube, which runs from {low:g} to {high:g} "
+                f"{UNITS[name]}. Correct --fix or --prior."
+            )
+
+
+def _stated(options: ClassOptions) -> dict[str, float]:
+    """Return the middle of what `fix` and `prior` allow, by ring parameter."""
+    return {
+        name: prior.mean if np.isfinite(prior.sigma) else (prior.low + prior.high) / 2
+        for name, prior in options.priors().items()
+    }
 
 
 def given_field(
@@ -111,11 +135,7 @@ def find_kinematics(
     header, shape = CubeHeader.read(file), file["maps/n_gauss"].shape
     if options.reference == "none":
         return Kinematics.none(shape, "None was asked for (--reference none).")
-    known = {
-        name: prior.mean if np.isfinite(prior.sigma) else (prior.low + prior.high) / 2
-        for name, prior in options.priors().items()
-    }
-    source = find_source(file, header, known)
+    source = find_source(file, header, _stated(options))
     if source is None:
         return Kinematics.none(shape, "No line was found.")
 

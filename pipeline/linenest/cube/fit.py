@@ -10,9 +10,8 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from linenest.cube.classify import find_kinematics, given_field, write_derived
+from linenest.cube.classify import check_options, find_kinematics, given_field, write_derived
 from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
-from linenest.cube.flux_scale import flux_scale
 from linenest.cube.header import CubeHeader
 from linenest.cube.inputs import naming, opened_cube, prepare_fits, scratch_folder
 from linenest.cube.iteration import Kinematics
@@ -75,7 +74,7 @@ def run_cube(
         else open_mask(mask_source, cube, scratch=scratch) as mask,
     ):
         with naming(cube.name):
-            flux_scale(cube, options.distance)
+            check_options(options, cube, cube.shape[1:])
         options, noise, notes = prepare_fits(cube, options, quiet=running.quiet)
         header = CubeHeader.of(cube, noise)
         given = given_field(options, header, cube.shape[1:], quiet=running.quiet)

@@ -80,6 +80,10 @@ def iterate(
             return Kinematics.none(shape, rings.reason)
         reference = _reference_of(rings, patch.grid, current.dispersion_kms, source)
         previous, current = current, _bulk(patch, reference, header, options)
+        if not current.n_pixels:
+            return Kinematics.none(
+                shape, why_not_followed(start.velocity_kms, current.velocity_kms, reference)
+            )
         change = np.abs(current.velocity_kms - previous.velocity_kms)[has_choice]
         changes_kms.append(float(np.nanmean(change)) if np.isfinite(change).any() else 0.0)
         is_steady = changes_kms[-1] < header.channel_kms

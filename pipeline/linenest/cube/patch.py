@@ -65,7 +65,8 @@ class Patch:
     @classmethod
     def read(cls, file: h5py.File, grid: Grid) -> Patch:
         names = ("intensity", "velocity", "velocity_err", "dispersion")
-        return cls(grid, *(grid.read(file[f"components/{name}"]) for name in names))
+        maps: dict[str, Any] = {name: grid.read(file[f"components/{name}"]) for name in names}
+        return cls(grid, **maps)
 
     def with_moments(self, file: h5py.File, channel_kms: float) -> Patch:
         """Return a copy in which the moments stand in for a line too faint for a component."""

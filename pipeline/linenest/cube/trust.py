@@ -17,6 +17,7 @@ from linenest.cube.source import Source
 
 LEAST_BEAMS = 3.0
 LEAST_AXIS_RATIO = 0.2  # of a thin disc at 78 degrees
+LEAST_SIZE = 1.5  # variance along the source over the beam's, for a disc some 2.5 beams long
 FILLS_RIM = 0.3
 LEAST_ORDER_UNBOUNDED = 0.7  # a plane explains about 0.9 of the field of a flat rotation curve
 LEAST_SHARE_FOLLOWED = 0.5
@@ -38,7 +39,11 @@ def why_not_a_disc(source: Source, header: CubeHeader, options: ClassOptions) ->
             "No rotating disc: the gas runs on past the edges of the field, and its velocity has "
             "no steady gradient larger than the width of its lines."
         )
-    ratio = _axis_ratio(source, header)
+    beam = np.nan_to_num(beam_covariance_pixels(header, footprint.shape))
+    narrow, wide = np.linalg.eigvalsh(_second_moments(source) - beam).clip(0)
+    if wide <= LEAST_SIZE * np.trace(beam) / 2:
+        return "Too few beams: the best source is barely larger than the beam."
+    ratio = math.sqrt(narrow / wide)
     if ratio < LEAST_AXIS_RATIO and "inc" not in options.priors():
         return (
             f"Edge-on, or too narrow to tell: less the beam, the gas is {ratio:.2f} times as wide "
@@ -67,11 +72,8 @@ def _half_span(velocity_kms: Floats) -> float:
     return float(np.ptp(np.nanpercentile(velocity_kms, [2, 98]))) / 2
 
 
-def _axis_ratio(source: Source, header: CubeHeader) -> float:
-    """Return the ratio of the source's second moments on the sky, less the beam's."""
-    patch, footprint = source.patch, source.footprint
-    y, x = patch.grid.pixels[:, footprint]
-    weight = sum_members(patch.intensity, source.member)[footprint]
-    beam = np.nan_to_num(beam_covariance_pixels(header, footprint.shape))
-    narrow, wide = np.linalg.eigvalsh(np.cov(x, y, aweights=weight, ddof=0) - beam)
-    return math.sqrt(max(narrow, 0.0) / wide) if wide > 0 else 1.0
+def _second_moments(source: Source) -> Floats:
+    """Return the covariance of the source's intensity in (x, y)."""
+    y, x = source.patch.grid.pixels[:, source.footprint]
+    weight = sum_members(source.patch.intensity, source.member)[source.footprint]
+    return np.cov(x, y, aweights=weight, ddof=0)
