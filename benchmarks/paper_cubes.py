@@ -136,6 +136,7 @@ def plot_residuals(table: Table, path: Path) -> None:
             some = table[table["inc"] == inc]
             radius = some["beams"] / 2 + 0.03 * (index - 4)  # apart, so that none hides another
             axis.plot(radius, some[f"{kind}_{name}"], marker, mfc="none", label=f"{inc}°")
+        axis.set_xticks(np.unique(table["beams"]) / 2)
         axes[row, 0].set_ylabel(QUANTITIES[name])
         axes[0, column].set_title(f"Input - {kind}")
     figure.legend(*axis.get_legend_handles_labels(), loc="outside right", title="Inclination")
