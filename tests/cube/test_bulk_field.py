@@ -91,6 +91,7 @@ def test_brighter_foreground_and_displaced_gas_do_not_capture_the_fit(is_masked)
     assert np.nanmedian(crowded["maps/foreground/velocity"]) == pytest.approx(970, abs=4)
     displaced = crowded["maps/non_circular/velocity"] - mock.maps["displaced"].velocity
     assert np.nanmedian(np.abs(displaced)) < 2
+    assert np.nanmedian(crowded["maps/cold/dispersion"]) > 7.5  # the foreground has 6
     assert "gas at 9" in repr(crowded)
 
 

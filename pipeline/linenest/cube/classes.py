@@ -63,8 +63,10 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
             name: file[f"components/{name}"][(..., *where)].astype(float) for name in MAP_NAMES
         }
         intensity, velocity_kms = components["intensity"], components["velocity"]
-        members = class_by_dispersion(components["dispersion"], velocity_kms, options)
-        members |= part.classes(velocity_kms, options) if part else {}
+        members = part.classes(velocity_kms, options) if part else {}
+        # Foreground lines are narrow, and would pass for the galaxy's cold gas.
+        own_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
+        members |= class_by_dispersion(own_kms, velocity_kms, options)
         codes[(..., *where)] = sum(
             member * int(ComponentClass[name.upper()]) for name, member in members.items()
         )
