@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
+from table import report
 
 import linenest
 from linenest.cube.mock import mock_cube
@@ -41,11 +42,6 @@ def wall_s(command: list[str], env: dict[str, str] | None = None) -> float:
 def fit_command(cube: Path, output: Path, ranks: int | None = None) -> list[str]:
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
     return [*launcher, *LINENEST, "cube", str(cube), "-o", str(output), "--overwrite", "--quiet"]
-
-
-def report(what: str, measured: str, target: str, met: bool) -> bool:
-    print(f"{what:44} {measured:34} {target:14} {'met' if met else 'MISSED'}", flush=True)
-    return met
 
 
 def tiny_cube_command(folder: Path) -> list[str]:

@@ -9,13 +9,19 @@ import functools
 import hashlib
 import inspect
 import os
+import pickle
 import shutil
+import subprocess
+import sys
 import tempfile
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parent
+_RECIPES: weakref.WeakKeyDictionary[Any, tuple[Any, ...]] = weakref.WeakKeyDictionary()
 
 
 def cache_folder(function: Callable[..., Any] | None = None) -> Path:
@@ -33,11 +39,18 @@ def cached_jit(function: Callable[..., Any], model: type | None = None, **jit_op
 
     A shared kernel is given the class of the `model` that it will serve, and is cached with that.
     """
+    folder = str(cache_folder(model or function))
+    dispatcher = _dispatcher(function, folder, jit_options)
+    _RECIPES[dispatcher] = function, folder, jit_options
+    return dispatcher
+
+
+def _dispatcher(function: Callable[..., Any], folder: str, jit_options: dict[str, Any]) -> Any:
     import numba
 
     # Numba reads this setting once, as it makes the dispatcher.
     config: Any = numba.config
-    users_folder, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder(model or function))
+    users_folder, config.CACHE_DIR = config.CACHE_DIR, folder
     try:
         return numba.njit(cache=True, **jit_options)(function)
     finally:
@@ -65,7 +78,43 @@ def ensure_compiled(dispatcher: Any, args: Sequence[Any], announce: Callable[[],
             for damaged in folder.glob("*.nb[ic]"):
                 damaged.unlink(missing_ok=True)
         announce()
-        dispatcher.compile(signature)
+        _compile_in_child(dispatcher, signature)
+        dispatcher.compile(signature)  # loads; or, if the child failed, raises its error here
+
+
+def run_compiled(dispatcher: Any, *args: Any) -> Any:
+    """Call a `cached_jit` dispatcher, silently making it ready on its first call."""
+    if not dispatcher.signatures:
+        ensure_compiled(dispatcher, args, lambda: None)
+    return dispatcher(*args)
+
+
+def _compile_in_child(dispatcher: Any, signature: tuple[Any, ...]) -> None:
+    """Fill the cache from another process.
+
+    The process that compiles goes on to call other copies of the inner functions than those in
+    the cache. They round differently, so its results would not match any other process's.
+    """
+    code = (
+        f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m._compile_for_parent()"
+    )
+    command = [sys.executable, "-c", code, *sys.path]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as child:
+        assert child.stdin is not None
+        pickle.dump((_RECIPES[dispatcher], signature), child.stdin)
+        child.stdin.flush()
+        child.wait()
+
+
+def _compile_for_parent() -> None:
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    recipe, signature = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    _dispatcher(*recipe).compile(signature)
 
 
 class _NotCachedError(Exception):

@@ -5,7 +5,7 @@ import math
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Singles, kernel
 
-_SOFT_SHARE = 0.67676  # the mean of 1 / (1 + x**4) over a unit Gaussian
+_SOFT_SHARE = 0.68200  # the mean of 1 / (1 + x**8) over a unit Gaussian
 
 
 @kernel
@@ -24,7 +24,8 @@ def half_width(samples: Singles, centre: float) -> float:
         inverse, share = f32(1.0 / width), f32(0.0)
         for i in range(samples.size):
             ratio = (samples[i] - middle) * inverse
-            share += f32(1.0) / (f32(1.0) + ratio * ratio * ratio * ratio)
+            fourth = ratio * ratio * ratio * ratio
+            share += f32(1.0) / (f32(1.0) + fourth * fourth)
         if share > _SOFT_SHARE * samples.size:
             high = width
         else:

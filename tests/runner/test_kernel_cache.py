@@ -19,6 +19,7 @@ from toy_kernels.cache import cached_jit, ensure_compiled
 from toy_kernels.rings.model import add
 kernel = cached_jit(add, nogil=True)
 ensure_compiled(kernel, (1,), lambda: print("compiling"))
+assert kernel.stats.cache_hits  # even the process that asked for it runs the cached code
 print(kernel(1))
 """
 

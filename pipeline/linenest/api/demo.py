@@ -7,8 +7,9 @@ from linenest.cube.fit import run_cube
 from linenest.cube.mock import mock_cube
 from linenest.cube.mock_truth import MockCube
 from linenest.cube.options import CubeOptions
-from linenest.cube.plots import finish, plot_maps
+from linenest.cube.plots import plot_maps
 from linenest.errors import InputError
+from linenest.io.figures import finish
 from linenest.options.running import RunOptions
 from linenest.runner import claim_output
 

@@ -11,8 +11,8 @@ from linenest.calibrate.injections import MEASURED
 from linenest.calibrate.options import CalibrateOptions
 from linenest.cube.header import CubeHeader
 from linenest.cube.noise import correlation_factor
-from linenest.cube.stored import StoredResult, labelled
 from linenest.io.hdf5 import PathLike, ResultFile, read_table
+from linenest.runner.stored import StoredResult, labelled
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -72,7 +72,7 @@ class CalibrationResult(StoredResult):
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the rates; save the figure to `path` if any."""
         from linenest.calibrate.plots import plot_calibration
-        from linenest.cube.plots import finish
+        from linenest.io.figures import finish
 
         return finish(plot_calibration(self), path)
 

@@ -22,7 +22,6 @@ from linenest.cube.radial import blank_profiles, radial_profiles
 from linenest.cube.reference import GivenField, read_given_field
 from linenest.cube.results import CubeResult
 from linenest.cube.source import find_source
-from linenest.cube.stored import file_of, store
 from linenest.cube.trust import why_not_a_disc
 from linenest.errors import InputError
 from linenest.io.cube import Cube
@@ -33,6 +32,7 @@ from linenest.options.running import RunOptions
 from linenest.rings.fit import load_kernels
 from linenest.rings.options import UNITS
 from linenest.runner import claim_output, on_root
+from linenest.runner.stored import file_of, store
 
 
 def classify(

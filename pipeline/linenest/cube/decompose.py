@@ -13,7 +13,7 @@ from linenest.cube.readout import PAPER_MIN_PEAK_SNR, fill_records
 from linenest.cube.records import Flag, record_dtype
 from linenest.cube.screen import might_hold_line
 from linenest.samplers import make_sampler
-from linenest_kernels.cache import cached_jit, ensure_compiled
+from linenest_kernels.cache import cached_jit, ensure_compiled, run_compiled
 from linenest_kernels.gaussians.model import Spectra
 from linenest_kernels.gaussians.summary import Summaries, new_desk, new_summaries, summarise_range
 from linenest_kernels.jit import OPTIONS
@@ -115,7 +115,7 @@ def settings_for(options: ProfileOptions) -> Settings:
 def summarise(batch: Spectra, fits: Fits, options: ProfileOptions) -> Summaries:
     """Choose each spectrum's number of components, and measure their errors."""
     arguments = _summary_arguments(batch, fits, options)
-    _compiled_summary()(*arguments)
+    run_compiled(_compiled_summary(), *arguments)
     summaries: Summaries = arguments[-2]
     return summaries
 

@@ -20,12 +20,12 @@ from linenest.cube.layout import RecordMaps
 from linenest.cube.options import ClassOptions, CubeOptions
 from linenest.cube.reference import GivenField
 from linenest.cube.results import CubeResult
-from linenest.cube.stored import file_of, store
 from linenest.io.hdf5 import PathLike, create_result, printable
 from linenest.io.mask import Mask, open_mask
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
 from linenest.runner import Journal, claim_output, on_root, run_tasks
+from linenest.runner.stored import file_of, store
 
 
 def fit_cube(

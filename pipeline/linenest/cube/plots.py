@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from linenest.cube.baseline import Floats, baseline_basis
-from linenest.io.hdf5 import PathLike
 
 if TYPE_CHECKING:
     from linenest.cube.mock_truth import TrueMaps
@@ -22,14 +21,6 @@ if TYPE_CHECKING:
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
 _COLOURS = {"intensity": "magma_r", "velocity": "turbo", "dispersion": "viridis"}
 _Panel = tuple[str, Floats, dict[str, Any]]  # label, map and style
-
-
-def finish(figure: Figure, path: PathLike | None) -> Figure:
-    """Save and close the figure if there is a path; else leave it for pyplot to show."""
-    if path is not None:
-        figure.savefig(path, dpi=130)
-        plt.close(figure)
-    return figure
 
 
 def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:

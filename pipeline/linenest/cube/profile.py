@@ -86,7 +86,8 @@ class ProfileResult:
 
     def plot(self, path: PathLike | None = None, *, title: str = "") -> Figure:
         """Draw the spectrum, its components, the residual and the BIC; save it to `path` if any."""
-        from linenest.cube.plots import finish, plot_profile
+        from linenest.cube.plots import plot_profile
+        from linenest.io.figures import finish
 
         return finish(plot_profile(self, title), path)
 

@@ -16,11 +16,11 @@ from linenest.cube.layout import read_record
 from linenest.cube.options import CubeOptions, SpectrumOptions
 from linenest.cube.profile import ProfileResult
 from linenest.cube.records import Flag, record_dtype
-from linenest.cube.stored import StoredResult, file_of
 from linenest.cube.summary import summarise
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
 from linenest.io.hdf5 import PathLike, ResultFile, read_table
+from linenest.runner.stored import StoredResult, file_of
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -129,7 +129,8 @@ class CubeResult(StoredResult):
         cube: Any = None,
     ) -> Figure:
         """Draw the main maps, or the fit at `pixel` (x, y); save the figure to `path` if any."""
-        from linenest.cube.plots import finish, plot_maps
+        from linenest.cube.plots import plot_maps
+        from linenest.io.figures import finish
 
         if pixel is None:
             return finish(plot_maps(self), path)

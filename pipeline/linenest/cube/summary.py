@@ -10,7 +10,7 @@ import numpy as np
 from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ClassOptions
 from linenest.cube.records import Flag
-from linenest.cube.stored import labelled
+from linenest.runner.stored import labelled
 from linenest.samplers.protocol import Failure
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from scipy.interpolate import BSpline
 from linenest.io.sky import Floats
 from linenest.rings.field import Frame, Indices
 from linenest.rings.smearing import Patches, gaussian_nodes
-from linenest_kernels.cache import cached_jit
+from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.rings import model as kernel
 from linenest_kernels.rings.model import EXPANSION, INC, N_RADII, N_SCALARS, PA, ROTATION
@@ -122,7 +122,7 @@ class Disc:
         n_points = points.position.shape[1]
         out = np.empty((len(values), n_points), np.float32)
         work = np.zeros((kernel.N_WORK_ROWS, max(n_points, N_RADII)), np.float32)
-        compiled_predictor()(self.layout(), points, _singles(values), out, work)
+        run_compiled(compiled_predictor(), self.layout(), points, _singles(values), out, work)
         return out.astype(np.float64), work[kernel.RADIUS :, :n_points].astype(np.float64)
 
     def view(self, values: Floats, x: Floats, y: Floats, *, smeared: bool) -> Floats:

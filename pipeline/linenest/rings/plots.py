@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linenest.io.figures import finish
 from linenest.io.hdf5 import PathLike
 from linenest.io.sky import Floats
 
@@ -36,10 +37,7 @@ def plot_rings(
     for axes, label in zip(profiles, labels, strict=True):
         axes.set(xlabel="Radius (arcsec)", ylabel=label, xlim=(0, None))
     figure.suptitle(f"{title}\n{fit.reason}".strip(), parse_math=False)
-    if path is not None:
-        figure.savefig(path, dpi=130)
-        plt.close(figure)
-    return figure
+    return finish(figure, path)
 
 
 def _draw_maps(row: Any, fit: RingFit, velocity_kms: Floats) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +19,8 @@ from linenest.rings.field import Field
 from linenest.rings.fit import fit_field, load_kernels, why_hopeless
 from linenest.rings.options import FieldOptions
 from linenest.rings.results import RingFit
-from linenest.runner import Output, claim_output
+from linenest.runner import Output, claim_output, on_root
+from linenest.runner.stored import file_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,8 +87,10 @@ def fit_rings(
     overwrite: bool = False,
     quiet: bool = False,
     **options: Any,
-) -> RingResult:
+) -> RingResult | None:
     """Fit tilted rings to a velocity field. Check the result's `trustworthy` and `reason`.
+
+    Under an MPI launcher every rank must call this; all but the root get None.
 
     Parameters
     ----------
@@ -101,7 +103,8 @@ def fit_rings(
         be dictionaries: `fix={"inc": 66}`, `prior={"pa": (120, 5), "vsys": "125:140"}`.
     """
     parsed = parse_options(FieldOptions, options)
-    return run_rings(source, output, errors, parsed, RunOptions(overwrite=overwrite, quiet=quiet))
+    running = RunOptions(overwrite=overwrite, quiet=quiet)
+    return on_root(lambda: run_rings(source, output, errors, parsed, running))
 
 
 def run_rings(
@@ -113,11 +116,8 @@ def run_rings(
         if not running.quiet:
             print(message, file=sys.stderr, flush=True)
 
-    names = [os.fspath(name) for name in (source, errors) if isinstance(name, str | os.PathLike)]
-    inputs = [part for name in names for part in (name, name.rpartition("[")[0])]
-    with claim_output(
-        path, inputs=map(os.path.expanduser, inputs), overwrite=running.overwrite
-    ) as output:
+    inputs = file_of(source), file_of(errors)
+    with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
         given = read_field(source, errors, beam=options.beam)
         field = Field(given.velocity_kms, given.error_kms, given.wcs, given.beam)
         _refuse(given, why_hopeless(field, field.usable))

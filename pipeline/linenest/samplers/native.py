@@ -10,7 +10,7 @@ import numpy as np
 
 from linenest.options.fitting import FitOptions
 from linenest.samplers.protocol import Batch
-from linenest_kernels.cache import cached_jit, ensure_compiled
+from linenest_kernels.cache import cached_jit, ensure_compiled, run_compiled
 from linenest_kernels.fit import fit_range
 from linenest_kernels.jit import OPTIONS, Ints
 from linenest_kernels.workspace import Fits, Settings, new_fits, new_workspace
@@ -46,7 +46,7 @@ class NativeSampler:
 
     def fit(self, batch: Batch, keys: Ints, settings: Settings, n_samples: int) -> Fits:
         arguments = self._arguments(batch, keys, settings, n_samples)
-        _compiled_for(type(batch))(*arguments)
+        run_compiled(_compiled_for(type(batch)), *arguments)
         return arguments[-1]
 
     def _arguments(

@@ -1,4 +1,4 @@
-"""What the results made from a cube share: their file, and the form of their summary."""
+"""What stored results share: their file, and the form of their summary."""
 
 import os
 from collections.abc import Callable
@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from linenest.io.hdf5 import PathLike, ResultFile
-from linenest.runner import Output, claim_output
+from linenest.runner.output import Output, claim_output
 
 
 def file_of(source: Any) -> Path | None:
-    """Return the file that a cube or mask is read from, if any. A name may end in `[HDU]`."""
+    """Return the file that an input is read from, if any. A name may end in `[HDU]`."""
     if not isinstance(source, str | os.PathLike):
         return None
     names = os.fspath(source), os.fspath(source).rpartition("[")[0]
