@@ -105,13 +105,15 @@ def noise(n):
 
 
 def polychord(n):
-    names = ["logn_total_lo", "logn_total", "logn_total_hi"]
     print("P(1, 2, 3), native | PolyChord | the three percentiles' offsets, in half-widths")
     for index in range(n or 10):
         spectrum = survey_mock(index)[0]
         own = fit(spectrum)
         peer = fit(spectrum, sampler="polychord", live_points=500, repeats=20, samples=4000)
-        ours, theirs = (np.array(r["absorbers"][names][0].tolist()) for r in (own, peer))
+        # From the samples, so that a system that is not detected counts too.
+        ours, theirs = (
+            np.nanpercentile(r["samples/logn_total"], [16, 50, 84]) for r in (own, peer)
+        )
         offsets = (ours - theirs) / (0.5 * (theirs[2] - theirs[0]))
         numbers = [r["models/probability"][0, 1:].round(2) for r in (own, peer)]
         print(index, numbers[0], "|", numbers[1], "|", offsets.round(2), flush=True)

@@ -106,6 +106,13 @@ def test_a_saturated_line_is_flagged_and_its_tail_covers_the_truth(make, fwhm):
     assert 0.01 < np.mean(result["samples/logn_total"] < 16.5) < 0.99
 
 
+def test_the_damped_twin_of_a_second_component_is_found():
+    truth = [(14.4, 120, 45), (17.3, -110, 3)]
+    spectrum = twin.mock("CIV", Z, truth, fwhm_kms=60, pixel_kms=16, snr=100, seed=1)
+    row = fit(spectrum, fwhm=60, max_components=2).absorbers[0]
+    assert row["logn_total"] == pytest.approx(17.3, abs=0.15)
+
+
 def test_damping_wings_widen_the_region_and_fix_the_column():
     spectrum = survey([(20.5, 0, 25)], ion="HI", reach_kms=12_000, step_kms=4)
     row = fit(spectrum, "HI", fwhm=60, max_components=2).absorbers[0]
@@ -240,7 +247,7 @@ def test_the_command_finds_the_ten_components_of_mcalf(shared_data, tmp_path, ca
     [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("multinest", "polychord")],
 )
 def test_the_other_samplers_agree(sampler):
-    spectrum, options = survey([(13.6, 0, 25)]), {"fwhm": 60, "max_components": 1}
+    spectrum, options = survey([(14.0, 0, 45)]), {"fwhm": 60, "max_components": 1}
     own, other = fit(spectrum, **options), fit(spectrum, sampler=sampler, **options)
     np.testing.assert_allclose(other["models/ln_evidence"], own["models/ln_evidence"], atol=1.0)
     for name in ("logn_total_lo", "logn_total", "logn_total_hi"):

@@ -25,6 +25,7 @@ from linenest_kernels.voigt.model import (
 from linenest_kernels.voigt.pixels import predict
 
 _BOX_PER_SIGMA = 2.8  # the boxcar that best matches a Gaussian
+_DAMPED_B_KMS = 3.0
 _Source = tuple[float, float, float]  # log N, velocity, b
 
 
@@ -159,6 +160,32 @@ def _split(model: Absorber, old: int, new: int, shift: float, share: float, star
     _write(model, new, logn + math.log10(share), velocity + (1.0 - share) * shift_kms, own_b, start)
 
 
+@kernel
+def _width_kms(model: Absorber, source: int, theta: Doubles) -> float:
+    """Return roughly the equivalent width of a component's core in the strongest line."""
+    logn, _, b_kms = _read(model, source, theta)
+    thin_kms = model.placements[0].strength_kms * 10.0 ** (logn - LOGN_UNIT)
+    return float(math.sqrt(math.pi) * thin_kms / (1.0 + thin_kms / (2.2 * b_kms)))
+
+
+@kernel
+def _damp(model: Absorber, m: int, rank: int, start: Doubles) -> None:
+    """Trade the component of a given rank in width for a narrow, damped one that is as wide.
+
+    At low resolution the two look alike, yet no climb leads from one to the other.
+    """
+    line, sources = model.placements[0], range(model.n_fillers, model.n_fillers + m)
+    for source in sources:
+        width_kms, n_wider = _width_kms(model, source, start), 0
+        for other in sources:
+            n_wider += other != source and _width_kms(model, other, start) > width_kms
+        if n_wider == rank:
+            wings = 4.0 * math.sqrt(math.pi) * line.strength_kms * max(line.damping_kms, 1e-9)
+            logn = LOGN_UNIT + math.log10(width_kms * width_kms / wings)
+            _write(model, source, logn, _read(model, source, start)[1], _DAMPED_B_KMS, start)
+            return
+
+
 @implements(propose, Absorber)
 def _propose(
     model: Absorber, m: int, parent: Doubles, starts: Doubles, stream: Stream, scratch: Scratch
@@ -182,14 +209,11 @@ def _propose(
             _write(model, new, logn + 3.0, velocity, 0.3 * b_kms, start)
         elif row == 1:
             old = _nearest(model, new, velocity, parent)
-            _split(
-                model,
-                old,
-                new,
-                0.9 if velocity > _read(model, old, parent)[1] else -0.9,
-                0.4,
-                start,
-            )
+            side = 0.9 if velocity > _read(model, old, parent)[1] else -0.9
+            _split(model, old, new, side, 0.4, start)
+        elif 4 <= row < 6:
+            _write(model, new, logn, velocity, b_kms, start)
+            _damp(model, m, row - 4, start)
         elif row % 3 == 2 or m == 1:
             other = _find_dip(model, new, starts[:row], rows)
             _write(model, new, other[0], other[1], other[2], start)

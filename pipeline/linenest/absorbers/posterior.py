@@ -110,7 +110,7 @@ def settings_for(least: int, most: int) -> Settings:
         max_components=most,
         by_evidence=True,
         margin=6.0,
-        n_starts=5 if most <= _STAGES[0] else 4 + most,
+        n_starts=6 if most <= _STAGES[0] else 6 + most,
         target_ess=500.0,
         rival_ess=50.0,
         max_tiles=20,
@@ -121,7 +121,7 @@ def settings_for(least: int, most: int) -> Settings:
 def _thorough(m: int, boost: int) -> Settings:
     """Return settings for one number of components that the usual ones left undersampled."""
     return settings_for(m, m)._replace(
-        n_starts=4 + m,
+        n_starts=6 + m,
         n_modes=12,
         target_ess=600.0 * boost,
         least_share=0.4,

@@ -101,7 +101,8 @@ def solve(
     posterior, chosen, ranges, has_grown = _fit_growing(cut, target.system, options, quiet)
     model, m = posterior.model, posterior.n_components
     system, kernel, mixture = model.system, model.kernel, mix(posterior, chosen)
-    _require_continuum_within_prior(spectrum, model, chosen)
+    if options.continuum_range is None:
+        _require_continuum_within_prior(spectrum, model, chosen)
     totals = measures.totals(model, mixture)
     if m:
         row = measures.describe_detection(model, np.vstack(list(totals.values())), ranges[1])
@@ -118,15 +119,21 @@ def solve(
     quoted = named if named in measured else system.used[0]
     flags = measures.find_flags(posterior, ranges, squares.sum(), options)
     joins = {"system": target.system, "ion": quoted.ion}
-    row |= (
-        joins
-        | measured[quoted]
-        | {"id": target.id, "ew_line": quoted.name, "n_components": ranges.shape[1]}
-    )
-    row |= {"p_detect": posterior.p_detect, "ln_evidence": posterior.ln_evidence}
-    row |= {"chi2": squares.sum(), "n_pixels": len(squares), "error_scale": options.error_scale}
+    row |= {
+        **joins,
+        **measured[quoted],
+        "id": target.id,
+        "p_detect": posterior.p_detect,
+        "n_components": ranges.shape[1],
+        "ew_line": quoted.name,
+        "ln_evidence": posterior.ln_evidence,
+        "chi2": squares.sum(),
+        "n_pixels": len(squares),
+        "error_scale": options.error_scale,
+        "flags": flags | Flag.REGION_GROWN * has_grown,
+    }
     return {
-        "absorbers": [row | {"flags": flags | Flag.REGION_GROWN * has_grown}],
+        "absorbers": [row],
         "components": [own | joins for own in measures.describe_components(model, ranges)],
         "lines": [own | joins for own in _describe_lines(model, measured, squares)],
         "systems": [_describe_system(target, posterior, chosen)],
