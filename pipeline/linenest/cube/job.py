@@ -12,7 +12,7 @@ from linenest.cube.cubelets import Box
 from linenest.cube.decompose import blank_records, decompose, warm_up
 from linenest.cube.emission import EmissionFinder
 from linenest.cube.moments import blank_moments, measure_moments
-from linenest.cube.options import ProfileOptions
+from linenest.cube.options import CubeOptions, ProfileOptions
 from linenest.cube.records import Flag
 from linenest.io.cube import Cube
 from linenest.io.mask import Mask
@@ -26,6 +26,10 @@ def load_kernels(options: ProfileOptions, *, quiet: bool) -> None:
         if not quiet:
             message = "Compiling the kernels. This takes about a minute, once."
             print(message, file=sys.stderr, flush=True)
+        if isinstance(options, CubeOptions) and options.reference != "none":
+            from linenest.rings.fit import compile_in_background
+
+            compile_in_background()
 
     warm_up(options, announce)
 

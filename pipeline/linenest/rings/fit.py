@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import atexit
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -146,3 +149,12 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
         ),
     }
     return [note for note, applies in notes.items() if applies]
+
+
+def compile_in_background() -> None:
+    """Have another core fill the kernel cache, for a ring fit that will come later."""
+    code = (
+        f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import FitOptions, load_kernels;"
+        "load_kernels(FitOptions(), lambda: None)"
+    )
+    atexit.register(subprocess.Popen([sys.executable, "-c", code, *sys.path]).kill)
