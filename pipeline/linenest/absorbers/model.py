@@ -15,7 +15,7 @@ from linenest.absorbers.priors import SourcePrior, continuum_range
 from linenest.absorbers.system import System
 from linenest.atomic.instrument import SIGMA_PER_FWHM, Floats, footprint, weight_series
 from linenest.atomic.lines import C_KMS, Transition
-from linenest_kernels.cache import cached_jit
+from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS, Singles
 from linenest_kernels.voigt import readout
 from linenest_kernels.voigt.grid import MAX_STEPS_PER_B
@@ -140,7 +140,7 @@ def readout_arguments(kernel: Absorber, points: Floats, n_out: int) -> tuple[Any
 
 def _read_out(function: Callable[..., Any], kernel: Absorber, points: Floats, n: int) -> Floats:
     arguments = readout_arguments(kernel, points, n)
-    compiled(function)(*arguments)
+    run_compiled(compiled(function), *arguments)
     return np.asarray(arguments[-1])
 
 

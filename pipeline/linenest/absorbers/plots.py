@@ -18,6 +18,7 @@ from linenest.absorbers.system import System
 from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import C_KMS, Transition
 from linenest.errors import InputError
+from linenest.io.figures import finish
 from linenest.io.hdf5 import PathLike
 
 if TYPE_CHECKING:
@@ -36,10 +37,7 @@ def draw(result: AbsorberResult, index: int, path: PathLike | None, *, corner: b
     figure = (_plot_corner if corner else _plot_fit)(result, index, model)
     name = result.part("systems", index)["spectrum"].decode()
     figure.suptitle(f"{name}\n{headline(row, result.options.limit_b)}", parse_math=False, size=11)
-    if path is not None:
-        figure.savefig(path, dpi=130)
-        plt.close(figure)
-    return figure
+    return finish(figure, path)
 
 
 def _stored_system(result: AbsorberResult, index: int) -> System:

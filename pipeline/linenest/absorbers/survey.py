@@ -18,12 +18,13 @@ from linenest.absorbers.system import resolution_kms
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue, open_catalogue
-from linenest.io.hdf5 import PathLike, ResultFile
+from linenest.io.hdf5 import PathLike
 from linenest.io.spectrum import read_spectrum
 from linenest.io.text_table import to_number
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
 from linenest.runner import RunError, TaskArrays, claim_output, on_root, run_tasks
+from linenest.runner.stored import store
 
 _SAMPLES = 100
 _ROWS_PER_TASK, _MIN_TASKS = 64, 64
@@ -97,12 +98,7 @@ def run_survey(
             with provenance.create(target) as result_file:
                 write_chunks(result_file, journal)
 
-        if output.path is None:
-            write(stream := ResultFile.temporary_stream())
-            return AbsorberResult(ResultFile(stream, None), provenance)
-        with output.writing() as partial:
-            write(partial)
-        return AbsorberResult(ResultFile.at(output.path), provenance)
+        return AbsorberResult(store(output, write), provenance)
 
 
 def _stamp_spectra(catalogue: Catalogue, output: Path | None) -> str:

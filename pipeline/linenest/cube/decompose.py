@@ -107,7 +107,8 @@ def settings_for(options: ProfileOptions) -> Settings:
         max_components=options.max_components,
         always_sampled=1,  # for the single-Gaussian maps
         by_evidence=options.select == "evidence",
-        rival_ess=35.0,
+        n_starts=6,
+        rival_ess=70.0,
         least_share=0.2,
     )
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import atexit
+import math
 import subprocess
 import sys
 from collections.abc import Callable
