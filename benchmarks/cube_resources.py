@@ -94,7 +94,7 @@ def ranks(folder: Path, quick: bool) -> bool:
 
 
 def write_empty_sky(path: Path, size_bytes: float) -> None:
-    """Write white noise with one small galaxy in a corner, a channel at a time."""
+    """Write a strip of noise with one small galaxy, in a mosaic that is four fifths blank."""
     galaxy = mock_cube(noise="none", beam_arcsec=0)
     n_channels, n_pixels, _ = galaxy.data.shape
     side = math.isqrt(int(size_bytes / 4 / n_channels)) + 1
@@ -105,6 +105,7 @@ def write_empty_sky(path: Path, size_bytes: float) -> None:
         for channel in galaxy.data:
             plane = galaxy.options.rms * rng.standard_normal((side, side), np.float32)
             plane[:n_pixels, :n_pixels] += channel
+            plane[max(side // 5, n_pixels) :] = np.nan
             stream.write(plane)
 
 

@@ -48,6 +48,10 @@ def fit_range(
             contends = settings.by_evidence and fits.ln_evidence[index, m] > highest - 4.0
             if m == chosen or m == settings.always_sampled or contends:
                 target_ess, floor = settings.target_ess, -math.inf
+            elif m > chosen and not settings.by_evidence:
+                # Each spare component costs more to sample, and its evidence decides nothing.
+                target_ess /= 2.0 ** (m - chosen - 1)
+                floor = math.inf if chosen == 0 else floor
             start_stream(work.stream, settings.seed, keys[index], m)
             record[-1], work.draws.n_calls[0] = ln_l[m], 0
             ln_z, error, ess, method, n_batches = sample(

@@ -19,7 +19,8 @@ def sample(
     """Leave weighted draws in `work.draws`, and return ln Z, its error, the effective number of
     samples, the method and the number of batches.
 
-    A model whose ln Z is found to be below `floor` keeps the draws of its pilot.
+    A model whose ln Z is found to be below `floor` keeps the draws of its pilot. One that has a
+    floor at all, when the evidence does not choose, gets a bounded number of draws.
     """
     size, tiles, draws = n_parameters(model, m), work.tiles, work.draws
     ln_labellings = math.lgamma(m + 1.0)
@@ -31,6 +32,8 @@ def sample(
     if total >= least_total:
         # The pilot's draws placed the tiles, so only fresh ones give an unbiased evidence.
         wanted = 1.3 * target_ess * n_tiles * squares / (total * total)
+        is_aside = floor > -math.inf and not settings.by_evidence
+        wanted = min(wanted, 0.5 * target_ess) if is_aside else wanted
         share_batches(n_tiles, int(min(wanted + 1.0, settings.max_batches)), work)
         method, n_batches = IMPORTANCE, 0
         for index in range(n_tiles):
@@ -42,7 +45,7 @@ def sample(
         total, squares = tally(draws, 0, n_batches)
         variance = -total * total / (n_batches * LANES)
         least_ess = settings.least_share * target_ess
-        if total * total < least_ess * squares:
+        if total * total < least_ess * squares and not is_aside:
             method = NESTED
             n_batches, variance = nest(
                 model, m, offset, n_tiles, n_batches, least_ess, settings, work

@@ -24,9 +24,7 @@ app = App(
     result_action="return_value",
 )
 app.command("linenest.cli.cube:cube", help="Decompose every spectrum of a FITS cube.")
-app.command(
-    "linenest.cli.classify:classify", help="Redo a cube's rings and classes, with no refit."
-)
+app.command("linenest.cli.classify:classify", help="Redo a cube's rings and classes; no refit.")
 app.command("linenest.cli.calibrate:calibrate", help="Test the fit on a cube's own noise.")
 app.command("linenest.cli.absorber:absorber", help="Fit one quasar absorber.")
 app.command("linenest.cli.survey:survey", help="Fit a catalogue of absorbers.")

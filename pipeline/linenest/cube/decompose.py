@@ -11,7 +11,7 @@ from linenest.cube.model import Axis, Floats, as_spectra, least_snr, normalise
 from linenest.cube.options import ProfileOptions
 from linenest.cube.readout import PAPER_MIN_PEAK_SNR, fill_records
 from linenest.cube.records import Flag, record_dtype
-from linenest.cube.screen import might_hold_line
+from linenest.cube.screen import filtered_snr
 from linenest.samplers import make_sampler
 from linenest_kernels.cache import cached_jit, ensure_compiled, run_compiled
 from linenest_kernels.gaussians.model import Spectra
@@ -25,6 +25,16 @@ N_SAMPLES = 512  # posterior samples behind each error
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
 # A baseline alone has a simple posterior, and empty sky needs no errors.
 _BASELINE_ONLY = Settings(target_ess=20.0, tile_rate=0.0)
+_SEARCH_ONLY = Settings(
+    max_components=2,
+    n_starts=4,
+    n_parents=1,
+    margin=-np.inf,
+    max_tiles=1,
+    max_batches=1,
+    least_share=0.0,
+)
+_CLEAR = 1.6  # times the cut: noise does not take the matched filters this high
 
 
 def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
@@ -82,7 +92,7 @@ def decompose(
 
     is_empty = np.zeros(len(usable), bool)
     if skip_empty:
-        is_empty = ~_might_hold_line(scaled, axis, rho, options)
+        is_empty = ~_might_hold_line(scaled, keys[usable], axis, rho, options)
         records["flags"][usable[is_empty]] |= np.uint16(Flag.SKIPPED_EMPTY)
 
     # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
@@ -122,17 +132,25 @@ def summarise(batch: Spectra, fits: Fits, options: ProfileOptions) -> Summaries:
 
 
 def _might_hold_line(
-    scaled: Floats, axis: Axis, rho: Floats, options: ProfileOptions
+    scaled: Floats, keys: NDArray[np.int64], axis: Axis, rho: Floats, options: ProfileOptions
 ) -> NDArray[np.bool_]:
+    """Sift by matched filters, and then settle the doubtful spectra by a search alone."""
     n_valid = np.count_nonzero(~np.isnan(scaled), axis=1)
     level = least_snr(options, n_valid, rho)
     if options.method == "paper":
         # A line that passes a cut on its peak has at least that matched-filter S/N.
         level += PAPER_MIN_PEAK_SNR if options.min_snr is None else options.min_snr
         rho = rho[:0]
+    snr = filtered_snr(np.nan_to_num(scaled), axis, rho)
     # Blanks, filled with the median, hide a little of a line beside them.
-    level *= np.where(n_valid < scaled.shape[1], 0.9 * n_valid / scaled.shape[1], 1.0)
-    return might_hold_line(np.nan_to_num(scaled), axis, rho, level)
+    passes = snr >= level * np.where(n_valid < len(axis.x), 0.9 * n_valid / len(axis.x), 1.0)
+    if (doubtful := np.flatnonzero(passes & (snr < _CLEAR * level))).size:
+        batch = as_spectra(scaled[doubtful], axis, rho, options)
+        batch.min_snr[:] *= 0.9  # further components could lower the noise a little
+        quick = options.model_copy(update={"sampler": "native", "select": "bic", "effort": 1.0})
+        fits = make_sampler(quick).fit(batch, keys[doubtful], _SEARCH_ONLY, 1)
+        passes[doubtful] = summarise(batch, fits, quick).chosen > 0
+    return np.asarray(passes)
 
 
 def _blank_out_bad_data(values: Floats, options: ProfileOptions) -> NDArray[np.uint16]:

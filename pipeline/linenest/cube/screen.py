@@ -11,11 +11,11 @@ _WIDTH_STEP = 1.7  # between filters; a line midway loses 2% of its S/N
 _SIGMAS, _SLACKS = (1.0, 3.0), (0.86, 0.62)
 
 
-def might_hold_line(flux: Floats, axis: Axis, rho: Floats, min_snr: Floats) -> np.ndarray:
-    """Return which normalised spectra, all finite, pass a bank of matched filters.
+def filtered_snr(flux: Floats, axis: Axis, rho: Floats) -> Floats:
+    """Return a generous estimate of the best line's S/N in normalised spectra, all finite.
 
-    The filters run from a third of a channel to a quarter of the band, and allow for the part of a
-    broad line that the baseline absorbs.
+    The matched filters run from a third of a channel to a quarter of the band, and allow for
+    the part of a broad line that the baseline absorbs.
     """
     n_channels = flux.shape[1]
     polynomials = np.linalg.qr(axis.basis.T)[0].T
@@ -44,4 +44,4 @@ def might_hold_line(flux: Floats, axis: Axis, rho: Floats, min_snr: Floats) -> n
     left = np.maximum(np.sum(residual**2, axis=1) - explained**2, 0.0) / n_channels
     lag = len(rho) + 1
     steps = np.mean(np.abs(flux[:, lag:] - flux[:, :-lag]), axis=1) * np.sqrt(np.pi) / 2.0
-    return np.asarray(signal >= min_snr * np.minimum(np.sqrt(left), 1.05 * steps))
+    return np.asarray(signal / np.maximum(np.minimum(np.sqrt(left), 1.05 * steps), 1e-12))
