@@ -25,15 +25,12 @@ N_SAMPLES = 512  # posterior samples behind each error
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
 # A baseline alone has a simple posterior, and empty sky needs no errors.
 _BASELINE_ONLY = Settings(target_ess=20.0, tile_rate=0.0)
-_SEARCH_ONLY = Settings(
-    max_components=2,
-    n_starts=4,
-    n_parents=1,
-    margin=-np.inf,
-    max_tiles=1,
-    max_batches=1,
-    least_share=0.0,
-)
+_NO_SAMPLING: dict[str, Any] = {
+    "margin": -np.inf,
+    "max_tiles": 1,
+    "max_batches": 1,
+    "least_share": 0.0,
+}
 _CLEAR = 1.6  # times the cut: noise does not take the matched filters this high
 
 
@@ -146,9 +143,9 @@ def _might_hold_line(
     passes = snr >= level * np.where(n_valid < len(axis.x), 0.9 * n_valid / len(axis.x), 1.0)
     if (doubtful := np.flatnonzero(passes & (snr < _CLEAR * level))).size:
         batch = as_spectra(scaled[doubtful], axis, rho, options)
-        batch.min_snr[:] *= 0.9  # further components could lower the noise a little
-        quick = options.model_copy(update={"sampler": "native", "select": "bic", "effort": 1.0})
-        fits = make_sampler(quick).fit(batch, keys[doubtful], _SEARCH_ONLY, 1)
+        quick = options.model_copy(update={"sampler": "native", "select": "bic"})
+        settings = settings_for(quick)._replace(**_NO_SAMPLING)
+        fits = make_sampler(quick).fit(batch, keys[doubtful], settings, 1)
         passes[doubtful] = summarise(batch, fits, quick).chosen > 0
     return np.asarray(passes)
 
