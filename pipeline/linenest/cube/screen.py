@@ -29,12 +29,14 @@ def filtered_snr(flux: Floats, axis: Axis, rho: Floats) -> Floats:
     lags = np.arange(1, len(rho) + 1)
 
     signal, explained = np.zeros((2, len(flux)))
-    for sigma in 0.35 * _WIDTH_STEP ** np.arange(np.log(n_channels / 1.4) / np.log(_WIDTH_STEP)):
-        line = np.exp(-0.5 * (offsets / sigma) ** 2)
-        response = fft.rfft(line).real
+    sigmas = 0.35 * _WIDTH_STEP ** np.arange(np.log(n_channels / 1.4) / np.log(_WIDTH_STEP))
+    # Only a narrow line loses much by lying between two channels.
+    for sigma, centre in [(0.6, 0.5), *((sigma, 0.0) for sigma in sigmas)]:
+        line = np.exp(-0.5 * ((offsets - centre) / sigma) ** 2)
+        response = fft.rfft(line)
         energy = fft.irfft(band * fft.rfft(line**2), length)[:n_channels]
         energy -= np.sum(fft.irfft(others * response, length)[:, :n_channels] ** 2, axis=0)
-        filtered = fft.irfft(transform * response.astype(np.float32), length)[:, :n_channels]
+        filtered = fft.irfft(transform * response.astype(np.complex64), length)[:, :n_channels]
         best = np.max(filtered * np.maximum(energy, 1e-3) ** np.float32(-0.5), axis=1)
         gain = max(1.0 + 2.0 * np.sum(rho * np.exp(-0.25 * (lags / sigma) ** 2)), 1.0)
         signal = np.maximum(signal, best / np.sqrt(gain) / np.interp(sigma, _SIGMAS, _SLACKS))
