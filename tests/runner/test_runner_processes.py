@@ -29,6 +29,8 @@ def start(tmp_path):
             pytest.skip("needs mpiexec (the `mpich` extra)")
         here = str(Path(__file__).parent)
         script.write_text(
+            # A test run started in the background hands down an ignored Ctrl-C.
+            "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
             f"import sys; sys.path.append({here!r})\n{preamble}\nimport toy_jobs; toy_jobs.main()"
         )
         launcher = [MPIEXEC, "-n", str(n_ranks)] if n_ranks else []
