@@ -3,6 +3,7 @@
 A command returns nothing. It raises `InputError` for status 2, or `RunError` for status 1.
 """
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -31,6 +32,7 @@ app.command("linenest.cli.survey:survey", help="Fit a catalogue of absorbers.")
 app.command("linenest.cli.rings:rings", help="Fit tilted rings to a velocity field.")
 app.command("linenest.cli.demo:demo", help="Fit a mock galaxy and draw the result.")
 app.command("linenest.cli.mock:app", name="mock", help="Make data with a known truth.")
+_JOBS = {"cube": "linenest.cube.job", "survey": "linenest.absorbers.survey"}
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -42,9 +44,13 @@ def run(arguments: Sequence[str]) -> int:
         except CycloptsError as error:
             raise InputError(describe_flag_error(error)) from None
 
-    return run_command(parse_and_run)
+    return run_command(parse_and_run, [_JOBS[name] for name in arguments[:1] if name in _JOBS])
 
 
 def main() -> None:
     """Run the command line of this process."""
-    sys.exit(run(sys.argv[1:]))
+    # The libraries make many lasting objects, and sweeping them slows both start and exit.
+    gc.set_threshold(50_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

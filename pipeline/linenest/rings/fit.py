@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from linenest.options.fitting import FitOptions
 from linenest.rings.cells import bin_galaxy
@@ -31,6 +32,8 @@ MIN_ESS = 30.0
 _LOOSE_INC_DEG = 10.0
 
 
+# Threads change the order of sums, and so the last digits.
+@threadpool_limits.wrap(limits=1)  # type: ignore[untyped-decorator]
 def fit_field(
     field: Field,
     options: RingOptions,

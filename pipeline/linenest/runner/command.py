@@ -1,11 +1,12 @@
 """Running a workflow on the root alone while the other MPI ranks serve its tasks."""
 
 import functools
+import importlib
 import os
 import pickle
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -25,12 +26,13 @@ class _RootInputError(InputError):
     """The root's error, raised again on another rank."""
 
 
-def on_root(function: Callable[[], T]) -> T | None:
+def on_root(function: Callable[[], T], preload: Iterable[str] = ()) -> T | None:
     """Call `function` on the root and return its value; other ranks serve, then return None.
 
     Without a launcher, or nested in another such call, this just calls `function`. Under one,
     every rank must call it. An `InputError` or `SystemExit` is then raised on all ranks, and any
-    other exception aborts the job.
+    other exception aborts the job. The other ranks import the modules in `preload` while the root
+    prepares their work.
     """
     world = mpi.world()
     if world is None or _ranks_are_serving.get():
@@ -40,14 +42,16 @@ def on_root(function: Callable[[], T]) -> T | None:
     with _aborting_on_fault(world):
         if world.rank == 0:
             return _lead(world, function)
+        for module in preload:
+            importlib.import_module(module)
         _follow(world)
     return None
 
 
-def run_command(function: Callable[[], object]) -> int:
+def run_command(function: Callable[[], object], preload: Iterable[str] = ()) -> int:
     """Run a whole command through `on_root`; print any error once and return the exit status."""
     try:
-        on_root(function)
+        on_root(function, preload)
     except _RootInputError:
         return 2
     except (InputError, RunError, KeyboardInterrupt) as error:
