@@ -7,6 +7,7 @@ import math
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import ContextDecorator
 from dataclasses import replace
 
 import numpy as np
@@ -31,9 +32,11 @@ from linenest.samplers import make_sampler
 MIN_ESS = 30.0
 _LOOSE_INC_DEG = 10.0
 
-
 # Threads change the order of sums, and so the last digits.
-@threadpool_limits.wrap(limits=1)  # type: ignore[untyped-decorator]
+_on_one_thread: ContextDecorator = threadpool_limits.wrap(limits=1)
+
+
+@_on_one_thread
 def fit_field(
     field: Field,
     options: RingOptions,
