@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from linenest.cube.model import Axis, Floats, as_spectra, least_snr, normalise
 from linenest.cube.options import ProfileOptions
-from linenest.cube.readout import PAPER_MIN_PEAK_SNR, fill_records
+from linenest.cube.readout import fill_records, papers_peak_snr
 from linenest.cube.records import Flag, record_dtype
 from linenest.cube.screen import filtered_snr
 from linenest.samplers import make_sampler
@@ -136,7 +136,7 @@ def _might_hold_line(
     level = least_snr(options, n_valid, rho)
     if options.method == "paper":
         # A line that passes a cut on its peak has at least that matched-filter S/N.
-        level += PAPER_MIN_PEAK_SNR if options.min_snr is None else options.min_snr
+        level += papers_peak_snr(options)
         rho = rho[:0]
     snr = filtered_snr(np.nan_to_num(scaled), axis, rho)
     # Blanks, filled with the median, hide a little of a line beside them.

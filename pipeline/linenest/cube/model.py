@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ProfileOptions
 from linenest_kernels.gaussians.model import BLOCK_SIZE, Noise, Spectra, padded
 from linenest_kernels.student_t import student_t
@@ -16,7 +17,7 @@ MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
 MIN_SCALE = 3e-5  # of the flux range; single precision resolves no less
 _PAPER_DOF, _DOF = 3.0, 8.0
 _FALSE_LINE_RATE = 0.003
-# Measured on pure noise, white and smoothed, of 40 to 1000 channels.
+# Measured on pure noise, white and smoothed, of 40 to 300 channels.
 _TRIALS_PER_CHANNEL = 5.0
 
 
@@ -94,7 +95,7 @@ def default_min_snr(n_channels: NDArray[np.int64], rho: Floats) -> Floats:
     It is a quantile of Student's distribution, since each spectrum's noise is itself measured.
     """
     counts, where = np.unique(n_channels, return_inverse=True)
-    n_trials = _TRIALS_PER_CHANNEL * counts / correlation_length(rho)
+    n_trials = _TRIALS_PER_CHANNEL * counts / correlation_factor(rho)
     dof = counts / (1.0 + 2.0 * float(np.sum(rho**2)))
     return np.asarray(-special.stdtrit(dof, _FALSE_LINE_RATE / n_trials)[where])
 
@@ -106,15 +107,11 @@ def least_snr(options: ProfileOptions, n_channels: NDArray[np.int64], rho: Float
     return np.full(len(n_channels), 0.0 if options.method == "paper" else options.min_snr)
 
 
-def correlation_length(rho: Floats) -> float:
-    return max(1.0 + 2.0 * float(np.sum(rho)), 1.0)
-
-
 def noise_model(options: ProfileOptions, rho: Floats) -> Noise:
     if options.method == "paper":
         return Noise(student_t(_PAPER_DOF), temper=1.0, rho=np.zeros(0))
     # Tempering flattens the tails too. With fixed degrees of freedom, a bright line a few
     # channels wide would cost next to nothing as outliers.
-    length = correlation_length(rho)
+    length = correlation_factor(rho)
     tails = student_t(_DOF * length)
     return Noise(tails, tails.sandwich_ratio * length, np.array(rho, np.float64))

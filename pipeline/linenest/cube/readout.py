@@ -10,8 +10,12 @@ from linenest_kernels.gaussians.model import BASELINE, BLOCK_SIZE, CENTRE, LN_SI
 from linenest_kernels.gaussians.summary import AREA, Summaries
 from linenest_kernels.workspace import Fits
 
-PAPER_MIN_PEAK_SNR = 3.0
 _MIN_ESS = 25.0  # below it an error is itself uncertain by over 20%
+
+
+def papers_peak_snr(options: ProfileOptions) -> float:
+    """Return the least peak S/N of a component under `--method paper`."""
+    return 3.0 if options.min_snr is None else options.min_snr
 
 
 def fill_records(
@@ -50,8 +54,7 @@ def fill_records(
     blocks = best[:, batch.n_shared :].reshape(len(rows), -1, BLOCK_SIZE)
     is_kept = (np.arange(n_models - 1) < chosen[:, None]) & has_line[:, None]
     if options.method == "paper":
-        least = PAPER_MIN_PEAK_SNR if options.min_snr is None else options.min_snr
-        is_kept &= blocks[..., PEAK] >= least * summaries.rms[:, None]
+        is_kept &= blocks[..., PEAK] >= papers_peak_snr(options) * summaries.rms[:, None]
         is_kept &= blocks[..., LN_SIGMA] >= 0.0
         records["n_gauss"][has_line] = is_kept.sum(axis=1)[has_line]
     by_velocity = np.argsort(np.where(is_kept, blocks[..., CENTRE], np.inf), axis=1)
