@@ -20,14 +20,27 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numba
+from numba.core import event
+from numba.core.caching import UserProvidedCacheLocator
+
 _PACKAGE = Path(__file__).resolve().parent
 _RECIPES: weakref.WeakKeyDictionary[Any, tuple[Any, ...]] = weakref.WeakKeyDictionary()
 
 
+class _Locator(UserProvidedCacheLocator):
+    """Ignores where and when the package was installed, so that equal sources share their code."""
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        return "code"
+
+    def get_source_stamp(self) -> int:
+        return 0
+
+
 def cache_folder(function: Callable[..., Any] | None = None) -> Path:
     """Return the folder for a function's or a model's machine code, or the shared kernels'."""
-    import numba
-
     digest = hashlib.sha256(numba.__version__.encode())
     for source in _sources(function):
         digest.update(hashlib.sha256(source.read_bytes()).digest())
@@ -46,15 +59,14 @@ def cached_jit(function: Callable[..., Any], model: type | None = None, **jit_op
 
 
 def _dispatcher(function: Callable[..., Any], folder: str, jit_options: dict[str, Any]) -> Any:
-    import numba
-
-    # Numba reads this setting once, as it makes the dispatcher.
+    # Numba reads these settings once, as it makes the dispatcher.
     config: Any = numba.config
-    users_folder, config.CACHE_DIR = config.CACHE_DIR, folder
+    users = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
+    config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = folder, f"{__name__}._Locator"
     try:
         return numba.njit(cache=True, **jit_options)(function)
     finally:
-        config.CACHE_DIR = users_folder
+        config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = users
 
 
 def ensure_compiled(dispatcher: Any, args: Sequence[Any], announce: Callable[[], None]) -> None:
@@ -123,7 +135,6 @@ class _NotCachedError(Exception):
 
 def _try_loading(dispatcher: Any, signature: tuple[Any, ...]) -> Exception | None:
     """Load from the cache, never compiling; return what stood in the way, if anything."""
-    from numba.core import event
 
     class StopCompiling(event.Listener):
         def on_start(self, started: Any) -> None:
@@ -149,7 +160,7 @@ def _sources(function: Callable[..., Any] | None) -> list[Path]:
         own = [file]
         if file.parent != _PACKAGE and file.is_relative_to(_PACKAGE):
             own = (_PACKAGE / file.relative_to(_PACKAGE).parts[0]).rglob("*.py")
-    return sorted({*_PACKAGE.glob("*.py"), *own})
+    return sorted({*_PACKAGE.glob("*.py"), *own} - {_PACKAGE / "cache.py"})
 
 
 @functools.cache

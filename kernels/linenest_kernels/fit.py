@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from linenest_kernels.jit import Ints, kernel
-from linenest_kernels.model import Model, criterion, n_parameters, select
+from linenest_kernels.model import Model, criterion, limit_index, n_parameters, select
 from linenest_kernels.optimise import copy
 from linenest_kernels.pilot import anchor
 from linenest_kernels.posterior import resample, sample
@@ -16,7 +16,7 @@ from linenest_kernels.workspace import Fits, Local, Settings, Workspace
 @kernel
 def _set_prior(model: Model, max_components: int, local: Local) -> None:
     for i in range(n_parameters(model, max_components)):
-        own = i if i < model.n_shared else model.n_shared + (i - model.n_shared) % model.block_size
+        own = limit_index(model, i)
         local.lower[i], local.width[i] = model.lower[own], model.upper[own] - model.lower[own]
 
 

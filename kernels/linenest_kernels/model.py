@@ -44,6 +44,13 @@ def n_parameters(model: Model, n_components: int) -> int:
     return model.n_shared + n_components * model.block_size
 
 
+@inline
+def limit_index(model: Model, parameter: int) -> int:
+    """Return where a parameter's limits are in `lower` and `upper`."""
+    beyond = parameter - model.n_shared
+    return parameter if beyond < 0 else model.n_shared + beyond % model.block_size
+
+
 def select(batch: Any, index: int) -> Any:
     """Return one model of a batch, as views. It is implemented for the batch's class."""
     raise NotImplementedError

@@ -69,11 +69,21 @@ def test_only_reachable_sources_key_the_folder(package, edited, recompiles):
     assert before.is_relative_to(package.parent / "cache")
 
 
+def test_a_copy_installed_elsewhere_compiles_nothing(package):
+    elsewhere = package.parent / "elsewhere"
+    shutil.copytree(package, elsewhere / package.name, copy_function=shutil.copy)
+    printed = [
+        subprocess.check_output([sys.executable, "-c", USE], cwd=folder, text=True)
+        for folder in (package.parent, elsewhere)
+    ]
+    assert printed == ["compiling\n2\n", "2\n"]
+
+
 def test_the_users_own_cache_place_is_kept(package):
-    before = numba.config.CACHE_DIR
-    kernel = load(package / "cache.py", "cached_jit")(load(package / "shared.py", "add"))
-    assert Path(kernel.stats.cache_path).is_relative_to(package.parent / "cache" / "linenest")
-    assert before == numba.config.CACHE_DIR
+    before = numba.config.CACHE_DIR, numba.config.CACHE_LOCATOR_CLASSES
+    add = load(package / "shared.py", "add")
+    assert Path(cache.cached_jit(add).stats.cache_path).parent == cache.cache_folder(add)
+    assert before == (numba.config.CACHE_DIR, numba.config.CACHE_LOCATOR_CLASSES)
 
 
 @pytest.mark.parametrize("others_can_write", [False, True])

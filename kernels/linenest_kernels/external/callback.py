@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 
 from linenest_kernels.cache import cached_jit, ensure_compiled
 from linenest_kernels.jit import OPTIONS, Doubles, Ints, Singles, kernel
-from linenest_kernels.model import LANES, Scratch, ln_likelihood, select
+from linenest_kernels.model import LANES, Scratch, limit_index, ln_likelihood, select
 from linenest_kernels.workspace import new_scratch
 
 LN_ZERO = -1e30  # both libraries ignore points at or below it
@@ -75,7 +75,7 @@ def _store(typing_context: Any, value: Any, address: Any) -> Any:
 def _prepare(problem: Problem, address: int) -> None:
     model = select(problem.batch, problem.row)
     for i in range(problem.lower.size):
-        own = i if i < model.n_shared else model.n_shared + (i - model.n_shared) % model.block_size
+        own = limit_index(model, i)
         problem.lower[i], problem.width[i] = model.lower[own], model.upper[own] - model.lower[own]
     _store(problem, address)  # type: ignore[call-arg]
 

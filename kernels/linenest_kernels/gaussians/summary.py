@@ -20,7 +20,7 @@ from linenest_kernels.gaussians.selection import bic, correlated_product, n_free
 from linenest_kernels.jit import Doubles, Ints, Singles, kernel
 from linenest_kernels.labels import rank_blocks, relabel
 from linenest_kernels.linalg import cholesky, solve
-from linenest_kernels.model import Scratch, criterion, n_parameters, select
+from linenest_kernels.model import Scratch, criterion, limit_index, n_parameters, select
 from linenest_kernels.spread import half_width
 from linenest_kernels.workspace import Fits, Labels, new_labels, new_scratch
 
@@ -89,7 +89,7 @@ def _linearise_white(model: Spectrum, m: int, best: Doubles, desk: Desk) -> None
             desk.factor[i, j] = correlated_product(
                 rows[i, :length], rows[j, :length], model.noise.rho[:0]
             )
-        own = i if i < model.n_shared else model.n_shared + (i - model.n_shared) % BLOCK_SIZE
+        own = limit_index(model, i)
         desk.factor[i, i] += 12.0 / (model.upper[own] - model.lower[own]) ** 2
     cholesky(desk.factor, size)
 
