@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,10 @@ OPTIONAL = {
     "multinest": (_has_multinest, "needs pymultinest, and libmultinest on LD_LIBRARY_PATH"),
     "polychord": (_has_polychord, "needs pypolychord, installed or in LINENEST_POLYCHORD_PATH"),
     "numba-cuda": (_has_numba_cuda, "needs numba-cuda (the `cuda` extra)"),
+    "chromium": (lambda: shutil.which("chromium"), "needs chromium on PATH"),
+    "slurm": (lambda: os.environ.get("LINENEST_TEST_SLURM"), "needs the one-node SLURM of CI"),
+    "apptainer": (lambda: os.environ.get("LINENEST_TEST_IMAGE"), "needs CI's Apptainer image"),
+    "openmpi": (lambda: os.environ.get("LINENEST_TEST_OPENMPI"), "needs the Open MPI of CI"),
 }
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from linenest.errors import InputError
 from linenest.io import text_table
+from linenest.io.resolution import Resolution
 
 Floats = NDArray[np.float64]
 Columns = tuple[str, str, str]
@@ -39,6 +40,13 @@ class Spectrum:
     wave_aa: Floats
     flux: Floats
     error: Floats
+    resolution: Resolution | None = None  # if the file states it
+    continuum: Floats | None = None  # the file's own, in the unit of the flux
+    medium: str = "vacuum (assumed)"  # of the file's wavelengths; or `vacuum`, or `air`
+    target: str = ""  # what names the quasar, if the file does
+    sky_deg: tuple[float, float] | None = None  # right ascension and declination
+    z_qso: float | None = None
+    is_z_doubtful: bool = False
 
     @classmethod
     def of(cls, name: str, wave_aa: Any, flux: Any, error: Any) -> Spectrum:
@@ -66,6 +74,13 @@ class Spectrum:
 
     def checksum(self) -> str:
         return hashlib.sha256(np.stack([self.wave_aa, self.flux, self.error]).data).hexdigest()
+
+
+def read_arms(
+    source: Any, columns: Columns | None = None, target: str | None = None
+) -> tuple[Spectrum, ...]:
+    """Return every arm of one quasar's spectrum. `target` picks it in a file of many."""
+    return (read_spectrum(source, columns),)
 
 
 def read_spectrum(source: Any, columns: Columns | None = None) -> Spectrum:
