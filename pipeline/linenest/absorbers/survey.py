@@ -1,29 +1,24 @@
 """Fitting a catalogue of absorbers: chunks of rows, handed to the runner's workers."""
 
-import functools
 import hashlib
 import math
 import os
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
+from linenest.absorbers.job import SurveyJob
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.records import Gathered
 from linenest.absorbers.results import AbsorberResult
-from linenest.absorbers.solve import DEFAULT_WINDOW_KMS, Parts, Target, failed, load_kernels, solve
+from linenest.absorbers.solve import load_kernels
 from linenest.absorbers.store import Provenance, write_chunks
-from linenest.absorbers.system import resolution_kms
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue, open_catalogue
 from linenest.io.hdf5 import PathLike
-from linenest.io.spectrum import read_spectrum
-from linenest.io.text_table import to_number
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
-from linenest.runner import RunError, TaskArrays, claim_output, on_root, run_tasks
+from linenest.runner import claim_output, on_root, run_tasks
 from linenest.runner.stored import store
 
 _SAMPLES = 100
@@ -72,8 +67,6 @@ def run_survey(
         # Every node of a cluster sees the output's folder, but not the root's temporary one.
         open_catalogue(source, output.path.parent if output.path else None) as catalogue,
     ):
-        if "fwhm_kms" not in catalogue.rows(0, 1)[0]:
-            resolution_kms(options, catalogue.name)
         line_list = LineList.load(options.line_list)
         fingerprint = options.model_dump(mode="json") | {
             "catalogue": catalogue.checksum,
@@ -112,62 +105,3 @@ def _stamp_spectra(catalogue: Catalogue, output: Path | None) -> str:
             raise InputError(f"{output} is an input of this run. Choose another output with -o.")
         digest.update(repr(status and (status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()
-
-
-@dataclass(frozen=True, eq=False)
-class SurveyJob:
-    """What a worker needs to fit any chunk of the catalogue."""
-
-    catalogue: Catalogue
-    rows_per_task: int
-    line_list: LineList
-    options: AbsorberOptions
-    quiet: bool
-
-    def warm_up(self) -> None:
-        load_kernels(self.options, quiet=self.quiet)
-
-    def run_task(self, index: int) -> TaskArrays:
-        first, gathered = index * self.rows_per_task, Gathered()
-        read = functools.lru_cache(maxsize=4)(read_spectrum)
-        for system, row in enumerate(self.catalogue.rows(first, first + self.rows_per_task), first):
-            gathered.add(self._fit_row(system, row, read))
-        return gathered.arrays()
-
-    def _fit_row(self, system: int, row: dict[str, str], read: Any) -> Parts:
-        target = Target(system, row.get("id", str(system)), row["spectrum"], row["ion"], math.nan)
-        try:
-            target = replace(target, z=_number(row, "z"))
-            options = self._options_of(row)
-            self.line_list.of_ion(target.ion)
-            if not row["spectrum"]:
-                raise InputError("the row names no spectrum. Give its file.")
-            spectrum = read(self.catalogue.spectrum_path(row["spectrum"]), options.columns)
-            return solve(spectrum, target, self.line_list, options, quiet=True)
-        except (InputError, RunError) as error:
-            return failed(target, str(error), self.options)
-
-    def _options_of(self, row: dict[str, str]) -> AbsorberOptions:
-        """Return the options with a row's own values in place."""
-        own: dict[str, Any] = {}
-        low, high, fwhm, z_qso = (
-            _number(row, name) for name in ("vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
-        )
-        if not (math.isnan(low) and math.isnan(high)):
-            usual = self.options.window or DEFAULT_WINDOW_KMS
-            own["window"] = (
-                usual[0] if math.isnan(low) else low,
-                usual[1] if math.isnan(high) else high,
-            )
-        if not math.isnan(fwhm):
-            own |= {"fwhm": fwhm, "resolving_power": None, "fwhm_range": None}
-        if not math.isnan(z_qso):
-            own["z_qso"] = z_qso
-        return parse_options(AbsorberOptions, dict(self.options) | own) if own else self.options
-
-
-def _number(row: dict[str, str], column: str) -> float:
-    try:
-        return to_number(row.get(column, ""))
-    except ValueError:
-        raise InputError(f"{column} is '{row[column]}'. Give a number.") from None

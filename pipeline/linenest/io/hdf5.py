@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
 from importlib.metadata import version
@@ -34,8 +34,13 @@ def create_result(
     options: BaseModel,
     input_name: str = "",
     input_checksum: str = "",
+    arguments: Mapping[str, Any] | None = None,
 ) -> Iterator[h5py.File]:
-    """Yield a new result file that has its root attributes."""
+    """Yield a new result file that has its root attributes.
+
+    `arguments` are those of the command that are not options, by their names there, with absolute
+    paths: `{"cube": ..., "mask": ...}`. With the options they let the job be run again.
+    """
     # Whole chunks are written at once, so a cache for each of many datasets is wasted memory.
     with h5py.File(target, "w", rdcc_nbytes=0) as file:
         file.attrs.update(
@@ -45,6 +50,7 @@ def create_result(
             options=options.model_dump_json(),
             input_name=printable(input_name),
             input_checksum=input_checksum,
+            arguments=json.dumps(arguments or {}, default=str),
         )
         yield file
 
