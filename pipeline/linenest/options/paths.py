@@ -1,0 +1,23 @@
+"""Options that name files. They are kept absolute, so a stored job runs from any folder."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationInfo
+
+
+def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> str:
+    """Return `path` as seen from `folder`, or from the working folder."""
+    return str(Path(folder or "", os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's can raise)
+
+
+def as_file(value: Any, info: ValidationInfo) -> str:
+    """Validate a path. In a job file it is relative to that file, which is the context."""
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value) or value == "":
+        raise ValueError("give the path of a file")
+    return absolute(value, info.context)
+
+
+File = Annotated[str, BeforeValidator(as_file)]
+"""The type of every option that names a file or folder."""
