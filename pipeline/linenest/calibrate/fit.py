@@ -16,6 +16,7 @@ from linenest.cube.inputs import opened_cube, prepare_fits, scratch_folder
 from linenest.cube.layout import unit_of
 from linenest.io.hdf5 import PathLike, create_result, printable, write_table
 from linenest.options.parsing import parse_options
+from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
 from linenest.runner import Output, claim_output, on_root, run_tasks
 from linenest.runner.stored import file_of, store
@@ -104,7 +105,8 @@ def _inject_and_refit(
             table[column].unit = Unit(unit_of(name, cube.unit), parse_strict="silent")
 
     def write(target: Path | IO[bytes]) -> None:
-        with create_result(target, "calibration", options, Path(cube.name).name, checksum) as file:
+        name, arguments = Path(cube.name).name, files_among(cube=source)
+        with create_result(target, "calibration", options, name, checksum, arguments) as file:
             file.attrs.update(notes=printable("\n".join(notes)), whole_spectra=pool.is_whole)
             CubeHeader.of(cube, noise).write(file)
             for name, content in tables.items():

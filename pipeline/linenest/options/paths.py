@@ -12,11 +12,20 @@ def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> str:
     return str(Path(folder or "", os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's can raise)
 
 
+def files_among(**inputs: Any) -> dict[str, str]:
+    """Return the absolute paths of those inputs that are files, not objects in memory."""
+    return {
+        name: absolute(source)
+        for name, source in inputs.items()
+        if isinstance(source, str | os.PathLike)
+    }
+
+
 def as_file(value: Any, info: ValidationInfo) -> str:
-    """Validate a path. In a job file it is relative to that file, which is the context."""
+    """Validate a path. The context, if any, says which folder each option is relative to."""
     if not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value) or value == "":
         raise ValueError("give the path of a file")
-    return absolute(value, info.context)
+    return absolute(value, (info.context or {}).get(info.field_name))
 
 
 File = Annotated[str, BeforeValidator(as_file)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from linenest.io.field import VelocityField, read_field
 from linenest.io.hdf5 import PathLike, ResultFile, create_result, write_array
 from linenest.io.sky import Floats
 from linenest.options.parsing import parse_options
+from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
 from linenest.rings.field import Field
 from linenest.rings.fit import fit_field, load_kernels, why_hopeless
@@ -32,6 +34,7 @@ class RingResult(RingFit):
 
     name: str
     checksum: str
+    arguments: dict[str, str]
     options: FieldOptions
     velocity_kms: Floats
     sky_cards: str
@@ -46,7 +49,8 @@ class RingResult(RingFit):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `linenest.load` opens."""
-        with claim_output(path, overwrite=overwrite) as output:
+        inputs = map(file_of, self.arguments.values())
+        with claim_output(path, inputs=inputs, overwrite=overwrite) as output:
             self._publish(output)
 
     def summary(self) -> str:
@@ -60,6 +64,7 @@ class RingResult(RingFit):
                 **vars(RingFit.read(file["rings"])),
                 name=file.attrs["input_name"],
                 checksum=file.attrs["input_checksum"],
+                arguments=json.loads(file.attrs.get("arguments", "{}")),
                 options=FieldOptions.model_validate_json(file.attrs["options"]),
                 velocity_kms=file["maps/velocity"][()],
                 sky_cards=file["sky_wcs"].asstr()[()] if "sky_wcs" in file else "",
@@ -69,7 +74,9 @@ class RingResult(RingFit):
     def _publish(self, output: Output) -> None:
         with (
             output.writing() as partial,
-            create_result(partial, "rings", self.options, self.name, self.checksum) as file,
+            create_result(
+                partial, "rings", self.options, self.name, self.checksum, self.arguments
+            ) as file,
         ):
             self.write(file.create_group("rings"))
             velocity = write_array(file, "maps/velocity", self.velocity_kms, "km/s")
@@ -128,6 +135,7 @@ def run_rings(
             **vars(replace(fit, notes=given.notes + fit.notes)),
             name=Path(given.name).name,
             checksum=given.checksum,
+            arguments=files_among(field=source, errors=errors),
             options=options,
             velocity_kms=given.velocity_kms,
             sky_cards="" if given.sky_header is None else given.sky_header.tostring(),

@@ -1,0 +1,115 @@
+"""Each command as data: its inputs, by their names on the command line, and its options."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+from linenest.absorbers.options import AbsorberOptions
+from linenest.calibrate.options import CalibrateOptions
+from linenest.cube.mock_options import MockCubeOptions
+from linenest.cube.options import ClassifyOptions, CubeOptions
+from linenest.options.fitting import Options
+from linenest.options.paths import File
+from linenest.options.running import RunOptions
+from linenest.rings.options import FieldOptions
+
+
+class Job(Options):
+    """All that decides a result. The first field of each kind is its main input."""
+
+    command: ClassVar[str]
+    kind: ClassVar[str | None] = None
+    """That of the result file which it writes."""
+
+    @abstractmethod
+    def run(self, output: Path, running: RunOptions) -> Any:
+        """Do the work, on the root, and return the result."""
+
+
+class Cube(Job):
+    command, kind = "cube", "cube"
+    cube: File
+    mask: File | None = None
+    options: CubeOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.cube.fit import run_cube
+
+        return run_cube(self.cube, output, self.mask, self.options, running)
+
+
+class Classify(Job):
+    command = "classify"
+    result: File
+    options: ClassifyOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.cube.classify import run_classify
+
+        return run_classify(self.result, output, self.options, running)
+
+
+class Calibrate(Job):
+    command, kind = "calibrate", "calibration"
+    cube: File
+    options: CalibrateOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.calibrate.fit import run_calibration
+
+        return run_calibration(self.cube, output, self.options, running)
+
+
+class Rings(Job):
+    command, kind = "rings", "rings"
+    field: File
+    errors: File | None = None
+    options: FieldOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.rings.run import run_rings
+
+        return run_rings(self.field, output, self.errors, self.options, running)
+
+
+class Absorber(Job):
+    command, kind = "absorber", "absorber"
+    spectrum: File
+    ion: str
+    z: float
+    options: AbsorberOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.absorbers.fit import run_absorber
+
+        how = {"overwrite": running.overwrite, "quiet": running.quiet}
+        return run_absorber(self.spectrum, self.ion, self.z, output, self.options, **how)
+
+
+class Survey(Job):
+    command, kind = "survey", "survey"
+    catalogue: File
+    options: AbsorberOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.absorbers.survey import run_survey
+
+        return run_survey(self.catalogue, output, self.options, running)
+
+
+class MockCube(Job):
+    command = "mock cube"
+    options: MockCubeOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.cube.mock import mock_cube
+        from linenest.runner import claim_output
+
+        with claim_output(output, overwrite=running.overwrite) as claim:
+            mock = mock_cube(self.options)
+            with claim.writing() as partial:
+                mock.save(partial)
+        return mock
+
+
+COMMANDS = {job.command: job for job in Job.__subclasses__()}
