@@ -1,14 +1,45 @@
-"""Saving a figure."""
+"""The look that all figures share, and saving one."""
+
+from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
+from linenest.errors import InputError
 from linenest.io.hdf5 import PathLike
 
+FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#8c8c00")
+"""For lines and components; readers with the common kinds of colour blindness tell them apart."""
 
+_STYLE: Any = {
+    "axes.prop_cycle": plt.cycler(color=COLOURS),
+    "axes.titlesize": "medium",
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+    "xtick.direction": "in",
+    "ytick.direction": "in",
+    "xtick.top": True,
+    "ytick.right": True,
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
+    "ps.fonttype": 42,
+    "text.usetex": False,  # titles hold the names of users' files
+}
+styled = plt.rc_context(_STYLE)
+"""Decorates a function that draws a figure."""
+
+
+@styled
 def finish(figure: Figure, path: PathLike | None) -> Figure:
     """Save and close the figure if there is a path; else leave it for pyplot to show."""
-    if path is not None:
-        figure.savefig(path, dpi=130)
+    if path is None:
+        return figure
+    try:
+        figure.savefig(Path(path).expanduser(), dpi=150)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Choose an existing folder.") from error
+    finally:
         plt.close(figure)
     return figure
