@@ -56,7 +56,7 @@ def clock(monkeypatch):
 
 def work_for_ten_minutes(clock, *, quiet=False):
     """Resume at 4,000, compile for 100 s, then do 10 a second."""
-    with progress.show_progress(10_000, 4_000, "spectra", quiet=quiet) as advance:
+    with progress.show_progress(progress.Tally(10_000, 4_000, "spectra"), quiet=quiet) as advance:
         clock.now_s += 100
         for _ in range(600):
             clock.now_s += 1

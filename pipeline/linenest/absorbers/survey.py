@@ -1,6 +1,7 @@
 """Fitting a catalogue of absorbers: chunks of rows, handed to the runner's workers."""
 
 import hashlib
+import json
 import math
 import os
 from contextlib import suppress
@@ -10,15 +11,16 @@ from typing import IO, Any
 from linenest.absorbers.job import SurveyJob
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.results import AbsorberResult
-from linenest.absorbers.solve import load_kernels
 from linenest.absorbers.store import Provenance, write_chunks
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue, open_catalogue
 from linenest.io.hdf5 import PathLike
 from linenest.options.parsing import parse_options
-from linenest.options.running import RunOptions
-from linenest.runner import claim_output, on_root, run_tasks
+from linenest.options.running import RunOptions, ShardOptions
+from linenest.options.paths import files_among
+from linenest.runner import Command, TaskArrays, claim_run, on_root, run_tasks
+from linenest.runner.failures import describe_failed_rows
 from linenest.runner.stored import store
 
 _SAMPLES = 100
@@ -32,6 +34,7 @@ def fit_survey(
     *,
     overwrite: bool = False,
     quiet: bool = False,
+    shard: Any = None,
     **options: Any,
 ) -> AbsorberResult | None:
     """Fit every row of a catalogue. A row that cannot be fitted is `failed`, and the rest go on.
@@ -47,25 +50,27 @@ def fit_survey(
         The HDF5 file to write. With one, an interrupted run resumes when it is repeated.
     workers
         Processes that fit (default: the cores this process may use).
+    shard
+        `"I/N"` or `(I, N)`: do only that part and return None. `linenest.merge` joins the parts.
     options
         The fields of `AbsorberOptions`, which are the flags of `linenest survey`.
     """
     parsed = parse_options(AbsorberOptions, options)
-    running = RunOptions(workers=workers, overwrite=overwrite, quiet=quiet)
+    running = ShardOptions(workers=workers, overwrite=overwrite, quiet=quiet, shard=shard)
     return on_root(lambda: run_survey(catalogue, output, parsed, running))
 
 
 def run_survey(
     source: Any, path: PathLike | None, options: AbsorberOptions, running: RunOptions
-) -> AbsorberResult:
+) -> AbsorberResult | None:
     """Do the work of `fit_survey`, on the root."""
     options = options.model_copy(update={"samples": options.samples or _SAMPLES})
     file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     inputs = (file, options.line_list)
+    arguments = files_among(catalogue=source)
     with (
-        claim_output(path, inputs=inputs, overwrite=running.overwrite) as output,
-        # Every node of a cluster sees the output's folder, but not the root's temporary one.
-        open_catalogue(source, output.path.parent if output.path else None) as catalogue,
+        claim_run(path, Command("survey", arguments, options), running, inputs=inputs) as output,
+        open_catalogue(source, output.scratch) as catalogue,
     ):
         line_list = LineList.load(options.line_list)
         fingerprint = options.model_dump(mode="json") | {
@@ -73,7 +78,6 @@ def run_survey(
             "spectra": _stamp_spectra(catalogue, output.path),
             "line_data": hashlib.sha256(repr(line_list).encode()).hexdigest(),
         }
-        load_kernels(options, quiet=running.quiet)
         size = min(math.ceil(catalogue.n_rows / _MIN_TASKS), _ROWS_PER_TASK)
         journal = run_tasks(
             SurveyJob(catalogue, size, line_list, options, running.quiet),
@@ -83,15 +87,23 @@ def run_survey(
             workers=running.workers,
             quiet=running.quiet,
             unit="systems",
+            failures=_failed_rows,
         )
+        if output.shard:
+            return None
         name = Path(catalogue.name).name
         provenance = Provenance("survey", options, name, catalogue.checksum, inputs)
 
         def write(target: Path | IO[bytes]) -> None:
             with provenance.create(target) as result_file:
+                result_file.attrs["arguments"] = json.dumps(arguments)
                 write_chunks(result_file, journal)
 
         return AbsorberResult(store(output, write), provenance)
+
+
+def _failed_rows(index: int, arrays: TaskArrays) -> list[str]:
+    return describe_failed_rows(arrays["absorbers"], "system")
 
 
 def _stamp_spectra(catalogue: Catalogue, output: Path | None) -> str:

@@ -12,7 +12,7 @@ from linenest.calibrate.noise_pool import collect_noise
 from linenest.calibrate.options import CalibrateOptions
 from linenest.calibrate.results import CalibrationResult
 from linenest.cube.header import CubeHeader
-from linenest.cube.inputs import opened_cube, prepare_fits, scratch_folder
+from linenest.cube.inputs import opened_cube, prepare_fits
 from linenest.cube.layout import unit_of
 from linenest.io.hdf5 import PathLike, create_result, printable, write_table
 from linenest.options.parsing import parse_options
@@ -77,7 +77,7 @@ def run_calibration(
 def _inject_and_refit(
     source: Any, output: Output, options: CalibrateOptions, running: RunOptions
 ) -> CalibrationResult:
-    with scratch_folder(output) as scratch, opened_cube(source, options, scratch) as cube:
+    with opened_cube(source, options, output.scratch) as cube:
         options, noise, notes = prepare_fits(cube, options, quiet=running.quiet)
         pool = collect_noise(cube, noise)
         checksum = cube.checksum()

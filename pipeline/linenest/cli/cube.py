@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Output, Running
+from linenest.cli.flags import DEFAULT_SHARDING, FLATTEN, Output, Sharding
 from linenest.cube.options import CubeOptions
 from linenest.runner import RunError
 
@@ -17,7 +17,7 @@ def cube(
     output: Output,
     mask: Path | None = None,
     options: Annotated[CubeOptions, FLATTEN] = DEFAULTS,
-    running: Running = DEFAULT_RUNNING,
+    running: Sharding = DEFAULT_SHARDING,
 ) -> None:
     """Decompose every spectrum of a FITS cube into Gaussians.
 
@@ -31,6 +31,8 @@ def cube(
     from linenest.cube.fit import run_cube
 
     result = run_cube(cube, output, mask, options, running)
+    if result is None:
+        return
     print(result.summary())
     if result.all_failed:
         raise RunError(f"every fit failed; {output} has the causes in /maps/failure.")

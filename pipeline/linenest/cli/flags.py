@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from linenest.options.running import RunOptions
+from linenest.options.running import RunOptions, ShardOptions
 
 FLATTEN = Parameter(name="*")
 """Turns each field of an options model into a flag: `Annotated[Model, FLATTEN]`."""
@@ -13,3 +13,5 @@ FLATTEN = Parameter(name="*")
 Output = Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")]
 Running = Annotated[RunOptions, Parameter(name="*", group="Running")]
 DEFAULT_RUNNING = RunOptions()
+Sharding = Annotated[ShardOptions, Parameter(name="*", group="Running")]
+DEFAULT_SHARDING = ShardOptions()

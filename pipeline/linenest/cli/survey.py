@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Output, Running
+from linenest.cli.flags import DEFAULT_SHARDING, FLATTEN, Output, Sharding
 
 DEFAULTS = AbsorberOptions()
 
@@ -15,7 +15,7 @@ def survey(
     *,
     output: Output,
     options: Annotated[AbsorberOptions, FLATTEN] = DEFAULTS,
-    running: Running = DEFAULT_RUNNING,
+    running: Sharding = DEFAULT_SHARDING,
 ) -> None:
     """Fit every absorber of a catalogue.
 
@@ -27,4 +27,5 @@ def survey(
     """
     from linenest.absorbers.survey import run_survey
 
-    print(run_survey(catalogue, output, options, running).summary())
+    if (result := run_survey(catalogue, output, options, running)) is not None:
+        print(result.summary())

@@ -1,5 +1,6 @@
 """Decomposing a whole cube: check, split, run, store and class."""
 
+import functools
 import os
 from collections import defaultdict
 from contextlib import nullcontext
@@ -11,20 +12,22 @@ import h5py
 import numpy as np
 
 from linenest.cube.classify import check_options, find_kinematics, given_field, write_derived
-from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks, plan_cubelets
 from linenest.cube.header import CubeHeader
-from linenest.cube.inputs import naming, opened_cube, prepare_fits, scratch_folder
+from linenest.cube.inputs import naming, opened_cube, prepare_fits
 from linenest.cube.iteration import Kinematics
 from linenest.cube.job import CubeJob, unfitted
 from linenest.cube.layout import RecordMaps
 from linenest.cube.options import ClassOptions, CubeOptions
+from linenest.cube.failures import describe_failed_pixels
 from linenest.cube.reference import GivenField
 from linenest.cube.results import CubeResult
 from linenest.io.hdf5 import PathLike, create_result, printable
 from linenest.io.mask import Mask, open_mask
 from linenest.options.parsing import parse_options
-from linenest.options.running import RunOptions
-from linenest.runner import Journal, claim_output, on_root, run_tasks
+from linenest.options.running import RunOptions, ShardOptions
+from linenest.options.paths import files_among
+from linenest.runner import Command, Journal, TaskArrays, claim_run, on_root, run_tasks
 from linenest.runner.stored import file_of, store
 
 
@@ -36,6 +39,7 @@ def fit_cube(
     *,
     overwrite: bool = False,
     quiet: bool = False,
+    shard: Any = None,
     **options: Any,
 ) -> CubeResult | None:
     """Split every spectrum of a cube into Gaussians.
@@ -52,26 +56,28 @@ def fit_cube(
         A 2D or 3D mask, as a FITS file or an HDU. All channels of its pixels are fitted.
     workers
         Processes that fit (default: the cores this process may use).
+    shard
+        `"I/N"` or `(I, N)`: do only that part and return None. `linenest.merge` joins the parts.
     options
         The fields of `CubeOptions`, which are the flags of `linenest cube`.
     """
     parsed = parse_options(CubeOptions, options)
-    running = RunOptions(workers=workers, overwrite=overwrite, quiet=quiet)
+    running = ShardOptions(workers=workers, overwrite=overwrite, quiet=quiet, shard=shard)
     return on_root(lambda: run_cube(source, output, mask, parsed, running))
 
 
 def run_cube(
     source: Any, path: PathLike | None, mask_source: Any, options: CubeOptions, running: RunOptions
-) -> CubeResult:
+) -> CubeResult | None:
     """Do the work of `fit_cube`, on the root."""
     files = file_of(source), file_of(mask_source), file_of(options.reference)
+    arguments = files_among(cube=source, mask=mask_source)
     with (
-        claim_output(path, inputs=files, overwrite=running.overwrite) as output,
-        scratch_folder(output) as scratch,
-        opened_cube(source, options, scratch) as cube,
+        claim_run(path, Command("cube", arguments, options), running, inputs=files) as output,
+        opened_cube(source, options, output.scratch) as cube,
         nullcontext()
         if mask_source is None
-        else open_mask(mask_source, cube, scratch=scratch) as mask,
+        else open_mask(mask_source, cube, scratch=output.scratch) as mask,
     ):
         with naming(cube.name):
             check_options(options, cube, cube.shape[1:])
@@ -92,11 +98,14 @@ def run_cube(
             fingerprint=checksums | fitted_with,
             workers=running.workers,
             quiet=running.quiet,
+            failures=functools.partial(_failed_pixels, cubelets),
         )
+        if output.shard:
+            return None
 
         def write(target: Path | IO[bytes]) -> None:
             name = Path(cube.name).name
-            with create_result(target, "cube", options, name, str(checksums["input"])) as file:
+            with create_result(target, "cube", options, name, str(checksums["input"]), arguments) as file:
                 _write_provenance(file, source, mask, checksums["mask"], notes)
                 header.write(file)
                 _write_records(file, job, journal)
@@ -105,12 +114,19 @@ def run_cube(
         return replace(CubeResult.read(store(output, write)), source=source)
 
 
+def _failed_pixels(cubelets: list[Box], index: int, arrays: TaskArrays) -> list[str]:
+    records, box = arrays["records"], cubelets[index]
+    return describe_failed_pixels(records["flags"], records["failure"], box.y0, box.x0)
+
+
 def _classify_or_say_why(
     file: h5py.File, options: CubeOptions, given: GivenField | None, quiet: bool
 ) -> None:
     """Keep the decomposition whatever the ring step does. A kill leaves it in the journal."""
     try:
         write_derived(file, find_kinematics(file, options, given, quiet=quiet), options, given)
+    except (OSError, MemoryError):  # the machine's fault, which a rerun may not meet
+        raise
     except Exception as error:  # noqa: BLE001
         file.pop("rings", None)
         reason = (

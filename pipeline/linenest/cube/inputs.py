@@ -1,6 +1,5 @@
 """Opening and checking a cube, and measuring its noise, before any of its spectra is fitted."""
 
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,30 +15,10 @@ from linenest.cube.options import CubeFitOptions
 from linenest.cube.profile import require_enough_channels
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
-from linenest.runner import Output
 
 Given = TypeVar("Given", bound=CubeFitOptions)
 
 SUSPECT_CORRELATION_FACTOR = 5.0  # twice Hanning-smoothed noise has 3.7
-
-
-@contextmanager
-def scratch_folder(output: Output) -> Iterator[Path | None]:
-    """Yield a folder for unpacked input, or None for the system's own if there is no output.
-
-    It lies in the journal folder, which every node of a cluster sees and which this run has
-    locked, so anything found in it was left by a killed run.
-    """
-    if output.path is None:
-        yield None
-        return
-    folder = Path(f"{output.path}.journal", "unpacked")
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

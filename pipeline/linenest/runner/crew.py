@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 
 from linenest.errors import InputError
-from linenest.runner.job import Job, RunError
+from linenest.runner.job import RunError
 from linenest.runner.local import ProcessWorker, ThreadWorker
 from linenest.runner.mpi import POLL_S, World
-from linenest.runner.worker import Ready, Report, Stopped
+from linenest.runner.worker import Ready, Report, Stopped, Work
 
 # In a larger job one more core gains little, and the root needs all of it for dispatch.
 MAX_CORES_WITH_ROOT_SHARE = 16
@@ -29,19 +29,19 @@ class Crew:
     def __len__(self) -> int:
         return len(self._local) + len(self._ranks)
 
-    def start(self, job: Job, n_cores: int) -> None:
+    def start(self, work: Work, n_cores: int) -> None:
         """Start the workers. Each reports `Ready` once it has warmed up."""
-        pickled_job = pickle.dumps(job)
+        pickled_work = pickle.dumps(work)
         has_share = n_cores <= MAX_CORES_WITH_ROOT_SHARE
         numbers = range(0) if self._world else range(-1, -(n_cores - has_share) - 1, -1)
         for number in numbers:
             self._local[number] = ProcessWorker()
         if has_share:
-            self._local[0] = ThreadWorker(job)
+            self._local[0] = ThreadWorker(work)
         if self._world:
             self._world.is_in_run = True
         for number in (*numbers, *self._ranks):
-            self._send(number, pickled_job)
+            self._send(number, pickled_work)
 
     def assign(self, worker: int, index: int) -> None:
         """Add a task to a worker's queue."""
@@ -111,12 +111,12 @@ class Crew:
 
 
 @contextmanager
-def hire_crew(job: Job, world: World | None, n_cores: int) -> Iterator[Crew]:
+def hire_crew(work: Work, world: World | None, n_cores: int) -> Iterator[Crew]:
     """Yield the workers for one run, and leave none of them working afterwards."""
     crew = Crew(world)
     finished = False
     try:
-        crew.start(job, n_cores)
+        crew.start(work, n_cores)
         yield crew
         finished = True
         crew.release_ranks()

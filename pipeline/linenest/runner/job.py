@@ -1,6 +1,7 @@
 """What the runner asks of a workflow, and the bytes in which a task's arrays travel."""
 
 import io
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -19,6 +20,10 @@ class Job(Protocol):
 
     def run_task(self, index: int) -> TaskArrays:
         """Return named arrays (no object dtype) that depend on nothing but the job and `index`."""
+
+
+Failures: TypeAlias = "Callable[[int, TaskArrays], list[str]]"
+"""Given a task's index and arrays, returns a line on each item in it that could not be fitted."""
 
 
 class RunError(RuntimeError):

@@ -12,9 +12,11 @@ import tempfile
 import weakref
 import zlib
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from linenest.errors import InputError
 from linenest.runner.job import RunError, TaskArrays, decode
@@ -23,6 +25,26 @@ _CHECKSUM = struct.Struct("<I")
 _LABEL = struct.Struct("<qQ")  # index, length
 _FINGERPRINT_INDEX = -1
 _UNFINISHED = 0  # no task's frame starts where the fingerprint does
+_OWN = -1
+
+
+class _Frame(NamedTuple):
+    task: int
+    payload: bytes
+    start: int
+    end: int
+
+
+class SavedTask(NamedTuple):
+    """Where a finished task lies, for any process that sees the file."""
+
+    path: Path
+    offset: int
+    task: int
+
+    def read(self) -> TaskArrays:
+        with self.path.open("rb", buffering=0) as file:
+            return _read_task(file, self.offset, self.task, self.path.parent)
 
 
 class Journal:
@@ -35,6 +57,8 @@ class Journal:
     fingerprint
         All that the results depend on. Tasks saved under another one raise `InputError`,
         or with `overwrite` are dropped.
+    inherited
+        Journals of other runs of this job, such as its shards, whose tasks count as finished.
     """
 
     def __init__(
@@ -44,108 +68,164 @@ class Journal:
         fingerprint: Mapping[str, Any],
         *,
         overwrite: bool = False,
+        inherited: Iterable[Path] = (),
     ) -> None:
+        self._path = path
         self._place = path.parent if path else Path(tempfile.gettempdir())
-        self._file: IO[bytes] = (
-            path.open("a+b", buffering=0) if path else tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        )
-        self.close = weakref.finalize(self, self._file.close)
         self._offsets = array("q", [_UNFINISHED]) * n_tasks
-        self._end = 0
-        header = json.dumps(fingerprint, default=str).encode()
-        self._recover(json.loads(header), overwrite)
+        self._sources = array("i", [_OWN]) * n_tasks
+        self._inherited = [other for other in inherited if agrees(other, fingerprint, overwrite)]
+        for source, other in enumerate(self._inherited):
+            with other.open("rb", buffering=0) as file:  # there may be too many to hold open
+                self._take_tasks(file, source)
+        resumes = path is not None and agrees(path, fingerprint, overwrite)
+        with self._saving():
+            self._file: IO[bytes] = (
+                path.open("a+b", buffering=0) if path else tempfile.TemporaryFile("a+b", 0)  # noqa: SIM115
+            )
+        self.close = weakref.finalize(self, self._file.close)
+        self._end = self._take_tasks(self._file, _OWN) if resumes else 0
+        self.is_new = self._end == 0
         self._file.truncate(self._end)
-        if self._end == 0:
-            self._write_frame(_FINGERPRINT_INDEX, header)
+        if self.is_new:
+            self._write_frame(_FINGERPRINT_INDEX, json.dumps(fingerprint, default=str).encode())
 
     def unfinished(self) -> list[int]:
         """Return the indices of the tasks still to do."""
         return [index for index, offset in enumerate(self._offsets) if offset == _UNFINISHED]
 
+    def is_inherited(self, index: int) -> bool:
+        """Whether another run did this task."""
+        return self._sources[index] != _OWN
+
     def append(self, index: int, payload: bytes) -> None:
         """Save one task's encoded arrays."""
         self._offsets[index] = self._write_frame(index, payload)
+
+    def sync(self) -> None:
+        """Put all on the disk, where other nodes see it."""
+        with self._saving():
+            os.fsync(self._file.fileno())
+
+    def locate(self, index: int) -> SavedTask:
+        """Return where a finished task lies. The journal must not be a temporary one."""
+        path = self._inherited[self._sources[index]] if self.is_inherited(index) else self._path
+        assert path is not None
+        return SavedTask(path, self._offsets[index], index)
 
     def __len__(self) -> int:
         return len(self._offsets)
 
     def __getitem__(self, index: int) -> TaskArrays:
-        frame = self._read_frame(self._offsets[index])
-        if frame is None or frame[0] == _FINGERPRINT_INDEX:
-            raise RunError(
-                f"{self._place}: task {index} is missing from the journal or damaged. "
-                "Run the same command again to redo it."
-            )
-        return decode(frame[1])
+        if self.is_inherited(index):
+            return self.locate(index).read()
+        return _read_task(self._file, self._offsets[index], index, self._place)
 
     def __iter__(self) -> Iterator[TaskArrays]:
         return (self[index] for index in range(len(self)))
 
-    def _recover(self, fingerprint: dict[str, Any], overwrite: bool) -> None:
-        frames = self._frames()
-        header = next(frames, None)
-        if header is None:
-            return
-        changes = list(_changes(json.loads(header[1]), fingerprint))
-        if not changes:
-            self._end = header[2]
-            for index, _, end in frames:
-                self._offsets[index], self._end = self._end, end
-        elif not overwrite and next(frames, None):
-            raise InputError(
-                f"{self._place} holds an unfinished run that differs from this one: "
-                f"{'; '.join(changes)}. Repeat the earlier command to finish it, or add "
-                "--overwrite to discard it."
-            )
-
-    def _frames(self) -> Iterator[tuple[int, bytes, int]]:
-        offset = 0
-        while frame := self._read_frame(offset):
-            yield frame
-            offset = frame[2]
-
-    def _read_frame(self, offset: int) -> tuple[int, bytes, int] | None:
-        """Return the index, the payload and where the next frame starts; None if torn."""
-        descriptor = self._file.fileno()
-        start = offset + _CHECKSUM.size + _LABEL.size
-        file_size = os.fstat(descriptor).st_size
-        if start > file_size:
-            return None
-        prefix = os.pread(descriptor, start - offset, offset)
-        label = prefix[_CHECKSUM.size :]
-        index, length = _LABEL.unpack(label)
-        if start + length > file_size:
-            return None
-        payload = os.pread(descriptor, length, start)
-        if not prefix.startswith(_checksum(label, payload)):
-            return None
-        return index, payload, start + length
+    def _take_tasks(self, file: IO[bytes], source: int) -> int:
+        """Note where each task of a file lies; return where the last ends, or 0 if it has none."""
+        end = 0
+        for frame in islice(_frames(file), 1, None):
+            self._offsets[frame.task], self._sources[frame.task] = frame.start, source
+            end = frame.end
+        return end
 
     def _write_frame(self, index: int, payload: bytes) -> int:
         label = _LABEL.pack(index, len(payload))
         frame = _checksum(label, payload) + label + payload
         unwritten = memoryview(frame)
-        try:
+        with self._saving():
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
+        offset, self._end = self._end, self._end + len(frame)
+        return offset
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise RunError(
                 f"{self._place}: cannot save finished work ({error.strerror}). "
                 "Make room, then run the same command again."
             ) from error
-        offset, self._end = self._end, self._end + len(frame)
-        return offset
+
+
+class OtherRunError(InputError):
+    """A journal holds the work of a run with another input, option or version."""
+
+    def __init__(self, folder: Path, changes: str) -> None:
+        self.folder, self.changes = folder, changes
+        super().__init__(
+            f"{folder} holds an unfinished run that differs from this one: {changes}. Repeat the "
+            "earlier command to finish it, or add --overwrite to discard it."
+        )
+
+
+def agrees(path: Path, fingerprint: Mapping[str, Any], overwrite: bool) -> bool:
+    """Whether a journal has tasks of this run. Those of another raise, or with `overwrite` go."""
+    frames = []
+    with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+        frames = list(islice(_frames(file), 2))
+    if len(frames) < 2:
+        return False
+    new = json.loads(json.dumps(fingerprint, default=str))
+    if not (changes := describe_changes(json.loads(frames[0].payload), new)):
+        return True
+    if not overwrite:
+        raise OtherRunError(path.parent, changes)
+    path.unlink(missing_ok=True)
+    return False
+
+
+def describe_changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> str:
+    """Name each value that differs between two fingerprints; empty if none does."""
+    changes = []
+    for key in {**old, **new}:
+        before, now = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(now, dict):
+            changes.append(describe_changes(before, now, f"{prefix}{key}."))
+        # As text, so that NaN equals NaN.
+        elif json.dumps(before, sort_keys=True) != json.dumps(now, sort_keys=True):
+            changes.append(f"{prefix}{key} was {before!r} and is now {now!r}")
+    return "; ".join(filter(None, changes))
+
+
+def _read_task(file: IO[bytes], offset: int, index: int, place: Path) -> TaskArrays:
+    frame = _read_frame(file, offset)
+    if frame is None or frame.task != index:
+        raise RunError(
+            f"{place}: task {index} is missing from the journal or damaged. "
+            "Run the same command again to redo it."
+        )
+    return decode(frame.payload)
+
+
+def _frames(file: IO[bytes]) -> Iterator[_Frame]:
+    offset = 0
+    while frame := _read_frame(file, offset):
+        yield frame
+        offset = frame.end
+
+
+def _read_frame(file: IO[bytes], offset: int) -> _Frame | None:
+    """Return the frame at `offset`; None if it is torn."""
+    descriptor = file.fileno()
+    start = offset + _CHECKSUM.size + _LABEL.size
+    prefix = os.pread(descriptor, start - offset, offset)
+    if len(prefix) < start - offset:
+        return None
+    label = prefix[_CHECKSUM.size :]
+    index, length = _LABEL.unpack(label)
+    if start + length > os.fstat(descriptor).st_size:
+        return None
+    payload = os.pread(descriptor, length, start)
+    if not prefix.startswith(_checksum(label, payload)):
+        return None
+    return _Frame(index, payload, offset, start + length)
 
 
 def _checksum(label: bytes, payload: bytes) -> bytes:
     return _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(label)))
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key in old | new:
-        before, now = old.get(key), new.get(key)
-        if isinstance(before, dict) and isinstance(now, dict):
-            yield from _changes(before, now, f"{prefix}{key}.")
-        # As text, so that NaN equals NaN.
-        elif json.dumps(before, sort_keys=True) != json.dumps(now, sort_keys=True):
-            yield f"{prefix}{key} was {before!r} and is now {now!r}"

@@ -13,8 +13,8 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
-from linenest.runner.job import Job, RunError
-from linenest.runner.worker import ONE_THREAD, serve
+from linenest.runner.job import RunError
+from linenest.runner.worker import ONE_THREAD, Work, serve
 
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import _main; _main()"
 _EXIT_WAIT_S = 5.0
@@ -23,15 +23,15 @@ _EXIT_WAIT_S = 5.0
 class ThreadWorker:
     """The root's share of the fits. Kernels release the GIL, so dispatch goes on beside it."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, work: Work) -> None:
         self.link, far_end = Pipe()
-        self._thread = threading.Thread(target=self._serve, args=(far_end, job), daemon=True)
+        self._thread = threading.Thread(target=self._serve, args=(far_end, work), daemon=True)
         self._thread.start()
 
     @staticmethod
-    def _serve(link: Connection, job: Job) -> None:
+    def _serve(link: Connection, work: Work) -> None:
         with link, suppress(EOFError, ConnectionError):  # the root has left the run
-            serve(link, lambda: job)
+            serve(link, lambda: work)
 
     def close(self, *, wait: bool) -> None:
         """Leave the thread to end after its current task; with `wait`, see it end."""
@@ -80,8 +80,8 @@ def _main() -> None:
     os.set_inheritable(descriptor, False)
     threading.Thread(target=_die_with_root, daemon=True).start()
     with Connection(descriptor) as link, suppress(EOFError, ConnectionError):
-        pickled_job = link.recv_bytes()
-        serve(link, lambda: pickle.loads(pickled_job))
+        pickled_work = link.recv_bytes()
+        serve(link, lambda: pickle.loads(pickled_work))
         return
     _die_with_root()
 

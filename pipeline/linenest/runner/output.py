@@ -4,69 +4,135 @@ Until then all lives in the folder `OUT.h5.journal`: a lock, the finished tasks 
 and the result while it is being written.
 """
 
+import errno
+import json
 import os
+import shlex
+import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from linenest.errors import InputError
-from linenest.runner.journal import Journal
+from linenest.options.running import RunOptions, Shard
+from linenest.runner import folders
+from linenest.runner.folders import LOCK, LOG_SUFFIX, RECORD, SCRATCH, TASKS_SUFFIX, run_folder
+from linenest.runner.job import RunError
+from linenest.runner.journal import Journal, agrees
+from linenest.runner.shards import is_merging
 
-_TASKS_SUFFIX = ".tasks"
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Files = Iterable[str | os.PathLike[str] | None]
+
+_LOCK_WAIT_S = 0.5  # whoever asks whether the job lives holds the lock for a moment
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Command(NamedTuple):
+    """What `merge` needs to repeat a job: the values that its result will store."""
+
+    kind: str
+    arguments: Mapping[str, Any]
+    options: "BaseModel"
 
 
 class Output:
     """A claimed result file; `claim_output` makes one. `path` is None if there is no file."""
 
-    def __init__(self, path: Path | None, overwrite: bool) -> None:
-        self.path = path
-        self._overwrite = overwrite
+    def __init__(self, path: Path | None, overwrite: bool, shard: Shard | None = None) -> None:
+        self.path, self.overwrite, self.shard = path, overwrite, shard
+        self.folder = run_folder(path, shard) if path else None
         self._journals: list[Journal] = []
         self._published = False
 
-    def open_journal(self, stage: str, n_tasks: int, fingerprint: Mapping[str, Any]) -> Journal:
-        """Resume or start the journal of one stage. It is readable while the claim lasts."""
-        file = _journal_folder(self.path) / (stage + _TASKS_SUFFIX) if self.path else None
-        self._journals.append(Journal(file, n_tasks, fingerprint, overwrite=self._overwrite))
-        return self._journals[-1]
+    @property
+    def scratch(self) -> Path | None:
+        """A folder for this run's own use that every node sees; None if there is no path."""
+        if self.folder is None:
+            return None
+        (self.folder / SCRATCH).mkdir(exist_ok=True)
+        return self.folder / SCRATCH
+
+    def open_journal(
+        self, stage: str, n_tasks: int, fingerprint: Mapping[str, Any], *, private: bool = False
+    ) -> Journal:
+        """Resume or start the journal of one stage. It is readable while the claim lasts.
+
+        Unless it is `private`, shards take up a whole run's tasks, and a whole run the shards'.
+        """
+        name, discard = stage + TASKS_SUFFIX, self.overwrite and not is_merging()
+        inherited = []
+        if self.path and not private:
+            shards = [run_folder(self.path, s) / name for s in folders.started_shards(self.path)]
+            inherited = [run_folder(self.path) / name] if self.shard else shards
+            if self.shard and not discard:
+                # One other shard is enough to refuse a changed option now, not at the merge.
+                any(agrees(other, fingerprint, overwrite=False) for other in shards)
+        file = self.folder and self.folder / name
+        journal = Journal(file, n_tasks, fingerprint, overwrite=discard, inherited=inherited)
+        self._journals.append(journal)
+        if self.folder and journal.is_new:
+            _remove(self.folder, stage + LOG_SUFFIX, RECORD)
+        return journal
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a path to write the result to; rename it into place if the block succeeds."""
-        if self.path is None:
-            raise ValueError("there is no output path to write to")
-        partial = _journal_folder(self.path) / f"partial{self.path.suffix}"
-        partial.unlink(missing_ok=True)
-        try:
+        if self.path is None or self.folder is None or self.shard:
+            raise ValueError("there is no output path to write to, or this is only a shard")
+        with replacing(self.path, self.folder / f"partial{self.path.suffix}") as partial:
             yield partial
-            # The journal is about to go, so the result must be on the disk first.
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
             # A file of this name may have appeared during the run.
-            _check_replaceable(self.path, [], self._overwrite or self._published)
-            partial.replace(self.path)
-            self._published = True
-        finally:
-            partial.unlink(missing_ok=True)
+            _check_replaceable(self.path, [], self.overwrite or self._published)
+        self._published = True
 
-    def _tidy(self, folder: Path) -> None:
+    def _tidy(self) -> None:
         """Remove the journal unless it holds work that is in no result yet."""
+        assert self.path is not None
+        assert self.folder is not None
         for journal in self._journals:
             journal.close()
+        shutil.rmtree(self.folder / SCRATCH, ignore_errors=True)
         if self._published:
-            for file in folder.glob(f"*{_TASKS_SUFFIX}"):
-                file.unlink()
-        if not any(folder.glob(f"*{_TASKS_SUFFIX}")):
-            (folder / "lock").unlink(missing_ok=True)
+            for shard in folders.started_shards(self.path):
+                shutil.rmtree(run_folder(self.path, shard), ignore_errors=True)
+            _remove(self.folder, f"*{TASKS_SUFFIX}")
+        if not any(self.folder.glob(f"*{TASKS_SUFFIX}")):
+            _remove(self.folder, f"*{LOG_SUFFIX}", f"{RECORD}*", LOCK)
+
+
+@contextmanager
+def replacing(path: Path, partial: Path) -> Iterator[Path]:
+    """Yield `partial` to be written; if the block succeeds, rename it to `path`."""
+    partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        # The journal is about to go, so the result must be on the disk first.
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise RunError(
+            f"{path}: cannot write the result ({os.strerror(error.errno)}). Make room, then run "
+            "the same command again."
+        ) from error
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextmanager
 def claim_output(
     path: str | os.PathLike[str] | None,
     *,
-    inputs: Iterable[str | os.PathLike[str] | None] = (),
+    inputs: Files = (),
     overwrite: bool = False,
+    shard: Shard | None = None,
 ) -> Iterator[Output]:
     """Check that `path` may be written, and keep other jobs off it. Enter before any long work.
 
@@ -76,38 +142,94 @@ def claim_output(
         The result file. With None nothing is checked, and journals are temporary.
     inputs
         Files that must never be replaced, even with `overwrite`; None entries are ignored.
+    shard
+        Claim only this part, and let the job's other shards run beside it.
     """
     if path is None:
+        if shard:
+            raise InputError("A shard keeps its work beside the output. Give an output file.")
         yield Output(None, overwrite)
         return
 
     from filelock import FileLock, Timeout
 
-    target = Path(os.path.realpath(Path(path).expanduser()))
-    folder = _journal_folder(target)
-    output = Output(target, overwrite)
+    target = folders.resolve(path)
+    output = Output(target, overwrite, shard)
     with ExitStack() as claim:
         try:
             _check_replaceable(target, [Path(file) for file in inputs if file], overwrite)
-            folder.mkdir(exist_ok=True)
-            claim.callback(_remove_if_empty, folder)
-            claim.enter_context(FileLock(folder / "lock", blocking=False))
+            for folder in (run_folder(target), run_folder(target, shard)):
+                folder.mkdir(exist_ok=True)
+                claim.callback(_remove_if_empty, folder)
+            claim.enter_context(FileLock(folder / LOCK, timeout=_LOCK_WAIT_S))
         except Timeout:
-            raise InputError(
-                f"{path}: another linenest job is working on this output. "
-                "Wait for it to end, stop it, or choose another name with -o."
-            ) from None
+            raise _busy(path, shard) from None
         except OSError as error:
             raise InputError(
                 f"{path}: cannot write in the folder {target.parent} ({error.strerror}). "
                 "Choose an existing, writable folder with -o."
             ) from error
-        claim.callback(output._tidy, folder)
+        claim.callback(output._tidy)
+        _check_replaceable(target, [], overwrite)  # the last holder may just have finished
+        _check_other_parts(target, shard, overwrite)
+        shutil.rmtree(folder / SCRATCH, ignore_errors=True)  # left by a killed run
         yield output
 
 
-def _journal_folder(path: Path) -> Path:
-    return path.with_name(path.name + ".journal") if path.name else path
+@contextmanager
+def claim_run(
+    path: str | os.PathLike[str] | None,
+    command: Command,
+    running: RunOptions,
+    *,
+    inputs: Files = (),
+) -> Iterator[Output]:
+    """As `claim_output`, for a job that may be run in shards.
+
+    If `output.shard` is set, `run_tasks` does only that share, and the block must end before it
+    reads the journal. The rest of the workflow is then done by the merge.
+    """
+    shard, overwrite = running.parsed_shard(), running.overwrite
+    with claim_output(path, inputs=inputs, overwrite=overwrite, shard=shard) as output:
+        yield output
+        if shard and output.folder:
+            for journal in output._journals:
+                journal.sync()
+            record = {
+                "kind": command.kind,
+                "arguments": json.dumps(command.arguments, default=str),
+                "options": command.options.model_dump_json(),
+                "overwrite": overwrite,
+            }
+            with replacing(output.folder / RECORD, output.folder / f"{RECORD}.partial") as partial:
+                partial.write_text(json.dumps(record, indent=1))
+            if not running.quiet:
+                after = f"When all are, run: linenest merge {shlex.quote(os.fspath(path or ''))}"
+                print(f"Shard {shard} is done. {after}", file=sys.stderr)
+
+
+def _check_other_parts(path: Path, shard: Shard | None, overwrite: bool) -> None:
+    """Keep a whole run and shards apart. Each takes its own lock first, so one sees the other."""
+    if shard and folders.is_locked(run_folder(path)):
+        raise _busy(path, None)
+    others = [s for s in folders.started_shards(path) if not shard or s.n_shards != shard.n_shards]
+    for other in others:
+        if folders.is_locked(run_folder(path, other)):
+            raise _busy(path, other)
+    if shard and others and not overwrite:
+        raise InputError(
+            f"{path} was begun in {others[0].n_shards} shards, not {shard.n_shards}. Keep that "
+            "number, finish the rest without --shard, or add --overwrite to discard their work."
+        )
+    for other in others if shard else ():
+        shutil.rmtree(run_folder(path, other), ignore_errors=True)
+
+
+def _busy(path: str | os.PathLike[str], shard: Shard | None) -> InputError:
+    return InputError(
+        f"{path}: another linenest job is working on {f'shard {shard} of ' if shard else ''}this "
+        "output. Wait for it to end, stop it, or choose another name with -o."
+    )
 
 
 def _check_replaceable(path: Path, inputs: list[Path], overwrite: bool) -> None:
@@ -121,6 +243,12 @@ def _check_replaceable(path: Path, inputs: list[Path], overwrite: bool) -> None:
         raise InputError(
             f"{path} already exists. Add --overwrite to replace it, or choose another name with -o."
         )
+
+
+def _remove(folder: Path, *patterns: str) -> None:
+    for pattern in patterns:
+        for file in folder.glob(pattern):
+            file.unlink(missing_ok=True)
 
 
 def _remove_if_empty(folder: Path) -> None:

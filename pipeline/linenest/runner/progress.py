@@ -28,28 +28,30 @@ class Tally:
         """Return the time since the run began."""
         return time.monotonic() - self._start_s
 
-    def __str__(self) -> str:
-        text = f"{self.done:,} of {self.total:,} {self.unit}"
+    def rate(self) -> float | None:
+        """Return how many are done in a second; None before the first."""
         if self._first is None or self.done == self._resumed:
-            return text
+            return None
         elapsed_s = self.elapsed_s()
-        if self.done == self.total:
-            return f"{text} in {_clock(elapsed_s)}"
         # Count from the first result once there is enough to go on: before it lies compilation.
         first_s, first_done = self._first
         is_settled = elapsed_s > first_s + _FIRST_LINE_S and self.done > first_done
         since_s, base = self._first if is_settled else (0.0, self._resumed)
-        rate = (self.done - base) / (elapsed_s - since_s)
+        return (self.done - base) / (elapsed_s - since_s)
+
+    def __str__(self) -> str:
+        text = f"{self.done:,} of {self.total:,} {self.unit}"
+        if (rate := self.rate()) is None:
+            return text
+        if self.done == self.total:
+            return f"{text} in {clock(self.elapsed_s())}"
         per_second = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
-        return f"{text}, {per_second}/s, {_clock((self.total - self.done) / rate)} left"
+        return f"{text}, {per_second}/s, {clock((self.total - self.done) / rate)} left"
 
 
 @contextmanager
-def show_progress(
-    total: int, done: int, unit: str, *, quiet: bool
-) -> Iterator[Callable[[int], None]]:
+def show_progress(tally: Tally, *, quiet: bool) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the size of each finished task."""
-    tally = Tally(total, done, unit)
     if quiet:
         yield tally.advance
         return
@@ -57,7 +59,7 @@ def show_progress(
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    if done:
+    if tally.done:
         print(f"Resuming: {tally} are already done.", file=sys.stderr, flush=True)
     console = Console(stderr=True)
     if console.is_jupyter or not console.is_interactive:  # a notebook's bar needs ipywidgets
@@ -65,7 +67,7 @@ def show_progress(
         return
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[tally]}", markup=False)
     with Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
-        row = bar.add_task("", total=total, completed=done, tally=tally)
+        row = bar.add_task("", total=tally.total, completed=tally.done, tally=tally)
 
         def advance(count: int) -> None:
             tally.advance(count)
@@ -89,5 +91,6 @@ def _line_writer(tally: Tally) -> Callable[[int], None]:
     return advance
 
 
-def _clock(duration_s: float) -> timedelta:
+def clock(duration_s: float) -> timedelta:
+    """Round a time to whole seconds, for printing."""
     return timedelta(seconds=round(duration_s))

@@ -2,18 +2,23 @@
 
 import hashlib
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from linenest.errors import InputError
 from linenest.runner import mpi
 from linenest.runner.command import serving_world
-from linenest.runner.job import Job, RunError, encode
+from linenest.runner.job import Failures, Job, RunError
 from linenest.runner.journal import Journal
 from linenest.runner.output import Output
-from linenest.runner.progress import show_progress
-from linenest.runner.worker import Failed, Finished, warmed_up
+from linenest.runner.progress import Tally, show_progress
+from linenest.runner.shards import assign_shards, is_merging
+from linenest.runner.log import open_log
+from linenest.runner.folders import LOG_SUFFIX, as_ranges, run_folder, started_shards
+from linenest.options.running import RunOptions
+from linenest.runner.worker import Failed, Finished, Work, warmed_up
 
 if TYPE_CHECKING:
     from collections.abc import Generator
@@ -31,6 +36,7 @@ def run_tasks(
     quiet: bool = False,
     unit: str = "spectra",
     stage: str = "fit",
+    failures: "Failures | None" = None,
 ) -> Journal:
     """Run every task of `job` not yet in the journal, and return the journal to read them from.
 
@@ -42,48 +48,95 @@ def run_tasks(
         How many `unit` each task holds, for the progress display. Aim at a second per task.
         The split must not depend on `workers`, or a run could not resume with another number.
     output
-        From `claim_output`. Without one the journal is temporary.
+        From `claim_run` or `claim_output`. Without one the journal is temporary. For a shard,
+        only its share of the tasks is run.
     fingerprint
         JSON-like values, nested if need be, that the results depend on: options and checksums.
     workers
         Local cores to use; by default all that this process may. MPI ranks take their place.
     stage
         Names the journal; each run under one `output` needs its own.
+    failures
+        A picklable function that names a task's failed items, for `linenest status`.
     """
-    from importlib.metadata import version
-
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers is {workers}. Give 1 or more, or leave it out.")
-    sizes = [int(size) for size in task_sizes]
-    identity = {
-        **(fingerprint or {}),
-        "linenest_version": version("linenest"),
-        "task_split": hashlib.sha256(repr(sizes).encode()).hexdigest()[:12],
-    }
-    journal = (output or Output(None, overwrite=False)).open_journal(stage, len(sizes), identity)
-    if pending := journal.unfinished():
-        total, left = sum(sizes), sum(sizes[index] for index in pending)
-        with (
-            show_progress(total, total - left, unit, quiet=quiet) as advance,
-            closing(_execute(job, pending, workers)) as finishing,
-        ):
-            for index, payload in finishing:
-                journal.append(index, payload)
-                advance(sizes[index])
-    return journal
+    opened = Stage(output or Output(None, overwrite=False), stage, task_sizes, fingerprint or {})
+    return opened.run(Work(job, failures), unit, RunOptions(workers=workers, quiet=quiet))
 
 
-def _execute(job: Job, pending: list[int], workers: int | None) -> "Generator[Finished]":
+class Stage:
+    """The two halves of `run_tasks`, for a workflow that must know its `share` before it runs.
+
+    A `private` stage is this run's own affair: it is neither divided between shards nor merged.
+    """
+
+    def __init__(
+        self,
+        output: Output,
+        name: str,
+        task_sizes: Iterable[int],
+        fingerprint: Mapping[str, Any],
+        *,
+        costs: Sequence[float] | None = None,
+        private: bool = False,
+    ) -> None:
+        from importlib.metadata import version
+
+        self._sizes = sizes = [int(size) for size in task_sizes]
+        identity = {
+            **fingerprint,
+            "linenest_version": version("linenest"),
+            "task_split": hashlib.sha256(repr(sizes).encode()).hexdigest()[:12],
+        }
+        self.journal = output.open_journal(name, len(sizes), identity, private=private)
+        self._log = output.folder and output.folder / (name + LOG_SUFFIX)
+        self._whole = None if private else sum(sizes)
+        self.share: Sequence[int] = range(len(sizes))
+        if output.shard and not private:
+            owners = assign_shards(costs or sizes, output.shard.n_shards)
+            self.share = [index for index in self.share if owners[index] == output.shard.number]
+        elif output.path and is_merging() and not private:
+            self._require_shards_whole(output.path, name, costs or sizes)
+
+    def run(self, work: Work, unit: str, running: RunOptions) -> Journal:
+        """Do what is left of the share."""
+        sizes, pending = self._sizes, sorted(set(self.journal.unfinished()) & set(self.share))
+        total, left = (sum(sizes[index] for index in tasks) for tasks in (self.share, pending))
+        tally = Tally(total, total - left, unit)
+        with open_log(self._log, tally, self._whole) as log:
+            if not pending:
+                return self.journal
+            with (
+                show_progress(tally, quiet=running.quiet) as advance,
+                closing(_execute(work, pending, running.workers)) as finishing,
+            ):
+                for finished in finishing:
+                    self.journal.append(finished.task, finished.payload)
+                    advance(sizes[finished.task])
+                    log(finished)
+        return self.journal
+
+    def _require_shards_whole(self, path: Path, name: str, costs: Sequence[float]) -> None:
+        shards = started_shards(path)
+        is_sharded = any((run_folder(path, s) / (name + LOG_SUFFIX)).exists() for s in shards)
+        if is_sharded and (lost := self.journal.unfinished()):
+            owners = assign_shards(costs, shards[0].n_shards)
+            raise InputError(
+                f"{path}: work is missing from the journals of shards "
+                f"{as_ranges({owners[index] for index in lost})} of {shards[0].n_shards}. Run "
+                "those again, then merge."
+            )
+
+
+def _execute(work: Work, pending: list[int], workers: int | None) -> "Generator[Finished]":
     from linenest.runner.crew import hire_crew
 
     world = serving_world()
     n_cores = world.size if world else min(workers or _usable_cores(), len(pending))
     if n_cores == 1 or len(pending) == 1:
-        with warmed_up(job):
-            for index in pending:
-                yield Finished(index, encode(job.run_task(index)))
+        with warmed_up(work.job):
+            yield from map(work.finish, pending)
     else:
-        with hire_crew(job, world, n_cores) as crew:
+        with hire_crew(work, world, n_cores) as crew:
             yield from _dispatch(crew, deque(pending))
 
 

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from linenest.errors import InputError
-from linenest.runner.job import Job, encode
+from linenest.runner.job import Failures, Job, encode
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
+N_FAILURES_SHOWN = 5
 
 
 class Ready:
@@ -27,6 +28,8 @@ class Finished(NamedTuple):
 
     task: int
     payload: bytes
+    n_failed: int = 0
+    first_failures: tuple[str, ...] = ()
 
 
 class Failed(NamedTuple):
@@ -41,6 +44,19 @@ class Stopped:
 
 
 Report = Ready | Finished | Failed | Stopped
+
+
+class Work(NamedTuple):
+    """A job as the workers get it."""
+
+    job: Job
+    failures: "Failures | None" = None
+
+    def finish(self, index: int) -> Finished:
+        """Run one task."""
+        arrays = self.job.run_task(index)
+        failures = self.failures(index, arrays) if self.failures else []
+        return Finished(index, encode(arrays), len(failures), tuple(failures[:N_FAILURES_SHOWN]))
 
 
 class Link(Protocol):
@@ -63,23 +79,23 @@ def warmed_up(job: Job) -> Iterator[None]:
         yield
 
 
-def serve(link: Link, load_job: Callable[[], Job]) -> None:
+def serve(link: Link, load_work: Callable[[], Work]) -> None:
     """Work on one run until the root ends it."""
     orders = iter(lambda: pickle.loads(link.recv_bytes()), None)
-    for report in _reports(load_job, orders):
+    for report in _reports(load_work, orders):
         link.send_bytes(pickle.dumps(report))
     for _ in orders:  # after a failure, those sent ahead
         pass
     link.send_bytes(pickle.dumps(Stopped()))
 
 
-def _reports(load_job: Callable[[], Job], orders: Iterator[int]) -> Iterator[Report]:
+def _reports(load_work: Callable[[], Work], orders: Iterator[int]) -> Iterator[Report]:
     try:
-        job = load_job()
-        with warmed_up(job):
+        work = load_work()
+        with warmed_up(work.job):
             yield Ready()
             for index in orders:
-                yield Finished(index, encode(job.run_task(index)))
+                yield work.finish(index)
     except InputError as error:
         yield Failed(str(error), is_input_error=True)
     except (Exception, SystemExit):  # noqa: BLE001 (the root raises it)

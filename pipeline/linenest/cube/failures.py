@@ -1,0 +1,19 @@
+"""Naming the pixels at which the sampler failed, for `linenest status`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.cube.records import Flag
+from linenest.samplers.protocol import Failure
+
+
+def describe_failed_pixels(
+    flags: NDArray[Any], causes: NDArray[Any], y0: int = 0, x0: int = 0
+) -> list[str]:
+    """Return a line for each failed pixel of maps that start at (y0, x0)."""
+    return [
+        f"x = {x0 + x}, y = {y0 + y}: the sampler {Failure(causes[y, x]).name.lower()}"
+        for y, x in np.argwhere(flags & int(Flag.FAILED))
+    ]
