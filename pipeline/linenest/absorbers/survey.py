@@ -17,8 +17,8 @@ from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue, open_catalogue
 from linenest.io.hdf5 import PathLike
 from linenest.options.parsing import parse_options
-from linenest.options.running import RunOptions, ShardOptions
 from linenest.options.paths import files_among
+from linenest.options.running import RunOptions, ShardOptions
 from linenest.runner import Command, TaskArrays, claim_run, on_root, run_tasks
 from linenest.runner.failures import describe_failed_rows
 from linenest.runner.stored import store

@@ -27,6 +27,7 @@ def run_demo(folder: Path, running: RunOptions) -> str:
         mock = mock_cube()
         _write_mock(mock, cube, running.overwrite)
         result = run_cube(cube, result_path, None, CubeOptions(), running)
+        assert result is not None  # only a shard has none
         with picture_output.writing() as partial:
             finish(plot_maps(result, mock.maps["bulk"]), partial)
     return f"{result.summary()}\n  Picture     {picture.absolute()}"

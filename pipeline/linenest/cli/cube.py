@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Annotated
 
 from linenest.cli.flags import DEFAULT_SHARDING, FLATTEN, Output, Sharding
+from linenest.cli.outcome import conclude
 from linenest.cube.options import CubeOptions
-from linenest.runner import RunError
 
 DEFAULTS = CubeOptions()
 
@@ -30,11 +30,4 @@ def cube(
     """
     from linenest.cube.fit import run_cube
 
-    result = run_cube(cube, output, mask, options, running)
-    if result is None:
-        return
-    print(result.summary())
-    if result.all_failed:
-        raise RunError(f"every fit failed; {output} has the causes in /maps/failure.")
-    if result.ring_step_failed:
-        raise RunError(f"the ring step failed; {output} has the components, but no bulk field.")
+    conclude(run_cube(cube, output, mask, options, running), output)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from linenest.cli.flags import DEFAULT_RUNNING, Running
+from linenest.cli.outcome import conclude
 
 
 def merge(output: Path, /, *, running: Running = DEFAULT_RUNNING) -> None:
@@ -14,6 +15,5 @@ def merge(output: Path, /, *, running: Running = DEFAULT_RUNNING) -> None:
         The file that every shard was given with -o.
     """
     from linenest.api.merge import run_merge
-    from linenest.cli.outcome import announce
 
-    announce(run_merge(output, running))
+    conclude(run_merge(output, running), output)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from linenest.absorbers.options import AbsorberOptions
 from linenest.cli.flags import DEFAULT_SHARDING, FLATTEN, Output, Sharding
+from linenest.cli.outcome import conclude
 
 DEFAULTS = AbsorberOptions()
 
@@ -27,5 +28,4 @@ def survey(
     """
     from linenest.absorbers.survey import run_survey
 
-    if (result := run_survey(catalogue, output, options, running)) is not None:
-        print(result.summary())
+    conclude(run_survey(catalogue, output, options, running), output)

@@ -13,20 +13,20 @@ import numpy as np
 
 from linenest.cube.classify import check_options, find_kinematics, given_field, write_derived
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks, plan_cubelets
+from linenest.cube.failures import describe_failed_pixels
 from linenest.cube.header import CubeHeader
 from linenest.cube.inputs import naming, opened_cube, prepare_fits
 from linenest.cube.iteration import Kinematics
 from linenest.cube.job import CubeJob, unfitted
 from linenest.cube.layout import RecordMaps
 from linenest.cube.options import ClassOptions, CubeOptions
-from linenest.cube.failures import describe_failed_pixels
 from linenest.cube.reference import GivenField
 from linenest.cube.results import CubeResult
 from linenest.io.hdf5 import PathLike, create_result, printable
 from linenest.io.mask import Mask, open_mask
 from linenest.options.parsing import parse_options
-from linenest.options.running import RunOptions, ShardOptions
 from linenest.options.paths import files_among
+from linenest.options.running import RunOptions, ShardOptions
 from linenest.runner import Command, Journal, TaskArrays, claim_run, on_root, run_tasks
 from linenest.runner.stored import file_of, store
 
@@ -105,7 +105,9 @@ def run_cube(
 
         def write(target: Path | IO[bytes]) -> None:
             name = Path(cube.name).name
-            with create_result(target, "cube", options, name, str(checksums["input"]), arguments) as file:
+            with create_result(
+                target, "cube", options, name, str(checksums["input"]), arguments
+            ) as file:
                 _write_provenance(file, source, mask, checksums["mask"], notes)
                 header.write(file)
                 _write_records(file, job, journal)

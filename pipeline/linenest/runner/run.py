@@ -3,21 +3,21 @@
 import hashlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from linenest.errors import InputError
+from linenest.options.running import RunOptions
 from linenest.runner import mpi
 from linenest.runner.command import serving_world
+from linenest.runner.folders import LOG_SUFFIX, as_ranges, run_folder, started_shards
 from linenest.runner.job import Failures, Job, RunError
 from linenest.runner.journal import Journal
+from linenest.runner.log import open_log
 from linenest.runner.output import Output
 from linenest.runner.progress import Tally, show_progress
 from linenest.runner.shards import assign_shards, is_merging
-from linenest.runner.log import open_log
-from linenest.runner.folders import LOG_SUFFIX, as_ranges, run_folder, started_shards
-from linenest.options.running import RunOptions
 from linenest.runner.worker import Failed, Finished, Work, warmed_up
 
 if TYPE_CHECKING:

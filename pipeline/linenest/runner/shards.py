@@ -16,8 +16,7 @@ def assign_shards(sizes: Sequence[float], n_shards: int) -> list[int]:
     is random, since a fixed one would beat with the rows of a cube.
     """
     draw = random.Random(0).random  # the one method whose sequence Python promises to keep
-    loads = [(0.0, draw(), number) for number in range(n_shards)]
-    heapq.heapify(loads)
+    loads = [(0.0, 0.0, number) for number in range(n_shards)]
     owners = [0] * len(sizes)
     for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
         load, _, owners[index] = loads[0]
