@@ -70,7 +70,6 @@ def test_columns_can_be_named(tmp_path):
         ("", "no rows of numbers"),
         ("dy y x\n1 2 3\n2 3 4\n", "--columns"),
         ("wave flux continuum\n1 2 3\n2 3 4\n", "no error column"),
-        ("wave_air flux err\n1 2 3\n2 3 4\n", "vacuum"),
         ("1 2 3\n2 3\n3 4 5\n", "line 2"),
         ("1 2 3\n1 3 4\n", "more than once"),
         ("1 2 3\n2 3 4\n".encode("utf-16"), "UTF-8"),

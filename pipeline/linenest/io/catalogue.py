@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from linenest.errors import InputError
 from linenest.io.stored import Closing, ScratchFile
 from linenest.io.text_table import read_named_columns
 
-REQUIRED = {"spectrum": (), "ion": (), "z": ()}
-OPTIONAL = dict.fromkeys(("id", "target", "vmin_kms", "vmax_kms", "fwhm_kms", "z_qso"), ())
+REQUIRED = ("spectrum", "ion", "z")
+OPTIONAL = ("id", "target", "vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
 _MAX_CELL_BYTES = 4096
 
 
@@ -39,9 +40,13 @@ class Catalogue(Closing):
     def spectrum_path(self, name: str) -> Path:
         return self.folder / os.path.expanduser(name)  # noqa: PTH111 (Path's can raise)
 
+    def files(self, cell: str) -> list[Path]:
+        """Return the files of a `spectrum` cell, which has `;` between those of several arms."""
+        return [self.spectrum_path(name.strip()) for name in cell.split(";") if name.strip()]
+
     def spectrum_paths(self) -> list[Path]:
         names = np.unique(np.load(self.path, mmap_mode="r")["spectrum"])
-        return [self.spectrum_path(_decode(name)) for name in names]
+        return [path for name in names for path in self.files(_decode(name))]
 
     def close(self) -> None:
         if self.scratch is not None:
@@ -56,7 +61,13 @@ def _decode(text: bytes) -> str:
     return text.decode(errors="surrogateescape")
 
 
-def open_catalogue(source: Any, scratch_folder: Path | None = None) -> Catalogue:
+def open_catalogue(
+    source: Any,
+    scratch_folder: Path | None = None,
+    *,
+    required: Sequence[str] = REQUIRED,
+    optional: Sequence[str] = OPTIONAL,
+) -> Catalogue:
     """Read a file or an astropy table, whose paths are then relative to the working folder."""
     name, folder = "the table", Path.cwd()
     if isinstance(source, str | os.PathLike):
@@ -64,14 +75,16 @@ def open_catalogue(source: Any, scratch_folder: Path | None = None) -> Catalogue
         name, folder = str(source), source.absolute().parent
     elif not hasattr(source, "colnames"):
         raise InputError("Give the catalogue as a path or an astropy Table.")
-    columns = read_named_columns(source, REQUIRED, OPTIONAL)
-    if not columns["z"]:
+    columns = read_named_columns(source, dict.fromkeys(required, ()), dict.fromkeys(optional, ()))
+    if not columns[required[0]]:
         raise InputError(f"{name} has no rows. Give one for each absorber.")
     for column, cells in columns.items():
         if max(map(len, cells)) > _MAX_CELL_BYTES:
             raise InputError(f"{name}: a {column} is over {_MAX_CELL_BYTES} letters. Shorten it.")
     encoded = {key: np.array(list(map(_encode, cells))) for key, cells in columns.items()}
-    rows = np.empty(len(columns["z"]), [(key, cells.dtype) for key, cells in encoded.items()])
+    rows = np.empty(
+        len(columns[required[0]]), [(key, cells.dtype) for key, cells in encoded.items()]
+    )
     for key, values in encoded.items():
         rows[key] = values
     scratch = ScratchFile(scratch_folder)

@@ -95,7 +95,7 @@ def _from_path(name: str, min_axes: int, scratch: Folder) -> FitsImage:
     if name.endswith("]") and "[" in name and not path.exists():
         stem, _, choice = str(path)[:-1].rpartition("[")
         path = Path(stem)
-    unpacked = _unpack_gzip(path, scratch) if _first_bytes(path).startswith(_GZIP_START) else None
+    unpacked = unpack_gzip(path, scratch) if _first_bytes(path).startswith(_GZIP_START) else None
     try:
         return _from_plain_file(name, path.resolve(), unpacked, choice, min_axes, scratch)
     except BaseException:
@@ -185,7 +185,7 @@ def _scratch_file(folder: Folder) -> Iterator[ScratchFile]:
         raise
 
 
-def _unpack_gzip(path: Path, folder: Folder) -> ScratchFile:
+def unpack_gzip(path: Path, folder: Folder) -> ScratchFile:
     try:
         with gzip.open(path) as packed, _scratch_file(folder) as scratch:
             start = packed.read(len(_FITS_START))

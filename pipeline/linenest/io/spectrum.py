@@ -1,241 +1,128 @@
-"""One-dimensional spectra, from text files, tables, arrays and specutils."""
+"""One-dimensional spectra, from files in any known layout, tables, arrays and specutils."""
 
 from __future__ import annotations
 
-import hashlib
 import os
-import re
-from dataclasses import dataclass, replace
+import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linenest.errors import InputError
-from linenest.io import text_table
-from linenest.io.resolution import Resolution
+from linenest.io.spectra.arm import Spectrum
+from linenest.io.spectra.cache import contents_of
+from linenest.io.spectra.contents import Columns, Request, Target
+from linenest.io.spectra.fits_file import reading
+from linenest.io.spectra.layouts import holds_spectra
+from linenest.io.spectra.memory import is_table, read_object
+from linenest.io.spectra.wavelengths import in_vacuum
 
-Floats = NDArray[np.float64]
-Columns = tuple[str, str, str]
-"""The names of the wavelength, the flux and its 1-sigma error."""
+__all__ = [
+    "Columns",
+    "Spectrum",
+    "Target",
+    "is_spectrum_file",
+    "list_targets",
+    "read_arms",
+    "read_spectrum",
+]
 
-_WAVE_TAGS = r"(_?(obs|vac|vacuum|air|aa?|ang\w*|nm|um))*"
-_SIGMA = r"(err(or)?s?|er|sig(ma)?|noise|unc\w*|std(ev)?)"
-_NAMES = {
-    "wavelength": rf"(obs_?)?(wave(length)?|wav|wl|lam(bda)?|λ){_WAVE_TAGS}",
-    "flux": r"(norm[a-z]*_?|n)?(flux|flam|fl|f)(_?norm[a-z]*)?",
-    "error": rf"(norm[a-z]*_?)?(flux_?|f)?{_SIGMA}(_?(flux|norm[a-z]*))?|e_?flux|dflux",
-    "ivar": r"(flux_?)?(ivar|inv(erse)?_?var(iance)?)",
-    "variance": r"(flux_?)?var(iance)?",
-}
-_AA_PER_UNIT = {"nm": 10.0, "um": 1e4, "micron": 1e4}
+PathLike = str | os.PathLike[str]
 
-
-@dataclass(frozen=True)
-class Spectrum:
-    """Pixels by increasing vacuum wavelength. The error is NaN where there is no data."""
-
-    name: str
-    wave_aa: Floats
-    flux: Floats
-    error: Floats
-    resolution: Resolution | None = None  # if the file states it
-    continuum: Floats | None = None  # the file's own, in the unit of the flux
-    medium: str = "vacuum (assumed)"  # of the file's wavelengths; or `vacuum`, or `air`
-    target: str = ""  # what names the quasar, if the file does
-    sky_deg: tuple[float, float] | None = None  # right ascension and declination
-    z_qso: float | None = None
-    is_z_doubtful: bool = False
-
-    @classmethod
-    def of(cls, name: str, wave_aa: Any, flux: Any, error: Any) -> Spectrum:
-        """Check and sort three columns; masked values and errors of 0 or less mean no data."""
-        try:
-            wave_aa, flux, error = map(_floats, (_in_angstrom(wave_aa), flux, error))
-            error = np.full_like(flux, error) if error.ndim == 0 else error
-        except (TypeError, ValueError) as cause:
-            raise InputError(f"{name}: {cause}. Give wavelengths, fluxes and errors.") from None
-        if not (wave_aa.ndim == 1 and wave_aa.shape == flux.shape == error.shape):
-            shapes = ", ".join(str(column.shape) for column in (wave_aa, flux, error))
-            raise InputError(f"{name}: the columns have shapes {shapes}. Give three of one length.")
-        (order,) = np.nonzero(np.isfinite(wave_aa) & (wave_aa > 0))
-        if order.size < 2:
-            raise InputError(f"{name} has {order.size} pixels with a wavelength. Give a spectrum.")
-        order = order[np.argsort(wave_aa[order], kind="stable")]
-        wave_aa, flux, error = wave_aa[order], flux[order], error[order]
-        if (repeats := wave_aa[1:][np.diff(wave_aa) == 0]).size:
-            raise InputError(
-                f"{name} has the wavelength {repeats[0]} more than once. Merge overlapping "
-                "orders, or save the wavelengths with more digits."
-            )
-        is_good = np.isfinite(flux) & np.isfinite(error) & (error > 0)
-        return cls(name, wave_aa, flux, np.where(is_good, error, np.nan))
-
-    def checksum(self) -> str:
-        return hashlib.sha256(np.stack([self.wave_aa, self.flux, self.error]).data).hexdigest()
+_open_files = threading.Lock()  # an open file has one position, whichever thread reads it
 
 
 def read_arms(
-    source: Any, columns: Columns | None = None, target: str | None = None
+    source: Any,
+    columns: Columns | None = None,
+    target: str | None = None,
+    *,
+    error_file: PathLike | None = None,
+    medium: str | None = None,
 ) -> tuple[Spectrum, ...]:
-    """Return every arm of one quasar's spectrum. `target` picks it in a file of many."""
-    return (read_spectrum(source, columns),)
+    """Return every arm, segment or order of one quasar's spectrum that holds data.
+
+    Parameters
+    ----------
+    source
+        A path, a table, (wavelength, flux, error) arrays or a specutils spectrum, or a list of
+        these. Files stay open between calls, so the arrays returned are read-only.
+    columns
+        The names of the wavelength, flux and error, where they are not the usual ones.
+    target
+        Picks the quasar in a file of many.
+    error_file
+        The errors of a FITS image, if that file is not named as its partner.
+    medium
+        `air` or `vacuum`, in place of what the file says of its wavelengths.
+    """
+    if medium not in (None, "air", "vacuum"):
+        raise InputError(f"the medium is '{medium}'. Give air or vacuum.")
+    sources = source if _is_list_of_spectra(source) else [source]
+    if error_file and len(sources) > 1:
+        raise InputError(
+            f"--error-file names one file, for {len(sources)} spectra. Name each pair alike "
+            "instead, as q_f.fits and q_e.fits."
+        )
+    request = Request(
+        (columns[0], columns[1], columns[2]) if columns else None,
+        _path(error_file) if error_file else None,
+    )
+    name = None if target is None else str(target).strip() or None
+    arms = [arm for own in sources for arm in _read_one(own, request, name, medium)]
+    # If none has data, the fit says so and names the file.
+    return tuple([arm for arm in arms if np.isfinite(arm.error).any()] or arms)
 
 
 def read_spectrum(source: Any, columns: Columns | None = None) -> Spectrum:
-    """Read a text file, a table, (wavelength, flux, error) arrays or a specutils spectrum."""
-    if isinstance(source, str | os.PathLike):
-        return _read_text(Path(os.path.expanduser(source)), columns)  # noqa: PTH111 (can't raise)
-    if hasattr(source, "spectral_axis"):
-        return _from_specutils(source)
-    names = getattr(getattr(source, "dtype", None), "names", None)
-    if names or hasattr(source, "keys"):
-        names = list(names or source.keys())
-        places = _find_columns([str(name) for name in names], columns, "the table")
-        return _from_named("the table", names, places, [source[names[i]] for i in places.values()])
-    if isinstance(source, np.ndarray) and source.ndim == 2 and source.shape[1] == 3:
-        source = source.T
-    if not hasattr(source, "__len__") or len(source) != 3:
-        raise InputError("Give the spectrum as a path, a table or (wavelength, flux, error).")
-    return Spectrum.of("the spectrum", *source)
+    """Read a spectrum that has one arm."""
+    first, *others = read_arms(source, columns)
+    if others:
+        raise InputError(f"{first.name} is one of {len(others) + 1} arms. Give one spectrum.")
+    return first
 
 
-def _in_angstrom(wave: Any) -> Any:
-    unit = getattr(wave, "unit", None)
-    return wave if unit is None else _floats(wave) * unit.to("Angstrom")
+def list_targets(path: PathLike, columns: Columns | None = None) -> list[Target]:
+    """Return the quasars in a file. That of a file of one has an empty name."""
+    with _open_files:
+        return contents_of(_path(path), Request(columns)).targets()
 
 
-def _floats(values: Any) -> Floats:
-    plain = np.array(getattr(values, "value", values), np.float64)
-    return np.where(np.ma.getmask(values), np.nan, plain)
-
-
-def _from_specutils(spectrum: Any) -> Spectrum:
-    from astropy.nddata import StdDevUncertainty
-
-    if spectrum.uncertainty is None:
-        raise InputError("the spectrum has no errors. Set its `uncertainty`.")
-    error = spectrum.uncertainty.represent_as(StdDevUncertainty).array
-    flux = np.ma.array(spectrum.flux.value, mask=spectrum.mask)
-    return Spectrum.of("the spectrum", spectrum.spectral_axis, flux, error)
-
-
-def _recognise(names: list[str]) -> dict[str, list[int]]:
-    plain = [text_table.plain_name(name) for name in names]
-    found = {
-        kind: [i for i, name in enumerate(plain) if re.fullmatch(pattern, name)]
-        for kind, pattern in _NAMES.items()
-    }
-    return {kind: places for kind, places in found.items() if places}
-
-
-def _find_columns(names: list[str], chosen: Columns | None, label: str) -> dict[str, int]:
-    """Return where the wavelength, the flux and one measure of its noise are."""
-    found = _recognise(names)
-    if chosen:
-        plain = [text_table.plain_name(name) for name in names]
-        noise = next((k for k in _recognise([chosen[2]]) if k in ("ivar", "variance")), "error")
-        found = {
-            kind: [i for i, own in enumerate(plain) if own == text_table.plain_name(name)]
-            for kind, name in zip(("wavelength", "flux", noise), chosen, strict=True)
-        }
-    noise = next((kind for kind in ("error", "ivar", "variance") if kind in found), "error")
-    for kind in ("wavelength", "flux", noise):
-        if len(found.get(kind, [])) != 1:
-            raise InputError(
-                f"{label} has {'more than one' if found.get(kind) else 'no'} {kind} column among "
-                f"{', '.join(names)}. A fit needs wavelength, flux and error: add what is missing, "
-                "or name them with --columns WAVE FLUX ERROR."
-            )
-    return {kind: found[kind][0] for kind in ("wavelength", "flux", noise)}
-
-
-def _from_named(label: str, names: list[Any], places: dict[str, int], values: Any) -> Spectrum:
-    wave, flux, noise = values
-    words = re.findall(r"[a-z]+", str(names[places["wavelength"]]).lower())
-    if "air" in words:
-        raise InputError(f"{label} has wavelengths in air. Convert them to vacuum.")
-    if getattr(wave, "unit", None) is None:
-        wave = _floats(wave) * next((_AA_PER_UNIT[w] for w in words if w in _AA_PER_UNIT), 1.0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        power = -0.5 if "ivar" in places else 0.5 if "variance" in places else 1.0
-        return Spectrum.of(label, wave, flux, _floats(noise) ** power)
-
-
-def _is_number(text: str) -> bool:
+def is_spectrum_file(path: PathLike) -> bool:
+    """Whether a file found in a folder is a spectrum, and not a list or the errors of another."""
     try:
-        text_table.to_number(text)
-    except ValueError:
+        return _path(path).is_file() and holds_spectra(_path(path))
+    except InputError:
         return False
-    return True
 
 
-def _first_row(lines: list[str], label: str) -> tuple[int, str | None, int]:
-    """Return the first line that is mostly numbers, its separator and its number of values."""
-    for number, line in enumerate(lines[: text_table.MAX_HEADER_LINES]):
-        for separator in text_table.SEPARATORS if text_table.holds_data(line) else ():
-            fields = text_table.split_fields(line.partition("#")[0], separator)
-            filled = [field for field in fields if field.strip("-")]
-            n_numbers = sum(map(_is_number, filled))
-            is_split = not any(" " in field and _is_number(field.split()[0]) for field in filled)
-            if n_numbers >= 2 and 2 * n_numbers > len(filled) and is_split:
-                return number, separator, len(fields)
-    raise InputError(f"{label} holds no rows of numbers. Give columns of wavelength, flux, error.")
+def _path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's can raise)
 
 
-def _header(above: list[str], separator: str | None, n_values: int) -> list[str] | None:
-    """Return the columns' names from the lines above the data, if any has them."""
-    unknown = None
-    for line in reversed(above):
-        for own in dict.fromkeys((separator, None, ",")):
-            names = text_table.split_header(line, own)
-            n_known = len(_recognise(names))
-            if len(names) == n_values and n_known:
-                units = unknown if unknown and len(unknown) == n_values else [""] * n_values
-                return [f"{a}({b})" if b else a for a, b in zip(names, units, strict=True)]
-            if len(names) == n_values and text_table.holds_data(line):
-                unknown = unknown or names
-            elif n_known > 1 and (n_known == len(names) or text_table.holds_data(line)):
-                unknown = names
-    return unknown
+def _is_list_of_spectra(source: Any) -> bool:
+    def is_spectrum(item: Any) -> bool:
+        is_arrays = isinstance(item, list | tuple) and len(item) == 3 and np.ndim(item[0]) == 1
+        is_object = hasattr(item, "spectral_axis") or (is_table(item) and np.ndim(item) != 1)
+        is_rows = bool(getattr(getattr(item, "dtype", None), "names", None))
+        return isinstance(item, str | os.PathLike | Spectrum) or is_arrays or is_object or is_rows
+
+    return isinstance(source, list | tuple) and bool(source) and all(map(is_spectrum, source))
 
 
-def _read_text(path: Path, chosen: Columns | None) -> Spectrum:
-    label, lines = str(path), text_table.read_lines(path)
-    if lines and lines[0].startswith("# %ECSV"):
-        table = text_table.read_with_astropy(path, ("wavelength", "flux", "error"), format="ascii")
-        return replace(read_spectrum(table, chosen), name=label)
-    first, separator, n_values = _first_row(lines, label)
-    names = _header(lines[:first], separator, n_values)
-    if names is None and n_values < 3:
-        raise InputError(f"{label} has no error column. Give wavelength, flux and 1-sigma error.")
-    names = names or ["wavelength", "flux", "error"]
-    places = _find_columns(names, chosen, label)
-    wanted = list(places.values())
-    try:
-        values = np.loadtxt(lines[first:], delimiter=separator, ndmin=2)[:, wanted]
-    except (ValueError, IndexError):
-        values = _parse_rows(lines, first, separator, n_values, wanted, label)
-    return _from_named(label, names, places, values.T)
-
-
-def _parse_rows(
-    lines: list[str], first: int, separator: str | None, n: int, wanted: list[int], label: str
-) -> Floats:
-    """Read rows with blanks, quotes, text or decimal commas, which NumPy refuses."""
-    rows = []
-    for number, line in enumerate(lines[first:], start=first + 1):
-        if not text_table.holds_data(line):
-            continue
-        fields = text_table.split_fields(line.partition(" #")[0], separator)
-        try:
-            if any(fields[n:]) or (separator is None and len(fields) < n):
-                raise IndexError
-            rows.append([text_table.to_number(fields[i]) for i in wanted])
-        except (ValueError, IndexError):
-            raise InputError(
-                f"{label}, line {number}: '{line[:80]}' is not a row of {n} numbers like the "
-                "first. Mend it, or start it with # to leave it out."
-            ) from None
-    return np.array(rows)
+def _read_one(
+    source: Any, request: Request, target: str | None, medium: str | None
+) -> Sequence[Spectrum]:
+    if isinstance(source, Spectrum):
+        return [source]  # already in vacuum
+    if not isinstance(source, str | os.PathLike):
+        return [in_vacuum(arm, medium) for arm in read_object(source, request.columns)]
+    with _open_files, reading(os.fspath(source)):
+        arms = contents_of(_path(source), request).arms(target)
+    for arm in arms:
+        for values in (arm.wave_aa, arm.flux, arm.error, arm.continuum, arm.bright_sky):
+            if values is not None:
+                values.flags.writeable = False
+    return [in_vacuum(arm, medium) for arm in arms]

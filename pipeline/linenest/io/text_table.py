@@ -18,20 +18,30 @@ Aliases = Mapping[str, tuple[str, ...]]
 SEPARATORS = ("\t", ";", ",", "|", None)  # None stands for any white space
 COMMENT_MARKS = "#%!\\"
 MAX_HEADER_LINES = 1000
+MAX_TEXT_BYTES = 2**29
+FITS_START, GZIP_START = b"SIMPLE  =", b"\x1f\x8b"
 _TEXT_SUFFIXES = {"", ".ascii", ".cat", ".csv", ".dat", ".lis", ".list", ".tab", ".tsv", ".txt"}
 _BLANKS = {"", "--", "-", "na", "n/a", "#n/a", "null", "none"}
 _UNIT = re.compile(r"\s*[(\[][^)\]]*[)\]]")
 
 
-def read_lines(path: Path) -> list[str]:
-    """Return the lines of a text file, which may be gzipped."""
+def first_bytes(path: Path, count: int) -> bytes:
+    """Return the start of a file, unpacked if it is gzipped."""
     try:
-        raw = path.read_bytes()
-        raw = gzip.decompress(raw) if path.suffix == ".gz" else raw
+        with path.open("rb") as file:
+            is_gzipped = file.peek(2).startswith(GZIP_START)
+            return (gzip.GzipFile(fileobj=file) if is_gzipped else file).read(count)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {cause}. Check the path and the file.") from None
-    if b"\0" in raw or raw.startswith(b"SIMPLE  ="):
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return the lines of a text file, which may be gzipped."""
+    raw = first_bytes(path, MAX_TEXT_BYTES + 1)
+    if len(raw) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} has over {MAX_TEXT_BYTES >> 20} MiB of text. Split it.")
+    if b"\0" in raw or raw.startswith(FITS_START):
         raise InputError(f"{path} is not UTF-8 text. Save it as a plain text table in UTF-8.")
     return raw.decode("utf-8-sig", errors="replace").splitlines()
 

@@ -1,0 +1,117 @@
+"""One-dimensional images, with the errors in another extension or another file (KODIAQ, MagE)."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from linenest.errors import InputError
+from linenest.io.spectra.arm import Floats
+from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, recognise
+from linenest.io.spectra.contents import Contents, OneTarget, Request
+from linenest.io.spectra.fits_file import FitsFile, reading
+from linenest.io.spectra.wavelengths import aa_per_word, has_axis, header_axis, header_medium
+
+_FITS_NAME = re.compile(r"(.*?)(\.(?:fits?|fts))(\.gz)?", re.IGNORECASE)
+_ERROR_WORDS = ("err", "error", "sig", "sigma", "ivar", "var")
+# How the two names of a pair end, before `.fits`.
+_PAIRS = (
+    *((f"{mark}f", f"{mark}e") for mark in "_.-"),
+    ("F", "E"),
+    *(("flux", word) for word in _ERROR_WORDS),
+    *(("FLUX", word.upper()) for word in _ERROR_WORDS),
+    *(("", mark + word) for mark in "_." for word in (*_ERROR_WORDS, "e")),
+)
+
+
+def error_partner(path: Path) -> Path | None:
+    """Return the file that, by its name, holds this one's errors."""
+    return _partner(path, _PAIRS)
+
+
+def flux_partner(path: Path) -> Path | None:
+    """Return the file whose errors, by its name, this one holds."""
+    return _partner(path, tuple((error, flux) for flux, error in _PAIRS))
+
+
+def _partner(path: Path, endings: tuple[tuple[str, str], ...]) -> Path | None:
+    if not (name := _FITS_NAME.fullmatch(path.name)):
+        return None
+    for own, other in endings:
+        if name[1].endswith(own):
+            partner = path.with_name(name[1].removesuffix(own) + other + name[0][name.end(1) :])
+            if partner.is_file():
+                return partner
+    return None
+
+
+def vectors(file: FitsFile) -> dict[int, Any]:
+    """Return the images that have one axis, or whose other axes have a length of 1."""
+    return {i: hdu for i, hdu in file.images().items() if math.prod(hdu.shape[:-1]) == 1}
+
+
+def read_images(file: FitsFile, request: Request) -> Contents | None:
+    if not (images := vectors(file)):
+        return None
+    hdus, label = list(images.values()), file.label
+    names = [f"hdu{i}" if hdu.name in ("", "PRIMARY") else hdu.name for i, hdu in images.items()]
+    found = recognise(names)
+    if not request.columns and "flux" not in found:
+        names[0] = "flux"  # whatever the first image is called
+    has_noise = bool(request.columns or {"error", "ivar", "variance"} & set(found))
+    error_file = request.error_file or (None if has_noise else error_partner(file.path))
+    if not (has_noise or error_file):
+        _refuse_lone_image(file)
+        return None
+    if request.columns or not {"wavelength", "loglam"} & set(found):
+        names.append("header" if request.columns else "wavelength")
+    if error_file and not has_noise:
+        names.append("error")
+    places = find_columns(names, request.columns, label)
+    flux_hdu = hdus[min(places["flux"], len(hdus) - 1)]
+    header = flux_hdu.header if has_axis(flux_hdu.header) else file.header
+    values = {kind: file.vector(hdus[at]) for kind, at in places.items() if at < len(hdus)}
+    axis, _, noise = list(places)[:3]
+    unit_aa = None
+    if axis in values:
+        unit_aa = aa_per_word(str(hdus[places[axis]].header.get("BUNIT", "")))
+    else:
+        values["wavelength"] = header_axis(header, flux_hdu.shape[-1], label)
+    if error_file:
+        values.pop(noise, None)
+        values |= _read_errors(error_file, header, flux_hdu.shape[-1], label)
+    facts = file.identity(flux_hdu.header) | {"medium": header_medium(header, file.header)}
+    description = describe_axis(names, places, request.columns)
+    return OneTarget(arms_of(label, values, description, unit_aa=unit_aa, **facts))
+
+
+def _refuse_lone_image(file: FitsFile) -> None:
+    if flux_file := flux_partner(file.path):
+        raise InputError(f"{file.label} holds the errors of {flux_file.name}. Give that file.")
+    if len(vectors(file)) == 1:
+        raise InputError(
+            f"{file.label} holds one image and no errors, and no file beside it is named as its "
+            "partner (as q_e.fits is for q_f.fits). Name the errors' file with --error-file."
+        )
+
+
+def _read_errors(path: Path, header: Any, n_pixels: int, label: str) -> dict[str, Floats]:
+    with reading(str(path)):
+        file = FitsFile(path)
+        image = next(iter(vectors(file).values()), None)
+        is_matched = image is not None and image.shape[-1] == n_pixels
+        if image is not None and is_matched and has_axis(header) and has_axis(image.header):
+            axes = (header_axis(own, n_pixels, label) for own in (header, image.header))
+            is_matched = np.allclose(*axes, rtol=1e-6, atol=0)
+        if not is_matched:
+            raise InputError(
+                f"{path} does not have the pixels of {label}. Name the file that holds its errors "
+                "with --error-file."
+            )
+        ending = re.search(r"(?i)[_.](i?var)\.f", path.name)
+        kind = next(iter(recognise([ending[1] if ending else "error"])))
+        return {kind: file.vector(image)}

@@ -1,0 +1,52 @@
+"""Hubble's `x1d` and `x1dsum` files: a row for each segment or stripe of COS, or order of STIS."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from linenest.io.spectra.arm import Spectrum
+from linenest.io.spectra.columns import arms_of, find_columns
+from linenest.io.spectra.contents import Contents, OneTarget, Request, sky_position
+from linenest.io.spectra.fits_file import FitsFile, column_names
+
+_STIS_SERIOUS_FLAGS = 31743  # the pipeline's own choice, where SDQFLAGS is missing
+
+
+def read_x1d(file: FitsFile, request: Request) -> Contents | None:
+    header = file.header
+    if header.get("TELESCOP") != "HST" and header.get("INSTRUME") not in ("COS", "STIS"):
+        return None
+    tables = [hdu for hdu in file.tables() if {"WAVELENGTH", "FLUX"} <= set(column_names(hdu))]
+    if not tables or any(file.rows(table)["FLUX"].ndim != 2 for table in tables):
+        return None
+    arms = [arm for table in tables for arm in _read_table(file, table, request)]
+    return OneTarget(sorted(arms, key=lambda arm: arm.wave_aa[0])) if arms else None
+
+
+def _read_table(file: FitsFile, table: Any, request: Request) -> list[Spectrum]:
+    names, header, arms = column_names(table), file.header, []
+    places = find_columns(names, request.columns, file.label)
+    places.pop("bad", None)  # not every flag in DQ is serious
+    for number, row in enumerate(file.rows(table)):
+        cells = dict(zip(names, row, strict=True))
+        used = slice(cells.get("NELEM"))
+        if np.count_nonzero(cells["WAVELENGTH"][used]) < 2:  # a segment that was switched off
+            continue
+        arms += arms_of(
+            f"{file.label}[{cells.get('SEGMENT', cells.get('SPORDER', number))}]",
+            {kind: row[place][used] for kind, place in places.items()},
+            is_bad=_is_bad(cells, table.header)[used],
+            medium="vacuum",
+            target=str(header.get("TARGNAME", "")),
+            sky_deg=sky_position(header.get("RA_TARG"), header.get("DEC_TARG")),
+        )
+    return arms
+
+
+def _is_bad(cells: dict[str, Any], header: Any) -> Any:
+    if "DQ_WGT" in cells:
+        return cells["DQ_WGT"] <= 0
+    flags = np.asarray(cells.get("DQ", np.zeros_like(cells["FLUX"])), np.int64)
+    return (flags & int(header.get("SDQFLAGS", _STIS_SERIOUS_FLAGS))) != 0

@@ -1,0 +1,95 @@
+"""Telling a file's layout from what it holds, never from its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from linenest.errors import InputError
+from linenest.io.spectra import fibres, fits_images, fits_tables, hst, sdss, text, uves
+from linenest.io.spectra.columns import names_a_spectrum
+from linenest.io.spectra.contents import Contents, OneTarget, Request
+from linenest.io.spectra.fits_file import FitsFile, column_names, reading
+from linenest.io.spectra.mock import HDF5_START, open_mock_profiles
+from linenest.io.spectra.wavelengths import has_axis
+from linenest.io.text_table import FITS_START, first_bytes
+
+# The first that knows a file reads it, so the particular come before the general.
+_FITS_READERS: tuple[Callable[[FitsFile, Request], Contents | None], ...] = (
+    sdss.read_spec,
+    fibres.read_desi,
+    fibres.read_weave,
+    hst.read_x1d,
+    uves.read_popler,
+    sdss.read_images,
+    fits_tables.read_tables,
+    fits_images.read_images,
+)
+
+
+def open_contents(path: Path, request: Request) -> Contents:
+    start = first_bytes(path, len(FITS_START))
+    if start == FITS_START:
+        return _open_fits(path, request)
+    if request.error_file:
+        raise _needless_error_file(path)
+    if not start.startswith(HDF5_START):
+        return OneTarget(text.read_text(path, request.columns))
+    if profiles := open_mock_profiles(path):
+        return profiles
+    raise InputError(
+        f"{path} is an HDF5 file, but not one of `linenest mock profiles`. Give a spectrum as a "
+        "FITS or text file."
+    )
+
+
+def _open_fits(path: Path, request: Request) -> Contents:
+    with reading(str(path)):
+        file = FitsFile(path)
+        if request.error_file:
+            if contents := fits_images.read_images(file, request):
+                return contents
+            raise _needless_error_file(path)
+        for read in _FITS_READERS:
+            if contents := read(file, request):
+                return contents
+        sought = f"has no columns {', '.join(request.columns)}" if request.columns else None
+        raise InputError(
+            f"{path} {sought or 'is in no known layout of spectra'}. It holds {file.describe()}. "
+            "Name its columns or images with --columns WAVE FLUX ERROR (WAVE may be `header`), or "
+            "a second file of errors with --error-file."
+        )
+
+
+def _needless_error_file(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not a one-dimensional FITS image, so it takes no --error-file. Put its errors "
+        "in a column, and leave the option out."
+    )
+
+
+def holds_spectra(path: Path) -> bool:
+    """Whether a file is meant as a spectrum, from its headers or first lines alone.
+
+    A damaged FITS file counts, so that reading it says what is wrong and it is not passed over.
+    """
+    start = first_bytes(path, len(FITS_START))
+    if start.startswith(HDF5_START):
+        return open_mock_profiles(path) is not None
+    if start != FITS_START:
+        return text.starts_like_spectrum(path)
+    try:
+        with reading(str(path)):
+            return _fits_holds_spectra(FitsFile(path))
+    except InputError:
+        return True
+
+
+def _fits_holds_spectra(file: FitsFile) -> bool:
+    if any(names_a_spectrum(column_names(table), None) for table in file.tables()):
+        return True
+    if vectors := fits_images.vectors(file):
+        is_spectrum = len(vectors) > 1 or any(has_axis(hdu.header) for hdu in vectors.values())
+        return is_spectrum and (len(vectors) > 1 or fits_images.flux_partner(file.path) is None)
+    is_weave = bool(file.images()) and any(hdu.name == "FIBTABLE" for hdu in file.hdus)
+    return is_weave or uves.is_popler(file)
