@@ -15,7 +15,7 @@ demo: $(BIN)/uv
 	$(BIN)/linenest demo -o build/demo
 
 test: develop
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: develop
 	$(BIN)/uv lock --check --python $(BIN)/python

@@ -41,7 +41,13 @@ def _has_numba_cuda():
     return importlib.util.find_spec("numba_cuda") is not None
 
 
+def _has_card():
+    return _has_numba_cuda() and Path("/dev/nvidiactl").exists()
+
+
+NO_CARD = "needs an NVIDIA card"  # the one thing that CI lacks
 OPTIONAL = {
+    "card": (_has_card, NO_CARD),
     "multinest": (_has_multinest, "needs pymultinest, and libmultinest on LD_LIBRARY_PATH"),
     "polychord": (_has_polychord, "needs pypolychord, installed or in LINENEST_POLYCHORD_PATH"),
     "numba-cuda": (_has_numba_cuda, "needs numba-cuda (the `cuda` extra)"),
@@ -65,7 +71,8 @@ def pytest_runtest_setup(item):
 
 
 def _fail_skip_if_asked(report):
-    if report.skipped and os.environ.get("LINENEST_NO_SKIPS") and not hasattr(report, "wasxfail"):
+    is_skip = report.skipped and not hasattr(report, "wasxfail")
+    if is_skip and os.environ.get("LINENEST_NO_SKIPS") and NO_CARD not in report.longrepr[-1]:
         report.outcome = "failed"
         report.longrepr = f"LINENEST_NO_SKIPS is set, but: {report.longrepr[-1]}"
     return report

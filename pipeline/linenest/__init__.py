@@ -8,7 +8,9 @@ from linenest.errors import InputError as InputError
 if TYPE_CHECKING:
     from linenest.absorbers.fit import fit_absorber as fit_absorber
     from linenest.absorbers.survey import fit_survey as fit_survey
+    from linenest.api.merge import merge as merge
     from linenest.api.results import load as load
+    from linenest.api.status import status as status
     from linenest.calibrate.fit import calibrate as calibrate
     from linenest.cube.classify import classify as classify
     from linenest.cube.fit import fit_cube as fit_cube
@@ -26,7 +28,11 @@ _MODULE_OF = {
     "fit_rings": "linenest.rings.run",
     "fit_survey": "linenest.absorbers.survey",
     "load": "linenest.api.results",
+    "merge": "linenest.api.merge",
     "mock_cube": "linenest.cube.mock",
+    "mock_profiles": "linenest.mocks.generate",
+    "status": "linenest.api.status",
+    "train_profiles": "linenest.mocks.train",
 }
 
 

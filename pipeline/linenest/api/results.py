@@ -12,6 +12,9 @@ _RESULT_CLASSES = {
     "absorber": ("linenest.absorbers.results", "AbsorberResult"),
     "survey": ("linenest.absorbers.results", "AbsorberResult"),
     "cube": ("linenest.cube.results", "CubeResult"),
+    "cubes": ("linenest.cube.many_results", "CubesResult"),
+    "mock_profiles": ("linenest.mocks.results", "MockProfiles"),
+    "profile_model": ("linenest.mocks.model", "ProfileModel"),
     "profile": ("linenest.cube.profile", "ProfileResult"),
     "rings": ("linenest.rings.run", "RingResult"),
 }
