@@ -31,6 +31,7 @@ _MODULE_OF = {
     "merge": "linenest.api.merge",
     "mock_cube": "linenest.cube.mock",
     "mock_profiles": "linenest.mocks.generate",
+    "run": "linenest.api.run",
     "status": "linenest.api.status",
     "train_profiles": "linenest.mocks.train",
 }
