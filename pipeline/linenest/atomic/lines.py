@@ -11,7 +11,8 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from linenest.errors import InputError
-from linenest.io.text_table import read_named_columns, to_number
+from linenest.io.named_columns import read_named_columns
+from linenest.io.text_table import to_number
 
 C_KMS = 299792.458
 BUILT_IN_SOURCE = "Morton 2003, ApJS 149, 205"

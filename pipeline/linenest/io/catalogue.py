@@ -1,9 +1,11 @@
-"""Catalogues of absorbers, kept on disk so that a worker holds only the rows of its task."""
+"""Catalogues of absorbers or quasars, kept on disk so that a worker holds only its task's rows."""
 
 from __future__ import annotations
 
 import hashlib
+import json
 import os
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +14,24 @@ from typing import Any
 import numpy as np
 
 from linenest.errors import InputError
+from linenest.io.named_columns import read_named_columns
+from linenest.io.spectra.fits_images import error_partner
+from linenest.io.spectra.mock import MockProfiles, open_mock_profiles
 from linenest.io.stored import Closing, ScratchFile
-from linenest.io.text_table import read_named_columns
+from linenest.io.text_table import HDF5_START, first_bytes
 
 REQUIRED = ("spectrum", "ion", "z")
 OPTIONAL = ("id", "target", "vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
-_MAX_CELL_BYTES = 4096
+_ALIASES = {
+    "z": ("z_abs", "zabs"),
+    "target": ("targetid",),
+    "vmin_kms": ("vmin",),
+    "vmax_kms": ("vmax",),
+    "z_qso": ("zqso", "z_em", "zem"),
+}
+_MAX_CELL_LETTERS = 4096
+_ROWS_AT_ONCE = 2**14
+_OFFSET = np.dtype("<i8")
 
 
 @dataclass(frozen=True)
@@ -29,36 +43,77 @@ class Catalogue(Closing):
     n_rows: int
     checksum: str
     path: Path
-    scratch: ScratchFile | None
 
-    def rows(self, first: int, last: int) -> list[dict[str, str]]:
-        stored = np.load(self.path, mmap_mode="r")[first:last]
-        return [
-            dict(zip(stored.dtype.names, map(_decode, row), strict=True)) for row in stored.tolist()
-        ]
+    @abstractmethod
+    def rows(self, first: int, last: int) -> list[dict[str, str]]: ...
 
     def spectrum_path(self, name: str) -> Path:
         return self.folder / os.path.expanduser(name)  # noqa: PTH111 (Path's can raise)
 
     def files(self, cell: str) -> list[Path]:
         """Return the files of a `spectrum` cell, which has `;` between those of several arms."""
+        if ";" in cell and os.path.isfile(whole := self.spectrum_path(cell)):  # noqa: PTH113
+            return [whole]
         return [self.spectrum_path(name.strip()) for name in cell.split(";") if name.strip()]
 
     def spectrum_paths(self) -> list[Path]:
-        names = np.unique(np.load(self.path, mmap_mode="r")["spectrum"])
-        return [path for name in names for path in self.files(_decode(name))]
+        """Return every file that the rows read, those of errors included."""
+        cells = {
+            row["spectrum"]
+            for first in range(0, self.n_rows, _ROWS_AT_ONCE)
+            for row in self.rows(first, first + _ROWS_AT_ONCE)
+        }
+        named = [path for cell in sorted(cells) for path in self.files(cell)]
+        return [own for path in named for own in (path, error_partner(path)) if own]
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class _StoredRows(Catalogue):
+    """A scratch file: where each row starts and the last ends, then a line of JSON for each."""
+
+    columns: tuple[str, ...]
+    scratch: ScratchFile | None
+
+    def rows(self, first: int, last: int) -> list[dict[str, str]]:
+        first, last = min(first, self.n_rows), min(last, self.n_rows)
+        with self.path.open("rb") as file:
+            file.seek(first * _OFFSET.itemsize)
+            offsets = np.fromfile(file, _OFFSET, last - first + 1)
+            file.seek(offsets[0])
+            lines = file.read(offsets[-1] - offsets[0]).splitlines()
+        cells = json.loads(b"[" + b",".join(lines) + b"]")
+        return [dict(zip(self.columns, row, strict=True)) for row in cells]
 
     def close(self) -> None:
         if self.scratch is not None:
             self.scratch.remove()
 
 
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+@dataclass(frozen=True)
+class _MockRows(Catalogue):
+    """A row for each mock profile, made when it is asked for."""
 
+    def rows(self, first: int, last: int) -> list[dict[str, str]]:
+        if (profiles := open_mock_profiles(self.path)) is None:
+            raise InputError(f"{self.name} changed while it was being read. Run again.")
+        ions, lines = (profiles.values(key, first, last) for key in ("ion", "lines"))
+        return [
+            {
+                "spectrum": self.path.name,
+                "ion": ion,
+                "z": repr(profiles.z),
+                "id": str(row),
+                "target": str(row),
+                "lines": ",".join(n for n in (own or "").split(",") if n.startswith(f"{ion} ")),
+            }
+            for row, (ion, own) in enumerate(zip(ions, lines, strict=True), start=first)
+        ]
 
-def _decode(text: bytes) -> str:
-    return text.decode(errors="surrogateescape")
+    def spectrum_paths(self) -> list[Path]:
+        return [self.path]
 
 
 def open_catalogue(
@@ -71,24 +126,47 @@ def open_catalogue(
     """Read a file or an astropy table, whose paths are then relative to the working folder."""
     name, folder = "the table", Path.cwd()
     if isinstance(source, str | os.PathLike):
-        source = Path(source).expanduser()
+        source = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's can raise)
         name, folder = str(source), source.absolute().parent
+        is_hdf5 = first_bytes(source, len(HDF5_START)) == HDF5_START
+        if is_hdf5 and (profiles := open_mock_profiles(source)):
+            return _mock_rows(source, profiles, required)
     elif not hasattr(source, "colnames"):
         raise InputError("Give the catalogue as a path or an astropy Table.")
-    columns = read_named_columns(source, dict.fromkeys(required, ()), dict.fromkeys(optional, ()))
-    if not columns[required[0]]:
-        raise InputError(f"{name} has no rows. Give one for each absorber.")
+    wanted = [{key: _ALIASES.get(key, ()) for key in keys} for keys in (required, optional)]
+    columns = read_named_columns(source, *wanted)
+    if not (n_rows := len(columns[required[0]])):
+        raise InputError(f"{name} has no rows. Give one for each absorber or quasar.")
     for column, cells in columns.items():
-        if max(map(len, cells)) > _MAX_CELL_BYTES:
-            raise InputError(f"{name}: a {column} is over {_MAX_CELL_BYTES} letters. Shorten it.")
-    encoded = {key: np.array(list(map(_encode, cells))) for key, cells in columns.items()}
-    rows = np.empty(
-        len(columns[required[0]]), [(key, cells.dtype) for key, cells in encoded.items()]
-    )
-    for key, values in encoded.items():
-        rows[key] = values
+        if max(map(len, cells)) > _MAX_CELL_LETTERS:
+            raise InputError(f"{name}: a {column} is over {_MAX_CELL_LETTERS} letters. Shorten it.")
     scratch = ScratchFile(scratch_folder)
-    with scratch.path.open("wb") as file:
-        np.save(file, rows)
-    checksum = hashlib.sha256(str(rows.dtype).encode() + rows.tobytes()).hexdigest()
-    return Catalogue(name, folder, len(rows), checksum, scratch.path, scratch)
+    checksum = _store(columns, n_rows, scratch.path)
+    return _StoredRows(name, folder, n_rows, checksum, scratch.path, tuple(columns), scratch)
+
+
+def _store(columns: dict[str, list[str]], n_rows: int, path: Path) -> str:
+    """Write the rows, and return their checksum."""
+    digest, encode = hashlib.sha256(",".join(columns).encode()), json.JSONEncoder().encode
+    offsets = np.empty(n_rows + 1, _OFFSET)
+    offsets[0] = offsets.nbytes
+    with path.open("wb") as file:
+        file.seek(offsets.nbytes)
+        for number, row in enumerate(zip(*columns.values(), strict=True), start=1):
+            digest.update(line := encode(row).encode() + b"\n")
+            offsets[number] = file.write(line)
+        file.seek(0)
+        file.write(np.cumsum(offsets, dtype=_OFFSET).data)
+    return digest.hexdigest()
+
+
+def _mock_rows(path: Path, profiles: MockProfiles, required: Sequence[str]) -> Catalogue:
+    if missing := [name for name in required if name not in REQUIRED]:
+        raise InputError(
+            f"{path} holds mock profiles, which have no {missing[0]}. Fit them with `linenest "
+            "survey`."
+        )
+    with path.open("rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    whole = path.absolute()
+    return _MockRows(str(path), whole.parent, profiles.n_profiles, checksum, whole)

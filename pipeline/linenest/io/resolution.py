@@ -63,7 +63,7 @@ class TabulatedResolution(Resolution):
         return cls(origin, nodes_aa, FWHM_PER_SIGMA * sigma_kms, step_kms, shares)
 
     def reach_kms(self, wave_aa: Floats) -> Floats:
-        return self.shares.shape[1] // 2 * self._step_kms(wave_aa)
+        return int(self.shares.shape[1] // 2) * self._step_kms(wave_aa)
 
     def cumulative(self, wave_aa: Floats, offsets_kms: Floats) -> Floats:
         n_nodes, n_steps = self.shares.shape

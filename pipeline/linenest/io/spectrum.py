@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -70,8 +71,10 @@ def read_arms(
         (columns[0], columns[1], columns[2]) if columns else None,
         _path(error_file) if error_file else None,
     )
-    name = None if target is None else str(target).strip() or None
-    arms = [arm for own in sources for arm in _read_one(own, request, name, medium)]
+    name = "" if target is None else str(target).strip()
+    # A spreadsheet writes 12 as 12.0; with more than 15 digits it has rounded the number too.
+    name = re.sub(r"^(\d{1,15})\.0$", r"\1", name)
+    arms = [arm for own in sources for arm in _read_one(own, request, name or None, medium)]
     # If none has data, the fit says so and names the file.
     return tuple([arm for arm in arms if np.isfinite(arm.error).any()] or arms)
 

@@ -29,7 +29,7 @@ class Spectrum:
     error: Floats
     resolution: Resolution | None = None  # if the file states it
     continuum: Floats | None = None  # the file's own, in the unit of the flux
-    medium: str = ASSUMED_VACUUM  # of the file's wavelengths; or `vacuum`, or `air`
+    medium: str = ASSUMED_VACUUM  # of the file's wavelengths; or `vacuum`, `air`, `air (assumed)`
     target: str = ""  # what names the quasar, if the file does
     sky_deg: tuple[float, float] | None = None  # right ascension and declination
     z_qso: float | None = None
@@ -73,13 +73,18 @@ def floats(values: Any) -> Floats:
     """Return float64, in which the square of an error in cgs units cannot underflow."""
     with np.errstate(invalid="ignore"):  # files hold signalling NaNs
         plain = np.array(getattr(values, "value", values), np.float64)
-    mask = getattr(values, "mask", None)
-    return plain if mask is None else np.where(mask, np.nan, plain)
+    return np.where(np.ma.getmask(values), np.nan, plain)
 
 
 def error_from_ivar(ivar: Any) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(1.0 / np.sqrt(floats(ivar)))
+
+
+def cover_the_same(one_aa: Floats, other_aa: Floats) -> bool:
+    """Whether two spectra share too many wavelengths to be arms or orders of one."""
+    shared_aa = min(one_aa.max(), other_aa.max()) - max(one_aa.min(), other_aa.min())
+    return bool(shared_aa > 0.6 * max(np.ptp(one_aa), np.ptp(other_aa)))
 
 
 def require_few_pixels(name: str, n_pixels: int) -> None:

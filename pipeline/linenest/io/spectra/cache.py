@@ -20,16 +20,21 @@ _recent: OrderedDict[Hashable, Contents] = OrderedDict()
 os.register_at_fork(after_in_child=_recent.clear)
 
 
-def contents_of(path: Path, request: Request) -> Contents:
+def stamp_of(*paths: Path | None) -> Hashable:
+    """Return what changes with these files, or None if that cannot be told."""
     try:
-        files = filter(None, (path, request.error_file or error_partner(path)))
-        states = [file.stat() for file in files]
+        states = [path.stat() for path in paths if path]
     except (OSError, ValueError):
-        return open_contents(path, request)  # which says what is wrong
+        return None  # reading them will say what is wrong
     if any(abs(time.time() - state.st_mtime) < _SETTLED_S for state in states):
+        return None
+    return tuple((s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states)
+
+
+def contents_of(path: Path, request: Request) -> Contents:
+    if not (stamp := stamp_of(path, request.error_file or error_partner(path))):
         return open_contents(path, request)
-    stamps = [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]
-    key = (path, request, *stamps)
+    key = (path, request, stamp)
     _recent[key] = contents = _recent.pop(key, None) or open_contents(path, request)
     while len(_recent) > 1 and (
         len(_recent) > MAX_FILES or sum(kept.n_bytes for kept in _recent.values()) > MAX_BYTES

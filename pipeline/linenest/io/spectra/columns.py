@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from linenest.errors import InputError
-from linenest.io.spectra.arm import Bools, Floats, Spectrum, error_from_ivar, floats
+from linenest.io.spectra.arm import Bools, Floats, Spectrum, cover_the_same, error_from_ivar, floats
 from linenest.io.spectra.contents import Columns
 from linenest.io.spectra.wavelengths import aa_per_word, stated_medium
 from linenest.io.text_table import plain_name
 
 Places = dict[str, int]
-"""Which column holds each kind of value."""
+"""Which column holds each kind of value: the wavelength, flux and noise, then any extras."""
 
 _OBSERVED = r"((obs(erved)?|vac(uum)?|air)_?)*"
 _WAVE = r"(wave_?(len(gth)?)?s?|wav|wa|wv|wvl|wl|lam(bda)?|λ)"
@@ -52,6 +52,11 @@ def recognise(names: Sequence[str]) -> dict[str, list[int]]:
         for kind, pattern in _KINDS.items()
     }
     return {kind: places for kind, places in found.items() if places}
+
+
+def kinds_of(names: Sequence[str]) -> list[str | None]:
+    found = {place: kind for kind, places in recognise(names).items() for place in places}
+    return [found.get(place) for place in range(len(names))]
 
 
 def names_a_spectrum(names: Sequence[str], chosen: Columns | None) -> bool:
@@ -127,9 +132,7 @@ def describe_axis(names: Sequence[str], places: Places, chosen: Columns | None) 
 
 
 def named_unit_aa(description: str) -> float | None:
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?i)(?<=[a-z])(nm|[uµμ]m)\b", r" \1", description))
-    if re.search(r"(?i)(vacuum|continuum|spectrum)\b", description):
-        words = re.findall(r"[^\W\d_]+", description)
+    words = re.findall(r"[^\W\d_]+", re.sub(_WAVE, " ", description.lower()))
     return next((size for word in words if (size := aa_per_word(word))), None)
 
 
@@ -152,18 +155,17 @@ def arms_of(
     extras = {kind: _per_pixel(values.get(kind), wave.shape) for kind in _EXTRAS}
     if extras["continuum"] is not None and (extras["continuum"] > 0).any():
         facts["continuum"] = extras["continuum"]
-    is_bad = np.broadcast_to(is_bad | _flagged(extras, error, label), wave.shape)
-    orders = _orders(wave) if wave.shape == np.shape(values["flux"]) == np.shape(error) else []
-    if len(orders) < 2:
+    is_bad = is_bad | _flagged(extras, error, label)
+    is_plain = wave.ndim == 1 and wave.shape == np.shape(values["flux"]) == np.shape(error)
+    if not (is_plain and (orders := _orders(wave, label))):
         return [Spectrum.of(label, wave, values["flux"], error, is_bad=is_bad, **facts)]
+    facts["is_bad"] = np.broadcast_to(is_bad, wave.shape)
     return [
         Spectrum.of(
             f"{label}[{number}]",
             *(column[part] for column in (wave, values["flux"], error)),
-            is_bad=is_bad[part],
             **{
-                key: own[part] if np.ndim(own) and key != "sky_deg" else own
-                for key, own in facts.items()
+                key: own[part] if isinstance(own, np.ndarray) else own for key, own in facts.items()
             },
         )
         for number, part in enumerate(orders, start=1)
@@ -219,9 +221,9 @@ def _masked(mask: Floats, error: Floats, label: str) -> Bools:
     return np.asarray(mask != (1 if n_ones > n_zeros else 0))
 
 
-def _orders(wave: Floats) -> list[slice]:
+def _orders(wave: Floats, label: str) -> list[slice]:
     """Split orders or arms that were saved end to end and overlap. Sorting would merge them."""
-    (known,) = np.nonzero(np.isfinite(wave) & (wave > 0)) if wave.ndim == 1 else (np.zeros(0, int),)
+    (known,) = np.nonzero(np.isfinite(wave) & (wave > 0))
     if known.size < 2 * _MIN_ORDER_PIXELS:
         return []
     steps = np.diff(wave[known])
@@ -232,4 +234,9 @@ def _orders(wave: Floats) -> list[slice]:
     spans = sorted(sorted(wave[known[[first, last - 1]]]) for first, last in pairwise(edges))
     if all(blue[1] < red[0] for blue, red in pairwise(spans)):
         return []
+    if any(cover_the_same(np.array(blue), np.array(red)) for blue, red in pairwise(spans)):
+        raise InputError(
+            f"{label} holds {len(spans)} spectra end to end that cover the same wavelengths more "
+            "than once. Save each quasar or exposure in a file of its own."
+        )
     return [slice(known[first], known[last - 1] + 1) for first, last in pairwise(edges)]

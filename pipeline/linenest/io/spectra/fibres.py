@@ -8,7 +8,7 @@ import numpy as np
 
 from linenest.errors import InputError
 from linenest.io.resolution import from_matrix
-from linenest.io.spectra.arm import Spectrum, error_from_ivar, floats
+from linenest.io.spectra.arm import ASSUMED_VACUUM, Spectrum, error_from_ivar, floats
 from linenest.io.spectra.contents import Contents, ManyTargets, Request, Target, sky_position
 from linenest.io.spectra.fits_file import FitsFile, column_names
 from linenest.io.spectra.wavelengths import header_axis, header_medium
@@ -52,18 +52,21 @@ def read_weave(file: FitsFile, _: Request) -> Contents | None:
 
     def read_arm(camera: str, row: int) -> Spectrum:
         data, response = hdus[f"{camera}_DATA"], hdus.get(f"{camera}_SENSFUNC")
-        scale = 1.0
+        scale: Any = 1.0
         if response is not None:
             scale = file.vector(response, row if len(response.shape) > 1 else None)
+        counts, medium = file.vector(data, row), header_medium(data.header, file.header)
         with np.errstate(invalid="ignore"):
-            flux = scale * file.vector(data, row)
+            flux = scale * counts
             error = scale * error_from_ivar(file.vector(hdus[f"{camera}_IVAR"], row))
         return Spectrum.of(
             f"{file.label}[{camera}]",
             header_axis(data.header, flux.size, file.label),
             flux,
             error,
-            medium=header_medium(data.header, file.header),
+            is_bad=counts == 0,  # the gap between the CCDs
+            # WEAVE's own analysis pipeline takes L1 wavelengths to be in air.
+            medium="air (assumed)" if medium == ASSUMED_VACUUM else medium,
             **_identity(targets[row]),
         )
 
@@ -71,6 +74,7 @@ def read_weave(file: FitsFile, _: Request) -> Contents | None:
 
 
 def _require(file: FitsFile, hdus: dict[str, Any], names: list[str]) -> None:
+    file.require_whole()
     if missing := [name for name in names if name not in hdus]:
         raise InputError(f"{file.label} lacks {', '.join(missing)}. Copy or download it again.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import warnings
 import weakref
@@ -56,11 +57,18 @@ class FitsFile:
             raise InputError(f"{path}: {error}") from None
         stream = (unpacked.path if unpacked else path).open("rb")
         weakref.finalize(self, stream.close)
+        self._n_bytes = os.fstat(stream.fileno()).st_size
         if unpacked:
             unpacked.remove()  # it lasts until it is closed, and a killed process leaves nothing
         # Not mapped, because mapped pages add up in a worker's resident memory.
         self.hdus = fits.open(stream, memmap=False)
         self.header = self.hdus[0].header
+
+    def require_whole(self) -> None:
+        """Refuse a file that does not end where an HDU does, since it may lack whole arms."""
+        last = self.hdus[-1].fileinfo()
+        if last["datLoc"] + last["datSpan"] != self._n_bytes:
+            raise EOFError("it does not end where its last HDU does")
 
     def tables(self) -> Iterator[Any]:
         return (hdu for hdu in self.hdus if isinstance(hdu, fits.BinTableHDU | fits.TableHDU))
@@ -118,7 +126,8 @@ def first_cells(table: Any, wanted: Collection[str]) -> dict[str, Any]:
     """
     header, info = table.header, table.fileinfo()
     info["file"].seek(info["datLoc"])
-    row, offset, cells = info["file"].read(header["NAXIS1"]), 0, {}
+    row, offset = info["file"].read(header["NAXIS1"]), 0
+    cells: dict[str, Any] = {}
     for number in range(1, header.get("TFIELDS", 0) + 1 if header["NAXIS2"] else 0):
         form = re.match(r"\s*(\d*)(.)", header[f"TFORM{number}"])
         if len(cells) == len(wanted) or form is None or form[2] not in _CELL_TYPES:

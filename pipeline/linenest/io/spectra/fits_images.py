@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ def _partner(path: Path, endings: tuple[tuple[str, str], ...]) -> Path | None:
     for own, other in endings:
         if name[1].endswith(own):
             partner = path.with_name(name[1].removesuffix(own) + other + name[0][name.end(1) :])
-            if partner.is_file():
+            if os.path.isfile(partner):  # noqa: PTH113 (Path's can raise)
                 return partner
     return None
 
@@ -60,6 +61,7 @@ def read_images(file: FitsFile, request: Request) -> Contents | None:
     hdus, label = list(images.values()), file.label
     names = [f"hdu{i}" if hdu.name in ("", "PRIMARY") else hdu.name for i, hdu in images.items()]
     found = recognise(names)
+    request = _by_name(request, dict(zip((f"hdu{i}" for i in images), names, strict=True)))
     if not request.columns and "flux" not in found:
         names[0] = "flux"  # whatever the first image is called
     has_noise = bool(request.columns or {"error", "ivar", "variance"} & set(found))
@@ -89,6 +91,15 @@ def read_images(file: FitsFile, request: Request) -> Contents | None:
     return OneTarget(arms_of(label, values, description, unit_aa=unit_aa, **facts))
 
 
+def _by_name(request: Request, names: dict[str, str]) -> Request:
+    """Let the user choose by its number an image that has a name."""
+    if not request.columns:
+        return request
+    parts = (choice.partition(":") for choice in request.columns)
+    wave, flux, error = (names.get(name.lower(), name) + colon + tag for name, colon, tag in parts)
+    return Request((wave, flux, error), request.error_file)
+
+
 def _refuse_lone_image(file: FitsFile) -> None:
     if flux_file := flux_partner(file.path):
         raise InputError(f"{file.label} holds the errors of {flux_file.name}. Give that file.")
@@ -105,8 +116,8 @@ def _read_errors(path: Path, header: Any, n_pixels: int, label: str) -> dict[str
         image = next(iter(vectors(file).values()), None)
         is_matched = image is not None and image.shape[-1] == n_pixels
         if image is not None and is_matched and has_axis(header) and has_axis(image.header):
-            axes = (header_axis(own, n_pixels, label) for own in (header, image.header))
-            is_matched = np.allclose(*axes, rtol=1e-6, atol=0)
+            one, other = (header_axis(own, n_pixels, label) for own in (header, image.header))
+            is_matched = np.allclose(one, other, rtol=1e-6, atol=0)
         if not is_matched:
             raise InputError(
                 f"{path} does not have the pixels of {label}. Name the file that holds its errors "

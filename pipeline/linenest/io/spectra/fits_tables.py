@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linenest.io.resolution import C_KMS, Resolution
-from linenest.io.spectra.arm import Spectrum
+from linenest.io.spectra.arm import Spectrum, cover_the_same
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, names_a_spectrum
 from linenest.io.spectra.contents import (
     Columns,
@@ -98,12 +98,11 @@ def _are_arms(parts: list[tuple[_Table, int]]) -> bool:
     if parts[0][0].cell(0, _ARM_COLUMNS) is not None:
         return True
     one, other = (table.arms(row, "")[0].wave_aa for table, row in parts[:2])
-    shared_aa = min(one[-1], other[-1]) - max(one[0], other[0])
-    return bool(shared_aa < 0.5 * min(np.ptp(one), np.ptp(other)))
+    return not cover_the_same(one, other)
 
 
 def _main_columns(table: Any) -> Columns | None:
-    names = {}
+    names: dict[str, str] = {}
     for number, name in enumerate(column_names(table), start=1):
         utype = str(table.header.get(f"TUTYP{number}", "")).lower()
         if main := re.fullmatch(r"(?:spec:|spectrum\.)+data\.(.*)", utype):

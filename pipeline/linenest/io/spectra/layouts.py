@@ -10,9 +10,9 @@ from linenest.io.spectra import fibres, fits_images, fits_tables, hst, sdss, tex
 from linenest.io.spectra.columns import names_a_spectrum
 from linenest.io.spectra.contents import Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, column_names, reading
-from linenest.io.spectra.mock import HDF5_START, open_mock_profiles
+from linenest.io.spectra.mock import open_mock_profiles
 from linenest.io.spectra.wavelengths import has_axis
-from linenest.io.text_table import FITS_START, first_bytes
+from linenest.io.text_table import FITS_START, HDF5_START, first_bytes
 
 # The first that knows a file reads it, so the particular come before the general.
 _FITS_READERS: tuple[Callable[[FitsFile, Request], Contents | None], ...] = (

@@ -13,25 +13,29 @@ from linenest.io.resolution import C_KMS, Resolution
 from linenest.io.spectra.arm import Spectrum
 from linenest.io.spectra.contents import Contents, Target, no_such_target
 
-HDF5_START = b"\x89HDF"
-_ATTRIBUTES, _DATASETS = ("ion", "z", "wavelength_aa"), ("velocity", "flux", "error")
+_DATASETS = ("velocity", "flux", "error")
+_PER_PROFILE = ("wavelength_aa", "fwhm_kms")
 
 
 class MockProfiles(Contents):
     n_bytes = 2**24  # HDF5's own caches
 
     def __init__(self, path: Path, file: Any) -> None:
-        missing = [name for name in _ATTRIBUTES if name not in file.attrs]
-        if missing := missing + [name for name in _DATASETS if name not in file]:
+        known = {*file, *file.attrs, *(file["truth"].dtype.names if "truth" in file else ())}
+        if missing := [n for n in (*_DATASETS, "ion", "z", "wavelength_aa") if n not in known]:
             raise InputError(f"{path} lacks {', '.join(missing)}. Make the mock profiles again.")
         self._label, self._flux, self._error = str(path), file["flux"], file["error"]
-        self.ion, self.z = str(file.attrs["ion"]), float(file.attrs["z"])
-        self.n_profiles = len(self._flux)
-        centre_aa = float(file.attrs["wavelength_aa"]) * (1.0 + self.z)
-        self._wave_aa = centre_aa * np.exp(file["velocity"][:].astype(np.float64) / C_KMS)
-        self._fwhm_kms = float(file.attrs.get("fwhm_kms", np.nan))
-        truth = file.get("truth")
-        self._truth = truth if truth and "fwhm_kms" in (truth.dtype.names or ()) else None
+        self._attributes, self._truth = dict(file.attrs), file.get("truth")
+        self._stretch = np.exp(file["velocity"][:].astype(np.float64) / C_KMS)
+        self.n_profiles, self.z = len(self._flux), float(file.attrs["z"])
+
+    def values(self, name: str, first: int, last: int) -> list[Any]:
+        """Return a property of some profiles: a column of `/truth`, or else the whole file's."""
+        if self._truth is not None and name in self._truth.dtype.names:
+            values = self._truth[first:last][name].tolist()
+        else:
+            values = [self._attributes.get(name)] * len(range(self.n_profiles)[first:last])
+        return [value.decode() if isinstance(value, bytes) else value for value in values]
 
     def targets(self) -> list[Target]:
         return [Target(str(row)) for row in range(self.n_profiles)]
@@ -40,14 +44,16 @@ class MockProfiles(Contents):
         name = "0" if target is None and self.n_profiles == 1 else target or ""
         if not (name.isdecimal() and len(name) < 20 and (row := int(name)) < self.n_profiles):
             raise no_such_target(self._label, target, range(self.n_profiles))
-        fwhm_kms = self._fwhm_kms if self._truth is None else self._truth[row]["fwhm_kms"]
+        if not (error := self._error[row]).any():
+            raise InputError(f"{self._label} has no noise, so no errors. Make it with --snr.")
+        rest_aa, fwhm_kms = (self.values(key, row, row + 1)[0] for key in _PER_PROFILE)
         spectrum = Spectrum.of(
             f"{self._label}[{row}]",
-            self._wave_aa,
+            rest_aa * (1.0 + self.z) * self._stretch,
             self._flux[row],
-            self._error[row],
-            resolution=Resolution.constant(fwhm_kms, "mock") if fwhm_kms > 0 else None,
-            continuum=np.ones_like(self._wave_aa),
+            error,
+            resolution=Resolution.constant(fwhm_kms, "mock") if fwhm_kms else None,
+            continuum=np.ones_like(self._stretch),
             medium="vacuum",
             target=str(row),
         )

@@ -1,100 +1,160 @@
-"""Spectra in text files."""
+"""Spectra in text files: finding the columns' names, and what the comments say of wavelengths."""
 
+from __future__ import annotations
+
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from linenest.errors import InputError
-from linenest.io import text_table
-from linenest.io.spectra.arm import Floats, Spectrum
-from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, recognise
+from linenest.io import number_table, text_table
+from linenest.io.named_columns import is_ecsv, read_with_astropy
+from linenest.io.number_table import NumberTable
+from linenest.io.spectra import columns as named
+from linenest.io.spectra.arm import Spectrum
 from linenest.io.spectra.contents import Columns
 from linenest.io.spectra.memory import read_table
+from linenest.io.spectra.uves import is_popler_text
+from linenest.io.spectra.wavelengths import UNCLEAR, aa_per_word, stated_medium
 
-
-def starts_like_spectrum(path: Path) -> bool:
-    try:
-        read_text(path, None)
-    except InputError:
-        return False
-    return True
-
-
-def _is_number(text: str) -> bool:
-    try:
-        text_table.to_number(text)
-    except ValueError:
-        return False
-    return True
-
-
-def _first_row(lines: list[str], label: str) -> tuple[int, str | None, int]:
-    """Return the first line that is mostly numbers, its separator and its number of values."""
-    for number, line in enumerate(lines[: text_table.MAX_HEADER_LINES]):
-        for separator in text_table.SEPARATORS if text_table.holds_data(line) else ():
-            fields = text_table.split_fields(line.partition("#")[0], separator)
-            filled = [field for field in fields if field.strip("-")]
-            n_numbers = sum(map(_is_number, filled))
-            is_split = not any(" " in field and _is_number(field.split()[0]) for field in filled)
-            if n_numbers >= 2 and 2 * n_numbers > len(filled) and is_split:
-                return number, separator, len(fields)
-    raise InputError(f"{label} holds no rows of numbers. Give columns of wavelength, flux, error.")
-
-
-def _header(above: list[str], separator: str | None, n_values: int) -> list[str] | None:
-    """Return the columns' names from the lines above the data, if any has them."""
-    unknown = None
-    for line in reversed(above):
-        for own in dict.fromkeys((separator, None, ",")):
-            names = text_table.split_header(line, own)
-            n_known = len(recognise(names))
-            if len(names) == n_values and n_known:
-                units = unknown if unknown and len(unknown) == n_values else [""] * n_values
-                return [f"{a}({b})" if b else a for a, b in zip(names, units, strict=True)]
-            if len(names) == n_values and text_table.holds_data(line):
-                unknown = unknown or names
-            elif n_known > 1 and (n_known == len(names) or text_table.holds_data(line)):
-                unknown = names
-    return unknown
+_USUAL = ("wavelength", "flux", "error")
+_WAVE_WORD = r"(?:wave|lambda|λ)"
+_BEFORE_UNIT = r"(?:\bin |units?[: =]*|[(\[]) *"
+_STATED_UNIT = re.compile(rf"(?i){_WAVE_WORD}[^\d;]{{0,60}}?{_BEFORE_UNIT}(\w+)")
+_NUMBERED = re.compile(r"\W*(?:col(?:umn)?)?\s*(\d{1,3})[:.)\s]\s*([^,;:]+)", re.IGNORECASE)
+_SNIFFED_BYTES, _MIN_SNIFFED_ROWS = 2**16, 10
 
 
 def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
-    label, lines = str(path), text_table.read_lines(path)
-    if lines and lines[0].startswith("# %ECSV"):
-        table = text_table.read_with_astropy(path, ("wavelength", "flux", "error"), format="ascii")
+    label, lines = str(path), text_table.read_lines(path, number_table.MAX_BYTES)
+    if is_ecsv(lines):
+        table = read_with_astropy(lines, _USUAL, label, format="ascii.ecsv")
         return read_table(table, chosen, label)
-    first, separator, n_values = _first_row(lines, label)
-    names = _header(lines[:first], separator, n_values)
-    if names is None and n_values < 3:
-        raise InputError(f"{label} has no error column. Give wavelength, flux and 1-sigma error.")
-    names = names or ["wavelength", "flux", "error"]
-    places = find_columns(names, chosen, label)
+    if not (table := NumberTable.find(lines, label)):
+        raise InputError(
+            f"{label} holds no rows of numbers. Give columns of wavelength, flux and error."
+        )
+    header, remarks = _header(table, chosen)
+    names = header or _unnamed(table, is_chosen=bool(chosen))
+    places = named.find_columns(names, chosen, label)
     wanted = list(places.values())
-    try:
-        values = np.loadtxt(lines[first:], delimiter=separator, ndmin=2)[:, wanted]
-    except (ValueError, IndexError):
-        values = _parse_rows(lines, first, separator, n_values, wanted, label)
-    return arms_of(
-        label, dict(zip(places, values.T, strict=True)), describe_axis(names, places, chosen)
-    )
-
-
-def _parse_rows(
-    lines: list[str], first: int, separator: str | None, n: int, wanted: list[int], label: str
-) -> Floats:
-    """Read rows with blanks, quotes, text or decimal commas, which NumPy refuses."""
-    rows = []
-    for number, line in enumerate(lines[first:], start=first + 1):
-        if not text_table.holds_data(line):
-            continue
-        fields = text_table.split_fields(line.partition(" #")[0], separator)
-        try:
-            if any(fields[n:]) or (separator is None and len(fields) < n):
-                raise IndexError
-            rows.append([text_table.to_number(fields[i]) for i in wanted])
-        except (ValueError, IndexError):
+    values: dict[str, Any] = dict(zip(places, table.columns(wanted[:3], wanted[3:]), strict=True))
+    for kind, column in list(values.items())[:3]:
+        if column is None or np.isnan(column).all():
             raise InputError(
-                f"{label}, line {number}: '{line[:80]}' is not a row of {n} numbers like the "
-                "first. Mend it, or start it with # to leave it out."
-            ) from None
-    return np.array(rows)
+                f"{label} has no numbers in its {kind} column. Fill it, or name another with "
+                "--columns."
+            )
+    facts = _facts(remarks)
+    if not (header or chosen) and len(table.first_row) == 5:
+        (expected,) = table.columns([], [3])
+        if expected is not None and is_popler_text(values["flux"], values["error"], expected):
+            values |= {"error": expected, "continuum": np.ones_like(expected)}
+    return named.arms_of(label, values, named.describe_axis(names, places, chosen), **facts)
+
+
+def starts_like_spectrum(path: Path) -> bool:
+    """Whether a text file names a spectrum's columns, or starts with rising or falling numbers."""
+    start = text_table.first_bytes(path, _SNIFFED_BYTES)
+    lines = text_table.split_lines(start)[: -1 if len(start) == _SNIFFED_BYTES else None]
+    if b"\0" in start or not (table := NumberTable.find(lines, str(path))):
+        return False
+    if names := _header(table, None)[0]:
+        return named.names_a_spectrum(names, None)
+    (wave,) = table.columns([], [_unnamed(table, is_chosen=False).index("wavelength")])
+    if wave is None or wave.size < _MIN_SNIFFED_ROWS:
+        return False
+    return bool(abs(np.nanmean(np.sign(np.diff(wave)))) > 0.9)
+
+
+def _unnamed(table: NumberTable, *, is_chosen: bool) -> list[str]:
+    names = [f"col{number + 1}" for number in range(len(table.first_row))]
+    if is_chosen:
+        return names
+    # An indent or a bar before the first value makes an empty field.
+    start = int(table.separator in ("\t", "|") and not table.first_row[0] and len(names) > 3)
+    if len(names) < start + 3:
+        raise InputError(f"{table.label} has no error column. Give wavelength, flux and error.")
+    return [*names[:start], *_USUAL, *names[start + 3 :]]
+
+
+def _header(table: NumberTable, chosen: Columns | None) -> tuple[list[str] | None, list[str]]:
+    """Return the columns' names with any units below them, and the other lines above the data."""
+    above, n_columns = table.above, len(table.first_row)
+    if numbered := _numbered(above, n_columns):
+        return numbered, above
+    unknown, is_next_to_data = None, True
+    for number, line in reversed(list(enumerate(above))):
+        readings = _readings(line, table)
+        for names in readings:
+            if _is_header(names, line, n_columns, chosen):
+                others = above[:number] + above[number + 1 :]
+                return table.with_units(_with_row_names(names, table), number), others
+        # Unknown names are not passed over, but a title that stands apart or alone in its row is.
+        is_next_to_data &= bool(line.strip(" \t,;"))
+        names = readings[0]
+        is_whole = len(names) == n_columns and _n_filled(names) > 2 and text_table.holds_data(line)
+        if is_next_to_data and is_whole and not any(map(text_table.is_number, names)):
+            unknown = unknown or names
+    return unknown, above
+
+
+def _n_filled(fields: list[str]) -> int:
+    return sum(map(bool, fields))
+
+
+def _readings(line: str, table: NumberTable) -> list[list[str]]:
+    """Return the ways to split a line into names, the likeliest first."""
+    line = re.sub(r"(?i)^(\W*)(columns?|cols|fields|format)\s*[:=]", r"\1", line[:10_000])
+    readings = [text_table.split_header(line, own) for own in (table.separator, ",", None)]
+    readings.append(text_table.split_header(re.sub(r"(?<=\w)\s{2,}(?=\w)", "\t", line), "\t"))
+    # Names of several words, as in "observed wavelength normalised flux error".
+    known = [word for word in readings[2] if named.recognise([word])]
+    if len(known) == len(table.first_row) == len(named.recognise(known)):
+        readings.append(known)
+    n_columns = len(table.first_row)
+    return sorted(readings, key=lambda own: (len(own) != n_columns, -len(named.recognise(own))))
+
+
+def _is_header(names: list[str], line: str, n_columns: int, chosen: Columns | None) -> bool:
+    kinds = named.kinds_of(names)
+    n_known, is_comment = sum(kind is not None for kind in kinds), not text_table.holds_data(line)
+    if len(names) != n_columns:
+        return n_known > 1 and (n_known == len(names) or not is_comment)
+    is_by_number = chosen and any(re.fullmatch(r"col\d+", own.lower()) for own in chosen)
+    if chosen and not is_by_number and named.names_a_spectrum(names, chosen):
+        return True
+    # One known word in its usual place tells nothing new, and may be part of a sentence.
+    is_usual = n_known == 1 and any(own == usual for own, usual in zip(kinds, _USUAL, strict=False))
+    return n_known > 0 and _n_filled(names) > 1 and not (is_comment and is_usual)
+
+
+def _with_row_names(names: list[str], table: NumberTable) -> list[str]:
+    """R numbers its rows in a first column that has no name."""
+    is_numbered = len(names) + 1 == len(table.first_row) and table.first_row[0] in ("0", "1")
+    return ["", *names] if is_numbered and table.first_row[-1] else names
+
+
+def _numbered(above: list[str], n_columns: int) -> list[str] | None:
+    """Return names given a line each, as in "# 2: flux, in cgs", if they are a spectrum's."""
+    found = {int(own[1]): own[2].strip() for line in above if (own := _NUMBERED.match(line))}
+    phrases = [found.get(number + 1, "") for number in range(n_columns)]
+    names = [own if named.recognise([own]) else (own.split() or [""])[0] for own in phrases]
+    kinds = [kind for kind in named.kinds_of(names) if kind]
+    is_clear = 2 < len(kinds) == len(set(kinds))
+    return names if is_clear and named.names_a_spectrum(names, None) else None
+
+
+def _facts(remarks: list[str]) -> dict[str, Any]:
+    """Return the unit and medium that titles and comments give the wavelengths."""
+    about = [line[:500] for line in remarks if re.search(rf"(?i){_WAVE_WORD}|vacuum", line)]
+    media = {medium for line in about if (medium := stated_medium(line))}
+    sizes = {aa_per_word(unit[1]) for line in about for unit in _STATED_UNIT.finditer(line)}
+    facts: dict[str, Any] = {}
+    if len(sizes := sizes - {None}) == 1:
+        (facts["unit_aa"],) = sizes
+    if media:
+        facts["medium"] = media.pop() if len(media) == 1 else UNCLEAR
+    return facts

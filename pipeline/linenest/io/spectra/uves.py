@@ -40,11 +40,8 @@ def read_popler(file: FitsFile, _: Request) -> Contents | None:
     return OneTarget([spectrum])
 
 
-def is_popler_text(columns: Floats) -> bool:
-    """Whether unnamed columns are wavelength, flux, error, expected fluctuation and continuum."""
-    if len(columns) != 5:
-        return False
-    _, flux, error, expected, _ = columns
+def is_popler_text(flux: Floats, error: Floats, expected: Floats) -> bool:
+    """Whether the middle three of five unnamed columns are those of UVES_popler's text form."""
     is_valid = (error > 0) & (expected > 0)
     if not is_valid.any() or np.mean((error > 0) == (expected > 0)) < 0.99:
         return False

@@ -46,6 +46,7 @@ def aa_per_unit(unit: str, label: str) -> float:
 def stated_medium(text: str) -> str | None:
     """Return what a name or a remark about wavelengths says of their medium, if anything."""
     words = " ".join(re.findall(r"[a-z]+", text.lower().replace("2", " to ")))
+    words = re.sub(r"\bair (mass|glow|temp|press)", "", words)
     if re.search(r"\bvacuum (f|false|no)\b", words):
         return "air"
     air, vacuum = (
