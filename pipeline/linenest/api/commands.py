@@ -20,6 +20,7 @@ class Job(Options):
     command: ClassVar[str]
     kind: ClassVar[str | None] = None
     """That of the result file which it writes."""
+    has_shards: ClassVar[bool] = False
 
     @abstractmethod
     def run(self, output: Path, running: RunOptions) -> Any:
@@ -27,7 +28,7 @@ class Job(Options):
 
 
 class Cube(Job):
-    command, kind = "cube", "cube"
+    command, kind, has_shards = "cube", "cube", True
     cube: File
     mask: File | None = None
     options: CubeOptions
@@ -87,7 +88,7 @@ class Absorber(Job):
 
 
 class Survey(Job):
-    command, kind = "survey", "survey"
+    command, kind, has_shards = "survey", "survey", True
     catalogue: File
     options: AbsorberOptions
 

@@ -19,7 +19,7 @@ def job_type(keys: Mapping[str, Any]) -> type[Job]:
     if "command" not in keys:
         raise InputError(f'command is missing. Add command = "NAME", of {", ".join(COMMANDS)}.')
     command = " ".join(str(keys["command"]).lower().replace("_", " ").replace("-", " ").split())
-    require_known([command], COMMANDS, "a command")
+    require_known([command], COMMANDS, "a command", "commands")
     return COMMANDS[command]
 
 

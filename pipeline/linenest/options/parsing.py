@@ -26,14 +26,16 @@ def parse_options(
         raise InputError(describe_invalid(error, as_flags=False) + ".") from None
 
 
-def require_known(names: Iterable[str], known: Collection[str], noun: str = "an option") -> None:
+def require_known(
+    names: Iterable[str], known: Collection[str], one: str = "an option", many: str = "options"
+) -> None:
     """Refuse the first name that is not known, and suggest the nearest that is."""
     for name in names:
         if name not in known:
             nearest = get_close_matches(name, known, n=1)
             remedy = f"Did you mean {nearest[0]}?" if nearest else None
-            listed = f"The {noun.split()[-1]}s are: {', '.join(known)}."
-            raise InputError(f"{name} is not {noun}. {remedy or listed}")
+            listed = f"The {many} are: {', '.join(known)}."
+            raise InputError(f"{name} is not {one}. {remedy or listed}")
 
 
 def describe_invalid(error: ValidationError, *, as_flags: bool) -> str:

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationInfo
 
+IN_MEMORY = "<in memory>"
+
 
 def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> str:
     """Return `path` as seen from `folder`, or from the working folder."""
@@ -13,11 +15,11 @@ def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> str:
 
 
 def files_among(**inputs: Any) -> dict[str, str]:
-    """Return the absolute paths of those inputs that are files, not objects in memory."""
+    """Return the absolute path of each input that was given, or `IN_MEMORY` for an object."""
     return {
-        name: absolute(source)
+        name: absolute(source) if isinstance(source, str | os.PathLike) else IN_MEMORY
         for name, source in inputs.items()
-        if isinstance(source, str | os.PathLike)
+        if source is not None
     }
 
 

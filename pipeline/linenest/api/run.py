@@ -1,0 +1,124 @@
+"""Running a job from a file of any of the formats."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from linenest.api.baygaud import read_baygaud
+from linenest.api.commands import Job
+from linenest.api.job import Keys, input_names, job_type, make_job, options_type
+from linenest.api.job_file import JobFile
+from linenest.api.mcalf import read_mcalf
+from linenest.api.result_job import read_result
+from linenest.api.toml_job import format_toml, read_toml
+from linenest.errors import InputError
+from linenest.io.hdf5 import PathLike
+from linenest.options.fitting import Options
+from linenest.options.parsing import parse_options, require_known
+from linenest.options.paths import File, absolute
+from linenest.options.running import ShardOptions
+from linenest.runner import on_root
+
+# Each reader takes the settings that name keys of its own format out of the mapping.
+_READERS: dict[str, Callable[[Path, Keys], JobFile]] = {
+    ".toml": read_toml,
+    **dict.fromkeys((".cfg", ".ini"), read_mcalf),
+    **dict.fromkeys((".yaml", ".yml"), read_baygaud),
+    **dict.fromkeys((".h5", ".hdf5"), read_result),
+}
+_RUNNING: dict[str, Any] = {f.name: (f.type, f.default) for f in dataclasses.fields(ShardOptions)}
+_Running = create_model("Running", __base__=Options, output=(File | None, None), **_RUNNING)
+
+
+def run(job: PathLike, output: PathLike | None = None, **settings: Any) -> Any:
+    """Run a job file, and return what its command makes.
+
+    Under an MPI launcher every rank must call this; all but the root get None.
+
+    Parameters
+    ----------
+    job
+        A TOML job file, an MC-ALF configuration, a baygaud-PI YAML file, or a result to make again.
+    output
+        The file to write, in place of the job's.
+    settings
+        Keys in place of the job's, such as `seed=1`, `workers=4` or `overwrite=True`. None
+        returns a key to its default.
+    """
+    given = settings if output is None else settings | {"output": output}
+    return on_root(lambda: run_job_file(job, given)[0])
+
+
+def run_job_file(path: PathLike, settings: Keys) -> tuple[Any, Path]:
+    """Do the work of `run`, on the root. Return the result and where it went."""
+    with _naming(path):
+        source, keys, folders = _read(path, settings)
+        job, how = _validate(keys, folders)
+        if "output" not in how:
+            raise InputError('it names no output. Add output = "NAME" to it, or give -o.')
+        output, running = Path(how.pop("output")), ShardOptions(**how)
+        if running.shard and not job.has_shards:
+            raise InputError(f"a `{job.command}` job cannot be split. Leave out --shard.")
+        if output.exists() and output.samefile(absolute(path)) and not _is_result(path):
+            raise InputError("it would be replaced by its own output. Choose another with -o.")
+    for note in () if running.quiet else source.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    return source.run(job, output, running) if source.run else job.run(output, running), output
+
+
+def print_job(path: PathLike, settings: Keys) -> str:
+    """Return a job as the text of a TOML file, with every option spelt out."""
+    with _naming(path):
+        source, keys, folders = _read(path, settings)
+        if _is_result(path) and not settings:
+            return format_toml(keys, source.notes)  # as recorded, even if it could not be run
+        job, how = _validate(keys, folders)
+    inputs = job.model_dump(mode="json")
+    options = inputs.pop("options")
+    return format_toml({"command": job.command} | inputs | how | options, source.notes)
+
+
+def _is_result(path: PathLike) -> bool:
+    return _READERS.get(Path(path).suffix.lower()) is read_result
+
+
+def _read(path: PathLike, settings: Keys) -> tuple[JobFile, Keys, dict[str, Path]]:
+    """Return the file, its keys under the settings, and the folder of each that is its own."""
+    file, settings = Path(absolute(path)), dict(settings)
+    if (reader := _READERS.get(file.suffix.lower())) is None:
+        raise InputError(
+            "its name does not say what it is. Give a job file (.toml), an MC-ALF configuration "
+            "(.cfg), a baygaud-PI one (.yaml) or a result (.h5)."
+        )
+    try:
+        source = reader(file, settings)
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check the path.") from None
+    merged = source.keys | settings
+    job = job_type({name: value for name, value in merged.items() if value is not None})
+    known = ["command", *input_names(job), *_Running.model_fields, *options_type(job).model_fields]
+    require_known(merged, known, f"a key of a `{job.command}` job", "keys")
+    keys = {name: value for name, value in merged.items() if value is not None}
+    return source, keys, dict.fromkeys(source.keys.keys() - settings.keys(), source.folder)
+
+
+def _validate(keys: Keys, folders: dict[str, Path]) -> tuple[Job, Keys]:
+    """Return the job, and the keys that say where and how it is run."""
+    how = {name: value for name, value in keys.items() if name in _Running.model_fields}
+    job = make_job({name: value for name, value in keys.items() if name not in how}, folders)
+    return job, parse_options(_Running, how, folders).model_dump(exclude_unset=True)
+
+
+@contextmanager
+def _naming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        named = message.startswith(absolute(path))
+        raise InputError(message if named else f"{path}: {message}") from None
