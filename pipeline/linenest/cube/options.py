@@ -4,9 +4,18 @@ import operator
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationInfo,
+    field_validator,
+)
 
 from linenest.options.fitting import FitOptions
+from linenest.options.paths import as_file
 from linenest.options.types import AS_BEAM, AS_NUMBERS, AS_TEXT, in_unit
 from linenest.rings.options import RingOptions
 
@@ -25,9 +34,10 @@ class ProfileOptions(FitOptions):
     spectra, about 4.6). With `--method paper` it is the least peak S/N (default 3)."""
 
 
-def _as_reference(value: Any) -> Any:
+def _as_reference(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, str | os.PathLike):
-        return word if (word := os.fspath(value).lower()) in ("auto", "none") else os.fspath(value)
+        word = os.fspath(value).lower()
+        return word if word in ("auto", "none") else as_file(value, info)
     raise ValueError("give auto, none or the path of a FITS file")
 
 
@@ -108,3 +118,6 @@ class CubeFitOptions(SpectrumOptions):
 
 class CubeOptions(ClassifyOptions, CubeFitOptions):
     """How a cube is read, fitted and classed."""
+
+    region: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
+    """Fit only the pixels from X0 up to X1 and from Y0 up to Y1, ends excluded: X0 X1 Y0 Y1."""
