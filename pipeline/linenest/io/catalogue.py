@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -15,7 +16,7 @@ import numpy as np
 
 from linenest.errors import InputError
 from linenest.io.named_columns import read_named_columns
-from linenest.io.spectra.fits_images import error_partner
+from linenest.io.spectra.fits_images import partner_names
 from linenest.io.spectra.mock import MockProfiles, open_mock_profiles
 from linenest.io.stored import Closing, ScratchFile
 from linenest.io.text_table import HDF5_START, first_bytes
@@ -63,8 +64,15 @@ class Catalogue(Closing):
             for first in range(0, self.n_rows, _ROWS_AT_ONCE)
             for row in self.rows(first, first + _ROWS_AT_ONCE)
         }
-        named = [path for cell in sorted(cells) for path in self.files(cell)]
-        return [own for path in named for own in (path, error_partner(path)) if own]
+        paths = [path for cell in sorted(cells) for path in self.files(cell)]
+        # One listing of each folder, because a cluster's file system is slow to answer each guess.
+        listing = functools.cache(_names_in)
+        partners = [
+            path.with_name(name)
+            for path in paths
+            for name in sorted(listing(path.parent).intersection(partner_names(path.name)))
+        ]
+        return paths + partners
 
     def close(self) -> None:
         pass
@@ -143,6 +151,13 @@ def open_catalogue(
     scratch = ScratchFile(scratch_folder)
     checksum = _store(columns, n_rows, scratch.path)
     return _StoredRows(name, folder, n_rows, checksum, scratch.path, tuple(columns), scratch)
+
+
+def _names_in(folder: Path) -> set[str]:
+    try:
+        return set(os.listdir(folder))  # noqa: PTH208 (a million Paths take seconds)
+    except (OSError, ValueError):
+        return set()  # its rows will say what is wrong
 
 
 def _store(columns: dict[str, list[str]], n_rows: int, path: Path) -> str:

@@ -34,18 +34,34 @@ def read_named_columns(source: Any, required: Aliases, optional: Aliases) -> dic
             source = read_with_astropy(lines, required, label, format="ascii.ecsv")
         elif columns := _TextTable(label, required, optional).read(lines):
             return columns
-        elif not any(map(holds_data, lines)):
-            raise InputError(f"{label} is empty. Give a table of {', '.join(required)}.")
-        else:
+        elif _has_all(re.findall(r"\w+", " ".join(lines[: text_table.MAX_HEADER_LINES])), required):
+            # IPAC, CDS and other forms that describe their columns above the data.
             source = read_with_astropy(lines, required, label, format="ascii")
+        else:
+            raise _lacks_columns(label, _likeliest_header(lines, required), required)
     names = list(source.colnames)
+    if not _has_all(names, required):
+        raise _lacks_columns(label, names, required)
     places = _locate(names, {**required, **optional}, label)
-    if missing := [name for name in required if name not in places]:
-        raise InputError(
-            f"{label} has no column {' or '.join(missing)}, only {', '.join(names[:30])}. "
-            f"It needs a row that names the columns {', '.join(required)}."
-        )
     return {name: _as_text(source[names[place]]) for name, place in places.items()}
+
+
+def _likeliest_header(lines: list[str], required: Aliases) -> list[str]:
+    readings = (
+        split_header(line, separator)
+        for line in lines[: text_table.MAX_HEADER_LINES]
+        for separator in text_table.SEPARATORS
+    )
+    return max(readings, key=lambda names: (-len(_missing(names, required)), len(names) > 1))
+
+
+def _lacks_columns(label: str, names: list[str], required: Aliases) -> InputError:
+    found = ", ".join(name[:40] for name in names[:30])
+    cause = f"has no column {' or '.join(_missing(names, required))}, only {found}"
+    return InputError(
+        f"{label} {cause if found else 'is empty'}. It needs a row that names the columns "
+        f"{', '.join(required)}."
+    )
 
 
 def is_ecsv(lines: list[str]) -> bool:
@@ -66,9 +82,13 @@ def read_with_astropy(source: Any, required: Iterable[str], label: str = "", **h
         ) from None
 
 
+def _missing(names: Iterable[str], required: Aliases) -> list[str]:
+    plain = set(map(plain_name, set(names)))
+    return [name for name, aliases in required.items() if not plain & {name, *aliases}]
+
+
 def _has_all(names: Iterable[str], required: Aliases) -> bool:
-    plain = set(map(plain_name, names))
-    return all(plain & {name, *aliases} for name, aliases in required.items())
+    return not _missing(names, required)
 
 
 def _which_table(path: Path, start: bytes, required: Aliases) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from linenest.io.text_table import holds_data, is_number, split_fields
 Floats = NDArray[np.float64]
 
 MAX_BYTES = 2**28
-_MAX_LINE_LETTERS = 100_000
 _MAX_FOOTER_LINES = 100
 _REMARK = re.compile(rf"\s(?!{text_table.SPREADSHEET_ERROR.pattern})#.*")
 _TRUTHS = {"true": "1", "t": "1", "false": "0", "f": "0"}
@@ -35,7 +34,7 @@ class NumberTable:
     def find(cls, lines: list[str], label: str) -> NumberTable | None:
         """Return the table that starts below any titles, if there is one."""
         filled = [
-            (number, _REMARK.sub("", line[:_MAX_LINE_LETTERS]))
+            (number, _REMARK.sub("", line))
             for number, line in enumerate(lines[: text_table.MAX_HEADER_LINES])
             if holds_data(line)
         ]

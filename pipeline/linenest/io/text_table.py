@@ -14,7 +14,7 @@ from linenest.errors import InputError
 SEPARATORS = ("\t", ";", ",", "|", None)  # None stands for any white space
 COMMENT_MARKS = "#%!\\"
 MAX_HEADER_LINES = 1000
-MAX_TEXT_BYTES = 2**30
+MAX_TEXT_BYTES, MAX_LINE_LETTERS = 2**30, 100_000
 FITS_START, GZIP_START, HDF5_START = b"SIMPLE  =", b"\x1f\x8b", b"\x89HDF"
 SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
 _BLANKS = {"", "--", "-", "na", "n/a", "#n/a", "null", "none"}
@@ -44,7 +44,13 @@ def read_lines(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> list[str]:
         raise InputError(f"{path} is not UTF-8 text. Save it as a plain text table in UTF-8.")
     if path.stat().st_size > max_bytes or len(raw := first_bytes(path, max_bytes + 1)) > max_bytes:
         raise InputError(f"{path} has over {max_bytes >> 20} MiB of text, the limit. Split it.")
-    return split_lines(raw)
+    lines = split_lines(raw)
+    if max(map(len, lines)) > MAX_LINE_LETTERS:
+        raise InputError(
+            f"{path} has a line of over {MAX_LINE_LETTERS:,} letters. Give a table with a row for "
+            "each pixel or entry."
+        )
+    return lines
 
 
 def split_lines(raw: bytes) -> list[str]:

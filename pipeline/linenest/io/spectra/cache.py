@@ -9,13 +9,12 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from linenest.io.spectra.contents import Contents, Request
-from linenest.io.spectra.fits_images import error_partner
 from linenest.io.spectra.layouts import open_contents
 
 MAX_FILES, MAX_BYTES = 16, 2**27
 _SETTLED_S = 2.0  # a file system's clock may not tell two changes within this time apart
 
-_recent: OrderedDict[Hashable, Contents] = OrderedDict()
+_recent: OrderedDict[tuple[Path, Request], tuple[Hashable, Contents]] = OrderedDict()
 # A forked process shares its parent's places in open files, and would move them.
 os.register_at_fork(after_in_child=_recent.clear)
 
@@ -32,12 +31,15 @@ def stamp_of(*paths: Path | None) -> Hashable:
 
 
 def contents_of(path: Path, request: Request) -> Contents:
-    if not (stamp := stamp_of(path, request.error_file or error_partner(path))):
-        return open_contents(path, request)
-    key = (path, request, stamp)
-    _recent[key] = contents = _recent.pop(key, None) or open_contents(path, request)
+    stamp, contents = _recent.pop((path, request), (None, None))
+    if contents is None or stamp != stamp_of(path, contents.error_file):
+        before = stamp_of(path)
+        contents = open_contents(path, request)
+        stamp = stamp_of(path, contents.error_file) if before == stamp_of(path) else None
+    if stamp:
+        _recent[path, request] = stamp, contents
     while len(_recent) > 1 and (
-        len(_recent) > MAX_FILES or sum(kept.n_bytes for kept in _recent.values()) > MAX_BYTES
+        len(_recent) > MAX_FILES or sum(kept.n_bytes for _, kept in _recent.values()) > MAX_BYTES
     ):
         _recent.popitem(last=False)
     return contents

@@ -36,6 +36,7 @@ class Contents(ABC):
     """Arms come with the file's own wavelengths, in Angstrom but perhaps still in air."""
 
     n_bytes = 0  # held in memory
+    error_file: Path | None = None  # that was read as well
 
     @abstractmethod
     def targets(self) -> list[Target]: ...
@@ -45,8 +46,8 @@ class Contents(ABC):
 
 
 class OneTarget(Contents):
-    def __init__(self, arms: Sequence[Spectrum]) -> None:
-        self._arms = arms
+    def __init__(self, arms: Sequence[Spectrum], error_file: Path | None = None) -> None:
+        self._arms, self.error_file = arms, error_file
         self.n_bytes = sum(6 * arm.flux.nbytes for arm in arms)
 
     def targets(self) -> list[Target]:

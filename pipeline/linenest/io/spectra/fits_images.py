@@ -17,7 +17,7 @@ from linenest.io.spectra.contents import Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, reading
 from linenest.io.spectra.wavelengths import aa_per_word, has_axis, header_axis, header_medium
 
-_FITS_NAME = re.compile(r"(.*?)(\.(?:fits?|fts))(\.gz)?", re.IGNORECASE)
+_FITS_NAME = re.compile(r"(.+)(\.(?:fits?|fts)(?:\.gz)?)", re.IGNORECASE)
 _ERROR_WORDS = ("err", "error", "sig", "sigma", "ivar", "var")
 # How the two names of a pair end, before `.fits`.
 _PAIRS = (
@@ -29,25 +29,18 @@ _PAIRS = (
 )
 
 
-def error_partner(path: Path) -> Path | None:
-    """Return the file that, by its name, holds this one's errors."""
-    return _partner(path, _PAIRS)
+def partner_names(name: str, *, of_errors: bool = False) -> list[str]:
+    """Return what the file of a flux's errors may be called, or the other way round."""
+    if not (parts := _FITS_NAME.fullmatch(name)):
+        return []
+    stem, suffix = parts.groups()
+    endings = (pair[::-1] for pair in _PAIRS) if of_errors else _PAIRS
+    return [stem.removesuffix(own) + other + suffix for own, other in endings if stem.endswith(own)]
 
 
-def flux_partner(path: Path) -> Path | None:
-    """Return the file whose errors, by its name, this one holds."""
-    return _partner(path, tuple((error, flux) for flux, error in _PAIRS))
-
-
-def _partner(path: Path, endings: tuple[tuple[str, str], ...]) -> Path | None:
-    if not (name := _FITS_NAME.fullmatch(path.name)):
-        return None
-    for own, other in endings:
-        if name[1].endswith(own):
-            partner = path.with_name(name[1].removesuffix(own) + other + name[0][name.end(1) :])
-            if os.path.isfile(partner):  # noqa: PTH113 (Path's can raise)
-                return partner
-    return None
+def partner(path: Path, *, of_errors: bool = False) -> Path | None:
+    candidates = (path.parent / name for name in partner_names(path.name, of_errors=of_errors))
+    return next(filter(os.path.isfile, candidates), None)
 
 
 def vectors(file: FitsFile) -> dict[int, Any]:
@@ -65,7 +58,7 @@ def read_images(file: FitsFile, request: Request) -> Contents | None:
     if not request.columns and "flux" not in found:
         names[0] = "flux"  # whatever the first image is called
     has_noise = bool(request.columns or {"error", "ivar", "variance"} & set(found))
-    error_file = request.error_file or (None if has_noise else error_partner(file.path))
+    error_file = request.error_file or (None if has_noise else partner(file.path))
     if not (has_noise or error_file):
         _refuse_lone_image(file)
         return None
@@ -88,7 +81,7 @@ def read_images(file: FitsFile, request: Request) -> Contents | None:
         values |= _read_errors(error_file, header, flux_hdu.shape[-1], label)
     facts = file.identity(flux_hdu.header) | {"medium": header_medium(header, file.header)}
     description = describe_axis(names, places, request.columns)
-    return OneTarget(arms_of(label, values, description, unit_aa=unit_aa, **facts))
+    return OneTarget(arms_of(label, values, description, unit_aa=unit_aa, **facts), error_file)
 
 
 def _by_name(request: Request, names: dict[str, str]) -> Request:
@@ -101,7 +94,7 @@ def _by_name(request: Request, names: dict[str, str]) -> Request:
 
 
 def _refuse_lone_image(file: FitsFile) -> None:
-    if flux_file := flux_partner(file.path):
+    if flux_file := partner(file.path, of_errors=True):
         raise InputError(f"{file.label} holds the errors of {flux_file.name}. Give that file.")
     if len(vectors(file)) == 1:
         raise InputError(

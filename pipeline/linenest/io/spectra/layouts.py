@@ -88,8 +88,7 @@ def holds_spectra(path: Path) -> bool:
 def _fits_holds_spectra(file: FitsFile) -> bool:
     if any(names_a_spectrum(column_names(table), None) for table in file.tables()):
         return True
-    if vectors := fits_images.vectors(file):
-        is_spectrum = len(vectors) > 1 or any(has_axis(hdu.header) for hdu in vectors.values())
-        return is_spectrum and (len(vectors) > 1 or fits_images.flux_partner(file.path) is None)
+    if len(vectors := list(fits_images.vectors(file).values())) == 1:
+        return has_axis(vectors[0].header) and not fits_images.partner(file.path, of_errors=True)
     is_weave = bool(file.images()) and any(hdu.name == "FIBTABLE" for hdu in file.hdus)
-    return is_weave or uves.is_popler(file)
+    return bool(vectors) or is_weave or uves.is_popler(file)
