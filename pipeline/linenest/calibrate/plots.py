@@ -11,10 +11,12 @@ from matplotlib.ticker import PercentFormatter
 
 from linenest.calibrate.injections import MEASURED
 from linenest.calibrate.results import COVERAGE_RANGE, HIGHEST_RATES, CalibrationResult, line_label
+from linenest.io.figures import styled
 
 _TARGET: dict[str, Any] = {"color": "tab:green", "alpha": 0.15, "lw": 0}
 
 
+@styled
 def plot_calibration(result: CalibrationResult) -> Figure:
     """Draw right N against S/N and separation, the false rates and the coverage."""
     figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
@@ -39,7 +41,7 @@ def _plot_singles(axis: Axes, table: Table) -> None:
     )
     axis.set_xticks(levels, [f"{snr:g}" for snr in levels])
     axis.minorticks_off()
-    axis.legend(frameon=False)
+    axis.legend()
 
 
 def _plot_pairs(axis: Axes, table: Table) -> None:
@@ -52,7 +54,7 @@ def _plot_pairs(axis: Axes, table: Table) -> None:
     axis.set_xticks(range(7), ["narrow\non broad", *map(str, range(1, 7))])
     title = f"Two lines of sigma {table['sigma_channels'][0]:.2g} channels"
     axis.set(xlabel="Separation (sigma)", ylabel="Right N", title=title, ylim=(-0.03, 1.03))
-    axis.legend(frameon=False)
+    axis.legend()
 
 
 def _plot_false(axis: Axes, result: CalibrationResult) -> None:
@@ -61,7 +63,7 @@ def _plot_false(axis: Axes, result: CalibrationResult) -> None:
     axis.errorbar(range(2), rates, errors, fmt="ko", capsize=4)
     axis.set_xticks(range(2), ["A line in noise", "An extra component in one line"])
     axis.set(ylabel="Share of spectra", title="False components", ylim=(0, None))
-    axis.legend(frameon=False, loc="upper center")
+    axis.legend(loc="upper center")
 
 
 def _plot_coverage(axis: Axes, table: Table) -> None:
@@ -72,4 +74,4 @@ def _plot_coverage(axis: Axes, table: Table) -> None:
     labels = [line_label(*row) for row in table.iterrows("kind", "sigma_channels")]
     axis.set_xticks(places, [label.replace(" ", "\n", 1) for label in labels])
     axis.set(ylabel="Truth within one error bar", title="Coverage", ylim=(0, 1))
-    axis.legend(frameon=False, ncols=2, loc="lower center")
+    axis.legend(ncols=2, loc="lower center")

@@ -24,7 +24,7 @@ from linenest.cube.results import CubeResult
 from linenest.cube.source import find_source
 from linenest.cube.trust import why_not_a_disc
 from linenest.errors import InputError
-from linenest.io.cube import Cube
+from linenest.io.cube import CubeFacts
 from linenest.io.hdf5 import PathLike, ResultFile, printable, write_array
 from linenest.options.fitting import FitOptions
 from linenest.options.parsing import parse_options
@@ -95,7 +95,7 @@ def run_classify(
         return replace(CubeResult.read(store(output, write)), source=old.source)
 
 
-def check_options(options: ClassOptions, cube: Cube | CubeHeader, shape: tuple[int, ...]) -> None:
+def check_options(options: ClassOptions, cube: CubeFacts, shape: tuple[int, ...]) -> None:
     """Refuse, before any work, what cannot apply to this cube."""
     flux_scale(cube, options.distance)
     ends = {"x0": (0, shape[1] - 1), "y0": (0, shape[0] - 1)}

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import astropy.units as u
 import numpy as np
 
-from linenest.cube.header import CubeHeader
 from linenest.cube.layout import unit_of
 from linenest.errors import InputError
-from linenest.io.cube import Cube
+from linenest.io.cube import CubeFacts
 
 HI_HZ = 1420.405752e6
 LIGHT_KMS = 299_792.458
@@ -25,7 +24,7 @@ class FluxScale:
     hi_mass_msun: float | None
 
 
-def flux_scale(cube: Cube | CubeHeader, distance_mpc: float | None) -> FluxScale:
+def flux_scale(cube: CubeFacts, distance_mpc: float | None) -> FluxScale:
     """Return the scale, or raise `InputError` if there is a distance but can be no HI mass."""
     jansky = _jansky_per_value(cube)
     if distance_mpc is None:
@@ -49,7 +48,7 @@ def flux_scale(cube: Cube | CubeHeader, distance_mpc: float | None) -> FluxScale
     return FluxScale(jansky, "Jy km s-1", mass_msun)
 
 
-def _jansky_per_value(cube: Cube | CubeHeader) -> float | None:
+def _jansky_per_value(cube: CubeFacts) -> float | None:
     """Return the flux density of one pixel whose value is 1; None if it cannot be known."""
     unit = u.Unit(cube.unit, parse_strict="silent")
     if unit.is_equivalent(u.Jy / u.pix):
@@ -65,7 +64,7 @@ def _jansky_per_value(cube: Cube | CubeHeader) -> float | None:
     return None
 
 
-def _doppler(cube: Cube | CubeHeader) -> tuple[float, float]:
+def _doppler(cube: CubeFacts) -> tuple[float, float]:
     """Return, at mid band, frequency over rest frequency and radio km/s per km/s of the axis."""
     beta = float(np.median(cube.velocity_kms)) / LIGHT_KMS
     if cube.convention == "radio":

@@ -2,59 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 
 import h5py
-import numpy as np
-from astropy.io.fits import Header
-from astropy.wcs import WCS
 
 from linenest.cube.baseline import Floats
 from linenest.cube.cube_noise import CubeNoise
 from linenest.cube.noise import correlation_factor
 from linenest.io.beam import Beam
-from linenest.io.cube import Cube
-from linenest.io.hdf5 import write_array
+from linenest.io.cube import CubeFacts
+from linenest.io.hdf5 import printable, write_array
 
 
 @dataclass(frozen=True, eq=False)
-class CubeHeader:
-    """The fields mean what they do in `Cube` and `CubeNoise`."""
+class CubeHeader(CubeFacts):
+    """A cube's facts, with those of its noise, which mean what they do in `CubeNoise`."""
 
-    velocity_kms: Floats
-    convention: str
-    frame: str | None
-    rest_frequency_hz: float | None
-    unit: str
-    beam: Beam | None
-    pixel_arcsec: float | None
-    sky_cards: str | None
     rho: Floats
     pixels_per_independent_beam: float
 
     @classmethod
-    def of(cls, cube: Cube, noise: CubeNoise) -> CubeHeader:
+    def of(cls, cube: CubeFacts, noise: CubeNoise) -> CubeHeader:
         return cls(
-            velocity_kms=cube.velocity_kms,
-            convention=cube.convention,
-            frame=cube.frame,
-            rest_frequency_hz=cube.rest_frequency_hz,
-            unit=cube.unit,
-            beam=cube.beam,
-            pixel_arcsec=cube.pixel_arcsec,
-            sky_cards=cube.sky_cards,
+            **{item.name: getattr(cube, item.name) for item in fields(CubeFacts)},
             rho=noise.rho,
             pixels_per_independent_beam=noise.pixels_per_independent_beam,
         )
-
-    @property
-    def channel_kms(self) -> float:
-        return float(np.median(np.abs(np.diff(self.velocity_kms))))
-
-    @property
-    def wcs(self) -> WCS | None:
-        cards = self.sky_cards
-        return None if cards is None else WCS(Header.fromstring(cards), fix=False)
 
     def write(self, file: h5py.File) -> None:
         file.attrs["data_unit"] = self.unit
@@ -72,6 +45,8 @@ class CubeHeader:
             write_array(file, "sky_wcs", self.sky_cards)
         if self.pixel_arcsec is not None:
             file.attrs["pixel_arcsec"] = self.pixel_arcsec
+        if self.object_name is not None:
+            file.attrs["object_name"] = printable(self.object_name)
 
     @classmethod
     def read(cls, file: h5py.File) -> CubeHeader:
@@ -85,6 +60,7 @@ class CubeHeader:
             beam=Beam(**file["beam"].attrs) if "beam" in file else None,
             pixel_arcsec=file.attrs.get("pixel_arcsec"),
             sky_cards=file["sky_wcs"].asstr()[()] if "sky_wcs" in file else None,
+            object_name=file.attrs.get("object_name"),
             rho=noise[()],
             pixels_per_independent_beam=noise.attrs["pixels_per_independent_beam"],
         )

@@ -1,162 +1,115 @@
-"""Figures of a cube's maps and of one spectrum's fit."""
+"""Figures of a cube's maps."""
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from linenest.cube.baseline import Floats, baseline_basis
+from linenest.cube.baseline import Floats
+from linenest.cube.maps import MOMENTS, ROWS, ShownMaps, quantity_of, title_of
+from linenest.io.figures import styled
+from linenest.io.sky_axes import Scale, SkyView, add_colour_bar
 
 if TYPE_CHECKING:
     from linenest.cube.mock_truth import TrueMaps
-    from linenest.cube.profile import ProfileResult
     from linenest.cube.results import CubeResult
 
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
-_COLOURS = {"intensity": "magma_r", "velocity": "turbo", "dispersion": "viridis"}
-_Panel = tuple[str, Floats, dict[str, Any]]  # label, map and style
+_PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.1, 0.65
+_SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single Gaussian")  # these get contours
 
 
+@styled
 def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
     """Draw intensity, velocity and dispersion by row, for the moments and each class.
 
-    It follows figure 3 of Oh et al. (2019). A mock's `truth` adds a first column.
+    It follows figures 3 and 6 of Oh et al. (2019). A mock's `truth` adds a first column.
     """
-    motions = {"Bulk": "bulk", "Non-circular": "non_circular"}
-    groups = (motions if result.has_bulk else {"Single Gaussian": "single"}) | {
-        "Cold": "cold",
-        "Warm": "warm",
-    }
+    groups = [*(("bulk", "non_circular") if result.has_bulk else ("single",)), "cold", "warm"]
     with result.stored.open() as file:
-        ny, nx = file["maps/n_gauss"].shape
-        step = math.ceil(max(ny, nx) / MAX_SIDE_PIXELS)
-
-        def read(*names: str) -> list[Floats]:
-            return [file[f"maps/{name}"][::step, ::step] for name in names]
-
-        columns = {"Moments": read("moment0", "moment1", "moment2")} | {
-            title: read(*(f"{group}/{name}" for name in _COLOURS))
-            for title, group in groups.items()
+        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        columns = {"Moments": [maps[path] for path in MOMENTS]} | {
+            title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
         }
-        scales = read(*(f"single/{name}" for name in _COLOURS))
-        reference, rms, n_gauss, snr = read("reference", "rms", "n_gauss", "snr")
+        widths = [maps[f"maps/{group}/dispersion"] for group in ("single", "cold", "warm")]
+        scales = [maps.scale(f"maps/single/{row}") for row in ROWS[:2]]
+        scales.append(maps.scale("maps/single/dispersion", widths))
+        aside = ["maps/reference" if result.has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
+        side = [(maps[path], maps.scale(path)) for path in aside]
     if truth is not None:
-        shown = np.isfinite(columns["Moments"][0])
-        inputs = [
-            np.where(shown, getattr(truth, name)[::step, ::step], np.nan) for name in _COLOURS
-        ]
+        shown, where = np.isfinite(columns["Moments"][0]), maps.grid.slices
+        inputs = [np.where(shown, getattr(truth, row)[where], np.nan) for row in ROWS]
         columns = {"Input disc": inputs} | columns
-    if result.has_bulk and np.isfinite(columns["Bulk"][1]).any():
-        scales[1] = columns["Bulk"][1]
-    scales[2] = np.array([scales[2], columns["Cold"][2], columns["Warm"][2]])
+    title = result.name
+    if result.has_bulk:
+        side[0] = side[0][0], side[0][1]._replace(label="Reference field (km/s)")
+    else:
+        title += "\n" + textwrap.fill(f"No bulk field. {result.rings.reason}", 150)
+    return _plot_grid(maps.view, title, columns, scales, side)
 
-    size = 2.3 * (len(columns) + 1) + 2.2, 1.0 + 3 * 2.3 * float(np.clip(ny / nx, 0.6, 1.4))
-    figure, axes = plt.subplots(
-        3, len(columns) + 1, figsize=size, sharex=True, sharey=True, layout="constrained"
-    )
-    remark = "" if result.has_bulk else f"\nNo bulk field. {result.rings.reason}"
-    figure.suptitle(result.name + remark, parse_math=False, wrap=True)
-    extent = (-0.5, nx - 0.5, -0.5, ny - 0.5)
-    units = (f"{result.header.unit} km/s".strip(), "km/s", "km/s")
-    styles: list[dict[str, Any]] = []
-    for row, (name, colours) in enumerate(_COLOURS.items()):
-        styles.append({"cmap": colours, **_limits(scales[row], 0.2 if name == "intensity" else 2)})
-        for axis, maps in zip(axes[row], columns.values(), strict=False):
-            image = _show(axis, maps[row], extent, **styles[row])
-        bar = figure.colorbar(image, ax=axes[row, :-1], pad=0.01)
-        bar.set_label(f"{name.capitalize()} ({units[row]})", parse_math=False)
-    for axis, title in zip(axes[0], columns, strict=False):
-        axis.set_title(title)
 
-    first: _Panel = ("Reference (km/s)", reference, styles[1])
-    if not result.has_bulk:
-        first = (
-            f"rms ({result.header.unit or 'data units'})",
-            rms,
-            {"cmap": "gray", **_limits(rms, 1)},
-        )
-    _plot_side(axes[:, -1], first, n_gauss, snr, result.options.max_components, extent)
-    figure.supxlabel("x (pixels)")
-    figure.supylabel("y (pixels)")
+@styled
+def plot_components(result: CubeResult) -> Figure:
+    """Draw a column for each Gaussian, by increasing velocity, as in figure 2 of Oh et al."""
+    with result.stored.open() as file:
+        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        stacks = [maps[f"components/{row}"] for row in ROWS]
+        scales = [maps.scale(f"components/{row}") for row in ROWS]
+    n_used = max(1, int(np.isfinite(stacks[0]).any(axis=(1, 2)).sum()))
+    columns = {f"Component {m + 1}": [stack[m] for stack in stacks] for m in range(n_used)}
+    return _plot_grid(maps.view, result.name, columns, scales, [])
+
+
+@styled
+def plot_map(result: CubeResult, path: str) -> Figure:
+    """Draw one map."""
+    with result.stored.open() as file:
+        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        values, scale, view = maps[path], maps.scale(path), maps.view
+    width_in = 4.4
+    size = _LEFT_IN + width_in + _BAR_IN, _BOTTOM_IN + width_in * view.aspect + 0.45
+    axes = view.panel(figure := plt.figure(figsize=size), (_LEFT_IN, _BOTTOM_IN), width_in)
+    add_colour_bar(axes, view.show(axes, values, scale), scale)
+    if quantity_of(path) == "velocity":
+        view.contour(axes, values, scale)
+    words = path.removeprefix("maps/").replace("/", " ")
+    axes.set_title(f"{result.name}: {words}", parse_math=False)
     return figure
 
 
-def _plot_side(
-    axes: Any, first: _Panel, n_gauss: Floats, snr: Floats, most: int, extent: Any
-) -> None:
-    counted = {"cmap": plt.get_cmap("YlGnBu", most + 1), "vmin": -0.5, "vmax": most + 0.5}
-    snr = np.where(n_gauss > 0, snr, np.nan)
-    panels: list[_Panel] = [
-        first,
-        ("Number of Gaussians", np.where(n_gauss >= 0, n_gauss, np.nan), counted),
-        ("Peak S/N", snr, {"cmap": "magma_r", **_limits(snr, 0.2)}),
-    ]
-    for axis, (label, values, style) in zip(axes, panels, strict=True):
-        ticks = MaxNLocator(6, integer=style is counted)
-        bar = axis.figure.colorbar(_show(axis, values, extent, **style), ax=axis, ticks=ticks)
-        bar.set_label(label, parse_math=False)
-
-
-def _show(axis: Axes, values: Floats, extent: Any, **style: Any) -> Any:
-    return axis.imshow(values, origin="lower", extent=extent, interpolation="nearest", **style)
-
-
-def _limits(values: Floats, outside_percent: float) -> dict[str, float]:
-    finite = values[np.isfinite(values)]
-    ends = [outside_percent, 100 - outside_percent]
-    low, high = np.percentile(finite, ends) if finite.size else (0.0, 1.0)
-    return {"vmin": float(low), "vmax": float(high)}
-
-
-def plot_profile(fit: ProfileResult, title: str) -> Figure:
-    """Draw the spectrum with its components, the residual, and the BIC of each model."""
-    figure, axes = plt.subplot_mosaic(
-        [["spectrum", "ladder"], ["residual", "ladder"]],
-        figsize=(10, 4.5),
-        width_ratios=(3, 1),
-        height_ratios=(3, 1),
-        layout="constrained",
-    )
-    figure.suptitle(title, parse_math=False)
-    spectrum, residual = axes["spectrum"], axes["residual"]
-    _plot_spectrum(spectrum, fit)
-    residual.sharex(spectrum)
-    spectrum.tick_params(labelbottom=False)
-    residual.axhspan(-1, 1, color="0.9")
-    residual.step(fit.velocity_kms, (fit.flux - fit.model) / fit.rms, "0.3", where="mid", lw=0.8)
-    residual.set(xlabel="Velocity (km/s)", ylabel="Residual / rms")
-    _plot_ladder(axes["ladder"], fit)
+def _plot_grid(
+    view: SkyView,
+    title: str,
+    columns: dict[str, list[Floats]],
+    scales: list[Scale],
+    side: Sequence[tuple[Floats, Scale]],
+) -> Figure:
+    """Draw the columns with a scale for each row, then `side` maps with scales of their own."""
+    # Placed in inches, since an automatic layout of many sky axes takes several times as long.
+    across_in, up_in = _PANEL_IN + _GAP_IN, _PANEL_IN * view.aspect + _GAP_IN
+    side_in = _LEFT_IN + len(columns) * across_in + _BAR_IN
+    height_in = _BOTTOM_IN + len(ROWS) * up_in + 0.6 + 0.2 * title.count("\n")
+    figure = plt.figure(figsize=(side_in + bool(side) * (across_in + _BAR_IN), height_in))
+    figure.suptitle(title, parse_math=False, y=1 - 0.1 / height_in, size="medium")
+    for row, scale in enumerate(scales):
+        bottom_in = _BOTTOM_IN + (len(ROWS) - 1 - row) * up_in
+        below = "x" * (row == len(ROWS) - 1)
+        for column, (heading, maps) in enumerate(columns.items()):
+            corner_in = _LEFT_IN + column * across_in, bottom_in
+            axes = view.panel(figure, corner_in, _PANEL_IN, below + "y" * (column == 0))
+            image = view.show(axes, maps[row], scale)
+            if ROWS[row] == "velocity" and heading in _SMOOTH_FIELDS:
+                view.contour(axes, maps[row], scale)
+            axes.set_title(heading if row == 0 else "", y=1)
+        add_colour_bar(axes, image, scale)
+        for values, own in side[row : row + 1]:
+            axes = view.panel(figure, (side_in, bottom_in), _PANEL_IN, below)
+            add_colour_bar(axes, view.show(axes, values, own), own)
+            if own.colours == scales[1].colours:
+                view.contour(axes, values, own)
     return figure
-
-
-def _plot_spectrum(axis: Axes, fit: ProfileResult) -> None:
-    axis.step(fit.velocity_kms, fit.flux, "0.45", where="mid", lw=0.8, label="data")
-    low_kms, high_kms = fit.velocity_kms.min(), fit.velocity_kms.max()
-    fine_kms = np.linspace(low_kms, high_kms, 6 * len(fit.velocity_kms))
-    baseline = fit.record["baseline"] @ baseline_basis(fine_kms, fit.options.baseline_order)
-    gaussians = fit.gaussians(fine_kms)
-    for gaussian, row in zip(gaussians, fit.components, strict=True):
-        label = f"{row['velocity']:.1f} km/s, $\\sigma$ = {row['dispersion']:.3g}"
-        axis.fill_between(fine_kms, baseline, baseline + gaussian, alpha=0.35, label=label)
-    axis.plot(fine_kms, baseline + gaussians.sum(axis=0), "k", lw=1.3, label="model")
-    axis.set_ylabel(f"Flux ({fit.unit})" if fit.unit else "Flux", parse_math=False)
-    axis.legend(fontsize="small", frameon=False, title=fit.flags.name, title_fontsize="x-small")
-
-
-def _plot_ladder(axis: Axes, fit: ProfileResult) -> None:
-    bic = fit.record["bic"]
-    if fit.n_gauss >= 0 and np.isfinite(bic).any():
-        above_best = bic - np.nanmin(bic)
-        axis.plot(above_best, "o-", color="0.3")
-        chosen = fit.n_gauss, above_best[fit.n_gauss]
-        axis.plot(*chosen, "*", color="C3", markersize=15, label="chosen", clip_on=False)
-        axis.legend(fontsize="small", frameon=False)
-    axis.set_yscale("symlog", linthresh=10)
-    axis.set_ylim(-1, max(10.0, 1.5 * axis.get_ylim()[1]))
-    axis.set(xticks=range(len(bic)), xlabel="Number of Gaussians", ylabel="BIC above the lowest")

@@ -34,6 +34,11 @@ class ProfileResult:
     rho: Floats
     record: np.void
     options: SpectrumOptions
+    name: str = ""
+    key: int = 0
+    """Seeds the fit, with the options' seed. In a cube it is y * nx + x."""
+    classes: tuple[str, ...] = ()
+    """Those of each component, for a pixel of a cube."""
 
     @property
     def n_gauss(self) -> int:
@@ -66,6 +71,18 @@ class ProfileResult:
         return self._table(names, None)
 
     @property
+    def spectrum(self) -> Table:
+        """A row per channel: velocity, flux, model, residual, baseline and each component."""
+        from astropy.table import Table
+
+        fluxes = {"flux": self.flux, "model": self.model, "residual": self.flux - self.model}
+        fluxes["baseline"] = self.baseline
+        for number, gaussian in enumerate(self.gaussians(self.velocity_kms), 1):
+            fluxes[f"component_{number}"] = gaussian
+        units = dict.fromkeys(fluxes, u.Unit(self.unit, parse_strict="silent"))
+        return Table({"velocity": self.velocity_kms * u.km / u.s} | fluxes, units=units)
+
+    @property
     def baseline(self) -> Floats:
         """The baseline in each channel."""
         basis = baseline_basis(self.velocity_kms, self.options.baseline_order)
@@ -84,21 +101,34 @@ class ProfileResult:
         )
         return np.asarray(peak * np.exp(-0.5 * ((velocity_kms - centre_kms) / sigma_kms) ** 2))
 
-    def plot(self, path: PathLike | None = None, *, title: str = "") -> Figure:
-        """Draw the spectrum, its components, the residual and the BIC; save it to `path` if any."""
-        from linenest.cube.plots import plot_profile
+    def samples(self) -> Table:
+        """Repeat the fit with its own seed, and return posterior samples of equal weight."""
+        from linenest.cube.posterior import sample_profile
+
+        return sample_profile(self)
+
+    def plot(
+        self, path: PathLike | None = None, *, title: str | None = None, corner: bool = False
+    ) -> Figure:
+        """Draw the spectrum, its components, the residual and the BIC, or else the corner plot.
+
+        The figure is saved to `path` if there is one.
+        """
+        from linenest.cube.profile_plots import plot_corner, plot_profile
         from linenest.io.figures import finish
 
-        return finish(plot_profile(self, title), path)
+        title = self.name if title is None else title
+        figure = plot_corner(self.samples(), title) if corner else plot_profile(self, title)
+        return finish(figure, path)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `linenest.load` opens."""
         with (
             claim_output(path, overwrite=overwrite) as output,
             output.writing() as partial,
-            create_result(partial, "profile", self.options) as file,
+            create_result(partial, "profile", self.options, self.name) as file,
         ):
-            file.attrs["data_unit"] = self.unit
+            file.attrs.update(data_unit=self.unit, key=self.key)
             write_array(file, "spectral_axis", self.velocity_kms, "km/s")
             write_array(file, "flux", self.flux, self.unit)
             write_array(file, "noise_correlation", self.rho)
@@ -116,9 +146,12 @@ class ProfileResult:
                 rho=file["noise_correlation"][()],
                 record=read_record(file, dtype),
                 options=options,
+                name=file.attrs["input_name"],
+                key=int(file.attrs.get("key", 0)),
             )
 
-    def __repr__(self) -> str:
+    def summary(self) -> str:
+        """Return a heading and the components."""
         flags = f", flags {self.flags.name}" if self.flags else ""
         if self.n_gauss < 0:
             return f"ProfileResult: not fitted{flags}"
@@ -126,6 +159,8 @@ class ProfileResult:
         heading = f"ProfileResult: n_gauss {self.n_gauss}, rms {rms}, S/N {self.snr:.1f}{flags}"
         rows = self.components.pformat(max_width=-1) if self.n_gauss else []
         return "\n".join([heading, *rows])
+
+    __repr__ = summary
 
     def _table(self, names: list[str], n_rows: int | None) -> Table:
         from astropy.table import Table

@@ -58,12 +58,12 @@ def fill_records(
         is_kept &= blocks[..., LN_SIGMA] >= 0.0
         records["n_gauss"][has_line] = is_kept.sum(axis=1)[has_line]
     by_velocity = np.argsort(np.where(is_kept, blocks[..., CENTRE], np.inf), axis=1)
-    for name, values in _measured(blocks, summaries.errors[:, :-1], axis, span).items():
+    for name, values in measured(blocks, summaries.errors[:, :-1], axis, span).items():
         records[name] = np.take_along_axis(np.where(is_kept, values, np.nan), by_velocity, axis=1)
 
     has_line = is_kept.any(axis=1)
     single = fits.best[:, 1, None, batch.n_shared : batch.n_shared + BLOCK_SIZE]
-    for name, values in _measured(single, summaries.single_errors[:, :1], axis, span).items():
+    for name, values in measured(single, summaries.single_errors[:, :1], axis, span).items():
         records[f"single_{name}"] = np.where(has_line, values[:, 0], np.nan)
     total_err = summaries.errors[:, -1, AREA] * span * axis.channel_kms
     records["total_intensity_err"] = np.where(has_line, total_err, np.nan)
@@ -75,7 +75,7 @@ def fill_records(
     _raise_flag(records, Flag.POORLY_SAMPLED, has_line & (fits.ess[rows, chosen] < _MIN_ESS))
 
 
-def _measured(blocks: Floats, errors: Floats, axis: Axis, span: Floats) -> dict[str, Floats]:
+def measured(blocks: Floats, errors: Floats, axis: Axis, span: Floats) -> dict[str, Floats]:
     """Return each of QUANTITIES and its error, shape (spectra, components)."""
     flux_unit, kms = span[:, None], axis.channel_kms
     sigma = np.exp(blocks[..., LN_SIGMA])
@@ -85,11 +85,11 @@ def _measured(blocks: Floats, errors: Floats, axis: Axis, span: Floats) -> dict[
         "velocity": (blocks[..., CENTRE] + axis.middle_kms / kms, CENTRE, kms),
         "dispersion": (sigma, LN_SIGMA, kms),
     }
-    measured = {}
+    by_name = {}
     for name in QUANTITIES:
         values, column, unit = columns[name]
-        measured[name], measured[f"{name}_err"] = values * unit, errors[..., column] * unit
-    return measured
+        by_name[name], by_name[f"{name}_err"] = values * unit, errors[..., column] * unit
+    return by_name
 
 
 def _is_at_edge(blocks: Floats, batch: Spectra) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ import numpy as np
 from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ClassOptions
 from linenest.cube.records import Flag
+from linenest.io.units import unit_text
 from linenest.runner.stored import labelled
 from linenest.samplers.protocol import Failure
 
@@ -122,7 +123,7 @@ def _totals(result: CubeResult) -> dict[str, str]:
             rows = table.iterrows("name", column, f"{column}_err")
             parts = [f"{name} {value:.4g} +- {error:.3g}" for name, value, error in rows]
             by_three = (", ".join(parts[first : first + 3]) for first in range(0, len(parts), 3))
-            lines[label] = ",\n".join(by_three) + f" ({table[column].unit})"
+            lines[label] = ",\n".join(by_three) + f" ({unit_text(table[column].unit)})"
     return lines
 
 

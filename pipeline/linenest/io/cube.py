@@ -15,8 +15,9 @@ from linenest.io.beam import Beam, parse_beam, read_beam
 from linenest.io.stored import Closing, Volume
 
 if TYPE_CHECKING:
-    from astropy.io import fits
     from astropy.wcs import WCS
+
+    from linenest.io.fits_image import FitsImage
 
 ALL = slice(None)
 _JY_PER_BEAM = ("jy/beam", "beam-1jy", "jybeam-1", "jy.beam-1", "beam-1.jy", "jy/bm", "jybeam^-1")
@@ -24,14 +25,9 @@ _UNITS = dict.fromkeys(_JY_PER_BEAM, "Jy/beam") | {"k": "K", "kelvin": "K", "jy/
 
 
 @dataclass(frozen=True, eq=False)
-class Cube(Closing):
-    """A cube as (channel, y, x), with blanks as NaN. A pickled copy holds no data.
+class CubeFacts:
+    """What a cube's values mean and where they lie. A result keeps these."""
 
-    Use it in a `with` block, or call `close`, to remove the unpacked copy of a compressed file.
-    Copies sent to workers can read for as long as the original is open.
-    """
-
-    name: str
     velocity_kms: NDArray[np.float64] = field(repr=False)
     """One per channel, in file order, rising or falling."""
     convention: str
@@ -46,14 +42,6 @@ class Cube(Closing):
     sky_cards: str | None = field(repr=False)
     """The two-axis sky WCS as FITS header text; None with no sky WCS."""
     object_name: str | None
-    notes: tuple[str, ...]
-    """What the user should be told about how the file was read."""
-    volume: Volume = field(repr=False)
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """(n_channels, ny, nx)."""
-        return self.volume.shape
 
     @property
     def channel_kms(self) -> float:
@@ -67,16 +55,34 @@ class Cube(Closing):
         return self.beam.area_arcsec2 / self.pixel_arcsec**2
 
     @property
-    def sky_header(self) -> fits.Header | None:
-        from astropy.io import fits
+    def wcs(self) -> WCS | None:
+        from linenest.io.sky import wcs_of
 
-        return None if self.sky_cards is None else fits.Header.fromstring(self.sky_cards)
+        return wcs_of(self.sky_cards)
+
+
+@dataclass(frozen=True, eq=False)
+class Cube(CubeFacts, Closing):
+    """A cube as (channel, y, x), with blanks as NaN. A pickled copy holds no data.
+
+    Use it in a `with` block, or call `close`, to remove the unpacked copy of a compressed file.
+    Copies sent to workers can read for as long as the original is open.
+    """
+
+    name: str
+    notes: tuple[str, ...]
+    """What the user should be told about how the file was read."""
+    volume: Volume = field(repr=False)
+    image: FitsImage = field(repr=False)
+    """The header as it was read. A pickled copy lacks it, so that workers need no astropy."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"image": None}
 
     @property
-    def wcs(self) -> WCS | None:
-        from astropy.wcs import WCS
-
-        return None if self.sky_cards is None else WCS(self.sky_header, fix=False)
+    def shape(self) -> tuple[int, int, int]:
+        """(n_channels, ny, nx)."""
+        return self.volume.shape
 
     def read(self, y: slice = ALL, x: slice = ALL) -> NDArray[np.float32]:
         """Return all channels of a box, shape (n_channels, ny, nx)."""
@@ -161,6 +167,7 @@ def open_cube(
             object_name=str(image.cards.get("OBJECT", "")).strip() or None,
             notes=tuple(notes),
             volume=volume,
+            image=image,
         )
 
 

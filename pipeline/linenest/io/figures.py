@@ -1,7 +1,8 @@
 """The look that all figures share, and saving one."""
 
+from contextlib import ContextDecorator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
@@ -14,7 +15,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7
 """For lines and components; readers with the common kinds of colour blindness tell them apart."""
 
 _STYLE: Any = {
-    "axes.prop_cycle": plt.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "axes.titlesize": "medium",
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
@@ -27,7 +28,7 @@ _STYLE: Any = {
     "ps.fonttype": 42,
     "text.usetex": False,  # titles hold the names of users' files
 }
-styled = plt.rc_context(_STYLE)
+styled = cast("ContextDecorator", plt.rc_context(_STYLE))
 """Decorates a function that draws a figure."""
 
 

@@ -38,6 +38,11 @@ def read_sky_header(image: FitsImage, axes: Axes) -> fits.Header | None:
     return header
 
 
+def wcs_of(cards: str | None) -> WCS | None:
+    """Return the WCS of stored header text, if there is any."""
+    return WCS(fits.Header.fromstring(cards), fix=False) if cards else None
+
+
 def sky_offset_matrix(wcs: WCS, x: float, y: float) -> Floats:
     """Return M such that (east, north) in arcsec = M @ (dx, dy) near the pixel (x, y).
 

@@ -11,9 +11,10 @@ import numpy as np
 from astropy.table import Table
 from numpy.typing import ArrayLike
 
+from linenest.io.beam import Beam
 from linenest.io.hdf5 import read_table, write_table
 from linenest.io.sky import Floats
-from linenest.rings.field import Frame, Mask
+from linenest.rings.field import FWHM_PER_SIGMA, Frame, Mask
 from linenest.rings.model import Disc, Splines
 from linenest.rings.options import UNITS
 from linenest.rings.smearing import Patches
@@ -65,6 +66,15 @@ class RingFit:
     @property
     def trustworthy(self) -> bool:
         return not self.reason
+
+    @property
+    def beam(self) -> Beam | None:
+        """The beam that the model is seen through."""
+        if self.disc is None or not self.disc.frame.has_beam:
+            return None
+        variances, directions = np.linalg.eigh(self.disc.frame.beam_covariance)
+        minor, major = FWHM_PER_SIGMA * np.sqrt(variances)
+        return Beam(major, minor, math.degrees(math.atan2(*directions[:, 1])) % 180)
 
     def model_field(
         self, x: ArrayLike | None = None, y: ArrayLike | None = None, *, smeared: bool = True

@@ -13,7 +13,7 @@ import numpy as np
 from linenest.errors import InputError
 from linenest.io.field import VelocityField, read_field
 from linenest.io.hdf5 import PathLike, ResultFile, create_result, write_array
-from linenest.io.sky import Floats
+from linenest.io.sky import Floats, wcs_of
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
@@ -43,9 +43,10 @@ class RingResult(RingFit):
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the field, the model, the residuals and the rings; save it to `path` if any."""
+        from linenest.io.figures import finish
         from linenest.rings.plots import plot_rings
 
-        return plot_rings(self, self.velocity_kms, self.name, path)
+        return finish(plot_rings(self, self.velocity_kms, wcs_of(self.sky_cards), self.name), path)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `linenest.load` opens."""

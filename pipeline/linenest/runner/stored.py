@@ -1,13 +1,22 @@
 """What stored results share: their file, and the form of their summary."""
 
+from __future__ import annotations
+
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-from linenest.io.hdf5 import PathLike, ResultFile
+import h5py
+
+from linenest.io.hdf5 import PathLike, ResultFile, read_table
 from linenest.runner.output import Output, claim_output
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+    from matplotlib.figure import Figure
 
 
 def file_of(source: Any) -> Path | None:
@@ -17,6 +26,35 @@ def file_of(source: Any) -> Path | None:
     names = os.fspath(source), os.fspath(source).rpartition("[")[0]
     files = (os.path.expanduser(name) for name in names)  # noqa: PTH111 (Path's can raise)
     return next(map(Path, filter(os.path.isfile, files)), None)
+
+
+def input_files(stored: ResultFile) -> list[Path]:
+    """Return the files that a result was made from, where it recorded them or beside it."""
+    root = stored.attributes
+    settings = [*json.loads(root.get("arguments", "{}")).values()]
+    settings += json.loads(root["options"]).values()
+    named = [root.get("input_path")]
+    for value in settings:
+        named += value if isinstance(value, list) else [value]
+    if stored.path is not None:
+        named += [stored.path.parent / root.get(key, "") for key in ("input_name", "mask_name")]
+    return list(filter(None, map(file_of, named)))
+
+
+def short_name(path: str) -> str:
+    """Return what users call an array or a table: `bulk_velocity` for `/maps/bulk/velocity`."""
+    return path.strip("/").removeprefix("maps/").removesuffix("/table").replace("/", "_")
+
+
+def dataset_paths(file: h5py.File) -> list[str]:
+    """Return the paths of all arrays and tables, without astropy's notes on the tables."""
+    paths: list[str] = []
+    file.visit(paths.append)
+    return [path for path in paths if isinstance(file[path], h5py.Dataset) and "__" not in path]
+
+
+def table_paths(file: h5py.File) -> list[str]:
+    return [path for path in dataset_paths(file) if file[path].dtype.names and file[path].ndim == 1]
 
 
 def store(output: Output, write: Callable[[Path | IO[bytes]], None]) -> ResultFile:
@@ -49,9 +87,21 @@ class StoredResult:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `linenest.load` opens."""
-        inputs = [file_of(self.stored.attributes.get("input_path"))]
         with (
-            claim_output(path, inputs=inputs, overwrite=overwrite) as output,
+            claim_output(path, inputs=input_files(self.stored), overwrite=overwrite) as output,
             output.writing() as partial,
         ):
             self.stored.copy_to(partial)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """Every table of the result, by name."""
+        with self.stored.open() as file:
+            return {short_name(path): read_table(file, path) for path in table_paths(file)}
+
+    def plot(self, path: PathLike | None = None) -> Figure:
+        """Draw the spread of each column of the first table; save the figure to `path` if any."""
+        from linenest.io.figures import finish
+        from linenest.io.histograms import plot_histograms
+
+        return finish(plot_histograms(next(iter(self.tables.values())), self.name), path)

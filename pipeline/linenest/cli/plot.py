@@ -1,0 +1,44 @@
+"""`linenest plot`."""
+
+from pathlib import Path
+
+from linenest.cli.flags import Output
+
+
+def plot(
+    result: Path,
+    /,
+    *,
+    output: Output,
+    show: str | None = None,
+    pixel: tuple[int, int] | None = None,
+    system: int | None = None,
+    corner: bool = False,
+    cube: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Draw a figure of a result, as PNG, PDF, SVG, EPS or JPEG by the output's suffix.
+
+    Parameters
+    ----------
+    result
+        A file that linenest wrote.
+    show
+        For a cube: maps (the default), components, rings, or one map such as bulk_velocity.
+    pixel
+        For a cube: the fit at X Y, counted from 0.
+    system
+        For absorbers: the fit of this system, counted from 0.
+    corner
+        Draw the posterior of the pixel or the system instead of its fit.
+    cube
+        The cube that was fitted, if it has moved.
+    overwrite
+        Replace an existing file.
+    """
+    from linenest.api.present import run_plot
+
+    flags = {"show": show, "pixel": pixel, "system": system, "corner": corner or None, "cube": cube}
+    given = {name: value for name, value in flags.items() if value is not None}
+    run_plot(result, output, given, overwrite=overwrite)
+    print(output)

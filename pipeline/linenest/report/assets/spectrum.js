@@ -1,0 +1,100 @@
+// One pixel's spectrum, components, residual and ladder of models.
+
+const SPECTRUM_HEIGHT = 280;
+const RESIDUAL_HEIGHT = 128;
+
+/** Return the baseline, each Gaussian and their sum at some velocities. */
+function curvesOf(fit, velocities, [lowest, highest]) {
+  const baseline = velocities.map((v) => {
+    const t = (2 * (v - lowest)) / (highest - lowest) - 1;
+    let [sum, before, legendre] = [0, 0, 1];
+    fit.baseline.forEach((coefficient, n) => {
+      sum += coefficient * legendre;
+      [before, legendre] = [legendre, ((2 * n + 1) * t * legendre - n * before) / (n + 1)];
+    });
+    return sum;
+  });
+  const gaussians = range(fit.n_gauss[0]).map((m) =>
+    velocities.map((v) => fit.peak[m] * Math.exp(-0.5 * ((v - fit.velocity[m]) / fit.dispersion[m]) ** 2)),
+  );
+  const total = baseline.map((level, i) => gaussians.reduce((sum, gaussian) => sum + gaussian[i], level));
+  return { baseline, gaussians, total };
+}
+
+/** Return the velocities that hold the lines and some channels to either side. */
+function aroundLines(fit, band, channelKms) {
+  const reach = (m) => 5 * fit.dispersion[m] + 12 * channelKms;
+  const [low, high] = extent(range(fit.n_gauss[0]).map((m) => [fit.velocity[m] - reach(m), fit.velocity[m] + reach(m)]));
+  return [Math.max(low, band[0]), Math.min(high, band[1])];
+}
+
+function drawSpectrum(cube, fit, isCloseUp) {
+  const band = extent([cube.velocity]);
+  const channelKms = (band[1] - band[0]) / (cube.velocity.length - 1);
+  const limits = isCloseUp && fit.n_gauss[0] > 0 ? aroundLines(fit, band, channelKms) : band;
+  const nFine = clamp(Math.round((6 * (limits[1] - limits[0])) / channelKms), 400, 12000);
+  const fine = range(nFine + 1).map((i) => limits[0] + ((limits[1] - limits[0]) * i) / nFine);
+  const { baseline, gaussians, total } = curvesOf(fit, fine, band);
+  const flux = fit.flux ?? [];
+  const y = { limits: extent([flux, total], 0.06), label: cube.unit ? `Flux (${cube.unit})` : "Flux" };
+  const x = { limits, label: "Velocity (km/s)" };
+  const chart = fit.flux
+    ? new Chart(byId("spectrum"), SPECTRUM_HEIGHT, { limits }, y)
+    : new Chart(byId("spectrum"), SPECTRUM_HEIGHT + RESIDUAL_HEIGHT, x, y);
+  gaussians.forEach((gaussian, m) => {
+    const top = gaussian.map((value, i) => value + baseline[i]);
+    chart.area(fine, baseline, top, { class: "component", fill: colourOf(m), "fill-opacity": 0.35 });
+  });
+  if (fit.flux) chart.steps(cube.velocity, flux, { class: "data", stroke: GREY });
+  chart.line(fine, total, { class: "model", stroke: INK, "stroke-width": 1.7 });
+  if (!fit.flux) return;
+
+  const model = curvesOf(fit, cube.velocity, band).total;
+  const residual = model.map((value, i) => (flux[i] - value) / fit.rms[0]);
+  const reach = Math.max(3.5, ...extent([residual], 0.05).map(Math.abs));
+  const below = new Chart(byId("residual"), RESIDUAL_HEIGHT, x, {
+    limits: [-reach, reach],
+    label: "Resid. / rms",
+    ticks: ticks([-reach, reach], 4),
+  });
+  below.box(limits, [-1, 1], { fill: SHADE });
+  below.steps(cube.velocity, residual, { class: "data", stroke: GREY });
+}
+
+/** Draw each model's distance behind the best, on a scale that is logarithmic beyond about 3. */
+function drawLadder(cube, fit) {
+  const byBic = cube.select === "bic";
+  const behind = byBic ? fit.bic : fit.ln_evidence.map((value) => -value);
+  const squeeze = (value) => Math.asinh(value / 3);
+  const heights = behind.map(squeeze);
+  const top = 1.12 * Math.max(extent([heights])[1], squeeze(12));
+  const levels = [0, 3, 10, 100, 1e3, 1e4, 1e5, 1e6].filter((level) => squeeze(level) < top);
+  const counts = range(behind.length);
+  const chart = new Chart(
+    byId("ladder"),
+    SPECTRUM_HEIGHT + RESIDUAL_HEIGHT,
+    { limits: [-0.6, behind.length - 0.4], label: "Gaussians", ticks: counts.map((m) => [m, m % Math.ceil(counts.length / 9) ? "" : m]) },
+    {
+      limits: [-0.04 * top, top],
+      label: byBic ? "BIC above the lowest" : "ln Z below the highest",
+      ticks: levels.map((level) => [squeeze(level), level < 1e4 ? level : level.toExponential().replace("+", "")]),
+    },
+    { left: 52, right: 2 },
+  );
+  chart.line(counts, heights, { stroke: "#b4bcc6" });
+  for (const m of counts) {
+    const chosen = { class: "chosen", fill: colourOf(1), r: 6 };
+    chart.dot(m, heights[m], m === fit.n_gauss[0] ? chosen : { fill: INK });
+    if (behind[m] > 0 && counts.length < 8) chart.annotate(number(behind[m], behind[m] < 10 ? 1 : 0), m, heights[m]);
+  }
+}
+
+function listComponents(cube, fit) {
+  const units = { velocity: "km/s", dispersion: "km/s", peak: cube.unit, intensity: `${cube.unit} km/s` };
+  const columns = Object.entries(units).map(([name, unit]) => ({ name, unit }));
+  const rows = range(fit.n_gauss[0]).map((m) => [
+    [swatch(m), cube.classes[fit.class[m]]],
+    ...columns.map(({ name }) => withError(fit[name][m], fit[`${name}_err`][m])),
+  ]);
+  if (rows.length) byId("components").append(plainTable([{ name: "class", isText: true }, ...columns], rows));
+}

@@ -1,0 +1,39 @@
+"""What the user sets for a report or an export."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from linenest.options.fitting import Options
+
+Part = Literal["maps", "cubes", "tables", "barolo", "vpfit", "samples"]
+
+
+def _one_or_more(value: Any) -> Any:
+    return value if hasattr(value, "__iter__") and not isinstance(value, str) else [value]
+
+
+class ReportOptions(Options):
+    """How large a report may be."""
+
+    max_mb: float = Field(50.0, ge=5, le=400)
+    """About the most megabytes that the page may take. It says what did not fit."""
+    overwrite: bool = False
+    """Replace an existing file."""
+
+
+class ExportOptions(Options):
+    """Which files are written."""
+
+    format: Literal["fits", "csv", "ecsv"] = "fits"
+    """The format of the tables. Maps and cubes are always FITS."""
+    only: Annotated[tuple[Part, ...], BeforeValidator(_one_or_more)] = ()
+    """Write just this part (default: all that the result has). May be repeated."""
+    classes: bool = False
+    """Also write a model and a residual cube for each class."""
+    pixel: tuple[int, int] | None = None
+    """Write just the spectrum and the posterior samples at X Y of a cube."""
+    system: Annotated[tuple[int, ...], BeforeValidator(_one_or_more)] = ()
+    """Write just the VPFIT files and the posterior samples of this system. May be repeated."""
+    overwrite: bool = False
+    """Replace existing files."""

@@ -1,0 +1,35 @@
+"""Writing a table as FITS, ECSV or CSV."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+from astropy.units import UnitsWarning
+
+from linenest.report.fits_files import header_text
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+\.?\d*")
+
+
+def write_table_file(table: Table, path: Path, provenance: fits.Header) -> None:
+    """Write in the format that the suffix names, with every digit."""
+    table = Table(table, copy=False, meta={card.keyword: card.value for card in provenance.cards})
+    table.convert_bytestring_to_unicode()
+    as_text = {".fits": header_text, ".csv": _spreadsheet_text}.get(path.suffix)
+    for name in table.colnames:
+        table[name].format = None
+        if as_text and table[name].dtype.kind == "U":
+            texts, where = np.unique(np.asarray(table[name]), return_inverse=True)
+            table[name] = np.array(list(map(as_text, texts)), str)[where]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnitsWarning)  # a unit that FITS lacks is the input's own
+        table.write(path, format="fits" if path.suffix == ".fits" else f"ascii{path.suffix}")
+
+
+def _spreadsheet_text(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

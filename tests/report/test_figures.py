@@ -1,0 +1,105 @@
+"""`linenest plot`, and the cube's side of the Python API."""
+
+import astropy.units as u
+import numpy as np
+import pytest
+from astropy.wcs import WCS
+from matplotlib.figure import Figure
+from report_samples import (
+    AWKWARD_NAME,
+    DEC,
+    LINE_CHANNEL,
+    LINE_X,
+    LINE_Y,
+    RA,
+    RELEASED,
+    VELOCITY,
+    command,
+    fit_quickly,
+    line_hdu,
+)
+
+import linenest
+from linenest.io.histograms import plot_histograms
+
+
+@pytest.mark.parametrize(
+    ("axes", "below"), [((RA, DEC, VELOCITY), "Right ascension"), ((DEC, RA, VELOCITY), "Decl")]
+)
+def test_a_map_has_sky_axes_its_unit_and_the_beam(axes, below, tmp_path):
+    hdu = line_hdu(axes)
+    hdu.writeto(tmp_path / AWKWARD_NAME)
+    figure = fit_quickly(tmp_path / AWKWARD_NAME).plot(tmp_path / "map.pdf", show="moment0")
+    panel, bar = figure.axes
+    assert panel.get_title().startswith(AWKWARD_NAME)
+    assert bar.get_ylabel() == "Intensity (Jy/beam km/s)"
+    (bottom,) = (world for world in panel.coords if "b" in world.get_axislabel_position())
+    assert bottom.get_axislabel().startswith(below)
+    outline = WCS(hdu.header).celestial.pixel_to_world(*panel.patches[0].get_xy()[:-1].T)
+    across = outline[:24].separation(outline[24:48]).deg
+    assert (across.max(), across.min()) == pytest.approx((0.006, 0.004), rel=1e-3)
+    widest = across.argmax()
+    angle_deg = outline[widest].position_angle(outline[widest + 24]).deg
+    assert angle_deg % 180 == pytest.approx(30, abs=0.1)
+    assert b"/Type3" not in (tmp_path / "map.pdf").read_bytes()
+
+
+def test_a_cube_with_no_sky_is_drawn_in_pixels(tmp_path):
+    result = fit_quickly(line_hdu(({"CTYPE": "X"}, {"CTYPE": "Y"}, VELOCITY)))
+    figure = result.plot(tmp_path / "components.png", show="components")
+    assert figure.axes[0].get_ylabel() == "y (pixels)"
+    shown = figure.axes[0].images[0].get_array().filled(np.nan)
+    np.testing.assert_array_equal(shown, result["components/intensity"][0])
+    corner = result.plot(tmp_path / "corner.png", pixel=(LINE_X, LINE_Y), corner=True)
+    assert len(corner.axes) == 9
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("cube", ["--show", "bulk_speed"], "bulk_velocity"),
+        ("cube", ["--pixel", 3, 900], "not a pixel"),
+        ("cube", ["--corner"], "--pixel X Y"),
+        ("cube", ["--system", 0], "--system does not apply"),
+        ("rings", ["--pixel", 1, 1], "--pixel does not apply"),
+    ],
+)
+def test_a_figure_that_cannot_be_drawn_is_explained(name, flags, message, tmp_path, capsys):
+    assert command("plot", RELEASED / f"{name}.h5", "-o", tmp_path / "a.png", *flags) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_keeps_an_existing_figure(tmp_path, capsys):
+    (figure := tmp_path / "a.svg").write_text("mine")
+    flags = "plot", RELEASED / "cube.h5", "--pixel", 10, 10, "-o"
+    assert command(*flags, figure) == 2
+    assert command(*flags, tmp_path / "a.fits") == 2
+    assert "names no format" in capsys.readouterr().err
+    assert figure.read_text() == "mine"
+    assert command(*flags, figure, "--overwrite") == 0
+    assert "galaxy.fits, x = 10, y = 10" in figure.read_text()
+
+
+def test_any_table_can_be_drawn():
+    totals = linenest.load(RELEASED / "cube.h5").tables["totals"]
+    figure = plot_histograms(totals, "totals")
+    assert isinstance(figure, Figure)
+    assert sum(bar.get_height() for bar in figure.axes[0].patches) == len(totals)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_spectral_cube_goes_in_and_quantities_come_out():
+    from spectral_cube import SpectralCube
+
+    cube = SpectralCube.read(line_hdu()).with_spectral_unit(u.m / u.s)
+    result = fit_quickly(cube)
+    centre = (500 + 4 * LINE_CHANNEL) * u.km / u.s
+    assert abs(result.quantity("maps/single/velocity")[LINE_Y, LINE_X] - centre) < 1 * u.km / u.s
+    assert result.components["intensity"].unit == cube.unit * u.km / u.s
+    position = cube.wcs.celestial.pixel_to_world(LINE_X, LINE_Y).galactic
+    assert result.pixel_at(position) == (LINE_X, LINE_Y)
+    alone = linenest.fit_profile(cube.spectral_axis, cube[:, LINE_Y, LINE_X], rho=0)
+    in_cube = result.profile(LINE_X, LINE_Y)
+    for name in ("peak", "velocity"):
+        assert u.allclose(alone.components[name].quantity, in_cube.components[name].quantity, 1e-3)
