@@ -45,8 +45,21 @@ def test_sdss_says_when_its_redshift_is_doubtful(zwarning, kind, is_doubtful, tm
     assert (arm.z_qso, arm.is_z_doubtful) == (2.5, is_doubtful)
 
 
+def test_sdss_images_have_a_mask_of_good_pixels(tmp_path):
+    loglam, is_good = 3.6 + 1e-4 * np.arange(N), (np.arange(N) != 4).astype("u1")
+    others = (image(None, data) for data in (ERROR**-2, loglam, is_good))
+    path = write(tmp_path / "s.fits", primary(FLUX, TELESCOP="SDSS 2.5-M", RA=1, DEC=1), *others)
+    (arm,) = read_arms(path)
+    check(arm, 10**loglam, bad=[4])
+    assert arm.sky_deg is None  # the header has only the plate's centre
+
+
 def test_desi_gives_the_arms_of_the_chosen_target(tmp_path):
     path = samples.desi(tmp_path / "coadd.fits")
+    assert is_spectrum_file(path)
+    assert not is_spectrum_file(
+        write(tmp_path / "redrock.fits", primary(), table({"Z": [1]}, "FIBERMAP"))
+    )
     first, second = list_targets(path)
     assert second == Target("39632936152072662", (11.0, 1.0))
     arms = read_arms(path, target=39632936152072662)

@@ -115,6 +115,7 @@ def test_blanks_and_errors_of_zero_mean_no_data(tmp_path):
         ("mask", "1 0 1 1"),
         ("mask", "False True False False"),
         ("flag", "0 16 0 0"),
+        ("status", "1 -2 2 1"),
         ("QUAL", "0 4 0 0"),
         ("good", "1 0 1 1"),
     ],
@@ -157,6 +158,7 @@ def test_air_is_converted_once(above, medium, is_air, tmp_path):
 )
 def test_columns_can_be_named(text, columns, tmp_path):
     np.testing.assert_allclose(read(text, tmp_path, columns=columns), EXPECTED)
+    assert is_spectrum_file(tmp_path / "spectrum.txt", columns)
 
 
 def test_overlapping_arms_in_one_file_are_not_merged(tmp_path):

@@ -93,10 +93,10 @@ def list_targets(path: PathLike, columns: Columns | None = None) -> list[Target]
         return contents_of(_path(path), Request(columns)).targets()
 
 
-def is_spectrum_file(path: PathLike) -> bool:
+def is_spectrum_file(path: PathLike, columns: Columns | None = None) -> bool:
     """Whether a file found in a folder is a spectrum, and not a list or the errors of another."""
     try:
-        return _path(path).is_file() and holds_spectra(_path(path))
+        return _path(path).is_file() and holds_spectra(_path(path), columns)
     except InputError:
         return False
 

@@ -218,7 +218,7 @@ def _masked(mask: Floats, error: Floats, label: str) -> Bools:
         )
     if not n_zeros + n_ones:
         return np.zeros(mask.shape, bool)
-    return np.asarray(mask != (1 if n_ones > n_zeros else 0))
+    return np.asarray(mask <= 0 if n_ones > n_zeros else mask != 0)
 
 
 def _orders(wave: Floats, label: str) -> list[slice]:

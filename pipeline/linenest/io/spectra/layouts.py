@@ -8,7 +8,7 @@ from pathlib import Path
 from linenest.errors import InputError
 from linenest.io.spectra import fibres, fits_images, fits_tables, hst, sdss, text, uves
 from linenest.io.spectra.columns import names_a_spectrum
-from linenest.io.spectra.contents import Contents, OneTarget, Request
+from linenest.io.spectra.contents import Columns, Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, column_names, reading
 from linenest.io.spectra.mock import open_mock_profiles
 from linenest.io.spectra.wavelengths import has_axis
@@ -68,7 +68,7 @@ def _needless_error_file(path: Path) -> InputError:
     )
 
 
-def holds_spectra(path: Path) -> bool:
+def holds_spectra(path: Path, chosen: Columns | None) -> bool:
     """Whether a file is meant as a spectrum, from its headers or first lines alone.
 
     A damaged FITS file counts, so that reading it says what is wrong and it is not passed over.
@@ -77,18 +77,19 @@ def holds_spectra(path: Path) -> bool:
     if start.startswith(HDF5_START):
         return open_mock_profiles(path) is not None
     if start != FITS_START:
-        return text.starts_like_spectrum(path)
+        return text.starts_like_spectrum(path, chosen)
     try:
         with reading(str(path)):
-            return _fits_holds_spectra(FitsFile(path))
+            return _fits_holds_spectra(FitsFile(path), chosen)
     except InputError:
         return True
 
 
-def _fits_holds_spectra(file: FitsFile) -> bool:
-    if any(names_a_spectrum(column_names(table), None) for table in file.tables()):
-        return True
+def _fits_holds_spectra(file: FitsFile, chosen: Columns | None) -> bool:
+    for table in file.tables():
+        has_fibres = table.name in ("FIBERMAP", "FIBTABLE") and bool(file.images())
+        if has_fibres or any(names_a_spectrum(column_names(table), own) for own in {None, chosen}):
+            return True
     if len(vectors := list(fits_images.vectors(file).values())) == 1:
         return has_axis(vectors[0].header) and not fits_images.partner(file.path, of_errors=True)
-    is_weave = bool(file.images()) and any(hdu.name == "FIBTABLE" for hdu in file.hdus)
-    return bool(vectors) or is_weave or uves.is_popler(file)
+    return bool(vectors) or uves.is_popler(file)

@@ -31,6 +31,8 @@ def read_table(table: Any, chosen: Columns | None, label: str) -> list[Spectrum]
     names = [str(key) for key in keys]
     places = find_columns(names, chosen, label)
     values = {kind: table[keys[place]] for kind, place in places.items()}
+    if np.ndim(values["flux"]) > 1:  # its header may say air, or give the resolution
+        raise InputError(f"{label} has a spectrum in each row. Give the path of its FITS file.")
     return arms_of(label, values, describe_axis(names, places, chosen))
 
 

@@ -55,14 +55,15 @@ def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
     return named.arms_of(label, values, named.describe_axis(names, places, chosen), **facts)
 
 
-def starts_like_spectrum(path: Path) -> bool:
+def starts_like_spectrum(path: Path, chosen: Columns | None) -> bool:
     """Whether a text file names a spectrum's columns, or starts with rising or falling numbers."""
     start = text_table.first_bytes(path, _SNIFFED_BYTES)
     lines = text_table.split_lines(start)[: -1 if len(start) == _SNIFFED_BYTES else None]
     if b"\0" in start or not (table := NumberTable.find(lines, str(path))):
         return False
-    if names := _header(table, None)[0]:
-        return named.names_a_spectrum(names, None)
+    names, _ = _header(table, chosen)
+    if names or chosen:
+        return named.names_a_spectrum(names or _unnamed(table, is_chosen=True), chosen)
     (wave,) = table.columns([], [_unnamed(table, is_chosen=False).index("wavelength")])
     if wave is None or wave.size < _MIN_SNIFFED_ROWS:
         return False
