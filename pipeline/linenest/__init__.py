@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `import linenest` and `--help` are instant.
 _MODULE_OF = {
     "calibrate": "linenest.calibrate.fit",
+    "export": "linenest.api.present",
     "fit_absorber": "linenest.absorbers.fit",
     "classify": "linenest.cube.classify",
     "fit_cube": "linenest.cube.fit",
@@ -34,6 +35,7 @@ _MODULE_OF = {
     "run": "linenest.api.run",
     "status": "linenest.api.status",
     "train_profiles": "linenest.mocks.train",
+    "write_report": "linenest.api.present",
 }
 
 
