@@ -141,7 +141,11 @@ def test_a_filler_or_an_exclusion_takes_up_a_blend():
     flux = flux - 0.8 * np.exp(-0.5 * ((wave_aa - blend_aa) / 0.3) ** 2)
     plain, filled, excluded = (
         fit((wave_aa, flux, error), "MgII", fwhm=8, max_components=3, **options).absorbers[0]
-        for options in ({}, {"fillers": 1}, {"exclude": (blend_aa - 1.2, blend_aa + 1.2)})
+        for options in (
+            {"fillers": 0},
+            {"fillers": 1},
+            {"exclude": (blend_aa - 1.2, blend_aa + 1.2)},
+        )
     )
     assert plain["flags"] & Flag.POOR_FIT
     for row in (filled, excluded):
@@ -201,11 +205,11 @@ def test_every_form_of_input_gives_the_same_result():
 
 
 @pytest.mark.parametrize("level", [1e-17, 0.3, 0.7, 1.3, 25.0])
-@pytest.mark.parametrize("method", ["default", "paper"])
-def test_a_spectrum_that_is_not_normalised_is_refused(level, method):
+@pytest.mark.parametrize("options", [{"method": "paper"}, {"continuum_range": (0.9, 1.1)}])
+def test_a_constant_continuum_needs_a_normalised_spectrum(level, options):
     wave_aa, flux, error = survey([(13.8, 0, 20)])
     with pytest.raises(linenest.InputError, match="not normalised"):
-        fit((wave_aa, level * flux, level * error), fwhm=60, method=method)
+        fit((wave_aa, level * flux, level * error), fwhm=60, **options)
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,6 @@ def test_tables_of_other_kinds_serve(suffix, result, folder):
     [
         ("spectrum,ion\na.txt,CIV\n", "no column z"),
         ("spectrum,ion,z\n", "no rows"),
-        ("spectrum,ion,z\na.txt,CIV,3\n", "no resolution"),
         ("spectrum,ion,z\na.txt,CIV,3,01\n", "line 2"),
         ("spectrum,ion,z,Z\na.txt,CIV,3,2\n", "two columns named z"),
     ],

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import linenest
+from linenest.absorbers.arms import with_resolutions
 from linenest.absorbers.model import Model
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.system import cut_system
+from linenest.absorbers.system import Plan, cut_system
 from linenest.atomic.lines import LineList
 from linenest.io.spectrum import Spectrum
 
@@ -23,13 +24,17 @@ COMPONENTS = st.lists(
 
 
 def model_of(ion, wave_aa, **options):
-    options = AbsorberOptions(**options)
-    spectrum = Spectrum.of("", wave_aa, np.ones(len(wave_aa)), 0.1)
-    return Model.of(cut_system(spectrum, ion, Z, (-300, 300), 0, LineList.load(), options), options)
+    options = AbsorberOptions(
+        **options if "continuum_range" in options else options | {"continuum": 1}
+    )
+    arms = with_resolutions([Spectrum.of("", wave_aa, np.ones(len(wave_aa)), 0.1)], options)
+    plan = Plan((ion,), Z, (-300, 300))
+    return Model.of(cut_system(arms, plan, LineList.load(), options), options)
 
 
-def flux_of(model, components, shared=0.0):
-    return model.fluxes(model.point(shared, np.array([components], float)))[0]
+def flux_of(model, components, shared=()):
+    best = model.predict(model.point(shared, np.array([components], float)[:, :, None]))
+    return best.passed[0] * best.continuum[0]
 
 
 def twin_flux(model, ion, wave_aa, components, fwhm_kms):
@@ -52,7 +57,7 @@ def test_flux_matches_wofz_to_1e_4(ion, fwhm_kms, pixel_kms, components):
 @pytest.mark.parametrize("place", [-1.0, -0.3, 0.8])
 def test_a_free_resolution_and_continuum_match_the_twin(place):
     wave_aa, components = twin.pixel_grid("CIV", Z, 2.5), [(14.0, 10, 3), (13.0, -20, 12)]
-    model = model_of("CIV", wave_aa, fwhm_range=(5, 15))
+    model = model_of("CIV", wave_aa, fwhm_range=(5, 15), continuum_range=(0.8, 1.2))
     expected = 1.07 * twin_flux(model, "CIV", wave_aa, components, 5 * 3 ** ((place + 1) / 2))
     np.testing.assert_allclose(flux_of(model, components, [0.07, place]), expected, atol=1e-4)
 
@@ -67,7 +72,7 @@ def test_missing_rows_leave_the_other_pixels_as_they_were():
 @pytest.mark.parametrize(("logn", "b_kms"), [(12.0, 1.0), (14.5, 8.0), (17.0, 3.0), (20.5, 30.0)])
 def test_equivalent_width_matches_quadrature(logn, b_kms):
     model = model_of("HI", twin.pixel_grid("HI", Z, 16), fwhm=60)
-    (width_aa,) = model.widths_aa(model.point(0.0, np.array([[[logn, 40.0, b_kms]]])))[0]
+    (width_aa,) = model.widths_aa(np.array([[[[logn, 40.0, b_kms]]]]))[0]
     velocity_kms = 0.01 * np.sinh(np.linspace(-17.5, 17.5, 20001))
     depth = twin.depth(
         1215.67 * np.exp(velocity_kms / twin.C_KMS), twin.LINES["HI"], 0, [(logn, 0, b_kms)]

@@ -10,7 +10,6 @@ import math
 from linenest_kernels.fastmath import LOG2_E, exp, exp2, f32, log
 from linenest_kernels.jit import Doubles, Singles, inline, kernel
 from linenest_kernels.voigt.model import (
-    COLUMN,
     EVEN,
     FINE,
     LIGHT,
@@ -18,16 +17,18 @@ from linenest_kernels.voigt.model import (
     ODD,
     PAD,
     VELOCITY,
-    WIDTH,
     Absorber,
     doppler_kms,
+    first_species,
     log_column,
     source_at,
 )
 from linenest_kernels.voigt.profile import add_depth
 
 # The columns of a profile: one source in one placement. LEAD is the velocity of its first cell.
-FIRST, LAST, LEVEL, LEAD, CELL_KMS, B_KMS, PEAK, DAMPING, SOURCE, BY_COLUMN, BY_WIDTH = range(11)
+# AT is where the source's parameters begin, and BY_* are the slopes of ln N and ln b in them.
+FIRST, LAST, LEVEL, LEAD, CELL_KMS, B_KMS, PEAK, DAMPING, AT, KIND = range(10)
+BY_COLUMN, BY_FIRST_COLUMN, BY_WIDTH, BY_HEAT = range(10, 14)
 
 Point = Singles | Doubles
 LN_10 = f32(math.log(10.0))
@@ -53,39 +54,65 @@ def _reach(peak: f32, a: f32, faintest: f32) -> f32:
     return f32(math.sqrt(max(core, f32(2.0) + ratio * a * f32(1.0 / math.sqrt(math.pi)))))
 
 
+@inline
+def _broadening(model: Absorber, kind: int, at: int, theta: Point) -> tuple[f32, f32, f32]:
+    """Return an ion's b, and the slopes of ln b in its width and in the thermal share."""
+    species = model.species[kind]
+    b_kms, by_width = doppler_kms(species, f32(theta[at + species.width_at]))
+    if species.lightness == f32(0.0):
+        return b_kms, by_width, f32(0.0)
+    square = f32(1.0) + species.lightness * f32(theta[at + model.heat_at])
+    return b_kms * f32(math.sqrt(square)), by_width, f32(0.5) * species.lightness / square
+
+
 @kernel
 def list_profiles(model: Absorber, n_sources: int, theta: Point, profiles: Singles) -> int:
     """List the profiles of `n_sources` sources by their first cell, and return how many."""
     faintest, count = f32(_FAINTEST / math.sqrt(max(n_sources, 1))), 0
     for source in range(n_sources):
-        is_filler, at = source < model.n_fillers, source_at(model, source)
-        prior, velocity = model.priors[1 if is_filler else 0], float(theta[at + VELOCITY])
-        logn, by_column = log_column(prior, f32(theta[at + COLUMN]))
-        b_kms, by_width = doppler_kms(prior, f32(theta[at + WIDTH]))
-        column = exp(LN_10 * (logn - f32(LOGN_UNIT))) / b_kms
+        at, kind = source_at(model, source), -1
+        velocity = float(theta[at + VELOCITY])
+        first_logn, first_slope = log_column(
+            model.species[first_species(model, source)], f32(theta[at])
+        )
+        column = b_kms = by_column = by_first = by_width = by_heat = f32(0.0)
         for index in range(*placements_of(model, source)):
             line = model.placements[index]
+            if not line.low_kms <= velocity < line.high_kms:
+                continue
+            if line.species != kind:
+                kind, species = line.species, model.species[line.species]
+                logn, by_column = log_column(species, f32(theta[at + species.column_at]))
+                logn, by_first = logn + species.follows * first_logn, species.follows * first_slope
+                b_kms, by_width, by_heat = _broadening(model, kind, at, theta)
+                column = exp(LN_10 * (logn - f32(LOGN_UNIT))) / b_kms
             peak, a = f32(line.strength_kms) * column, f32(line.damping_kms) / b_kms
             centre = line.origin + velocity / line.cell_kms
             reach = _reach(peak, a, faintest) * b_kms / line.cell_kms
             first = int(max(centre - reach, line.first))
             last = int(min(centre + reach + 1.0, line.last))
-            if last <= first or not line.low_kms <= velocity < line.high_kms:
+            if last <= first:
                 continue
             level, n_steps = 0, _steps_per_b(peak, a) * line.cell_kms / b_kms
             while level < model.n_levels and (1 << level) < n_steps:
                 level += 1
-            slot = count
-            while slot > 0 and profiles[slot - 1, FIRST] > first:
-                for k in range(BY_WIDTH + 1):
-                    profiles[slot, k] = profiles[slot - 1, k]
-                slot -= 1
-            own, count = profiles[slot], count + 1
-            own[FIRST], own[LAST], own[LEVEL], own[SOURCE] = first, last, level, source
+            own, count = profiles[_make_room(profiles, count, first)], count + 1
+            own[FIRST], own[LAST], own[LEVEL], own[AT], own[KIND] = first, last, level, at, kind
             own[LEAD], own[CELL_KMS] = (first - centre) * line.cell_kms, line.cell_kms
             own[B_KMS], own[PEAK], own[DAMPING] = b_kms, peak, a
-            own[BY_COLUMN], own[BY_WIDTH] = LN_10 * by_column, by_width
+            own[BY_COLUMN], own[BY_FIRST_COLUMN] = LN_10 * by_column, LN_10 * by_first
+            own[BY_WIDTH], own[BY_HEAT] = by_width, by_heat
     return count
+
+
+@inline
+def _make_room(profiles: Singles, slot: int, first: int) -> int:
+    """Return a free row, in order among the first `slot`, for a profile that begins at a cell."""
+    while slot > 0 and profiles[slot - 1, FIRST] > first:
+        for k in range(BY_HEAT + 1):
+            profiles[slot, k] = profiles[slot - 1, k]
+        slot -= 1
+    return slot
 
 
 @inline

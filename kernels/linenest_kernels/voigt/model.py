@@ -3,8 +3,10 @@
 Absorption is computed on a grid of cells, even in ln(wavelength) within each fitted region, with
 the regions laid end to end. A pixel is a weighted sum of cells, whatever the instrument.
 
-The parameters are the continuum's coefficients, the resolution if it is free, and then a block
-for each source: the fillers, which count as shared parameters, and the components.
+The parameters are the continuum's levels and the resolution, if those are sampled, and then a
+block for each source: the fillers, which count as shared parameters, and the components. A filler
+has a column, a velocity and a width. A component has those of its first ion, then what `SPECIES`
+gives to the others. The continuum's `modes` are no parameters: the likelihood integrates over them.
 """
 
 from typing import Any, NamedTuple
@@ -17,7 +19,8 @@ from linenest_kernels.jit import Doubles, Ints, Singles, implements, inline
 from linenest_kernels.model import LANES, select
 
 COLUMN, VELOCITY, WIDTH = 0, 1, 2
-BLOCK_SIZE = 3
+SOURCE_SIZE = 3
+MAX_MODES = 6  # of the continuum in one region
 PAD = 8  # cells that lie between a region's edge and the first that a pixel uses
 TAP_VECTOR = 32  # rows of weights are padded to a multiple of this
 CELLS_PER_SIGMA = 2.5  # of the line-spread function
@@ -27,6 +30,7 @@ Records = NDArray[Any]
 
 PLACEMENT = np.dtype(
     [
+        ("species", np.int64),
         ("first", np.int64),  # the cells of the region
         ("last", np.int64),
         ("cell_kms", np.float64),
@@ -39,21 +43,38 @@ PLACEMENT = np.dtype(
 )
 """Where one transition falls in one region."""
 
-PRIOR = np.dtype(
+SPECIES = np.dtype(
     [
+        ("column_at", np.int32),  # in a block
+        ("width_at", np.int32),
         ("logn_centre", np.float32),
         ("logn_scale", np.float32),
         ("ln_b_centre", np.float32),
         ("ln_b_scale", np.float32),
         ("bend", np.float32),  # 1 or, for parameters that are log N and b themselves, 0
+        ("follows", np.float32),  # 1 if its log N is measured from the first ion's, else 0
+        ("lightness", np.float32),  # the first ion's mass over its own, less 1
     ]
 )
-"""How log N and b follow from the parameters in which their prior is flat."""
+"""How an ion's log N and b follow from the parameters in which their prior is flat."""
+
+REGION = np.dtype(
+    [
+        ("first", np.int64),  # its pixels
+        ("last", np.int64),
+        ("n_modes", np.int64),
+        ("gain", np.float32),  # the noise that a pixel foretells in the next; 0 if it is white
+        ("decay", np.float32),  # how much of that is left a pixel later
+        ("line_weight", np.float32),  # the share of a line's squared S/N that whitening leaves
+    ]
+)
+"""A run of pixels with one continuum and one correlation of the noise."""
 
 # Rows of `Scratch.rows`. The lanes' cells, or the Jacobian, follow them.
-PROFILES, CELLS, FLUX, LIGHT, FINE, EVEN, ODD = range(7)
-SLOPES, SLOPE_CELLS, BULK = 7, 10, 13
+PROFILES, CELLS, FLUX, LIGHT, FINE, EVEN, ODD, CONTINUUM, RESIDUAL = range(9)
+SLOPES, SLOPE_CELLS, MODES, BULK = 9, 12, 15, 15 + MAX_MODES
 PROFILE_SIZE = 16
+N_SUMS = (MAX_MODES + 1) * (MAX_MODES + 3)  # rows of lanes that the likelihood keeps its sums in
 
 
 class Absorber(NamedTuple):
@@ -63,33 +84,39 @@ class Absorber(NamedTuple):
     block_size: int
     lower: Doubles
     upper: Doubles
+    guess: Doubles  # a start for the shared parameters, then for any number of components
     n_fillers: int
+    n_roaming: int  # the first fillers, for which `guess` has no place
     n_lines: int  # the first placements are the components', the rest the fillers'
     placements: Records
-    priors: Records  # of a component, then of a filler
+    species: Records  # the components' ions, then the fillers'
+    heat_at: int  # where a block has the thermal share of its first ion's b**2, or 0 for nowhere
     n_levels: int  # the most halvings of a cell
     pixel_after: Ints  # by cell: the first pixel whose weights start at or beyond it
     first_cell: Ints  # by pixel, never decreasing
     n_taps: int  # a multiple of 4
     weights: Singles  # (terms, pixels, taps): a Chebyshev series in the resolution parameter
-    level: float
-    basis: Singles  # (coefficients, pixels): the continuum is `level` plus a sum of these
+    regions: Records
+    level: Singles  # by pixel
+    basis: Singles  # (levels, pixels): the continuum is `level` plus a sum of these
+    modes: Singles  # (MAX_MODES, pixels): and of these, with unit Gaussian priors in each region
     flux: Singles
-    precision: Singles  # 1 / error
+    precision: Singles  # 1 / the error of what earlier pixels do not foretell
     ln_norm: float
 
     def rows_shape(self, size: int) -> tuple[int, int]:
         n_cells, n_pixels = len(self.pixel_after), len(self.flux)
         widest = int(np.max(self.placements["last"] - self.placements["first"]))
-        n_profiles = (size // BLOCK_SIZE + 1) * len(self.placements)
+        n_profiles = (size // SOURCE_SIZE + 1) * max(self.n_lines, len(self.regions))
         length = max(
             (widest << self.n_levels) + 6 * PAD,
             n_cells + self.weights.shape[2] + 2 * PAD,
             n_pixels + 1,
             PROFILE_SIZE * n_profiles,
+            MAX_MODES * (MAX_MODES + 1),
         )
         length = -(-length // 16) * 16
-        by_lane = -(-n_cells * LANES // length)
+        by_lane = -(-(n_cells + N_SUMS) * LANES // length)
         by_row = size + 4 + -(-2 * self.weights[0].size // length)
         return BULK + max(by_lane, by_row), length
 
@@ -102,7 +129,13 @@ def _select(batch: Absorber, index: int) -> Absorber:
 @inline
 def source_at(model: Absorber, source: int) -> int:
     """Return the index of a source's first parameter."""
-    return model.n_shared + BLOCK_SIZE * (source - model.n_fillers)
+    beyond = source - model.n_fillers
+    return model.n_shared + beyond * (SOURCE_SIZE if beyond < 0 else model.block_size)
+
+
+@inline
+def first_species(model: Absorber, source: int) -> int:
+    return model.species.size - 1 if source < model.n_fillers else 0
 
 
 @inline

@@ -4,9 +4,7 @@ from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Singles, inline, kernel
 from linenest_kernels.voigt.grid import absorb, list_profiles
 from linenest_kernels.voigt.model import (
-    BULK,
     CELLS,
-    FLUX,
     PROFILE_SIZE,
     PROFILES,
     Absorber,
@@ -51,16 +49,6 @@ def weights_at(model: Absorber, theta: Doubles, rows: Singles) -> tuple[Singles,
 
 
 @kernel
-def fill_continuum(model: Absorber, theta: Doubles, continuum: Singles) -> None:
-    for i in range(continuum.size):
-        continuum[i] = model.level
-    for term in range(model.basis.shape[0]):
-        shape, coefficient = model.basis[term], f32(theta[term])
-        for i in range(continuum.size):
-            continuum[i] += coefficient * shape[i]
-
-
-@kernel
 def transmit(model: Absorber, weights: Singles, cells: Singles, out: Singles) -> None:
     """Write the share of the continuum that reaches each pixel."""
     for i in range(out.size):
@@ -81,14 +69,3 @@ def fill_cells(model: Absorber, n_sources: int, theta: Doubles, rows: Singles) -
 def cells_read(model: Absorber) -> int:
     """Return the length of the cells, with what the padding of the weights reaches beyond."""
     return model.pixel_after.size + int(model.weights.shape[2])
-
-
-@kernel
-def predict(model: Absorber, m: int, theta: Doubles, rows: Singles) -> None:
-    """Leave the model's flux in row FLUX."""
-    fill_cells(model, model.n_fillers + m, theta, rows)
-    flux, continuum = rows[FLUX, : model.flux.size], rows[BULK, : model.flux.size]
-    transmit(model, weights_at(model, theta, rows)[0], rows[CELLS], flux)
-    fill_continuum(model, theta, continuum)
-    for i in range(flux.size):
-        flux[i] *= continuum[i]

@@ -5,17 +5,30 @@ import math
 from linenest_kernels.jit import Doubles, Singles, kernel
 from linenest_kernels.labels import rank_blocks, relabel
 from linenest_kernels.voigt import grid
-from linenest_kernels.voigt.model import CELLS, FLUX, PAD, PROFILE_SIZE, PROFILES, Absorber
-from linenest_kernels.voigt.pixels import fill_cells, predict
+from linenest_kernels.voigt.continuum import predict
+from linenest_kernels.voigt.model import (
+    CELLS,
+    CONTINUUM,
+    FLUX,
+    PAD,
+    PROFILE_SIZE,
+    PROFILES,
+    RESIDUAL,
+    Absorber,
+)
+from linenest_kernels.voigt.pixels import fill_cells
 from linenest_kernels.workspace import Labels
 
 
-def predict_fluxes(model: Absorber, m: int, points: Doubles, rows: Singles, out: Doubles) -> None:
-    """Write the flux of each row of `points` into that row of `out`."""
+def predict_pixels(model: Absorber, m: int, points: Doubles, rows: Singles, out: Doubles) -> None:
+    """Fill each point's row of `out`: ln L, then by pixel transmission, continuum and residual."""
+    n_pixels = model.flux.size
     for point in range(points.shape[0]):
-        predict(model, m, points[point], rows)
-        for i in range(model.flux.size):
-            out[point, i] = rows[FLUX, i]
+        out[point, 0] = predict(model, m, points[point], rows)
+        for i in range(n_pixels):
+            out[point, 1 + i] = rows[FLUX, i]
+            out[point, 1 + n_pixels + i] = rows[CONTINUUM, i]
+            out[point, 1 + 2 * n_pixels + i] = rows[RESIDUAL, i]
 
 
 def measure_widths(model: Absorber, m: int, points: Doubles, rows: Singles, out: Doubles) -> None:

@@ -1,17 +1,25 @@
 """Fitting one chunk of a catalogue's rows, in a worker."""
 
-import functools
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.arms import read_with
+from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions
 from linenest.absorbers.records import Gathered
-from linenest.absorbers.solve import DEFAULT_WINDOW_KMS, Parts, Target, failed, load_kernels, solve
+from linenest.absorbers.solve import (
+    DEFAULT_WINDOW_KMS,
+    Parts,
+    Target,
+    failed,
+    load_kernels,
+    name_ions,
+    solve,
+)
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue
-from linenest.io.spectrum import read_spectrum
 from linenest.io.text_table import to_number
 from linenest.options.parsing import parse_options
 from linenest.runner import RunError, TaskArrays
@@ -32,38 +40,40 @@ class SurveyJob:
 
     def run_task(self, index: int) -> TaskArrays:
         first, gathered = index * self.rows_per_task, Gathered()
-        read = functools.lru_cache(maxsize=4)(read_spectrum)
         for system, row in enumerate(self.catalogue.rows(first, first + self.rows_per_task), first):
-            gathered.add(self._fit_row(system, row, read))
+            gathered.add(self._fit_row(system, row))
         return gathered.arrays()
 
-    def _fit_row(self, system: int, row: dict[str, str], read: Any) -> Parts:
+    def _fit_row(self, system: int, row: dict[str, str]) -> Parts:
         target = Target(system, row.get("id", str(system)), row["spectrum"], row["ion"], math.nan)
         try:
             target = replace(target, z=_number(row, "z"))
             options = self._options_of(row)
-            self.line_list.of_ion(target.ion)
-            if not row["spectrum"]:
+            name_ions(target.ion, self.line_list)
+            if not (files := self.catalogue.files(row["spectrum"])):
                 raise InputError("the row names no spectrum. Give its file.")
-            spectrum = read(self.catalogue.spectrum_path(row["spectrum"]), options.columns)
-            return solve(spectrum, target, self.line_list, options, quiet=True)
+            arms = read_with(options, files, row.get("target", ""))
+            return solve(arms, target, self.line_list, options, quiet=True)
         except (InputError, RunError) as error:
             return failed(target, str(error), self.options)
 
     def _options_of(self, row: dict[str, str]) -> AbsorberOptions:
         """Return the options with a row's own values in place."""
         own: dict[str, Any] = {}
-        low, high, fwhm, z_qso = (
-            _number(row, name) for name in ("vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
-        )
+        low, high, z_qso = (_number(row, name) for name in ("vmin_kms", "vmax_kms", "z_qso"))
         if not (math.isnan(low) and math.isnan(high)):
             usual = self.options.window or DEFAULT_WINDOW_KMS
             own["window"] = (
                 usual[0] if math.isnan(low) else low,
                 usual[1] if math.isnan(high) else high,
             )
-        if not math.isnan(fwhm):
-            own |= {"fwhm": fwhm, "resolving_power": None, "fwhm_range": None}
+        # One width for each of the row's files, or one for all.
+        cells = re.split(r"[;\s]+", row.get("fwhm_kms", "").strip())
+        widths_kms = [_number({"fwhm_kms": cell}, "fwhm_kms") for cell in cells]
+        if not all(map(math.isnan, widths_kms)):
+            own |= NO_RESOLUTION | {"fwhm": widths_kms}
+        if row.get("lines") and not self.options.lines:
+            own["lines"] = row["lines"]
         if not math.isnan(z_qso):
             own["z_qso"] = z_qso
         return parse_options(AbsorberOptions, dict(self.options) | own) if own else self.options

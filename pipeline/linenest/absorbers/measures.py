@@ -1,4 +1,4 @@
-"""From a posterior to what is reported: totals, components, widths, limits and flags."""
+"""From a posterior to what is reported: totals, components, widths and flags."""
 
 import math
 from typing import Any
@@ -10,26 +10,22 @@ from linenest.absorbers.model import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import Posterior, percentiles, thin
 from linenest.absorbers.records import Flag
-from linenest.absorbers.system import aim_kms
 from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS, Transition
-from linenest_kernels.voigt.model import COLUMN, source_at
+from linenest.atomic.lines import C_KMS
 
 LOGN, VELOCITY, B = range(3)  # the columns of a source
 SATURATED_DEPTH = 3.0  # at the centre of the weakest line
 _SATURATED_SHARE = 0.16  # of the samples: enough to set the upper percentile
-_LIMIT_SIGMAS = 3.0
-_LIMIT_GRID_DEX = np.concatenate([np.arange(-4.0, 2.5, 0.125), np.arange(2.5, 9.1, 0.5)])
-_N_WIDTHS = 200  # samples behind an equivalent width
+_N_WIDTHS = 128  # samples behind an equivalent width
 _MIN_ESS = 50.0
 _POOR_FIT_CHANCE = 1e-4
 
 
-def totals(model: Model, mixture: dict[int, Floats]) -> dict[int, Floats]:
+def totals(model: Model, sources: dict[int, Floats], ion: int) -> dict[int, Floats]:
     """Return each sample's total log N, its mean velocity and the weakest line's peak depth."""
-    area_kms_cm2, found = model.system.used[-1].area_kms_cm2, {}
-    for m in mixture.keys() - {0}:
-        logn, velocity, b_kms = np.moveaxis(model.sources(mixture[m]), -1, 0)
+    area_kms_cm2, found = model.system.used_of(model.system.ions[ion])[-1].area_kms_cm2, {}
+    for m in sources.keys() - {0}:
+        logn, velocity, b_kms = np.moveaxis(sources[m][:, :, ion], -1, 0)
         column = 10.0**logn
         total, peak = column.sum(axis=1), column * area_kms_cm2 / (math.sqrt(math.pi) * b_kms)
         apart = (velocity[:, :, None] - velocity[:, None, :]) / b_kms[:, None, :]
@@ -67,8 +63,8 @@ def located(model: Model, ranges: Floats, least: int) -> Floats:
 
     A rich system's likeliest model may hold a faint one that roams from sample to sample.
     """
-    error_kms = 0.5 * (ranges[2, :, VELOCITY] - ranges[0, :, VELOCITY])
-    blur = error_kms / np.hypot(ranges[1, :, B], model.system.fwhm_kms[1])
+    error_kms = 0.5 * (ranges[2, :, 0, VELOCITY] - ranges[0, :, 0, VELOCITY])
+    blur = error_kms / np.hypot(ranges[1, :, 0, B], model.system.fwhm_kms[1])
     is_kept = blur < 1.0
     is_kept[np.argsort(blur)[: max(least, 1)]] = True
     return ranges[:, is_kept]
@@ -86,60 +82,21 @@ def describe_components(model: Model, ranges: Floats) -> list[dict[str, Any]]:
     ]
 
 
-def equivalent_widths_aa(model: Model, mixture: dict[int, Floats]) -> tuple[Floats, Floats]:
+def equivalent_widths_aa(model: Model, sources: dict[int, Floats]) -> tuple[Floats, Floats]:
     """Return the median rest equivalent width of each used line, and its error."""
-    step = max(sum(map(len, mixture.values())) // _N_WIDTHS, 1)
-    some = [
-        points[thin(len(points), round(len(points) / step))] for m, points in mixture.items() if m
-    ]
-    low, middle, high = percentiles(np.vstack([model.widths_aa(p) for p in some if len(p)]))
+    step = max(sum(map(len, sources.values())) // _N_WIDTHS, 1)
+    some = [own[thin(len(own), round(len(own) / step))] for m, own in sources.items() if m]
+    low, middle, high = percentiles(np.vstack([model.widths_aa(own) for own in some if len(own)]))
     return middle, 0.5 * (high - low)
-
-
-def upper_limit(posterior: Posterior, b_kms: float) -> tuple[float, Floats]:
-    """Return the log N that one component at z would have to stay under, and its lines' widths.
-
-    Its matched-filter S/N is 3 above that of the data, or above 0 if the data's is negative.
-    """
-    model, shared = posterior.model, posterior.best(0).copy()
-    kernel = model.kernel
-    # What a filler took may be the ion's own, so they are left out.
-    strengths = [source_at(kernel, filler) + COLUMN for filler in range(kernel.n_fillers)]
-    shared[strengths] = kernel.lower[strengths]
-    logn = _LIMIT_GRID_DEX + math.log10(b_kms / model.system.used[0].area_kms_cm2)
-    sources = np.zeros((len(logn), 1, 3))
-    sources[:, 0] = 0.0, aim_kms(model.system.window_kms), b_kms
-    sources[:, 0, LOGN] = logn
-    blank = model.fluxes(shared[None])[0]
-    signal = (blank - model.fluxes(model.point(shared, sources))) * kernel.precision
-    for term in kernel.basis * kernel.precision:  # what a free continuum would take up
-        signal -= np.outer(signal @ term / max(float(term @ term), 1e-30), term)
-    snr = np.linalg.norm(signal, axis=1) + 1e-30
-    seen = np.maximum(signal @ ((blank - kernel.flux) * kernel.precision) / snr, 0.0)
-    excess = np.maximum.accumulate(np.log(np.maximum(snr - seen, 1e-30)))
-    if excess[-1] < math.log(_LIMIT_SIGMAS):
-        return math.nan, np.full(len(model.system.used), np.nan)
-    sources[0, 0, LOGN] = limit = float(np.interp(math.log(_LIMIT_SIGMAS), excess, logn))
-    return limit, model.widths_aa(model.point(shared, sources[:1]))[0]
-
-
-def chi2_in_window(model: Model, line: Transition, squares: Floats) -> float:
-    system = model.system
-    velocity_kms, (low, high) = system.velocity_kms(line, system.pixels["wave"]), system.window_kms
-    return float(squares[(low <= velocity_kms) & (velocity_kms <= high)].sum())
-
-
-def edges_reached(model: Model, ranges: Floats) -> tuple[bool, bool]:
-    """Return whether a component's core runs across the blue and the red edge of the window."""
-    (low, high), velocity_kms, b_kms = model.system.window_kms, *ranges[1, :, VELOCITY:].T
-    return bool(np.any(velocity_kms - b_kms < low)), bool(np.any(velocity_kms + b_kms > high))
 
 
 def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: AbsorberOptions) -> Flag:
     """Return the flags of a fit, given the percentiles of its components."""
     model, m = posterior.model, posterior.n_components
-    (least_logn, most_logn), (least_b, most_b) = model.prior.logn_range, model.prior.b_range_kms
-    low, middle, high = ranges
+    system, prior = model.system, model.layout.priors[0]
+    (least_logn, most_logn), (least_b, most_b) = prior.logn_range, prior.b_range_kms
+    low, middle, high = ranges[:, :, 0]
+    blue_kms, red_kms = middle[:, VELOCITY] - middle[:, B], middle[:, VELOCITY] + middle[:, B]
     n_free = max(len(model.kernel.flux) - len(posterior.best(m)), 1)
     is_free = len(model.kernel.weights) > 1
     raised = {
@@ -147,13 +104,16 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
             (middle[:, LOGN] < least_logn + 0.1) | (high[:, LOGN] > most_logn - 0.3)
         ),
         Flag.B_AT_LIMIT: np.any((low[:, B] < 1.1 * least_b) | (high[:, B] > most_b / 1.1)),
-        Flag.AT_WINDOW_EDGE: any(edges_reached(model, ranges)),
+        Flag.AT_WINDOW_EDGE: np.any(
+            (blue_kms < system.window_kms[0]) | (red_kms > system.window_kms[1])
+        ),
         Flag.AT_MAX_COMPONENTS: m == options.max_components > options.min_components,
-        Flag.PIXELS_REJECTED: model.system.has_rejects,
         Flag.POOR_FIT: special.chdtrc(n_free, chi2) < _POOR_FIT_CHANCE,
-        Flag.GAP_IN_WINDOW: _widest_gap_kms(model) > model.system.fwhm_kms[1],
+        Flag.GAP_IN_WINDOW: _widest_gap_kms(model) > system.fwhm_kms[1],
         Flag.FEW_SAMPLES: m > 0 and min(posterior.ess, posterior.fits.ess[0, m]) < _MIN_ESS,
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
+        Flag.BLENDED: options.finds_neighbours and model.kernel.n_fillers > 0,
+        Flag.SINGLE_LINE: m > 0 and len(system.used) == 1,
     }
     return Flag(sum(flag for flag, is_raised in raised.items() if is_raised))
 

@@ -5,114 +5,206 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from linenest.absorbers.grid import Cells, Grid, Zone
 from linenest.absorbers.options import AbsorberOptions, Pair
-from linenest.absorbers.priors import SourcePrior, continuum_range
+from linenest.absorbers.priors import Layout, SourcePrior
 from linenest.absorbers.system import System
-from linenest.atomic.instrument import SIGMA_PER_FWHM, Floats, footprint, weight_series
-from linenest.atomic.lines import C_KMS, Transition
+from linenest.atomic.instrument import Floats
+from linenest.atomic.lines import C_KMS
+from linenest.errors import InputError
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS, Singles
 from linenest_kernels.voigt import readout
 from linenest_kernels.voigt.grid import MAX_STEPS_PER_B
 from linenest_kernels.voigt.model import (
-    BLOCK_SIZE,
-    CELLS_PER_SIGMA,
-    LOGN_UNIT,
+    COLUMN,
+    MAX_MODES,
     PAD,
     PLACEMENT,
-    PRIOR,
-    TAP_VECTOR,
+    REGION,
+    SOURCE_SIZE,
+    SPECIES,
+    WIDTH,
     Absorber,
 )
 
-_ANYWHERE = (-math.inf, math.inf)
-_SPILL_KMS = 2000.0  # a line this far outside a region may still reach into it
 _WIDTH_CELL_KMS, _WIDTH_MARGIN_KMS = 32.0, 2000.0  # the grid for equivalent widths
 
 
 @functools.cache
 def compiled(function: Callable[..., Any]) -> Any:
-    """Return a function of `voigt.readout`, compiled."""
+    """Return an entry point of the Voigt kernels, compiled."""
     return cached_jit(function, nogil=True, **OPTIONS)
+
+
+class Prediction(NamedTuple):
+    """By point, and then by pixel."""
+
+    ln_likelihood: Floats
+    passed: Floats  # the share of the continuum that the sources let through
+    continuum: Floats  # the best for that point
+    residual: Floats  # whitened
 
 
 @dataclass(frozen=True)
 class Model:
-    """A point is the shared parameters, then each component's block in `prior`'s coordinates."""
+    """A point is the levels and the resolution, if sampled, the fillers and then the components.
+
+    Sources have shape (points, components, ions, 3), of log N, velocity and b.
+    """
 
     system: System
-    prior: SourcePrior
+    layout: Layout
+    filler_prior: SourcePrior
+    zones: list[Zone]
     kernel: Absorber
 
     @classmethod
-    def of(cls, system: System, options: AbsorberOptions) -> Model:
-        strongest = system.used[0]
-        prior = SourcePrior.of(strongest, options.logn_range, options.b_range, options.method)
-        filler_prior = SourcePrior.of(
-            strongest, options.filler_logn_range, options.filler_b_range, options.method
+    def of(cls, system: System, options: AbsorberOptions, ratios: Floats | None = None) -> Model:
+        """`ratios` are those expected, in dex, of each ion's column to the first's."""
+        strongest, grid = system.strongest, Grid.of(system)
+        layout = Layout.of(
+            strongest, np.zeros(len(strongest)) if ratios is None else ratios, options
         )
-        grid = _Grid.of(system)
-        levels = continuum_range(options)
-        basis, continuum_box = _continuum(system, levels)
-        boxes = [continuum_box]
-        if len(grid.weights) > 1:
-            boxes.append(np.array([[-1.0], [1.0]]))
-        boxes += [filler_prior.box((0.0, grid.length_kms))] * options.fillers
-        lower, upper = np.hstack([*boxes, prior.box(system.window_kms)])
-        placements = grid.lines + (grid.fillers if options.fillers else [])
-        least_b_kms = min(prior.b_range_kms[0], filler_prior.b_range_kms[0], options.limit_b)
-        error = system.pixels["error"]
+        filler_prior = SourcePrior.of(
+            strongest[0], options.filler_logn_range, options.filler_b_range, options.method
+        )
+        lines, (fillers, zones) = grid.place_lines(system), grid.place_fillers(system)
+        basis, boxes = _levels(system, options)
+        if system.fwhm_range_kms:
+            boxes = np.hstack([boxes, [[-1.0], [1.0]]])
+        lower, upper = np.hstack([boxes, layout.box(system.window_kms)])
+        least_b_kms = min(layout.priors[0].b_range_kms[0], filler_prior.b_range_kms[0])
+        widest_cell_kms = max(own.cell_kms for own in grid.cells)
         kernel = Absorber(
-            n_shared=len(lower) - BLOCK_SIZE,
-            block_size=BLOCK_SIZE,
+            n_shared=boxes.shape[1],
+            block_size=layout.size,
             lower=np.ascontiguousarray(lower),
             upper=np.ascontiguousarray(upper),
-            n_fillers=options.fillers,
-            n_lines=len(grid.lines),
-            placements=np.array(placements, PLACEMENT),
-            priors=np.array([prior.record(), filler_prior.record()], PRIOR),
-            n_levels=_n_levels(grid.cell_kms, least_b_kms),
+            guess=np.zeros(boxes.shape[1]),
+            n_fillers=0,
+            n_roaming=0,
+            n_lines=len(lines),
+            placements=np.array(lines + fillers, PLACEMENT),
+            species=_species(layout, filler_prior),
+            heat_at=layout.heat_at,
+            n_levels=_n_levels(widest_cell_kms, min(least_b_kms, options.limit_b)),
             pixel_after=np.searchsorted(grid.first_cell, np.arange(grid.n_cells + 1)),
             first_cell=grid.first_cell,
             n_taps=grid.n_taps,
             weights=grid.weights,
-            level=0.5 * (levels[0] + levels[1]),
             basis=basis,
-            flux=np.ascontiguousarray(system.pixels["flux"]),
-            precision=1.0 / error,
-            ln_norm=-float(np.log(math.sqrt(2.0 * math.pi) * error.astype(float)).sum()),
+            **_data(system, 0.5 * sum(options.levels) if options.levels else 1.0),
         )
-        return cls(system, prior, kernel)
+        model = cls(system, layout, filler_prior, zones, kernel)
+        if not options.fillers:
+            return model
+        return model.with_fillers(_roaming_limits(zones, options), n_roaming=options.fillers)
+
+    @property
+    def n_nuisances(self) -> int:
+        return self.kernel.n_shared - SOURCE_SIZE * self.kernel.n_fillers
+
+    @functools.cached_property
+    def _filler_box(self) -> Floats:
+        return self.filler_prior.box((0.0, 1.0))
+
+    def with_fillers(self, limits_kms: Sequence[Pair], n_roaming: int = 0) -> Model:
+        """Return the model with these fillers, each between two places, instead of its own."""
+        kernel, first = self.kernel, self.n_nuisances
+        boxes = np.tile(self._filler_box, len(limits_kms))
+        boxes[:, 1::SOURCE_SIZE] = np.reshape(limits_kms, (-1, 2)).T
+        lower, upper = (
+            np.concatenate([limits[:first], own, limits[kernel.n_shared :]])
+            for limits, own in zip((kernel.lower, kernel.upper), boxes, strict=True)
+        )
+        n_shared = first + boxes.shape[1]
+        changed = self.changed(
+            n_shared=n_shared,
+            lower=lower,
+            upper=upper,
+            guess=0.5 * (lower + upper)[:n_shared],
+            n_fillers=len(limits_kms),
+            n_roaming=n_roaming,
+        )
+        changed.__dict__["_filler_box"] = self._filler_box
+        return changed
+
+    def changed(self, **fields: Any) -> Model:
+        """Return the model with some of its kernel's fields replaced."""
+        kernel = self.kernel._replace(**fields)
+        return Model(self.system, self.layout, self.filler_prior, self.zones, kernel)
+
+    def dimmed(self, passed: Floats) -> Model:
+        """Return the model with a fixed absorption folded into its continuum."""
+        kernel, factor = self.kernel, passed.astype(np.float32)
+        return self.changed(
+            level=kernel.level * factor, basis=kernel.basis * factor, modes=kernel.modes * factor
+        )
+
+    def flat(self) -> Model:
+        """Return the model with each ion's own log N and b as its parameters."""
+        layout = self.layout.flat()
+        species = _species(layout, self.filler_prior)
+        return replace(
+            self.changed(block_size=layout.size, species=species, heat_at=0), layout=layout
+        )
 
     def point(self, shared: Floats, sources: Floats) -> Floats:
-        """Join shared parameters to components, given as (n, m, 3) of log N, velocity and b."""
-        blocks = self.prior.to_blocks(sources).reshape(len(sources), BLOCK_SIZE * sources.shape[1])
-        shared = np.broadcast_to(shared, (*blocks.shape[:-1], self.kernel.n_shared))
+        """Join shared parameters to sources."""
+        size = self.layout.size * sources.shape[1]
+        blocks = self.layout.to_blocks(sources).reshape(len(sources), size)
+        shared = np.broadcast_to(shared, (len(sources), self.kernel.n_shared))
         return np.concatenate([shared, blocks], axis=-1)
 
     def sources(self, points: Floats) -> Floats:
-        """Return the components of points, shape (n, m, 3): log N, velocity and b."""
-        blocks = points[:, self.kernel.n_shared :]
-        shape = len(points), blocks.shape[1] // BLOCK_SIZE, BLOCK_SIZE
-        return self.prior.to_sources(blocks.reshape(shape))
+        blocks, size = points[:, self.kernel.n_shared :], self.layout.size
+        return self.layout.to_sources(blocks.reshape(len(points), blocks.shape[1] // size, size))
 
-    def fluxes(self, points: Floats) -> Floats:
-        """Return the flux in each pixel for points, shape (n, parameters), of one size."""
-        return _read_out(readout.predict_fluxes, self.kernel, points, len(self.kernel.flux))
+    def fillers(self, points: Floats) -> Floats:
+        """Return log N, the place along the fillers' axis and b, shape (points, fillers, 3)."""
+        blocks = points[:, self.n_nuisances : self.kernel.n_shared]
+        shape = len(points), self.kernel.n_fillers, SOURCE_SIZE
+        return self.filler_prior.to_sources(blocks.reshape(shape))
 
-    def widths_aa(self, points: Floats) -> Floats:
-        """Return the rest equivalent width of each used line, unblended, shape (n, lines)."""
-        blocks = points[:, self.kernel.n_shared :]
-        widths_kms = _read_out(readout.measure_widths, self._apart, blocks, self._apart.n_lines)
+    def zone_of(self, place_kms: float) -> Zone:
+        return min(
+            self.zones, key=lambda own: max(own.low_kms - place_kms, place_kms - own.high_kms)
+        )
+
+    def predict(self, points: Floats) -> Prediction:
+        """Evaluate points, shape (n, parameters), of one size."""
+        n = len(self.kernel.flux)
+        out = _read_out(readout.predict_pixels, self.kernel, points, 1 + 3 * n)
+        return Prediction(out[:, 0], out[:, 1 : 1 + n], out[:, 1 + n : -n], out[:, -n:])
+
+    def fillers_alone(self, point: Floats) -> Floats:
+        """Return what each filler of a point lets through, shape (fillers, pixels)."""
+        blocks = point[self.n_nuisances : self.kernel.n_shared].reshape(-1, SOURCE_SIZE)
+        if not len(blocks):
+            return np.ones((0, len(self.kernel.flux)))
+        points = np.hstack([np.tile(point[: self.n_nuisances], (len(blocks), 1)), blocks])
+        return self.with_fillers([(0.0, 1.0)]).predict(points).passed
+
+    def sources_alone(self, point: Floats, sources: Floats) -> Floats:
+        """Return what sources let through at a point's resolution, shape (points, pixels)."""
+        bare = self.with_fillers([]).flat()
+        return bare.predict(bare.point(point[: self.n_nuisances], sources)).passed
+
+    def widths_aa(self, sources: Floats) -> Floats:
+        """Return the rest equivalent width of each used line, unblended, shape (points, lines)."""
+        apart = self._apart
+        points = apart.point(np.empty(0), sources)
+        widths_kms = _read_out(readout.measure_widths, apart.kernel, points, apart.kernel.n_lines)
         return widths_kms * [line.wavelength_aa / C_KMS for line in self.system.used]
 
     @functools.cached_property
-    def _apart(self) -> Absorber:
+    def _apart(self) -> Model:
         """The used lines, each in a region of its own."""
         (low, high), lines = self.system.window_kms, self.system.used
         n_cells = math.ceil((high - low + 2.0 * _WIDTH_MARGIN_KMS) / _WIDTH_CELL_KMS)
@@ -120,8 +212,9 @@ class Model:
         for index, line in enumerate(lines):
             first = PAD + index * (n_cells + 2 * PAD)
             origin = first + (_WIDTH_MARGIN_KMS - low) / _WIDTH_CELL_KMS
-            placements.append(_placement(line, first, first + n_cells, _WIDTH_CELL_KMS, origin))
-        return self.kernel._replace(
+            cells = Cells(first, first + n_cells, _WIDTH_CELL_KMS, 1.0, origin, 0.0)
+            placements.append(cells.place(self.system.ions.index(line.ion), line, 1.0))
+        return self.flat().changed(
             n_shared=0,
             n_fillers=0,
             n_lines=len(lines),
@@ -134,7 +227,7 @@ class Model:
 def readout_arguments(kernel: Absorber, points: Floats, n_out: int) -> tuple[Any, ...]:
     size = points.shape[1]
     rows: Singles = np.empty(kernel.rows_shape(size), np.float32)
-    m = (size - kernel.n_shared) // BLOCK_SIZE
+    m = (size - kernel.n_shared) // kernel.block_size
     return kernel, m, np.array(points, np.float64, order="C"), rows, np.empty((len(points), n_out))
 
 
@@ -148,67 +241,51 @@ def _n_levels(cell_kms: float, least_b_kms: float) -> int:
     return max(math.ceil(math.log2(MAX_STEPS_PER_B * cell_kms / least_b_kms)), 0)
 
 
-def _placement(
-    line: Transition, first: int, last: int, cell_kms: float, origin: float, gate: Pair = _ANYWHERE
-) -> tuple[float, ...]:
-    strength_kms = 10.0**LOGN_UNIT * line.area_kms_cm2 / math.sqrt(math.pi)
-    return first, last, cell_kms, origin, *gate, strength_kms, line.damping_kms
+def _species(layout: Layout, filler_prior: SourcePrior) -> Any:
+    return np.array([*layout.records(), (COLUMN, WIDTH, *filler_prior.record(), 0, 0)], SPECIES)
 
 
-def _continuum(system: System, levels: Pair) -> tuple[Singles, Floats]:
-    """Return a term for the level of each region, and the terms' limits."""
-    region, reach = system.pixels["region"], 0.5 * (levels[1] - levels[0])
-    if reach == 0.0:  # one idle term, since a sampler needs a parameter even with no absorber
-        return np.zeros((1, len(region)), np.float32), np.array([[-1.0], [1.0]])
-    basis = (region == np.unique(region)[:, None]).astype(np.float32)
-    return basis, np.outer([-reach, reach], np.ones(len(basis)))
+def _data(system: System, level: float) -> dict[str, Any]:
+    """Return the kernel's fields for the flux, its noise and its continuum."""
+    regions, starts = system.regions, system.starts
+    error = system.pixels["error"] * system.by_region([own.noise.scale for own in regions])
+    modes, records = np.zeros((MAX_MODES, len(error)), np.float32), []
+    for own, first, last in zip(regions, starts, starts[1:], strict=False):
+        n_modes = len(own.continuum.modes)
+        modes[:n_modes, first:last] = own.continuum.modes
+        records.append((first, last, n_modes, own.noise.gain, own.noise.decay, own.line_weight))
+    return {
+        "regions": np.array(records, REGION),
+        "level": np.concatenate([level * own.continuum.level for own in regions], dtype=np.float32),
+        "modes": modes,
+        "flux": np.ascontiguousarray(system.pixels["flux"]),
+        "precision": (1.0 / error).astype(np.float32),
+        "ln_norm": -float(np.log(math.sqrt(2.0 * math.pi) * error).sum()),
+    }
 
 
-@dataclass(frozen=True)
-class _Grid:
-    """The cells of all regions, the lines on them and the pixels' weights."""
-
-    cell_kms: float
-    n_cells: int
-    length_kms: float  # of the regions end to end, along which a filler's position is measured
-    lines: list[tuple[float, ...]]
-    fillers: list[tuple[float, ...]]
-    first_cell: Any
-    n_taps: int
-    weights: Singles
-
-    @classmethod
-    def of(cls, system: System) -> _Grid:
-        cell_kms = system.fwhm_kms[0] * SIGMA_PER_FWHM / CELLS_PER_SIGMA
-        sigmas = CELLS_PER_SIGMA, CELLS_PER_SIGMA * system.fwhm_kms[1] / system.fwhm_kms[0]
-        pixels, strongest = system.pixels, system.used[0]
-        low, high = (
-            system.velocity_kms(strongest, pixels[edge]) / cell_kms
-            for edge in ("wave_low", "wave_high")
-        )
-        own_first, n_taps = footprint(low, high, sigmas[1])
-        series = weight_series(low - own_first, high - own_first, n_taps, sigmas)
-        weights = np.zeros((*series.shape[:2], -(-n_taps // TAP_VECTOR) * TAP_VECTOR), np.float32)
-        weights[..., :n_taps] = series
-
-        centres = system.velocity_kms(strongest, _observed_aa(system.lines, system.z)) / cell_kms
-        first_cell, n_cells, length_kms = np.empty_like(own_first), 0, 0.0
-        lines, fillers = [], []
-        for region in np.unique(pixels["region"]):
-            start, stop = np.searchsorted(pixels["region"], [region, region + 1])
-            first, shift = n_cells + PAD, n_cells + 2 * PAD - own_first[start]
-            first_cell[start:stop] = own_first[start:stop] + shift
-            last = first_cell[stop - 1] + n_taps + PAD
-            for line, centre in zip(system.lines, centres + shift, strict=True):
-                blue, red = centre + np.array(system.window_kms) / cell_kms
-                if max(first - red, blue - last) * cell_kms < _SPILL_KMS:
-                    lines.append(_placement(line, first, last, cell_kms, centre))
-            gate = length_kms, length_kms + (high[stop - 1] - low[start]) * cell_kms
-            origin = low[start] + shift - length_kms / cell_kms
-            fillers.append(_placement(strongest, first, last, cell_kms, origin, gate))
-            n_cells, length_kms = int(last + PAD), gate[1]
-        return cls(cell_kms, n_cells, length_kms, lines, fillers, first_cell, n_taps, weights)
+def _levels(system: System, options: AbsorberOptions) -> tuple[Singles, Floats]:
+    """Return a term for each sampled level of the continuum, and the terms' limits."""
+    region, (low, high) = system.pixels["region"], options.levels or (1.0, 1.0)
+    n_terms = 0 if low == high else 1 if options.method == "paper" else len(system.regions)
+    basis = np.minimum(region, n_terms - 1) == np.arange(n_terms)[:, None]
+    return basis.astype(np.float32), np.outer([-0.5, 0.5], np.full(n_terms, high - low))
 
 
-def _observed_aa(lines: Sequence[Transition], z: float) -> Floats:
-    return np.array([line.wavelength_aa * (1.0 + z) for line in lines])
+def _roaming_limits(zones: list[Zone], options: AbsorberOptions) -> list[Pair]:
+    """Return where along the fillers' axis each of the user's fillers may lie."""
+    regions, limits = [zone for zone in zones if not zone.ion], []
+    for range_aa in options.filler_range or [(1e-9, math.inf)]:
+        parts = [
+            np.clip(
+                C_KMS * np.log(np.maximum(range_aa, 1e-9) / own.zero_aa), own.low_kms, own.high_kms
+            )
+            for own in regions
+        ]
+        if not (parts := [part for part in parts if part[0] < part[1]]):
+            raise InputError(
+                f"--filler-range {range_aa[0]:g} {range_aa[1]:g} holds no fitted pixel. Give "
+                "observed wavelengths in Angstrom."
+            )
+        limits.append((float(parts[0][0]), float(parts[-1][1])))
+    return limits * ((options.fillers or 0) // len(limits))

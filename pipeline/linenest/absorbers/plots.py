@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
@@ -10,129 +11,95 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from linenest.absorbers.model import Model
-from linenest.absorbers.posterior import percentiles
-from linenest.absorbers.records import Records
-from linenest.absorbers.summary import headline
-from linenest.absorbers.system import System
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS, Transition
+from linenest.absorbers.summary import headlines
+from linenest.absorbers.views import Panel, View
 from linenest.errors import InputError
-from linenest.io.figures import finish
+from linenest.io.figures import finish, styled
 from linenest.io.hdf5 import PathLike
 
 if TYPE_CHECKING:
     from linenest.absorbers.results import AbsorberResult
 
+_MAX_ROWS = 5
 _MAX_CORNER_COMPONENTS = 5
 _MIN_CORNER_SAMPLES = 20
 
 
+@styled
 def draw(result: AbsorberResult, index: int, path: PathLike | None, *, corner: bool) -> Figure:
     """Save and close the figure if there is a path; else leave it for pyplot to show."""
-    row = result.part("absorbers", index)
-    if row["status"] == b"failed":
-        raise InputError(f"System {index} has no fit to draw: {row['message'].decode()}")
-    model = Model.of(_stored_system(result, index), result.options)
-    figure = (_plot_corner if corner else _plot_fit)(result, index, model)
-    name = result.part("systems", index)["spectrum"].decode()
-    figure.suptitle(f"{name}\n{headline(row, result.options.limit_b)}", parse_math=False, size=11)
+    view = View(result, index)
+    if not view.ions:
+        raise InputError(f"System {index} has no fit to draw: {view.rows['message'][0].decode()}")
+    figure = (_plot_corner if corner else _plot_fit)(view)
+    wanted = (b"detected",) if corner else (b"detected", b"upper_limit")
+    found = zip(headlines(result, index), view.rows["status"], strict=True)
+    title = [view.row["spectrum"].decode(), *(own for own, status in found if status in wanted)]
+    figure.suptitle("\n".join(title[: 2 if corner else None]), parse_math=False, size=11)
     return finish(figure, path)
 
 
-def _stored_system(result: AbsorberResult, index: int) -> System:
-    own, lines = result.part("systems", index), result.part("lines", index)
-    ion = result.part("absorbers", index)["ion"].decode()
-    return System(
-        z=own["z"],
-        window_kms=(own["vmin_kms"], own["vmax_kms"]),
-        fwhm_kms=(own["fwhm_min_kms"], own["fwhm_max_kms"]),
-        lines=tuple(Transition(ion, t["wavelength"], t["f"], t["gamma"], "") for t in lines),
-        reasons=tuple(reason.decode() for reason in lines["reason"]),
-        pixels=result.part("pixels", index),
-    )
-
-
-def _sources(system: System, components: Records) -> Floats:
-    velocity_kms = C_KMS * np.log((1.0 + components["z"]) / (1.0 + system.z))
-    return np.stack([components["logn"], velocity_kms, components["b"]], axis=-1)
-
-
-def _samples(result: AbsorberResult, index: int, model: Model) -> dict[int, tuple[Floats, Floats]]:
-    """Return the shared parameters and the components of the samples with each number."""
-    numbers = result.part("samples/n_components", index)
-    shared = result.part("samples/shared", index).reshape(len(numbers), -1)
-    sources = _sources(model.system, result.part("samples/components", index))
-    owner = np.repeat(numbers, numbers)
-    return {
-        int(m): (shared[numbers == m], sources[owner == m].reshape(count, m, 3))
-        for m, count in zip(*np.unique(numbers, return_counts=True), strict=True)
-    }
-
-
-def _plot_fit(result: AbsorberResult, index: int, model: Model) -> Figure:
-    samples, lines = _samples(result, index, model).values(), model.system.used
-    band = percentiles(np.vstack([model.fluxes(model.point(*some)) for some in samples]))
-    components = _sources(model.system, result.part("components", index))
-    shared = np.median(np.vstack([some[0] for some in samples]), axis=0)
-    alone = model.fluxes(model.point(shared, components[:, None]))
-    figure, axes = plt.subplots(
-        len(lines) + 1,
-        figsize=(9, 2.4 * len(lines) + 2.4),
-        height_ratios=[*[2.4] * len(lines), 1.2],
-        layout="constrained",
-    )
-    for axis, line in zip(axes, lines, strict=False):
-        _plot_line(axis, model.system, line, band, alone)
-        axis.plot(
-            components[:, 1],
-            np.full(len(components), 0.95),
-            "|",
-            color="tab:blue",
-            ms=10,
-            transform=axis.get_xaxis_transform(),
-        )
-    axes[-2].set_xlabel(f"Velocity from z = {model.system.z:.6f} (km/s)")
-    probability = result.part("models/probability", index)
-    axes[-1].bar(np.arange(len(probability)), probability, color="tab:blue")
-    axes[-1].set(xlabel="Number of components", ylabel="Probability", ylim=(0, 1.05))
-    axes[-1].xaxis.set_major_locator(MaxNLocator(16, integer=True))
+def _plot_fit(view: View) -> Figure:
+    panels = view.panels(band=True)
+    n_columns = math.ceil(len(panels) / _MAX_ROWS)
+    n_rows = math.ceil(len(panels) / n_columns)
+    size = 4.5 + 4.5 * n_columns, 2.2 * n_rows + 2.2 + 0.2 * len(view.ions)
+    figure = plt.figure(figsize=size, layout="constrained")
+    grid = figure.add_gridspec(n_rows + 1, n_columns, height_ratios=[*[2.2] * n_rows, 1.2])
+    for index, panel in enumerate(panels):
+        column, row = divmod(index, n_rows)
+        axis = figure.add_subplot(grid[row, column])
+        _plot_line(axis, panel)
+        has_twin = sum(own.line == panel.line for own in panels) > 1
+        axis.set_ylabel(panel.line + f", spectrum {panel.arm + 1}" * has_twin, parse_math=False)
+        if row == n_rows - 1 or index == len(panels) - 1:
+            axis.set_xlabel(f"Velocity from z = {view.row['z']:.6f} (km/s)")
+    figure.supylabel("Flux over the continuum", size="medium")
+    probability = view.result.part("models/probability", view.index)
+    axis = figure.add_subplot(grid[-1, :])
+    axis.bar(np.arange(len(probability)), probability, color="tab:blue")
+    axis.set(xlabel="Number of components", ylabel="Probability", ylim=(0, 1.05))
+    axis.xaxis.set_major_locator(MaxNLocator(16, integer=True))
     return figure
 
 
-def _plot_line(axis: Axes, system: System, line: Transition, band: Floats, alone: Floats) -> None:
-    pixels, (low, high) = system.pixels, system.window_kms
-    velocity_kms = system.velocity_kms(line, pixels["wave"])
-    in_region = (
-        pixels["region"] == pixels["region"][np.argmin(abs(velocity_kms - 0.5 * (low + high)))]
-    )
-    margin_kms = min(low - velocity_kms[in_region][0], velocity_kms[in_region][-1] - high)
-    margin_kms = max(margin_kms, 100.0)
-    shown = in_region & (low - margin_kms <= velocity_kms) & (velocity_kms <= high + margin_kms)
-    x, flux = velocity_kms[shown], pixels["flux"][shown]
-    axis.step(x, flux, where="mid", color="black", lw=0.7)
-    axis.step(x, pixels["error"][shown], where="mid", color="grey", lw=0.7)
-    axis.plot(x, alone[:, shown].T, ":", color="tab:blue", lw=1)
-    axis.fill_between(x, band[0, shown], band[2, shown], color="tab:red", alpha=0.3, lw=0)
-    axis.plot(x, band[1, shown], color="tab:red", lw=1.2)
-    for outside in ((low - margin_kms, low), (high, high + margin_kms)):
+def _plot_line(axis: Axes, panel: Panel) -> None:
+    """Draw the data, the components dotted, the neighbours dashed and the model with its band."""
+    x, (low, high) = panel.velocity_kms, panel.window_kms
+    axis.step(x, panel.flux, where="mid", color="black", lw=0.7)
+    axis.step(x, panel.error, where="mid", color="grey", lw=0.7)
+    axis.plot(x, panel.components.T, ":", color="tab:blue", lw=1)
+    if panel.neighbours.min() < 0.995:
+        axis.plot(x, panel.neighbours, "--", color="tab:green", lw=1)
+    if panel.band is not None:
+        axis.fill_between(x, *panel.band, color="tab:red", alpha=0.3, lw=0)
+    axis.plot(x, panel.model, color="tab:red", lw=1.2)
+    heights, along_top = np.full(len(panel.centres_kms), 0.95), axis.get_xaxis_transform()
+    axis.plot(panel.centres_kms, heights, "|", color="tab:blue", ms=10, transform=along_top)
+    left, right = min(x[0], low), max(x[-1], high)
+    for outside in ((left, low), (high, right)):
         axis.axvspan(*outside, color="0.93", zorder=0)
-    axis.set_xlim(low - margin_kms, high + margin_kms)
-    axis.set_ylim(min(-0.05, *np.percentile(flux, [1])), max(1.2, 0.15 + np.percentile(flux, 99)))
-    axis.set_ylabel(f"Flux, {line.name}", parse_math=False)
+    least, most = np.percentile(panel.flux, [1, 99])
+    floor = min(least, panel.model.min())
+    bottom = min(floor, -0.05) if floor < 0.6 else 1.0 - 1.4 * max(1.0 - floor, 0.02)
+    axis.set(xlim=(left, right), ylim=(bottom, max(most, 1.0) + 0.15 * (1.0 - bottom)))
 
 
-def _plot_corner(result: AbsorberResult, index: int, model: Model) -> Figure:
-    """Draw the samples with the likeliest number of components, or its strongest few."""
+def _plot_corner(view: View) -> Figure:
+    """Draw the samples with the likeliest number of components, or its strongest few.
+
+    They are those of the first detected ion.
+    """
     from corner import corner
 
-    m = 1 + int(np.argmax(result.part("models/probability", index)[1:]))
-    samples = _samples(result, index, model)
-    if result.part("absorbers", index)["n_components"] == 0:
+    index, samples = view.index, view.samples
+    m = 1 + int(np.argmax(view.result.part("models/probability", index)[1:]))
+    detected = view.rows["ion"][view.rows["status"] == b"detected"]
+    if not len(detected):
         raise InputError(f"System {index} is not detected, so it has no components to draw.")
-    if m not in samples or len(samples[m][1]) < _MIN_CORNER_SAMPLES:
+    if m not in samples or len(samples[m]) < _MIN_CORNER_SAMPLES:
         raise InputError(f"System {index} has too few samples to draw. Fit it with more --samples.")
-    sources = samples[m][1]
+    sources = samples[m][:, :, view.ions.index(detected[0].decode())]
     shown = np.sort(np.argsort(-np.median(sources[..., 0], axis=0))[:_MAX_CORNER_COMPONENTS])
     labels = [
         label

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linenest.absorbers.model import Model, compiled
+from linenest.absorbers.neighbours import Problem
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.priors import number_prior
 from linenest.atomic.instrument import Floats
@@ -14,12 +15,11 @@ from linenest.runner import RunError
 from linenest.samplers import make_sampler
 from linenest.samplers.protocol import Failure
 from linenest_kernels.voigt import readout
-from linenest_kernels.voigt.model import BLOCK_SIZE, VELOCITY
-from linenest_kernels.workspace import Fits, Settings, new_labels
+from linenest_kernels.voigt.model import VELOCITY
+from linenest_kernels.workspace import Fits, Settings, new_fits, new_labels
 
 DETECTION = 0.99
 N_SAMPLES = 1000  # behind each summary
-_STAGES = (4, 7, 11, 15, 22)  # the most components tried at first, and then if that was too few
 _LEAST_ESS = 200.0  # of all models together
 _MAX_REFINEMENTS = 5
 _MISSED_MODE = 6.0  # in ln L
@@ -32,8 +32,10 @@ class Posterior:
 
     model: Model
     fits: Fits
+    prior: Floats
     probability: Floats
     ln_evidence: float  # of there being an absorber or not, all numbers together
+    ln_singles: float  # the part of that in which unrelated lines stand for the absorber
 
     @property
     def p_detect(self) -> float:
@@ -52,7 +54,8 @@ class Posterior:
 
     def best(self, m: int) -> Floats:
         """Return the point of highest likelihood with m components."""
-        return np.asarray(self.fits.best[0, m, : self.model.kernel.n_shared + BLOCK_SIZE * m])
+        kernel = self.model.kernel
+        return np.asarray(self.fits.best[0, m, : kernel.n_shared + kernel.block_size * m])
 
     def points(self, m: int) -> Floats:
         """Return the samples with m components, as rows, in whatever labelling they came."""
@@ -64,7 +67,7 @@ class Posterior:
         if m < 2:
             return points
         labels, first = new_labels(points.shape[1], m), kernel.n_shared
-        b_kms = self.model.sources(self.best(m)[None])[0, :, 2]
+        b_kms = self.model.sources(self.best(m)[None])[0, :, 0, 2]
         spread = np.tile(0.15 * (kernel.upper - kernel.lower)[first:], (m, 1))
         spread[:, VELOCITY] = 0.5 * b_kms
         centre, spread = self.best(m)[first:], spread.ravel()
@@ -73,8 +76,8 @@ class Posterior:
             compiled(readout.match_blocks)(kernel, m, labels, points)
             low, centre, high = percentiles(points[:, first:])
             spread = 0.5 * (high - low) + 1e-4
-        blocks = points[:, first:].reshape(len(points), m, BLOCK_SIZE)
-        order = np.argsort(centre[VELOCITY::BLOCK_SIZE])
+        blocks = points[:, first:].reshape(len(points), m, kernel.block_size)
+        order = np.argsort(centre[VELOCITY :: kernel.block_size])
         return np.hstack([points[:, :first], blocks[:, order].reshape(len(points), -1)])
 
 
@@ -110,7 +113,7 @@ def settings_for(least: int, most: int) -> Settings:
         max_components=most,
         by_evidence=True,
         margin=6.0,
-        n_starts=6 if most <= _STAGES[0] else 6 + most,
+        n_starts=6 if most <= 4 else 6 + most,
         target_ess=500.0,
         rival_ess=50.0,
         max_tiles=20,
@@ -133,25 +136,36 @@ def _thorough(m: int, boost: int) -> Settings:
     )
 
 
-def sample_posterior(model: Model, key: int, options: AbsorberOptions) -> Posterior:
+def sample_posterior(problem: Problem, key: int, options: AbsorberOptions) -> Posterior:
     """Fit ever more components, until the posterior of their number has fallen away."""
-    least = options.min_components if options.min_components > 1 else 0
-    stages = [most for most in _STAGES if least + 1 < most < options.max_components - 1]
-    fits = _fit(model, key, settings_for(0, 0), options) if least else None
-    for most in [*stages, options.max_components]:
+    model, least = problem.model, max(options.min_components, 1)
+    most = min(max(problem.n_expected, least - 1) + 2, options.max_components)
+    fits = _fit_none(model, key, options)
+    while True:
         fits, earlier = _fit(model, key, settings_for(least, most), options), fits
-        for m in range(least):
-            if earlier is not None and m < earlier.ess.shape[1]:
-                _replace_model(fits, earlier, m)
-        least = most
-        posterior = _weigh(model, fits, options)
+        for m in range(min(least, earlier.ess.shape[1])):
+            _replace_model(fits, earlier, m)
+        posterior = _weigh(problem, fits, options)
         before, last = posterior.probability[-2:]
-        if last * last <= _SPENT * (before - last):  # the sum of a geometric series beyond
+        # The sum of a geometric series beyond.
+        if most == options.max_components or last * last <= _SPENT * (before - last):
             break
-    return _refine(posterior, key, options) if options.sampler == "native" else posterior
+        least, most = most + 1, min(most + 1 + most // 4, options.max_components)
+    return _refine(problem, posterior, key, options) if options.sampler == "native" else posterior
 
 
-def _refine(posterior: Posterior, key: int, options: AbsorberOptions) -> Posterior:
+def _fit_none(model: Model, key: int, options: AbsorberOptions) -> Fits:
+    if model.kernel.n_shared:
+        return _fit(model, key, settings_for(0, 0), options)
+    fits = new_fits(1, 0, 0, 0)
+    fits.ln_evidence[:] = fits.ln_likelihood[:] = model.predict(np.empty((1, 0))).ln_likelihood
+    fits.ln_evidence_err[:], fits.ess[:] = 0.0, N_SAMPLES
+    return fits
+
+
+def _refine(
+    problem: Problem, posterior: Posterior, key: int, options: AbsorberOptions
+) -> Posterior:
     """Sample again, harder, each model whose few effective samples limit the whole posterior.
 
     That also takes back an evidence that one heavy draw had raised.
@@ -169,7 +183,7 @@ def _refine(posterior: Posterior, key: int, options: AbsorberOptions) -> Posteri
         # A search from other starts may miss the best mode, and its evidence with it.
         if again.ln_likelihood[0, m] > fits.ln_likelihood[0, m] - _MISSED_MODE:
             _replace_model(fits, again, m)
-            posterior = _weigh(model, fits, options)
+            posterior = _weigh(problem, fits, options)
     return posterior
 
 
@@ -179,14 +193,20 @@ def _replace_model(fits: Fits, other: Fits, m: int) -> None:
             whole[0, m : m + 1][tuple(map(slice, (1, *part.shape[2:])))] = part[0, m]
 
 
-def _weigh(model: Model, fits: Fits, options: AbsorberOptions) -> Posterior:
-    prior = number_prior(options)[: fits.ln_evidence.shape[1]]
+def _weigh(problem: Problem, fits: Fits, options: AbsorberOptions) -> Posterior:
+    ln_z = fits.ln_evidence[0].copy()
+    prior = number_prior(options)[: len(ln_z)]
+    expected = min(max(problem.n_expected, options.min_components), len(ln_z) - 1)
+    ln_singles = float(ln_z[expected]) + problem.ln_singles
+    ln_z[0] = np.logaddexp(ln_z[0], ln_singles)
     ln_weight = np.full(len(prior), -np.inf)
-    ln_weight[prior > 0] = fits.ln_evidence[0, prior > 0] + np.log(prior[prior > 0])
+    ln_weight[prior > 0] = ln_z[prior > 0] + np.log(prior[prior > 0])
     ln_evidence = float(np.logaddexp.reduce(ln_weight))
     if not np.isfinite(ln_evidence):
         raise RunError("the sampler found no finite evidence. Check the flux and its errors.")
-    return Posterior(model, fits, np.exp(ln_weight - ln_evidence), ln_evidence)
+    return Posterior(
+        problem.model, fits, prior, np.exp(ln_weight - ln_evidence), ln_evidence, ln_singles
+    )
 
 
 def _fit(model: Model, key: int, settings: Settings, options: AbsorberOptions) -> Fits:

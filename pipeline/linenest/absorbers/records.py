@@ -24,16 +24,21 @@ class Flag(IntFlag):
     REGION_GROWN = 128
     FWHM_AT_LIMIT = 256
     PIXELS_REJECTED = 512
+    BLENDED = 1024
+    SINGLE_LINE = 2048
 
 
 PIXEL = np.dtype(
     [
-        ("region", np.int16),
+        *[(name, np.int16) for name in ("region", "arm")],
         *[(name, np.float64) for name in ("wave", "wave_low", "wave_high")],
-        *[(name, np.float32) for name in ("flux", "error")],
+        *[(name, np.float32) for name in ("flux", "error", "continuum", "model", "neighbours")],
+        ("fwhm_kms", np.float32),
     ]
 )
-SAMPLED_COMPONENT = np.dtype([("z", np.float64), ("logn", np.float32), ("b", np.float32)])
+SAMPLED_COMPONENT = np.dtype(
+    [("z", np.float64), ("logn", np.float32), ("b", np.float32), ("ion", np.int8)]
+)
 
 
 def _columns(names: str, **kinds: type) -> dict[str, type]:
@@ -51,27 +56,33 @@ TABLES = {
     ),
     "components": _columns("system ion z z_err logn logn_err b b_err", system=int, ion=str),
     "lines": _columns(
-        "system line f used reason chi2 ew_rest ew_rest_err wavelength gamma source",
-        **dict.fromkeys(("line", "reason", "source"), str),
+        "system line f used reason chi2 ew_rest ew_rest_err wavelength gamma source ion "
+        "error_scale",
+        **dict.fromkeys(("line", "reason", "source", "ion"), str),
         system=int,
         used=bool,
     ),
+    "neighbours": _columns("system ion wave logn b", system=int, ion=str),
     "systems": _columns(
-        "system spectrum z vmin_kms vmax_kms fwhm_min_kms fwhm_max_kms fwhm_kms continuum ess",
+        "system spectrum z vmin_kms vmax_kms fwhm_min_kms fwhm_max_kms fwhm_kms continuum ess "
+        "medium resolution ln_bayes_none ln_bayes_singles",
+        **dict.fromkeys(("spectrum", "medium", "resolution"), str),
         system=int,
-        spectrum=str,
     ),
 }
-RAGGED = ("components", "lines", "pixels", "samples/components", "samples/shared")
+RAGGED = (
+    *("absorbers", "components", "lines", "neighbours", "pixels"),
+    *("samples/logn_total", "samples/components", "samples/shared"),
+)
 """These have any number of rows for each system; `/starts/NAME` says where each one's begin."""
 
 _BLANKS = {float: np.nan, int: 0, bool: False, str: ""}
 
 
-def table(name: str, rows: Sequence[Mapping[str, Any]]) -> Records:
-    """Return rows of one of the `TABLES`, with blanks for what they lack and text as UTF-8."""
+def table(kinds: str | Mapping[str, type], rows: Sequence[Mapping[str, Any]]) -> Records:
+    """Return rows of one of the `TABLES`, or of these columns, with blanks and text as UTF-8."""
     dtype, columns = [], []
-    for column, kind in TABLES[name].items():
+    for column, kind in (TABLES[kinds] if isinstance(kinds, str) else kinds).items():
         values = [row.get(column, _BLANKS[kind]) for row in rows]
         if kind is str:
             values = [value.encode(errors="backslashreplace") for value in values]
@@ -80,7 +91,7 @@ def table(name: str, rows: Sequence[Mapping[str, Any]]) -> Records:
     return np.array(list(zip(*columns, strict=True)), dtype)
 
 
-def blank_arrays(max_components: int, n_samples: int) -> Arrays:
+def blank_arrays(max_components: int, n_samples: int, n_ions: int = 1) -> Arrays:
     """Return the arrays, other than `TABLES`, of a system that was not fitted."""
     by_number = np.full((1, max_components + 1), np.nan)
     return {
@@ -89,7 +100,7 @@ def blank_arrays(max_components: int, n_samples: int) -> Arrays:
         "models/ln_evidence": by_number.copy(),
         "models/ln_evidence_err": by_number,
         "samples/n_components": np.full((1, n_samples), -1, np.int8),
-        "samples/logn_total": np.full((1, n_samples), np.nan, np.float32),
+        "samples/logn_total": np.full((n_ions, n_samples), np.nan, np.float32),
         "samples/components": np.empty(0, SAMPLED_COMPONENT),
         "samples/shared": np.empty(0, np.float32),
     }

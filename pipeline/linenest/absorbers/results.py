@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.records import Arrays
+from linenest.absorbers.records import Arrays, table
 from linenest.absorbers.store import Provenance, write_chunks
 from linenest.absorbers.summary import summarise
 from linenest.errors import InputError
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
     from astropy.table import Table
     from matplotlib.figure import Figure
 
-_UNITS = dict.fromkeys(("ew_rest", "ew_rest_err", "wavelength"), "Angstrom") | dict.fromkeys(
-    ("b", "b_err", "dv90"), "km/s"
-)
+    from linenest.absorbers.views import Chain, Panel
+
+_UNITS = dict.fromkeys(
+    ("ew_rest", "ew_rest_err", "wavelength", "wave"), "Angstrom"
+) | dict.fromkeys(("b", "b_err", "dv90"), "km/s")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +38,26 @@ class AbsorberResult:
     stored: ResultFile | Arrays  # one system stays in memory until it is saved
     provenance: Provenance
 
+    options_class: ClassVar[type[AbsorberOptions]] = AbsorberOptions
+
     @classmethod
-    def read(cls, stored: ResultFile) -> AbsorberResult:
+    def read(cls, stored: ResultFile) -> Self:
         root = stored.attributes
-        options = AbsorberOptions.model_validate_json(root["options"])
-        return cls(
-            stored, Provenance(root["kind"], options, root["input_name"], root["input_checksum"])
-        )
+        options = cls.options_class.model_validate_json(root["options"])
+        names = root["input_name"], root["input_checksum"]
+        arguments = json.loads(root.get("arguments", "{}"))
+        return cls(stored, Provenance(root["kind"], options, *names, arguments=arguments))
+
+    def in_memory(self) -> Self:
+        """Return a copy that reads no file, which makes a loop over many systems quick."""
+        if isinstance(self.stored, dict):
+            return self
+        arrays: Arrays = {}
+        with self.stored.open() as file:
+            file.visititems(
+                lambda name, node: arrays.update({name: node[()]} if hasattr(node, "dtype") else {})
+            )
+        return replace(self, stored=arrays)
 
     @contextmanager
     def _opened(self) -> Iterator[Mapping[str, Any]]:
@@ -65,36 +81,60 @@ class AbsorberResult:
 
     @property
     def absorbers(self) -> Table:
-        """A row for each system: its status, total column density and equivalent width."""
-        return _as_table(self["absorbers"])
+        """A row for each system and ion: its status, total column density and equivalent width."""
+        return as_table(self["absorbers"])
 
     @property
     def components(self) -> Table:
         """A row for each component of the detected systems, by increasing redshift."""
-        return _as_table(self["components"])
+        return as_table(self["components"])
 
     @property
     def lines(self) -> Table:
         """A row for each transition of each system, with its data and whether it was used."""
-        return _as_table(self["lines"])
+        return as_table(self["lines"])
+
+    @property
+    def neighbours(self) -> Table:
+        """A row for each absorption line that was fitted beside a system, and is not in it."""
+        with self._opened() as arrays:
+            is_stored = "neighbours" in arrays
+        return as_table(self["neighbours"] if is_stored else table("neighbours", []))
 
     def part(self, path: str, system: int = 0) -> Any:
         """Return one system's share of an array, reading no more than that."""
-        if not 0 <= system < len(self):
-            raise InputError(f"There is no system {system}. Give one from 0 to {len(self) - 1}.")
         with self._opened() as arrays:
-            if f"starts/{path}" not in arrays:
-                return arrays[path][system]
-            first, last = arrays[f"starts/{path}"][system : system + 2]
-            return arrays[path][first:last]
+            if not 0 <= system < (n := len(arrays["systems"])):
+                raise InputError(f"There is no system {system}. Give one from 0 to {n - 1}.")
+            if f"starts/{path}" in arrays:
+                first, last = arrays[f"starts/{path}"][system : system + 2]
+                return arrays[path][first:last]
+            # With one ion to a system, the first release had no starts for these.
+            is_by_ion = path in ("absorbers", "samples/logn_total")
+            return arrays[path][system : system + 1] if is_by_ion else arrays[path][system]
 
     def samples(self, system: int = 0) -> Table:
-        """Return a system's posterior samples, of equal weight, as a row for each component."""
+        """Return a system's posterior samples, of equal weight: a row per component and ion."""
+        rows = self.part("absorbers", system)
+        ions = np.strings.decode(rows["ion"][rows["status"] != b"failed"], "utf-8")
         numbers = np.maximum(self.part("samples/n_components", system), 0)
-        table = _as_table(self.part("samples/components", system))
-        sample = np.repeat(np.arange(len(numbers)), numbers)
-        table.add_columns([sample, numbers[sample]], [0, 0], names=["sample", "n_components"])
-        return table
+        found = as_table(self.part("samples/components", system))
+        sample = np.repeat(np.arange(len(numbers)), numbers * len(ions))
+        found.add_columns([sample, numbers[sample]], [0, 0], names=["sample", "n_components"])
+        found["ion"] = np.tile(ions, numbers.sum())
+        return found
+
+    def panels(self, system: int = 0, *, band: bool = False) -> list[Panel]:
+        """Return the pixels and the fit of each used line in each arm; none for a failure."""
+        from linenest.absorbers.views import View
+
+        return View(self, system).panels(band=band)
+
+    def chain(self, system: int = 0) -> Chain:
+        """Return a system's samples with their likelihood, continuum, resolution and fillers."""
+        from linenest.absorbers.views import View
+
+        return View(self, system).chain()
 
     def plot(
         self, path: PathLike | None = None, *, system: int = 0, corner: bool = False
@@ -127,7 +167,7 @@ class AbsorberResult:
     __repr__ = summary
 
 
-def _as_table(records: NDArray[Any]) -> Table:
+def as_table(records: NDArray[Any]) -> Table:
     from astropy.table import Table
 
     names = records.dtype.names or ()

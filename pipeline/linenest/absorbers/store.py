@@ -1,8 +1,8 @@
 """Writing the arrays of many systems into one result file, with flat memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,7 +17,8 @@ _UNITS = {
     "absorbers": "ew_rest, ew_rest_err: Angstrom; dv90: km/s; logn_total: log10(cm-2)",
     "components": "logn: log10(cm-2); b: km/s",
     "lines": "ew_rest, ew_rest_err, wavelength: Angstrom; gamma: 1/s",
-    "pixels": "wave, wave_low, wave_high: Angstrom",
+    "neighbours": "wave: Angstrom; logn: log10(cm-2); b: km/s",
+    "pixels": "wave, wave_low, wave_high: Angstrom; flux, error, continuum, model: the input's",
     "samples/components": "logn: log10(cm-2); b: km/s",
     "samples/logn_total": "log10(cm-2)",
 }
@@ -30,9 +31,12 @@ class Provenance:
     input_name: str
     input_checksum: str
     inputs: tuple[Any, ...] = ()  # files that saving must not replace
+    arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def create(self, target: Path | IO[bytes]) -> AbstractContextManager[h5py.File]:
-        return create_result(target, self.kind, self.options, self.input_name, self.input_checksum)
+        return create_result(
+            target, self.kind, self.options, self.input_name, self.input_checksum, self.arguments
+        )
 
 
 def join(arrays: Arrays) -> Arrays:

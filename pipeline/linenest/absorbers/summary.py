@@ -11,19 +11,21 @@ from linenest.absorbers.records import Flag
 if TYPE_CHECKING:
     from linenest.absorbers.results import AbsorberResult
 
-_ADVICE = {
+ADVICE = {
     Flag.LOGN_AT_LIMIT: "a log N reaches the edge of its prior (--logn-range)",
     Flag.B_AT_LIMIT: "a b reaches the edge of its prior (--b-range)",
     Flag.AT_WINDOW_EDGE: "a component runs across the window's edge (--window)",
     Flag.AT_MAX_COMPONENTS: "the likeliest number of components is the most allowed "
     "(--max-components)",
-    Flag.POOR_FIT: "the model does not fit: look for blends (--fillers, --exclude) or errors that "
-    "are too small (--error-scale)",
+    Flag.POOR_FIT: "the model does not fit: look at the plot, and check the resolution (--fwhm), "
+    "bad pixels (--exclude) and the ties (--tie)",
     Flag.GAP_IN_WINDOW: "part of the window has no data in any line",
     Flag.FEW_SAMPLES: "the posterior rests on few independent samples (--effort)",
     Flag.REGION_GROWN: "the fitted range was grown to hold the absorption",
     Flag.FWHM_AT_LIMIT: "the resolution reaches the edge of its prior (--fwhm-range)",
-    Flag.PIXELS_REJECTED: "pixels far below zero or above the continuum were left out",
+    Flag.PIXELS_REJECTED: "pixels that no line can explain were left out",
+    Flag.BLENDED: "other absorption overlaps the system, and was fitted with it",
+    Flag.SINGLE_LINE: "the detection rests on one transition, which could be an unrelated line",
 }
 _MAX_FAILURES_SHOWN = 3
 
@@ -33,14 +35,16 @@ def summarise(result: AbsorberResult) -> str:
     return "\n".join(_of_survey(result) if is_survey else _of_system(result))
 
 
-def headline(row: Any, limit_b_kms: float) -> str:
-    """Return what was found in one row of `/absorbers`."""
+def headline(row: Any, limit_b_kms: float | None) -> str:
+    """Return what was found in a row of `/absorbers`. A limit has a b, or tied components."""
     what = f"{row['ion'].decode()} at z = {row['z']:.6f}"
+    if row["status"] == b"failed":
+        return f"{what}: not fitted: {row['message'].decode()}"
     if row["status"] == b"upper_limit":
         if np.isnan(row["logn_total"]):
             return f"{what}: not detected; the data are too noisy to give a limit"
-        assumed = f"3 sigma, b = {limit_b_kms:g} km/s"
-        return f"{what}: not detected; log N < {row['logn_total']:.2f} ({assumed})"
+        assumed = f"b = {limit_b_kms:g} km/s" if limit_b_kms else "tied components"
+        return f"{what}: not detected; log N < {row['logn_total']:.2f} (3 sigma, {assumed})"
     logn, low, high = (row[f"logn_total{end}"] for end in ("", "_lo", "_hi"))
     amount = f"log N = {logn:.3f} -{logn - low:.3f} +{high - logn:.3f}"
     return f"{what}: {amount}" + (
@@ -48,26 +52,65 @@ def headline(row: Any, limit_b_kms: float) -> str:
     )
 
 
+def headlines(result: AbsorberResult, system: int) -> list[str]:
+    """Return what was found of each of a system's ions."""
+    has_components = result.part("models/probability", system)[0] < 0.01
+    limit_b_kms = None if has_components else result.options.limit_b
+    return [headline(row, limit_b_kms) for row in result.part("absorbers", system)]
+
+
 def _of_system(result: AbsorberResult) -> list[str]:
-    row, lines = result["absorbers"][0], result["lines"]
-    used, width = lines[lines["used"]], f"Rest equivalent width of {row['ew_line'].decode()}"
+    rows, components, text = result["absorbers"], result["components"], []
+    for row, found in zip(rows, headlines(result, 0), strict=True):
+        text.append(found if text else f"{result.provenance.input_name}, {found}")
+        width = f"Rest equivalent width of {row['ew_line'].decode()}"
+        if row["status"] == b"detected":
+            text.append(
+                f"{width}: {row['ew_rest']:.4f} +- {row['ew_rest_err']:.4f} A; "
+                f"dv90: {row['dv90']:.0f} km/s"
+            )
+        elif row["status"] == b"upper_limit":
+            text.append(f"{width}: < {row['ew_rest']:.4f} A")
+        text += map(_describe_component, components[components["ion"] == row["ion"]])
     numbers = [f"{m}: {p:.2f}" for m, p in enumerate(result["models/probability"][0]) if p >= 0.005]
-    text = [f"{result.provenance.input_name}, {headline(row, result.options.limit_b)}"]
-    if row["status"] == b"detected":
-        text.append(
-            f"{width}: {row['ew_rest']:.4f} +- {row['ew_rest_err']:.4f} A; "
-            f"dv90: {row['dv90']:.0f} km/s"
-        )
-    else:
-        text.append(f"{width}: < {row['ew_rest']:.4f} A")
     text.append(f"Probability of each number of components: {', '.join(numbers)}")
-    text += map(_describe_component, result["components"])
-    text.append(
-        f"Fitted {b', '.join(used['line']).decode()} "
-        f"({b'; '.join(np.unique(used['source'])).decode()}), in vacuum: "
-        f"chi2 = {row['chi2']:.1f} on {row['n_pixels']} pixels"
+    row = rows[rows["status"] != b"failed"][0]
+    text += _describe_fit(result, row)
+    return text + [f"Note: {ADVICE[flag]}." for flag in Flag(int(row["flags"]))]
+
+
+def _describe_fit(result: AbsorberResult, row: Any) -> list[str]:
+    lines, system = result["lines"], result["systems"][0]
+    used, unused = lines[lines["used"]], lines[~lines["used"]]
+    fitted = (
+        f"Fitted {_listed(used['line'])} ({b'; '.join(np.unique(used['source'])).decode()}): "
+        f"chi2 = {row['chi2']:.1f} on {row['n_pixels']} pixels, with the errors scaled by "
+        f"{row['error_scale']:.2f} at a line's width"
     )
-    return text + [f"Note: {_ADVICE[flag]}." for flag in Flag(int(row["flags"]))]
+    text = [fitted] + [
+        f"Not fitted, as {reason.decode()}: {_listed(unused['line'][unused['reason'] == reason])}"
+        for reason in np.unique(unused["reason"])
+        if reason != b"outside the spectrum"
+    ]
+    widths = dict.fromkeys(f"{system[end]:.3g}" for end in ("fwhm_min_kms", "fwhm_max_kms"))
+    if n_neighbours := len(result.neighbours):
+        text.append(f"Lines fitted beside the system, and not in its total: {n_neighbours}")
+    return [*text, f"{_conventions(result)}; FWHM {' to '.join(widths)} km/s"]
+
+
+def _conventions(result: AbsorberResult) -> str:
+    systems = result["systems"]
+    medium, origin = (
+        _listed(np.unique(systems[name][systems[name] != b""]))
+        if name in (systems.dtype.names or ())
+        else before
+        for name, before in (("medium", "vacuum"), ("resolution", "given"))
+    )
+    return f"Input wavelengths: {medium or 'none read'}; resolution: {origin or 'none read'}"
+
+
+def _listed(names: Any) -> str:
+    return b", ".join(names).decode()
 
 
 def _describe_component(row: Any) -> str:
@@ -85,8 +128,9 @@ def _of_survey(result: AbsorberResult) -> list[str]:
     )
     n_saturated = np.count_nonzero(rows["saturated"])
     found = f"{n_detected} detected ({n_saturated} saturated), {n_limits} upper limits"
-    text = [f"{result.provenance.input_name}: {len(rows)} systems: {found}, {n_failed} failed"]
-    for flag, advice in _ADVICE.items():
+    text = [f"{result.provenance.input_name}: {len(result)} systems: {found}, {n_failed} failed"]
+    text.append(_conventions(result))
+    for flag, advice in ADVICE.items():
         if count := np.count_nonzero(rows["flags"] & int(flag)):
             text.append(f"In {count}, {advice}.")
     for row in rows[rows["status"] == b"failed"][:_MAX_FAILURES_SHOWN]:

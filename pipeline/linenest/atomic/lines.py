@@ -12,9 +12,9 @@ from pathlib import Path
 
 from linenest.errors import InputError
 from linenest.io.named_columns import read_named_columns
+from linenest.io.resolution import C_KMS as C_KMS
 from linenest.io.text_table import to_number
 
-C_KMS = 299792.458
 BUILT_IN_SOURCE = "Morton 2003, ApJS 149, 205"
 _ELECTRON_RADIUS_CM = 2.8179403205e-13
 _COLUMNS = {
@@ -26,6 +26,8 @@ _COLUMNS = {
 _NAME = re.compile(r"(?P<ion>.*?[a-z*])[\s_λ-]*(?P<wavelength>\d{3,5}(?:\.\d*)?)?", re.IGNORECASE)
 _ION = re.compile(r"[A-Za-z][A-Za-z0-9*+]*")
 _SILICON_OR_NICKEL = re.compile(r"[SN]i[IVX]+")
+# A list's ions are apart by punctuation, or by spaces before anything but a stage or a wavelength.
+_BETWEEN_IONS = re.compile(r"[,;|/]|(?:\+\s*|\s+)(?=[a-z])(?![ivx]+(?![a-z]))", re.IGNORECASE)
 _NAME_TOLERANCE_AA = 1.0  # names truncate or round the wavelength
 _MAX_DAMPING_KMS = 0.1  # the Voigt function is a series in this over b
 
@@ -67,6 +69,8 @@ class LineList:
 
     def of_ion(self, name: str) -> tuple[Transition, ...]:
         """Return the transitions of `CIV`, `C IV`, `civ` or `CIV 1548`."""
+        if name in self.by_ion:
+            return self.by_ion[name]
         written, wavelength_aa = _split(name.strip())
         alike = [ion for ion in self.by_ion if ion.lower() == _key(written).lower()]
         # Si II and S III differ only in case or spacing, and so do Si I and S II.
@@ -101,6 +105,11 @@ class LineList:
                 f"{', '.join(line.name for line in lines)}, or add it with --line-list."
             )
         return truncated[0] if truncated else nearest
+
+
+def split_ions(text: str) -> list[str]:
+    """Return the names in a list such as `FeII,MgI` or `C IV 1548 Si IV`."""
+    return [name.strip() for name in _BETWEEN_IONS.split(text) if name.strip()] or [text]
 
 
 def _miss_aa(lines: tuple[Transition, ...], wavelength_aa: float) -> float:

@@ -3,20 +3,22 @@
 from pathlib import Path
 from typing import Annotated
 
+from cyclopts import Parameter
+
 from linenest.absorbers.options import AbsorberOptions
-from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Output, Running
+from linenest.cli.flags import DEFAULT_RUNNING, Output, Running
+from linenest.errors import InputError
 
 DEFAULTS = AbsorberOptions()
+AbsorberFlags = Annotated[AbsorberOptions, Parameter(name="*", consume_multiple=True)]
 
 
 def absorber(
-    spectrum: Path,
-    /,
-    *,
+    *spectrum: Path,
     output: Output,
-    ion: str,
+    ion: Annotated[list[str], Parameter(consume_multiple=True)],
     z: float,
-    options: Annotated[AbsorberOptions, FLATTEN] = DEFAULTS,
+    options: AbsorberFlags = DEFAULTS,
     running: Running = DEFAULT_RUNNING,
 ) -> None:
     """Fit Voigt components to one absorber, their number included.
@@ -24,13 +26,16 @@ def absorber(
     Parameters
     ----------
     spectrum
-        A text table of vacuum wavelength in Angstrom, normalised flux and its error.
+        One or more spectra of the quasar, as observed, in any known layout.
     ion
-        Such as CIV, "C IV" or civ. "CIV 1548" also picks the line whose width is quoted.
+        Such as CIV, "C IV" or civ; several are fitted together. "CIV 1548" also picks the line
+        whose width is quoted.
     z
         The absorber's redshift, to within the window.
     """
     from linenest.absorbers.fit import run_absorber
 
+    if not spectrum:
+        raise InputError("no spectrum is named. Give its file before the options.")
     how = {"overwrite": running.overwrite, "quiet": running.quiet}
-    print(run_absorber(spectrum, ion, z, output, options, **how).summary())
+    print(run_absorber(list(spectrum), ion, z, output, options, **how).summary())

@@ -23,8 +23,9 @@ def survey(
     Parameters
     ----------
     catalogue
-        A table with the columns spectrum, ion and z, and optionally id, vmin_kms, vmax_kms,
-        fwhm_kms and z_qso, which override the options. Paths are relative to it.
+        A table with the columns spectrum, ion and z, and optionally id, target, vmin_kms,
+        vmax_kms, fwhm_kms and z_qso, which override the options. Paths are relative to it. A row
+        may list several ions, files and widths, with ; between them.
     """
     from linenest.absorbers.survey import run_survey
 

@@ -27,7 +27,6 @@ __all__ = [
     "is_spectrum_file",
     "list_targets",
     "read_arms",
-    "read_spectrum",
 ]
 
 PathLike = str | os.PathLike[str]
@@ -77,14 +76,6 @@ def read_arms(
     arms = [arm for own in sources for arm in _read_one(own, request, name or None, medium)]
     # If none has data, the fit says so and names the file.
     return tuple([arm for arm in arms if np.isfinite(arm.error).any()] or arms)
-
-
-def read_spectrum(source: Any, columns: Columns | None = None) -> Spectrum:
-    """Read a spectrum that has one arm."""
-    first, *others = read_arms(source, columns)
-    if others:
-        raise InputError(f"{first.name} is one of {len(others) + 1} arms. Give one spectrum.")
-    return first
 
 
 def list_targets(path: PathLike, columns: Columns | None = None) -> list[Target]:

@@ -1,0 +1,80 @@
+"""The spectra of one fit, each with the resolution that the user or its file gives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linenest.absorbers.options import AbsorberOptions
+from linenest.atomic.instrument import Floats
+from linenest.atomic.lines import C_KMS
+from linenest.errors import InputError
+from linenest.io.resolution import Resolution
+from linenest.io.spectrum import Spectrum, read_arms
+
+
+def read_with(options: AbsorberOptions, source: Any, target: str = "") -> tuple[Spectrum, ...]:
+    """Return the arms of one or several spectra, read as the options say."""
+    how: dict[str, Any] = {"error_file": options.error_file, "medium": options.medium}
+    return read_arms(source, options.columns, target or options.target, **how)
+
+
+def with_resolutions(arms: Sequence[Spectrum], options: AbsorberOptions) -> list[Spectrum]:
+    """Give each arm the user's resolution, or else require that of its file."""
+    given: Sequence[Any] = options.fwhm or options.resolving_power or options.lsf
+    if options.fwhm_range:
+        given = options.fwhm_range[:1]
+    if not given:
+        for arm in arms:
+            resolution_of(arm)
+        return list(arms)
+    files = [arm.name.partition("[")[0] if arm.name.endswith("]") else arm.name for arm in arms]
+    distinct = list(dict.fromkeys(files))
+    if len(given) == 1:
+        given = [given[0]] * len(arms)
+    elif len(given) == len(distinct):
+        given = [given[distinct.index(file)] for file in files]
+    elif len(given) != len(arms):
+        raise InputError(
+            f"{len(given)} resolutions are given for {', '.join(arm.name for arm in arms)}. "
+            "Give one for all, or one for each."
+        )
+    return [
+        replace(arm, resolution=_as_resolution(own, arm, options))
+        for arm, own in zip(arms, given, strict=True)
+    ]
+
+
+def _as_resolution(given: Any, arm: Spectrum, options: AbsorberOptions) -> Resolution:
+    if options.lsf:
+        from linenest.io.resolution_table import read_resolution
+
+        return read_resolution(given, arm.wave_aa)
+    fwhm_kms = C_KMS / given if options.resolving_power else given
+    return Resolution.constant(fwhm_kms, "fitted" if options.fwhm_range else "given")
+
+
+def resolution_of(arm: Spectrum) -> Resolution:
+    if arm.resolution is None:
+        raise InputError(
+            f"{arm.name}: no resolution is given, and it is never guessed. Give --fwhm in km/s, "
+            "--resolving-power or --lsf; a catalogue may have a column fwhm_kms."
+        )
+    return arm.resolution
+
+
+def within(wave_aa: Floats, intervals_aa: Sequence[tuple[float, float]]) -> Any:
+    """Return which wavelengths lie in any of the intervals."""
+    inside = np.zeros(len(wave_aa), bool)
+    for low, high in intervals_aa:
+        inside |= (low <= wave_aa) & (wave_aa <= high)
+    return inside
+
+
+def good_pixels(arm: Spectrum, first: int, last: int, options: AbsorberOptions) -> Any:
+    """Return the indices, in a range, of the pixels that have data and are not excluded."""
+    is_good = np.isfinite(arm.error[first:last])
+    if arm.continuum is not None:
+        is_good &= arm.continuum[first:last] > 0
+    return first + np.flatnonzero(is_good & ~within(arm.wave_aa[first:last], options.exclude))

@@ -1,0 +1,153 @@
+"""The continuum near a line, robust to the absorption around it.
+
+A flexible curve through the wide surroundings tells absorbed pixels from clear ones. A polynomial
+through the nearer clear pixels is then the continuum, and its uncertainty goes into the fit.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, ndimage
+
+from linenest.absorbers.noise import Bools, Noise, gaussian, median
+from linenest.atomic.instrument import Floats
+from linenest_kernels.voigt.model import MAX_MODES
+
+_FINEST_KMS, _FINEST_PIXELS = 700.0, 14  # half the shortest wave in the flexible curve
+_DIP_SIGMAS, _SKIRT_SIGMAS = 3.0, 0.5  # a dip reaches the first, and ends at the second
+_PRIOR = np.array([0.3, *(0.15 * 0.6 ** np.arange(8))])  # on Legendre terms, over the level
+_ORDER_PRICE = 1.0  # in ln Z
+_IDLE_MODE = 0.15  # in S/N: a smaller uncertainty changes nothing
+
+
+@dataclass(frozen=True)
+class Trace:
+    curve: Floats
+    is_clear: Bools
+    dip_starts: NDArray[np.intp]
+    n_terms: int
+
+
+@dataclass(frozen=True)
+class Continuum:
+    """By fitted pixel. Over `unit`, the continuum is `level` plus unit Gaussians times `modes`."""
+
+    unit: Floats  # the best curve through all clear pixels
+    level: Floats
+    modes: Floats
+
+    @classmethod
+    def fixed(cls, n_pixels: int) -> Continuum:
+        return cls(np.ones(n_pixels), np.ones(n_pixels), np.empty((0, n_pixels)))
+
+
+def find_dips(significance: Floats) -> tuple[Bools, NDArray[np.intp]]:
+    """Return the pixels in significant dips, out to their skirts, and each dip's first pixel."""
+    is_low = significance < -_SKIRT_SIGMAS
+    run = np.cumsum(~is_low)
+    is_deep = np.zeros(run[-1] + 1, bool)
+    is_deep[run[significance < -_DIP_SIGMAS]] = True
+    in_dip = is_deep[run]
+    return in_dip, np.searchsorted(run, np.flatnonzero(is_deep))
+
+
+def line_significance(residual: Floats, error: Floats, sigma_pixels: float) -> Floats:
+    """Return the matched-filter S/N of a Gaussian line at each pixel."""
+    line, weight = gaussian(sigma_pixels), error**-2.0
+    pull = ndimage.correlate1d(weight * residual, line, mode="constant")
+    return np.asarray(pull / np.sqrt(ndimage.correlate1d(weight, line * line, mode="constant")))
+
+
+def trace(
+    velocity_kms: Floats,
+    flux: Floats,
+    error: Floats,
+    scatter: float,
+    sigma_pixels: float,
+    widest_pixels: int,
+) -> Trace:
+    """Follow the continuum over dips up to `widest_pixels` wide, clipping them as they show."""
+    line, weight = gaussian(sigma_pixels), error**-2.0
+    total = ndimage.correlate1d(weight, line, mode="constant")
+    spread = np.sqrt(ndimage.correlate1d(weight, line * line, mode="constant")) / total
+
+    def smooth(values: Floats) -> Floats:
+        return np.asarray(ndimage.correlate1d(weight * values, line, mode="constant") / total)
+
+    # Closing fills the dips and keeps slopes, steps and emission lines.
+    smoothed, scale = smooth(flux), max(1.5 * scatter, 1.2)
+    lid = ndimage.maximum_filter1d(smoothed - 1.5 * scale * spread, widest_pixels, mode="mirror")
+    curve = ndimage.minimum_filter1d(lid, widest_pixels, mode="mirror")
+    in_dip, starts = find_dips((smoothed - curve) / (scale * spread))
+    basis = _waves(velocity_kms) * max(median(np.abs(smoothed)), float(lid.max()))
+    for _ in range(3):
+        weighted = basis * (weight * ~in_dip / scale**2)
+        normal = weighted @ basis.T + np.eye(len(basis))
+        curve = np.linalg.solve(normal, weighted @ flux) @ basis
+        significance = (smoothed - smooth(curve)) / spread
+        scale = max(scatter, median(np.abs(significance[~in_dip])) / 0.6745)
+        before, (now, now_starts) = in_dip, find_dips(significance / scale)
+        if now.all():
+            break
+        in_dip, starts = now, now_starts
+        if (in_dip == before).all():
+            break
+    return Trace(curve, ~in_dip, starts, len(basis))
+
+
+def _waves(velocity_kms: Floats) -> Floats:
+    """Return a level, a slope and cosines, each as large as the prior expects it to be."""
+    span_kms = velocity_kms[-1] - velocity_kms[0]
+    place = (velocity_kms - velocity_kms[0]) / span_kms
+    n_waves = int(min(span_kms / _FINEST_KMS, len(place) / _FINEST_PIXELS, 60))
+    orders = np.arange(1, n_waves + 1)[:, None]
+    sizes = np.minimum(0.02 * (span_kms / orders / _FINEST_KMS) ** 1.2, 0.3)
+    return np.vstack(
+        [np.full(len(place), 3.0), place - 0.5, sizes * np.cos(np.pi * orders * place)]
+    )
+
+
+def fit_locally(
+    velocity_kms: Floats,
+    flux: Floats,
+    error: Floats,
+    noise: Noise,
+    level: float,
+    pixels: tuple[Bools, Bools, Bools],
+    most_order: int = len(_PRIOR) - 1,
+) -> Continuum:
+    """Return a polynomial continuum, of the order that the evidence asks.
+
+    `pixels` are the clear ones, those of them that lie beside the fit, and the fitted ones.
+    Only those beside go into the prior, since the fit itself sees the rest.
+    """
+    is_clear, is_beside, is_fitted = pixels
+    place = np.interp(velocity_kms, velocity_kms[[0, -1]], [-1.0, 1.0])
+    basis = np.polynomial.legendre.legvander(place, most_order).T * _PRIOR[: most_order + 1, None]
+    rows = np.vstack([basis, flux / level - 1.0]) * (level / error)
+
+    def solve(chosen: Bools) -> tuple[Floats, Floats]:
+        white = noise.whiten(rows[:, chosen]) if chosen.any() else rows[:, :0]
+        sums = white[:-1] @ white.T
+        factor = np.linalg.cholesky(sums[:, :-1] + np.eye(len(basis)))
+        inverse = linalg.lapack.dtrtri(factor, lower=1)[0]
+        return inverse, inverse @ sums[:, -1]
+
+    inverse, pulls = solve(is_clear)
+    n = 1 + int(np.argmax(np.cumsum(0.5 * pulls**2 + np.log(inverse.diagonal()) - _ORDER_PRICE)))
+    if n > 1 or not math.isclose(level, 1.0, abs_tol=0.2):  # not normalised, so never quite flat
+        n = min(max(n + 1, 3), len(basis))
+    basis_fitted = basis[:n, is_fitted]
+    unit = np.maximum(1.0 + pulls[:n] @ inverse[:n, :n] @ basis_fitted, 0.05)
+    inverse, pulls = solve(is_beside)
+    modes = inverse[:n, :n] @ basis_fitted
+    mean = 1.0 + pulls[:n] @ modes
+    if n > 1:
+        seen = noise.whiten(modes * (level / error[is_fitted]))
+        sizes, turn = np.linalg.eigh(seen @ seen.T)
+        modes = (turn.T @ modes)[sizes > _IDLE_MODE**2][-MAX_MODES:]
+    return Continuum(level * unit, mean / unit, modes / unit)
