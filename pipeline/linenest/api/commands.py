@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field
 
 from linenest.absorbers.options import AbsorberOptions
 from linenest.calibrate.options import CalibrateOptions
@@ -11,7 +13,10 @@ from linenest.cube.options import ClassifyOptions, CubeOptions
 from linenest.options.fitting import Options
 from linenest.options.paths import File
 from linenest.options.running import RunOptions
+from linenest.report.options import ExportOptions, ReportOptions
 from linenest.rings.options import FieldOptions
+
+_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Job(Options):
@@ -75,8 +80,8 @@ class Rings(Job):
 
 class Absorber(Job):
     command, kind = "absorber", "absorber"
-    spectrum: File
-    ion: str
+    spectrum: Annotated[list[File], _ONE_OR_MORE, Field(min_length=1)]
+    ion: Annotated[list[str], _ONE_OR_MORE]
     z: float
     options: AbsorberOptions
 
@@ -111,6 +116,32 @@ class MockCube(Job):
             with claim.writing() as partial:
                 mock.save(partial)
         return mock
+
+
+class Report(Job):
+    command = "report"
+    result: File
+    cube: File | None = None
+    options: ReportOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.api.present import write_report
+
+        options = self.options.model_dump() | {"overwrite": running.overwrite}
+        return write_report(self.result, output, cube=self.cube, **options)
+
+
+class Export(Job):
+    command = "export"
+    result: File
+    cube: File | None = None
+    options: ExportOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.api.present import export
+
+        options = self.options.model_dump() | {"overwrite": running.overwrite}
+        return export(self.result, output, cube=self.cube, **options)
 
 
 COMMANDS = {job.command: job for job in Job.__subclasses__()}

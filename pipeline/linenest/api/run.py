@@ -79,7 +79,7 @@ def print_job(path: PathLike, settings: Keys) -> str:
             return format_toml(keys, source.notes)  # as recorded, even if it could not be run
         job, how = _validate(keys, folders)
     inputs = job.model_dump(mode="json")
-    options = inputs.pop("options")
+    options = {name: value for name, value in inputs.pop("options").items() if name not in _RUNNING}
     return format_toml({"command": job.command} | inputs | how | options, source.notes)
 
 
@@ -102,7 +102,7 @@ def _read(path: PathLike, settings: Keys) -> tuple[JobFile, Keys, dict[str, Path
     merged = source.keys | settings
     job = job_type({name: value for name, value in merged.items() if value is not None})
     known = ["command", *input_names(job), *_Running.model_fields, *options_type(job).model_fields]
-    require_known(merged, known, f"a key of a `{job.command}` job", "keys")
+    require_known(merged, dict.fromkeys(known), f"a key of a `{job.command}` job", "keys")
     keys = {name: value for name, value in merged.items() if value is not None}
     return source, keys, dict.fromkeys(source.keys.keys() - settings.keys(), source.folder)
 
