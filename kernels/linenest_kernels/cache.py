@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 import weakref
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from numba.core import event
 from numba.core.caching import UserProvidedCacheLocator
 
 _PACKAGE = Path(__file__).resolve().parent
+_LOCK_POLL_S = 0.25
 _RECIPES: weakref.WeakKeyDictionary[Any, tuple[Any, ...]] = weakref.WeakKeyDictionary()
 
 
@@ -76,22 +78,42 @@ def ensure_compiled(dispatcher: Any, args: Sequence[Any], announce: Callable[[],
     others wait and load its work. A damaged cache is replaced.
     """
     signature = tuple(dispatcher.typeof_pyval(arg) for arg in args)
-    if _try_loading(dispatcher, signature) is None:
+    if signature in dispatcher.signatures:
         return
-
-    from filelock import FileLock
-
     folder = Path(dispatcher.stats.cache_path)
-    with FileLock(folder / "compile.lock"):
-        obstacle = _try_loading(dispatcher, signature)
-        if obstacle is None:
-            return
-        if not isinstance(obstacle, _NotCachedError):
-            for damaged in folder.glob("*.nb[ic]"):
-                damaged.unlink(missing_ok=True)
-        announce()
-        _compile_in_child(dispatcher, signature)
-        dispatcher.compile(signature)  # loads; or, if the child failed, raises its error here
+    while _try_loading(dispatcher, signature) is not None:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(folder / "compile.lock")
+        try:
+            with lock.acquire(blocking=False):
+                _compile_once(dispatcher, signature, announce)
+                return
+        except Timeout:
+            # Only wait here, and load outside the lock: a thousand loads in turn take minutes.
+            with lock.acquire(poll_interval=_LOCK_POLL_S):
+                pass
+
+
+def _compile_once(
+    dispatcher: Any, signature: tuple[Any, ...], announce: Callable[[], None]
+) -> None:
+    """With the lock held, compile unless another process just has."""
+    folder = Path(dispatcher.stats.cache_path)
+    if (obstacle := _try_loading(dispatcher, signature)) is None:
+        return
+    if not isinstance(obstacle, _NotCachedError):
+        for damaged in [*folder.glob("*.crc"), *folder.glob("*.nb[ic]")]:
+            damaged.unlink(missing_ok=True)
+    announce()
+    _compile_in_child(dispatcher, signature)
+    for code in folder.glob("*.nbc"):
+        code.with_suffix(".crc").write_bytes(_checksum(code))
+    dispatcher.compile(signature)  # loads; or, if the child failed, raises its error here
+
+
+def _checksum(code: Path) -> bytes:
+    return b"%08x" % zlib.crc32(code.read_bytes())
 
 
 def run_compiled(dispatcher: Any, *args: Any) -> Any:
@@ -145,6 +167,10 @@ def _try_loading(dispatcher: Any, signature: tuple[Any, ...]) -> Exception | Non
             pass
 
     try:
+        # Numba would run damaged machine code, and crash or give wrong numbers.
+        for checksum in Path(dispatcher.stats.cache_path).glob("*.crc"):
+            if checksum.read_bytes() != _checksum(checksum.with_suffix(".nbc")):
+                return ValueError(f"{checksum} does not match its code")
         with event.install_listener("numba:compile", StopCompiling()):
             dispatcher.compile(signature)
     except Exception as obstacle:  # noqa: BLE001 (unpickling a damaged file can raise anything)

@@ -75,13 +75,13 @@ def run_survey(
         line_list = LineList.load(options.line_list)
         fingerprint = options.model_dump(mode="json") | {
             "catalogue": catalogue.checksum,
-            "spectra": _stamp_spectra(catalogue, output.path),
+            "spectra": stamp_spectra(catalogue, output.path),
             "line_data": hashlib.sha256(repr(line_list).encode()).hexdigest(),
         }
-        size = min(math.ceil(catalogue.n_rows / _MIN_TASKS), _ROWS_PER_TASK)
+        size, sizes = chunk_rows(catalogue.n_rows, _ROWS_PER_TASK)
         journal = run_tasks(
             SurveyJob(catalogue, size, line_list, options, running.quiet),
-            [min(size, catalogue.n_rows - first) for first in range(0, catalogue.n_rows, size)],
+            sizes,
             output=output,
             fingerprint=fingerprint,
             workers=running.workers,
@@ -102,11 +102,17 @@ def run_survey(
         return AbsorberResult(store(output, write), provenance)
 
 
+def chunk_rows(n_rows: int, most_per_task: int) -> tuple[int, list[int]]:
+    """Return the rows in a full task, and those in each."""
+    size = min(math.ceil(n_rows / _MIN_TASKS), most_per_task)
+    return size, [min(size, n_rows - first) for first in range(0, n_rows, size)]
+
+
 def _failed_rows(index: int, arrays: TaskArrays) -> list[str]:
     return describe_failed_rows(arrays["absorbers"], "system")
 
 
-def _stamp_spectra(catalogue: Catalogue, output: Path | None) -> str:
+def stamp_spectra(catalogue: Catalogue, output: Path | None) -> str:
     """Return a digest of the spectra's sizes and times, so that a resumed run sees a change."""
     digest, replaced = hashlib.sha256(), output.stat() if output and output.exists() else None
     for path in catalogue.spectrum_paths():

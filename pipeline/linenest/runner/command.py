@@ -37,8 +37,7 @@ def on_root(function: Callable[[], T], preload: Iterable[str] = ()) -> T | None:
     world = mpi.world()
     if world is None or _ranks_are_serving.get():
         return function()
-    for name, value in ONE_THREAD.items():
-        os.environ.setdefault(name, value)
+    os.environ.update(ONE_THREAD)  # a cluster's own setting is often all of a node's cores
     with _aborting_on_fault(world):
         if world.rank == 0:
             return _lead(world, function)

@@ -32,7 +32,7 @@ class Crew:
     def start(self, work: Work, n_cores: int) -> None:
         """Start the workers. Each reports `Ready` once it has warmed up."""
         pickled_work = pickle.dumps(work)
-        has_share = n_cores <= MAX_CORES_WITH_ROOT_SHARE
+        has_share = n_cores <= MAX_CORES_WITH_ROOT_SHARE or work.n_threads > 1
         numbers = range(0) if self._world else range(-1, -(n_cores - has_share) - 1, -1)
         for number in numbers:
             self._local[number] = ProcessWorker()
@@ -49,7 +49,7 @@ class Crew:
 
     def receive(self) -> list[tuple[int, Report]]:
         """Return the workers' reports, waiting briefly if there are none."""
-        arrival = self._world.poll() if self._world else None
+        arrival = self._world.take() if self._world else None
         messages = [arrival] if arrival else []
         messages += self._receive_local(0 if arrival else POLL_S if self._world else _LOCAL_POLL_S)
         reports = [(worker, pickle.loads(message)) for worker, message in messages]

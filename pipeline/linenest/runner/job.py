@@ -1,15 +1,17 @@
 """What the runner asks of a workflow, and the bytes in which a task's arrays travel."""
 
-import io
+import ast
+import functools
+import json
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
 
 TaskArrays: TypeAlias = "dict[str, NDArray[Any]]"
-
-_MAX_NPY_HEADER_BYTES = 2**20  # NumPy's default is too small for records with many fields
 
 
 class Job(Protocol):
@@ -31,19 +33,30 @@ class RunError(RuntimeError):
 
 
 def encode(arrays: TaskArrays) -> bytes:
-    """Pack arrays as a row of NPY files, which unlike a pickle can be read without trust."""
-    import numpy as np
+    """Pack arrays as a line of JSON and their bytes. Unlike a pickle, that needs no trust."""
+    from numpy.lib.format import dtype_to_descr
 
-    stream = io.BytesIO()
-    for array in (np.array(list(arrays), dtype=str), *arrays.values()):
-        np.save(stream, array, allow_pickle=False)
-    return stream.getvalue()
+    if any(array.dtype.hasobject for array in arrays.values()):
+        raise TypeError("a task cannot return arrays of objects")
+    layout = {name: (repr(dtype_to_descr(a.dtype)), a.shape) for name, a in arrays.items()}
+    return b"".join([json.dumps(layout).encode(), b"\n", *(a.tobytes() for a in arrays.values())])
 
 
 def decode(payload: bytes) -> TaskArrays:
     """Undo `encode`."""
     import numpy as np
 
-    stream = io.BytesIO(payload)
-    names = np.load(stream).tolist()
-    return {name: np.load(stream, max_header_size=_MAX_NPY_HEADER_BYTES) for name in names}
+    layout, _, data = payload.partition(b"\n")
+    arrays, buffer, offset = {}, memoryview(data), 0
+    for name, (description, shape) in json.loads(layout).items():
+        dtype = _parse_dtype(description)
+        end = offset + dtype.itemsize * math.prod(shape)
+        arrays[name], offset = np.ndarray(shape, dtype, bytearray(buffer[offset:end])), end
+    return arrays
+
+
+@functools.lru_cache(maxsize=256)  # parsing would take most of the time of a merge
+def _parse_dtype(description: str) -> "np.dtype[Any]":
+    from numpy.lib.format import descr_to_dtype
+
+    return descr_to_dtype(ast.literal_eval(description))

@@ -26,6 +26,7 @@ _LABEL = struct.Struct("<qQ")  # index, length
 _FINGERPRINT_INDEX = -1
 _UNFINISHED = 0  # no task's frame starts where the fingerprint does
 _OWN = -1
+_MAX_CHANGES_NAMED = 6
 
 
 class _Frame(NamedTuple):
@@ -190,7 +191,9 @@ def describe_changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str
         # As text, so that NaN equals NaN.
         elif json.dumps(before, sort_keys=True) != json.dumps(now, sort_keys=True):
             changes.append(f"{prefix}{key} was {before!r} and is now {now!r}")
-    return "; ".join(filter(None, changes))
+    changes = list(filter(None, changes))
+    n_more = len(changes) - _MAX_CHANGES_NAMED
+    return "; ".join(changes[:_MAX_CHANGES_NAMED] + [f"{n_more} more differ"] * (n_more > 0))
 
 
 def _read_task(file: IO[bytes], offset: int, index: int, place: Path) -> TaskArrays:

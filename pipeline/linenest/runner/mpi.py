@@ -32,6 +32,9 @@ class World:
         self._sends: list[MPI.Request] = []
         self.rank: int = communicator.rank
         self.size: int = communicator.size
+        node = communicator.Split_type(MPI.COMM_TYPE_SHARED)
+        self.rank_in_node: int = node.rank
+        node.Free()
         self.is_in_run = False  # on the root: the other ranks hold a job and expect its tasks
 
     def post(self, rank: int, message: bytes) -> None:
@@ -44,7 +47,11 @@ class World:
         """Wait until all that was posted has gone."""
         _wait_for(self._all_sent)
 
-    def poll(self) -> tuple[int, bytes] | None:
+    def poll(self) -> bool:
+        """Tell whether a message has come."""
+        return self._communicator.Iprobe()
+
+    def take(self) -> tuple[int, bytes] | None:
         """Return a sender's rank and its message, if one has come."""
         # MPI may only fetch a message during one probe, and show it at the next.
         for _ in range(2):
@@ -61,7 +68,7 @@ class World:
 
     def recv_bytes(self) -> bytes:
         """Wait for a message from the root."""
-        return _wait_for(self.poll)[1]
+        return _wait_for(self.take)[1]
 
     def abort(self) -> NoReturn:
         """End every rank at once, with status 1."""
@@ -97,6 +104,12 @@ def world() -> World | None:
             f"or unset {variable} if only this copy runs."
         )
     return World(MPI.COMM_WORLD.Dup())
+
+
+def rank_in_node() -> int | None:
+    """Return this rank's number among those on its machine; None without MPI."""
+    ranks = world()
+    return ranks.rank_in_node if ranks else None
 
 
 def is_lone_rank() -> bool:

@@ -228,7 +228,8 @@ def _check_other_parts(path: Path, shard: Shard | None, overwrite: bool) -> None
 def _busy(path: str | os.PathLike[str], shard: Shard | None) -> InputError:
     return InputError(
         f"{path}: another linenest job is working on {f'shard {shard} of ' if shard else ''}this "
-        "output. Wait for it to end, stop it, or choose another name with -o."
+        "output. Wait for it to end, stop it, or choose another name with -o. (If a launcher "
+        "started both, its MPI settings did not reach linenest.)"
     )
 
 

@@ -1,6 +1,7 @@
 """Running a job: hand out its unfinished tasks, and save each as it comes back."""
 
 import hashlib
+import os
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
     from linenest.runner.crew import Crew
 
+_JOURNAL_FORMAT = 2
+_THREADS_PER_RANK, _MAX_THREADS = 4, 16
+
 
 def run_tasks(
     job: Job,
@@ -37,6 +41,7 @@ def run_tasks(
     unit: str = "spectra",
     stage: str = "fit",
     failures: "Failures | None" = None,
+    threaded: bool = False,
 ) -> Journal:
     """Run every task of `job` not yet in the journal, and return the journal to read them from.
 
@@ -58,9 +63,12 @@ def run_tasks(
         Names the journal; each run under one `output` needs its own.
     failures
         A picklable function that names a task's failed items, for `linenest status`.
+    threaded
+        Run several tasks at once on threads of one process, or of each rank, as suits a GPU.
     """
     opened = Stage(output or Output(None, overwrite=False), stage, task_sizes, fingerprint or {})
-    return opened.run(Work(job, failures), unit, RunOptions(workers=workers, quiet=quiet))
+    running = RunOptions(workers=workers, quiet=quiet)
+    return opened.run(job, running, unit=unit, failures=failures, threaded=threaded)
 
 
 class Stage:
@@ -85,6 +93,7 @@ class Stage:
         identity = {
             **fingerprint,
             "linenest_version": version("linenest"),
+            "journal_format": _JOURNAL_FORMAT,
             "task_split": hashlib.sha256(repr(sizes).encode()).hexdigest()[:12],
         }
         self.journal = output.open_journal(name, len(sizes), identity, private=private)
@@ -97,8 +106,17 @@ class Stage:
         elif output.path and is_merging() and not private:
             self._require_shards_whole(output.path, name, costs or sizes)
 
-    def run(self, work: Work, unit: str, running: RunOptions) -> Journal:
+    def run(
+        self,
+        job: Job,
+        running: RunOptions,
+        *,
+        unit: str,
+        failures: "Failures | None" = None,
+        threaded: bool = False,
+    ) -> Journal:
         """Do what is left of the share."""
+        work = Work(job, failures, _threads_per_device(running.workers) if threaded else 1)
         sizes, pending = self._sizes, sorted(set(self.journal.unfinished()) & set(self.share))
         total, left = (sum(sizes[index] for index in tasks) for tasks in (self.share, pending))
         tally = Tally(total, total - left, unit)
@@ -132,15 +150,15 @@ def _execute(work: Work, pending: list[int], workers: int | None) -> "Generator[
 
     world = serving_world()
     n_cores = world.size if world else min(workers or _usable_cores(), len(pending))
-    if n_cores == 1 or len(pending) == 1:
+    if len(pending) == 1 or n_cores == work.n_threads == 1:
         with warmed_up(work.job):
             yield from map(work.finish, pending)
     else:
-        with hire_crew(work, world, n_cores) as crew:
-            yield from _dispatch(crew, deque(pending))
+        with hire_crew(work, world, n_cores if world or work.n_threads == 1 else 1) as crew:
+            yield from _dispatch(crew, deque(pending), work.n_threads)
 
 
-def _dispatch(crew: "Crew", waiting: deque[int]) -> Iterator[Finished]:
+def _dispatch(crew: "Crew", waiting: deque[int], n_threads: int = 1) -> Iterator[Finished]:
     n_held: Counter[int] = Counter()
     n_unfinished = len(waiting)
     while n_unfinished:
@@ -151,7 +169,7 @@ def _dispatch(crew: "Crew", waiting: deque[int]) -> Iterator[Finished]:
                 raise RunError(f"A worker failed:\n{report.text}")
             n_held[worker] -= isinstance(report, Finished)
             # One task ahead hides the round trip. Near the end it would only leave others idle.
-            while waiting and n_held[worker] < (2 if len(waiting) > len(crew) else 1):
+            while waiting and n_held[worker] < n_threads + (len(waiting) > len(crew)):
                 crew.assign(worker, waiting.popleft())
                 n_held[worker] += 1
             if isinstance(report, Finished):
@@ -159,7 +177,15 @@ def _dispatch(crew: "Crew", waiting: deque[int]) -> Iterator[Finished]:
                 yield report
 
 
+def _threads_per_device(workers: int | None) -> int:
+    if serving_world():
+        return _THREADS_PER_RANK
+    return workers or min(max(_usable_cores(), 2), _MAX_THREADS)
+
+
 def _usable_cores() -> int:
     from loky import cpu_count  # heeds CPU affinity and container quotas
 
-    return 1 if mpi.is_lone_rank() else int(cpu_count())
+    n_cores = 1 if mpi.is_lone_rank() else int(cpu_count())
+    # Not every SLURM holds a job to the cores that it was granted.
+    return min(n_cores, int(os.environ.get("SLURM_CPUS_ON_NODE", n_cores)))

@@ -7,11 +7,13 @@ The root sends the job, then task indices, then None. The worker answers `Ready`
 import pickle
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from linenest.errors import InputError
 from linenest.runner.job import Failures, Job, encode
+from linenest.runner.mpi import POLL_S
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -51,6 +53,7 @@ class Work(NamedTuple):
 
     job: Job
     failures: "Failures | None" = None
+    n_threads: int = 1  # tasks that each worker runs at once
 
     def finish(self, index: int) -> Finished:
         """Run one task."""
@@ -68,6 +71,9 @@ class Link(Protocol):
     def recv_bytes(self) -> bytes:
         """Wait for one message, without spinning."""
 
+    def poll(self) -> bool:
+        """Tell whether a message has come."""
+
 
 @contextmanager
 def warmed_up(job: Job) -> Iterator[None]:
@@ -82,21 +88,34 @@ def warmed_up(job: Job) -> Iterator[None]:
 def serve(link: Link, load_work: Callable[[], Work]) -> None:
     """Work on one run until the root ends it."""
     orders = iter(lambda: pickle.loads(link.recv_bytes()), None)
-    for report in _reports(load_work, orders):
+    for report in _reports(load_work, link, orders):
         link.send_bytes(pickle.dumps(report))
     for _ in orders:  # after a failure, those sent ahead
         pass
     link.send_bytes(pickle.dumps(Stopped()))
 
 
-def _reports(load_work: Callable[[], Work], orders: Iterator[int]) -> Iterator[Report]:
+def _reports(load_work: Callable[[], Work], link: Link, orders: Iterator[int]) -> Iterator[Report]:
     try:
         work = load_work()
         with warmed_up(work.job):
             yield Ready()
-            for index in orders:
-                yield work.finish(index)
+            if work.n_threads == 1:
+                yield from map(work.finish, orders)
+            else:
+                yield from _on_threads(work, link, orders)
     except InputError as error:
         yield Failed(str(error), is_input_error=True)
     except (Exception, SystemExit):  # noqa: BLE001 (the root raises it)
         yield Failed(traceback.format_exc(), is_input_error=False)
+
+
+def _on_threads(work: Work, link: Link, orders: Iterator[int]) -> Iterator[Finished]:
+    """Run several tasks at once. Only this thread uses the link, as not every MPI allows more."""
+    running: set[Future[Finished]] = set()
+    with ThreadPoolExecutor(work.n_threads) as pool:
+        for index in orders:
+            running.add(pool.submit(work.finish, index))
+            while running and not link.poll():
+                done, running = wait(running, POLL_S, FIRST_COMPLETED)
+                yield from (future.result() for future in done)
