@@ -116,6 +116,13 @@ def _checksum(code: Path) -> bytes:
     return b"%08x" % zlib.crc32(code.read_bytes())
 
 
+def start_numba() -> None:
+    """Do now what takes most of the time of a process's first load from the cache."""
+    from numba.core.registry import cpu_target
+
+    cpu_target.target_context.refresh()
+
+
 def run_compiled(dispatcher: Any, *args: Any) -> Any:
     """Call a `cached_jit` dispatcher, silently making it ready on its first call."""
     if not dispatcher.signatures:

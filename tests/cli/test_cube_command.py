@@ -66,6 +66,7 @@ def test_one_process_two_workers_and_two_ranks_agree(capsys):
         ("in.fits -o out.h5 --rho 2", "--rho"),
         ("in.fits -o out.h5 --rest-frequency 115GHz --distance 3", "--distance"),
         ("in.fits -o out.h5 --mask absent.fits", "absent.fits"),
+        ("in.fits -o out.h5 --region 20 30 0 5", "region"),
         ("absent.fits -o out.h5", "absent.fits"),
         ("in.fits -o nowhere/out.h5", "nowhere"),
         ("in.fits -o in.fits --overwrite", "is an input"),
@@ -105,3 +106,14 @@ def test_the_demo_leaves_a_cube_a_result_and_a_picture(monkeypatch):
     assert sorted(path.suffix for path in Path("new/demo").iterdir()) == [".fits", ".h5", ".png"]
     assert (linenest.load("new/demo/galaxy.h5").n_gauss > 0).sum() > 30
     assert run(["demo", "-o", "new/demo"]) == 2
+
+
+def test_a_region_gives_the_same_fits_inside_and_none_outside():
+    how = {"max_components": 1, "reference": "none", "workers": 1}
+    whole = linenest.fit_cube("in.fits", **how)
+    part = linenest.fit_cube("in.fits", region=(5, 99, 3, 9), **how)
+    inside = np.zeros((14, 14), bool)
+    inside[3:9, 5:] = True
+    np.testing.assert_array_equal(part.n_gauss, np.where(inside, whole.n_gauss, -1))
+    velocity_kms = np.where(inside, whole["components/velocity"], np.nan)
+    np.testing.assert_allclose(part["components/velocity"], velocity_kms)

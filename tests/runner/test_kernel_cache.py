@@ -55,6 +55,12 @@ def test_many_processes_compile_once_and_heal_a_damaged_cache(package):
         file.write_bytes(file.read_bytes()[:50])
         assert use_together(2) == ["2\n", "compiling\n2\n"]
 
+    # Inside the machine code, where unpickling notices nothing.
+    code = file.read_bytes()
+    start = code.index(b"\x7fELF") + 64 if b"\x7fELF" in code else len(code) // 4
+    file.write_bytes(code[:start] + bytes(64) + code[start + 64 :])
+    assert use_together(1) == ["compiling\n2\n"]
+
 
 @pytest.mark.parametrize(
     ("edited", "recompiles"),

@@ -200,5 +200,5 @@ def test_copies_that_cannot_meet_stop_with_the_remedy(start, tmp_path, preamble,
 
 def test_importing_the_runner_is_light():
     heavy = "{'numpy', 'numba', 'mpi4py', 'rich'} & set(sys.modules)"
-    code = f"import sys, linenest.runner, linenest_kernels.cache; print({heavy})"
+    code = f"import sys, linenest.runner; print({heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -36,9 +36,11 @@ class Squares:
     folder: Path
     root_pid: int
     n_processes: int = 1  # no task ends until this many processes have begun one
+    n_at_once: int = 1  # nor until its own process has begun this many
     fault: str = ""  # what goes wrong in a worker other than the root
     stall_from: int | None = None  # these tasks never end while the file `stall` exists
     n_padding_bytes: int = 0
+    task_s: float = 0.0
 
     def warm_up(self):
         if self.fault == "warm_up" and os.getpid() != self.root_pid:
@@ -53,11 +55,13 @@ class Squares:
             child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
             (self.folder / f"child-{child.pid}").touch()
         (self.folder / f"ran-{os.getpid()}-{index}").touch()
+        wait_until(lambda: len(list(self.folder.glob(f"ran-{os.getpid()}-*"))) >= self.n_at_once)
         wait_until(lambda: len(self.pids()) >= self.n_processes)
         if os.getpid() != self.root_pid:
             self._misbehave()
         if stalls:
             wait_until(lambda: not (self.folder / "stall").exists())
+        time.sleep(self.task_s)
         n_threads = max(pool["num_threads"] for pool in threadpool_info())
         return {
             "rows": np.array([(index, index**2)] * (index % 3), RECORD),
@@ -76,7 +80,15 @@ class Squares:
             os._exit(0)
 
 
-def workflow(folder, n_tasks=12, stages=("fit",), workers=None, root_fault_at=None, **settings):
+def workflow(
+    folder,
+    n_tasks=12,
+    stages=("fit",),
+    workers=None,
+    root_fault_at=None,
+    threaded=False,
+    **settings,
+):
     with claim_output(folder / "out.npy") as output:
         for stage in stages:
             if stage == root_fault_at:
@@ -84,7 +96,9 @@ def workflow(folder, n_tasks=12, stages=("fit",), workers=None, root_fault_at=No
             if stage == "bug":
                 raise ZeroDivisionError("a toy bug")
             job = Squares(folder, os.getpid(), **settings)
-            finished = run_tasks(job, [1] * n_tasks, output=output, workers=workers, stage=stage)
+            finished = run_tasks(
+                job, [1] * n_tasks, output=output, workers=workers, stage=stage, threaded=threaded
+            )
         assert all(task["n_threads"] == 1 for task in finished)
         with output.writing() as partial:
             np.save(partial, np.concatenate([task["rows"] for task in finished]))

@@ -1,7 +1,6 @@
 """Fitting a catalogue of absorbers: chunks of rows, handed to the runner's workers."""
 
 import hashlib
-import json
 import math
 import os
 from contextlib import suppress
@@ -21,7 +20,7 @@ from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
 from linenest.runner import Command, TaskArrays, claim_run, on_root, run_tasks
 from linenest.runner.failures import describe_failed_rows
-from linenest.runner.stored import store
+from linenest.runner.stored import file_of, size_and_time, store
 
 _SAMPLES = 100
 _ROWS_PER_TASK, _MIN_TASKS = 64, 64
@@ -65,8 +64,7 @@ def run_survey(
 ) -> AbsorberResult | None:
     """Do the work of `fit_survey`, on the root."""
     options = options.model_copy(update={"samples": options.samples or _SAMPLES})
-    file = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    inputs = (file, options.line_list)
+    inputs = (file_of(source), *options.files)
     arguments = files_among(catalogue=source)
     with (
         claim_run(path, Command("survey", arguments, options), running, inputs=inputs) as output,
@@ -76,6 +74,7 @@ def run_survey(
         fingerprint = options.model_dump(mode="json") | {
             "catalogue": catalogue.checksum,
             "spectra": stamp_spectra(catalogue, output.path),
+            "files": {str(name): size_and_time(name) for name in options.files if name},
             "line_data": hashlib.sha256(repr(line_list).encode()).hexdigest(),
         }
         size, sizes = chunk_rows(catalogue.n_rows, _ROWS_PER_TASK)
@@ -92,11 +91,10 @@ def run_survey(
         if output.shard:
             return None
         name = Path(catalogue.name).name
-        provenance = Provenance("survey", options, name, catalogue.checksum, inputs)
+        provenance = Provenance("survey", options, name, catalogue.checksum, inputs, arguments)
 
         def write(target: Path | IO[bytes]) -> None:
             with provenance.create(target) as result_file:
-                result_file.attrs["arguments"] = json.dumps(arguments)
                 write_chunks(result_file, journal)
 
         return AbsorberResult(store(output, write), provenance)

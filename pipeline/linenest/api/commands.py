@@ -34,7 +34,7 @@ class Job(Options):
 
 class Cube(Job):
     command, kind, has_shards = "cube", "cube", True
-    cube: File
+    cube: File | list[File]
     mask: File | None = None
     options: CubeOptions
 

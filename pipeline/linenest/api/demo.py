@@ -3,7 +3,7 @@
 import io
 from pathlib import Path
 
-from linenest.cube.fit import run_cube
+from linenest.cube.fit import run_one_cube
 from linenest.cube.mock import mock_cube
 from linenest.cube.mock_truth import MockCube
 from linenest.cube.options import CubeOptions
@@ -26,7 +26,7 @@ def run_demo(folder: Path, running: RunOptions) -> str:
     with claim_output(picture, overwrite=running.overwrite) as picture_output:
         mock = mock_cube()
         _write_mock(mock, cube, running.overwrite)
-        result = run_cube(cube, result_path, None, CubeOptions(), running)
+        result = run_one_cube(cube, result_path, None, CubeOptions(), running)
         assert result is not None  # only a shard has none
         with picture_output.writing() as partial:
             finish(plot_maps(result, mock.maps["bulk"]), partial)

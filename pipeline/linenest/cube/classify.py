@@ -139,18 +139,24 @@ def find_kinematics(
     if source is None:
         return Kinematics.none(shape, "No line was found.")
 
+    if given is None and (reason := why_not_a_disc(source, header, options)):
+        return Kinematics.none(shape, reason)
+    load_ring_kernels(options, quiet=quiet)
+    if given is None:
+        return iterate(file, header, source, options)
+    return follow_given(file, header, source, given, options)
+
+
+def load_ring_kernels(options: FitOptions, *, quiet: bool) -> None:
+    """Load the ring fit's kernels, saying so if they must be compiled."""
+
     @functools.cache
     def announce() -> None:
         if not quiet:
             message = "Compiling the ring kernels. This takes about a minute, once."
             print(message, file=sys.stderr, flush=True)
 
-    if given is None and (reason := why_not_a_disc(source, header, options)):
-        return Kinematics.none(shape, reason)
     load_kernels(options, announce)
-    if given is None:
-        return iterate(file, header, source, options)
-    return follow_given(file, header, source, given, options)
 
 
 def write_derived(

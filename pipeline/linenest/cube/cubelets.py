@@ -62,7 +62,7 @@ def plan_cubelets(
     chosen: NDArray[np.bool_], n_channels: int, line_share: float, options: ProfileOptions
 ) -> list[Box]:
     """Return boxes of about a second's work that cover the `chosen` pixels, block by block."""
-    line_s = _seconds_per_line(n_channels, options)
+    line_s = seconds_per_line(n_channels, options)
     empty_s = 60e-6 * n_channels / 80
     pixel_s = line_share * line_s + empty_s
     task_s = np.clip(chosen.sum() * pixel_s / LEAST_TASKS, SHORTEST_TASK_S, TASK_S)
@@ -80,7 +80,7 @@ def plan_cubelets(
     return [box for block in blocks(chosen.shape) for box in split(block)]
 
 
-def _seconds_per_line(n_channels: int, options: ProfileOptions) -> float:
+def seconds_per_line(n_channels: int, options: ProfileOptions) -> float:
     """Return a rough cost of one spectrum with a line. Only the sizes of tasks depend on it."""
     at_three_components_s = {"native": 2e-3 * options.effort, "multinest": 2.0, "polychord": 10.0}
     size = max(n_channels / 80, 0.5) * (options.max_components / 3) ** 2

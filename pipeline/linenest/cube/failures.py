@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.cube.cubelets import Box
 from linenest.cube.records import Flag
+from linenest.runner import TaskArrays
 from linenest.samplers.protocol import Failure
 
 
@@ -17,3 +19,9 @@ def describe_failed_pixels(
         f"x = {x0 + x}, y = {y0 + y}: the sampler {Failure(causes[y, x]).name.lower()}"
         for y, x in np.argwhere(flags & int(Flag.FAILED))
     ]
+
+
+def failures_of_cubelet(cubelets: list[Box], index: int, arrays: TaskArrays) -> list[str]:
+    """Describe the failed pixels of one task."""
+    records, box = arrays["records"], cubelets[index]
+    return describe_failed_pixels(records["flags"], records["failure"], box.y0, box.x0)

@@ -7,29 +7,35 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from linenest.cube.cube_noise import CubeNoise, measure_cube_noise
-from linenest.cube.job import load_kernels
 from linenest.cube.noise import correlation_factor
 from linenest.cube.options import CubeFitOptions
 from linenest.cube.profile import require_enough_channels
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
+from linenest.io.mask import Mask, open_mask
 
 Given = TypeVar("Given", bound=CubeFitOptions)
 
 SUSPECT_CORRELATION_FACTOR = 5.0  # twice Hanning-smoothed noise has 3.7
 
 
-@contextmanager
-def opened_cube(source: Any, options: CubeFitOptions, scratch: Path | None) -> Iterator[Cube]:
+def opened_cube(source: Any, options: CubeFitOptions, scratch: Path | None) -> Cube:
     """Open a cube that has enough channels for these options."""
-    with open_cube(source, scratch=scratch, **options.for_reading()) as cube:
-        with naming(cube.name):
-            require_enough_channels(
-                cube.shape[0], _with_order(options, options.baseline_order or 0)
-            )
-        yield cube
+    cube = open_cube(source, scratch=scratch, **options.for_reading())
+    with naming(cube.name):
+        require_enough_channels(cube.shape[0], with_order(options, options.baseline_order or 0))
+    return cube
+
+
+def open_inputs(
+    source: Any, mask_source: Any, options: CubeFitOptions, scratch: Path | None
+) -> tuple[Cube, Mask | None]:
+    """Open a cube and its mask. Unpacked copies go when these are closed or dropped."""
+    cube = opened_cube(source, options, scratch)
+    return cube, None if mask_source is None else open_mask(mask_source, cube, scratch=scratch)
 
 
 @contextmanager
@@ -42,9 +48,10 @@ def naming(name: str) -> Iterator[None]:
 
 
 def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, CubeNoise, list[str]]:
-    """Load the kernels; return the options with their baseline order, the noise and the notes."""
+    """Return the options with their baseline order, the noise and the notes."""
     given_rho = None if options.rho is None else np.array(options.rho, float)
-    noise = measure_cube_noise(cube, options.baseline_order, given_rho)
+    with threadpool_limits(1):  # threads would change the last digits, which all shards must share
+        noise = measure_cube_noise(cube, options.baseline_order, given_rho)
     notes = list(cube.notes)
     if given_rho is None and (k := correlation_factor(noise.rho)) >= SUSPECT_CORRELATION_FACTOR:
         notes.append(
@@ -56,13 +63,13 @@ def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, Cub
             "The empty spectra slope, as after imperfect continuum subtraction, so each baseline "
             "is a straight line. --baseline-order 0 keeps them level."
         )
-    options = _with_order(options, noise.baseline_order)
+    options = with_order(options, noise.baseline_order)
     print_notes(notes, quiet=quiet)
-    load_kernels(options, quiet=quiet)
     return options, noise, notes
 
 
-def _with_order(options: Given, baseline_order: int) -> Given:
+def with_order(options: Given, baseline_order: int) -> Given:
+    """Return the options with their baseline order settled."""
     return options.model_copy(update={"baseline_order": baseline_order})
 
 

@@ -37,6 +37,11 @@ def started_shards(path: Path) -> list[Shard]:
     return sorted(Shard(int(match[1]), int(match[2])) for match in matches if match)
 
 
+def has_saved_work(path: Path) -> bool:
+    """Whether the run that makes `path`, or any shard of it, has begun a journal."""
+    return any(run_folder(path).rglob(f"*{TASKS_SUFFIX}"))
+
+
 def is_locked(folder: Path) -> bool:
     """Whether a living job holds the folder. Those who only ask never block each other."""
     try:

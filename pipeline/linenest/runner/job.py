@@ -1,9 +1,11 @@
 """What the runner asks of a workflow, and the bytes in which a task's arrays travel."""
 
 import ast
+import errno
 import functools
 import json
 import math
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -30,6 +32,22 @@ Failures: TypeAlias = "Callable[[int, TaskArrays], list[str]]"
 
 class RunError(RuntimeError):
     """The run stopped through no fault of the input: a worker failed, or the disk is full."""
+
+
+def is_machine_fault(error: BaseException | None) -> bool:
+    """Tell a want of memory or disk, which a rerun may not meet, from a fault of the data."""
+    return isinstance(error, MemoryError) or want_of_room(error) is not None
+
+
+def want_of_room(error: BaseException | None) -> str | None:
+    """Return the system's words if a full disk lies behind an error, however it was wrapped."""
+    while error is not None:
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            # HDF5 gives the cause only in its text.
+            if getattr(error, "errno", None) == code or f"errno = {code}," in str(error):
+                return os.strerror(code)
+        error = error.__context__
+    return None
 
 
 def encode(arrays: TaskArrays) -> bytes:

@@ -167,10 +167,7 @@ class OtherRunError(InputError):
 
 def agrees(path: Path, fingerprint: Mapping[str, Any], overwrite: bool) -> bool:
     """Whether a journal has tasks of this run. Those of another raise, or with `overwrite` go."""
-    frames = []
-    with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-        frames = list(islice(_frames(file), 2))
-    if len(frames) < 2:
+    if len(frames := _first_frames(path)) < 2:
         return False
     new = json.loads(json.dumps(fingerprint, default=str))
     if not (changes := describe_changes(json.loads(frames[0].payload), new)):
@@ -179,6 +176,17 @@ def agrees(path: Path, fingerprint: Mapping[str, Any], overwrite: bool) -> bool:
         raise OtherRunError(path.parent, changes)
     path.unlink(missing_ok=True)
     return False
+
+
+def has_tasks(path: Path) -> bool:
+    """Whether a journal holds any finished task."""
+    return len(_first_frames(path)) == 2
+
+
+def _first_frames(path: Path) -> list[_Frame]:
+    with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+        return list(islice(_frames(file), 2))
+    return []
 
 
 def describe_changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> str:

@@ -90,6 +90,9 @@ def world() -> World | None:
         return None
     started = f"A launcher started {n_copies} copies of linenest ({variable}={n_copies})"
     try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the latter: mpi4py found no MPI library
         raise InputError(
@@ -97,13 +100,21 @@ def world() -> World | None:
             "the `mpi` extra and load your site's MPI, or install the `mpich` extra; or run "
             "without the launcher to use this machine's cores."
         ) from error
-    if MPI.COMM_WORLD.size == 1:
+    if not MPI.Is_initialized() and not _would_abort(MPI.Get_library_version()):
+        MPI.Init_thread()
+    if not MPI.Is_initialized() or MPI.COMM_WORLD.size == 1:
         raise InputError(
             f"{started}, but each sees an MPI world of one, so all would do the same work. Use "
-            "the mpiexec of the MPI that mpi4py loads, or srun with --mpi=pmi2 or --mpi=pmix; "
-            f"or unset {variable} if only this copy runs."
+            "the mpiexec of the MPI that mpi4py loads, or srun with --mpi=pmi2 for MPICH or "
+            f"--mpi=pmix for Open MPI; or unset {variable} if only this copy runs."
         )
     return World(MPI.COMM_WORLD.Dup())
+
+
+def _would_abort(library: str) -> bool:
+    """MPICH built without PMIx dies in its start under such a launcher, and gives no remedy."""
+    is_pmix = "PMIX_RANK" in os.environ and not {"PMI_FD", "PMI_PORT"} & os.environ.keys()
+    return is_pmix and library.startswith("MPICH Version") and "with-pmix" not in library
 
 
 def rank_in_node() -> int | None:

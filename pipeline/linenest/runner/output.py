@@ -4,7 +4,6 @@ Until then all lives in the folder `OUT.h5.journal`: a lock, the finished tasks 
 and the result while it is being written.
 """
 
-import errno
 import json
 import os
 import shlex
@@ -19,8 +18,8 @@ from linenest.errors import InputError
 from linenest.options.running import RunOptions, Shard
 from linenest.runner import folders
 from linenest.runner.folders import LOCK, LOG_SUFFIX, RECORD, SCRATCH, TASKS_SUFFIX, run_folder
-from linenest.runner.job import RunError
-from linenest.runner.journal import Journal, agrees
+from linenest.runner.job import RunError, want_of_room
+from linenest.runner.journal import Journal, agrees, has_tasks
 from linenest.runner.shards import is_merging
 
 if TYPE_CHECKING:
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 Files = Iterable[str | os.PathLike[str] | None]
 
 _LOCK_WAIT_S = 0.5  # whoever asks whether the job lives holds the lock for a moment
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Command(NamedTuple):
@@ -101,8 +99,9 @@ class Output:
             for shard in folders.started_shards(self.path):
                 shutil.rmtree(run_folder(self.path, shard), ignore_errors=True)
             _remove(self.folder, f"*{TASKS_SUFFIX}")
-        if not any(self.folder.glob(f"*{TASKS_SUFFIX}")):
-            _remove(self.folder, f"*{LOG_SUFFIX}", f"{RECORD}*", LOCK)
+        is_idle = not any(map(has_tasks, self.folder.glob(f"*{TASKS_SUFFIX}")))
+        if is_idle and not (self.folder / RECORD).exists():
+            _remove(self.folder, f"*{TASKS_SUFFIX}", f"*{LOG_SUFFIX}", f"{RECORD}*", LOCK)
 
 
 @contextmanager
@@ -110,20 +109,26 @@ def replacing(path: Path, partial: Path) -> Iterator[Path]:
     """Yield `partial` to be written; if the block succeeds, rename it to `path`."""
     partial.unlink(missing_ok=True)
     try:
-        yield partial
-        # The journal is about to go, so the result must be on the disk first.
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise RunError(
-            f"{path}: cannot write the result ({os.strerror(error.errno)}). Make room, then run "
-            "the same command again."
-        ) from error
+        with _naming_a_full_disk(path):
+            yield partial
+            # The journal is about to go, so the result must be on the disk first.
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _naming_a_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, RunError) or not (cause := want_of_room(error)):
+            raise
+        raise RunError(
+            f"{path}: cannot be written ({cause}). Make room, then run the same command again."
+        ) from error
 
 
 @contextmanager
@@ -155,7 +160,7 @@ def claim_output(
 
     target = folders.resolve(path)
     output = Output(target, overwrite, shard)
-    with ExitStack() as claim:
+    with _naming_a_full_disk(target), ExitStack() as claim:
         try:
             _check_replaceable(target, [Path(file) for file in inputs if file], overwrite)
             for folder in (run_folder(target), run_folder(target, shard)):

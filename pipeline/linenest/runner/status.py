@@ -111,13 +111,13 @@ class Unfinished:
     def _stages(self) -> list[list[Logged]]:
         """Return each stage's logs. A whole run counts the work of earlier shards as its own."""
         stages = defaultdict(list)
-        for part in self.shards.values():
-            for stage, log in part.logs.items():
-                stages[stage.partition(".")[0]].append(log)
-        for stage, log in self.whole.logs.items():
-            name = stage.partition(".")[0]
-            if all(log.time >= other.time for other in stages[name]):
-                stages[name] = [log]
+        for part in self.parts:
+            # A stage that was begun anew under another tag replaces the first.
+            for name, log in {s.partition(".")[0]: log for s, log in part.logs.items()}.items():
+                if part is not self.whole:
+                    stages[name].append(log)
+                elif all(log.time >= other.time for other in stages[name]):
+                    stages[name] = [log]
         return list(stages.values())
 
 

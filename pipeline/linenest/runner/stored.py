@@ -57,6 +57,14 @@ def table_paths(file: h5py.File) -> list[str]:
     return [path for path in dataset_paths(file) if file[path].dtype.names and file[path].ndim == 1]
 
 
+def size_and_time(source: Any) -> list[int] | None:
+    """Return what shows, with no reading, that an input file has changed; None if it is absent."""
+    if (file := file_of(source)) is None:
+        return None
+    status = file.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
 def store(output: Output, write: Callable[[Path | IO[bytes]], None]) -> ResultFile:
     """Let `write` fill the claimed file, or a temporary one if there is no path."""
     if output.path is None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from linenest.errors import InputError
-from linenest.runner.job import Failures, Job, encode
+from linenest.runner.job import Failures, Job, RunError, encode
 from linenest.runner.mpi import POLL_S
 
 ONE_THREAD = dict.fromkeys(
@@ -35,7 +35,7 @@ class Finished(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """An `InputError`'s message, or any other exception's traceback."""
+    """An `InputError`'s or `RunError`'s message, or any other exception's traceback."""
 
     text: str
     is_input_error: bool
@@ -106,6 +106,8 @@ def _reports(load_work: Callable[[], Work], link: Link, orders: Iterator[int]) -
                 yield from _on_threads(work, link, orders)
     except InputError as error:
         yield Failed(str(error), is_input_error=True)
+    except RunError as error:
+        yield Failed(str(error), is_input_error=False)
     except (Exception, SystemExit):  # noqa: BLE001 (the root raises it)
         yield Failed(traceback.format_exc(), is_input_error=False)
 

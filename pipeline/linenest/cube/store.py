@@ -1,0 +1,83 @@
+"""Making a cube's result file from its fitted cubelets: the maps, the ring step and the classes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO
+
+import h5py
+
+from linenest.cube.classify import find_kinematics, write_derived
+from linenest.cube.cubelets import BLOCK_PIXELS, blocks
+from linenest.cube.header import CubeHeader
+from linenest.cube.iteration import Kinematics
+from linenest.cube.job import CubeJob, unfitted
+from linenest.cube.layout import RecordMaps
+from linenest.cube.options import CubeOptions
+from linenest.cube.plan import CubePlan
+from linenest.cube.reference import GivenField
+from linenest.io.hdf5 import create_result, printable
+from linenest.runner import TaskArrays
+from linenest.runner.job import is_machine_fault
+
+
+def write_cube(
+    target: Path | IO[bytes],
+    job: CubeJob,
+    plan: CubePlan,
+    read_cubelet: Callable[[int], TaskArrays],
+    given: GivenField | None,
+    arguments: Mapping[str, str],
+) -> None:
+    """Write the whole result. `arguments` hold the paths of the cube and the mask, if any."""
+    options, name, checksum = job.options, Path(job.cube.name).name, str(plan.checksums["input"])
+    assert isinstance(options, CubeOptions)
+    with create_result(target, "cube", options, name, checksum, arguments) as file:
+        file.attrs["notes"] = printable("\n".join(plan.notes))
+        if "cube" in arguments:
+            file.attrs["input_path"] = printable(arguments["cube"])
+        if job.mask is not None:
+            mask_name = printable(Path(job.mask.name).name)
+            file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
+        CubeHeader.of(job.cube, job.noise).write(file)
+        _write_records(file, job, read_cubelet)
+        _classify_or_say_why(file, options, given, job.quiet)
+
+
+def _write_records(
+    file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArrays]
+) -> None:
+    """Gather the cubelets one block of sky at a time, so that memory stays flat."""
+    _, ny, nx = job.cube.shape
+    maps = {
+        name: RecordMaps(file, array.dtype, (ny, nx))
+        for name, array in unfitted((1, 1), job.options).items()
+    }
+    tasks_in_block = defaultdict(list)
+    for index, box in enumerate(job.cubelets):
+        tasks_in_block[box.y0 // BLOCK_PIXELS, box.x0 // BLOCK_PIXELS].append(index)
+    for block in blocks((ny, nx)):
+        gathered = unfitted(block.shape, job.options)
+        for index in tasks_in_block[block.y0 // BLOCK_PIXELS, block.x0 // BLOCK_PIXELS]:
+            for name, array in read_cubelet(index).items():
+                gathered[name][job.cubelets[index].within(block)] = array
+        for name, array in gathered.items():
+            maps[name].write(block.slices, array)
+
+
+def _classify_or_say_why(
+    file: h5py.File, options: CubeOptions, given: GivenField | None, quiet: bool
+) -> None:
+    """Keep the decomposition whatever the ring step does. A kill leaves it in the journal."""
+    try:
+        write_derived(file, find_kinematics(file, options, given, quiet=quiet), options, given)
+    except Exception as error:
+        if is_machine_fault(error):
+            raise
+        file.pop("rings", None)
+        reason = (
+            f"The ring step failed ({type(error).__name__}: {printable(str(error))}). The "
+            "components are kept, and `linenest classify` repeats that step alone."
+        )
+        nothing = Kinematics.none(file["maps/n_gauss"].shape, reason)
+        write_derived(file, nothing, options, None, failed=True)
