@@ -63,7 +63,8 @@ def test_each_cube_gets_its_own_result_and_a_row(field, whole, tmp_path):
     assert list(table["n_pixels"]) == [fits.getdata(mask).any(axis=0).sum(), 0, 14 * 14]
     row, data = table[2], fits.getdata(field / "field_10_cube.fits")
     assert abs(row["vsys"] - 1000) < 4 * row["vsys_err"] < 40
-    assert row["velocity"] == pytest.approx(1000, abs=5)
+    moment1_kms = np.average(whole["field_10"].header.velocity_kms, weights=data.sum(axis=(1, 2)))
+    assert row["velocity"] == pytest.approx(moment1_kms, abs=5)
     header = fits.getheader(field / "field_10_cube.fits")
     assert row["dec"] == pytest.approx(header["CRVAL2"], abs=abs(header["CDELT2"]))
     beam_pixels = 1.1331 * (header["BMAJ"] / header["CDELT2"]) ** 2

@@ -138,9 +138,9 @@ def _names_columns(line: str) -> bool:
 def _bare_row(line: str, path: Path, number: int) -> dict[str, str]:
     if file_of(absolute(whole := line.strip(' \t"\xa0'), path.parent)):
         return {"cube": whole}
-    for separator in SEPARATORS:
+    for separator in SEPARATORS if _HAS_FITS.search(line) else ():
         fields = [field for field in split_fields(line, separator) if field]
-        if len(fields) <= 2 and all(len(_HAS_FITS.findall(field)) == 1 for field in fields):
+        if len(fields) == len(_HAS_FITS.findall(line)) <= 2 and all(map(_FITS.search, fields)):
             return dict(zip(("cube", "mask"), fields, strict=False))
     raise InputError(
         f"{path}, line {number}: '{line.strip()[:200]}' is not a FITS cube, nor a cube and its "
