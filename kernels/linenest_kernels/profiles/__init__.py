@@ -1,0 +1,1 @@
+"""Mock absorption profiles: their shapes, and how a spectrograph sees them."""

@@ -1,0 +1,34 @@
+"""Small operations on rows of cells."""
+
+from linenest_kernels.fastmath import f32
+from linenest_kernels.jit import Singles, inline, kernel
+
+
+@kernel
+def clear(row: Singles) -> None:
+    for i in range(row.size):
+        row[i] = 0.0
+
+
+@kernel
+def add_scaled(row: Singles, scale: f32, source: Singles) -> None:
+    for i in range(row.size):
+        row[i] += scale * source[i]
+
+
+@inline
+def dot(first: Singles, second: Singles) -> f32:
+    total = f32(0.0)
+    for i in range(first.size):
+        total += first[i] * second[i]
+    return total
+
+
+@inline
+def between(before: f32, left: f32, right: f32, after: f32, t: f32) -> f32:
+    """Return the cubic through four even points at `t` from `left` to `right`, never below 0."""
+    bend = (f32(2.0) - t) * (before - left - left + right) + (f32(1.0) + t) * (
+        left - right - right + after
+    )
+    value = left + t * (right - left - (f32(1.0) - t) * f32(1 / 6) * bend)
+    return value if value > f32(0.0) else f32(0.0)

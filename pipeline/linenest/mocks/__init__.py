@@ -1,0 +1,1 @@
+"""Mock absorber profiles by non-negative matrix factorisation (Longobardi et al. 2023)."""

@@ -1,0 +1,233 @@
+"""Making mock profiles, a batch at a time, straight into their file."""
+
+import json
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from linenest.errors import InputError
+from linenest.io.hdf5 import PathLike, create_result, printable, write_array
+from linenest.mocks.factors import Floats, Singles
+from linenest.mocks.options import LIMITS, ProfileOptions, in_kms, in_log_cm2
+from linenest.mocks.plan import Arrays, Plan
+from linenest.mocks.results import KIND, MockProfiles
+from linenest.mocks.shapes import ShapeMaker, stream
+from linenest.options.parsing import parse_options
+from linenest.options.running import RunOptions
+from linenest.runner import claim_output
+from linenest.runner.progress import Tally, show_progress
+from linenest.runner.stored import store
+
+DEFAULT_SKY_SHARE = 0.5
+_LEAST_SKY_SHARE = 1e-4  # or a black core would have an error of 0, which marks a bad pixel
+_MAX_BATCH = 2048
+_MAX_BATCH_VALUES = 2**22
+_TRUTH_UNITS = "logn: log10(cm-2); dv90, fwhm_kms: km/s; ew_rest, wavelength_aa: Angstrom"
+
+
+def mock_profiles(
+    n: int | None = None,
+    output: PathLike | None = None,
+    *,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> MockProfiles:
+    """Make `n` absorption profiles with a known truth.
+
+    Parameters
+    ----------
+    output
+        The HDF5 file to write. Without it the profiles are kept in a temporary file.
+    options
+        The fields of `ProfileOptions`, which are the flags of `linenest mock profiles`.
+        `logn`, `snr`, `fwhm` and `dv90` each take a value, a tuple (LO, HI) or an array with a
+        value for each profile, and `ion` a name or one for each. `snr=None` adds no noise.
+        `model` may be a `ProfileModel`, and `distribution` a table or (dv90, weights).
+    """
+    if "snr" in options and options["snr"] is None:
+        del options["snr"]
+        options["no_noise"] = True
+    given = {
+        name: options.pop(name)
+        for name in ("model", "distribution")
+        if not isinstance(options.get(name), str | os.PathLike | None)
+    }
+    given |= _take_arrays(options, n)
+    chosen = {name for name, value in (options | given).items() if value is not None}
+    if len(chosen & {"family", "distribution", "dv90"}) > 1:
+        raise InputError("Give only one of family, distribution and dv90.")
+    parsed = parse_options(ProfileOptions, options | {"n": n})
+    return run_profiles(output, parsed, RunOptions(overwrite=overwrite, quiet=quiet), given)
+
+
+def _take_arrays(options: dict[str, Any], n: int | None) -> Arrays:
+    """Remove from the options, and return, those that have a value for each profile."""
+    arrays = {}
+    for name in ("ion", *LIMITS):
+        value = options.get(name)
+        try:
+            plain = (in_log_cm2 if name == "logn" else in_kms)(value)
+            values = np.ma.filled(np.ma.array(plain, str if name == "ion" else float), np.nan)
+        except (TypeError, ValueError):
+            continue  # the options' own checks say what is wrong
+        is_range = values.size == 2 and name != "ion" and (isinstance(value, tuple) or n != 2)
+        if values.ndim and not is_range and (values.size != 1 or name == "ion"):
+            arrays[name] = values
+            del options[name]
+    return arrays
+
+
+def run_profiles(
+    path: PathLike | None,
+    options: ProfileOptions,
+    running: RunOptions,
+    given: Mapping[str, Any] | None = None,
+) -> MockProfiles:
+    """Do the work of `mock_profiles`. `given` holds its inputs that are not files."""
+    given = given or {}
+    inputs = [options.model, options.distribution, options.per_profile, options.line_list]
+    if hasattr(given.get("model"), "stored"):
+        inputs.append(given["model"].stored.path)
+    with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
+        plan = Plan(options, given)
+        maker = _Maker(plan)
+        _require_room(maker, output.path.parent if output.path else Path(tempfile.gettempdir()))
+
+        def write(target: Path | IO[bytes]) -> None:
+            names = plan.source.name, plan.source.checksum
+            with create_result(target, KIND, options, *names, arguments={}) as file:
+                file.attrs["from_memory"] = json.dumps(sorted(given))
+                _write(file, maker, quiet=running.quiet)
+
+        return MockProfiles.read(store(output, write))
+
+
+class _Maker:
+    """Makes the rows of every dataset, in order."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, options = plan, plan.options
+        self._rngs = {name: stream(options.seed, name) for name in (*LIMITS, "noise")}
+        match = options.method == "default"
+        self._shapes = ShapeMaker(plan.source.parts, options.seed, plan.reach_kms, match=match)
+        low, high = plan.pixels.low_kms[0], plan.pixels.high_kms[-1]
+        self.native_kms = np.arange(math.ceil(low), math.floor(high) + 1.0)
+        self.lengths = dict.fromkeys(("flux", "error", "noise_free"), plan.velocity_kms.size)
+        if options.native:
+            self.lengths |= dict.fromkeys(("native/flux", "native/depth"), self.native_kms.size)
+        columns: list[Any] = [(name, float) for name in ("logn", "snr", "dv90", "ew_rest")]
+        if plan.pixels.fwhm_range_kms:
+            columns.append(("fwhm_kms", float))
+        self._ions = np.char.encode([species.anchor.ion for species in plan.species])
+        if len(plan.species) > 1:
+            columns += [("ion", self._ions.dtype), ("wavelength_aa", float)]
+        self.truth = np.dtype(columns)
+
+    def batches(self) -> Iterator[tuple[slice, Arrays]]:
+        longest = max(species.observer.native_kms.size for species in self.plan.species)
+        size = int(
+            np.clip(_MAX_BATCH_VALUES // max(longest, *self.lengths.values()), 1, _MAX_BATCH)
+        )
+        for first in range(0, self.plan.n, size):
+            rows = slice(first, min(first + size, self.plan.n))
+            yield rows, self._batch(rows)
+
+    def _values(self, name: str, rows: slice) -> Floats:
+        if name in self.plan.arrays:
+            return self.plan.arrays[name][rows]
+        return self._rngs[name].uniform(*self.plan.limits(name), rows.stop - rows.start)
+
+    def _batch(self, rows: slice) -> Arrays:
+        plan, n = self.plan, rows.stop - rows.start
+        logn, snr, fwhm = (self._values(name, rows) for name in ("logn", "snr", "fwhm"))
+        which = plan.which[rows] if len(plan.species) > 1 else np.zeros(n, int)
+        if "dv90" in plan.arrays:
+            wanted_kms = plan.arrays["dv90"][rows]
+        else:
+            shares = self._rngs["dv90"].random(n)
+            wanted_kms = np.array([own.widths.at(shares) for own in plan.species])[which, range(n)]
+        shapes, truth = self._shapes.draw(wanted_kms), np.empty(n, self.truth)
+        made = {name: np.empty((n, length), np.float32) for name, length in self.lengths.items()}
+        for index, species in enumerate(plan.species):
+            own = which == index if len(plan.species) > 1 else slice(None)
+            observer, native = species.observer, plan.options.native
+            seen = observer.observe(shapes.depth[own], logn[own], fwhm[own], native=native)
+            made["noise_free"][own], truth["ew_rest"][own] = seen.flux, seen.ew_rest_aa
+            if native:
+                cells = np.isin(observer.native_kms, self.native_kms)
+                made["native/depth"][own] = seen.native_depth[:, cells]
+                made["native/flux"][own] = np.exp(-seen.native_depth[:, cells])
+        columns = {
+            "logn": logn,
+            "snr": self._add_noise(made["noise_free"], snr, made["flux"], made["error"]),
+            "dv90": shapes.dv90_kms,
+            "fwhm_kms": fwhm,
+            "ion": self._ions[which],
+            "wavelength_aa": np.array([own.anchor.wavelength_aa for own in plan.species])[which],
+        }
+        for name in columns.keys() & set(self.truth.names or ()):
+            truth[name] = columns[name]
+        return made | {"truth": truth}
+
+    def _add_noise(self, clean: Singles, snr: Floats, flux: Singles, error: Singles) -> Floats:
+        """Fill `flux` and `error`, and return the continuum's S/N with all its noise."""
+        options = self.plan.options
+        if options.no_noise:
+            flux[:], error[:] = clean, 0.0
+            return np.full_like(snr, np.inf)
+        share: Any = DEFAULT_SKY_SHARE if options.sky_share is None else options.sky_share
+        if options.sigma_sky is not None:
+            share = options.sigma_sky**2 / (snr**2 + options.sigma_sky**2)
+            snr = snr**2 / np.hypot(snr, options.sigma_sky)
+        share = np.maximum(share, _LEAST_SKY_SHARE)
+        # The error is the true scatter, so it comes from the flux before any noise is drawn.
+        np.multiply(clean, ((1.0 - share) / snr**2).astype(np.float32)[:, None], out=error)
+        error += (share / snr**2).astype(np.float32)[:, None]
+        np.sqrt(error, out=error)
+        self._rngs["noise"].standard_normal(dtype=np.float32, out=flux)
+        flux *= error
+        flux += clean
+        return snr
+
+
+def _require_room(maker: _Maker, folder: Path) -> None:
+    needed = maker.plan.n * (4 * sum(maker.lengths.values()) + maker.truth.itemsize)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{maker.plan.n:,} profiles need {needed / 1e9:,.1f} GB, and {folder} has "
+            f"{free / 1e9:,.1f} GB free. Make fewer, or choose another folder with -o."
+        )
+
+
+def _write(file: h5py.File, maker: _Maker, *, quiet: bool) -> None:
+    plan, anchor = maker.plan, maker.plan.species[0].anchor
+    file.attrs.update(
+        ion=anchor.ion,
+        z=plan.options.z,
+        wavelength_aa=anchor.wavelength_aa,
+        fwhm_kms=np.mean(plan.limits("fwhm")),
+        pixel_kms=plan.pixels.high_kms[0] - plan.pixels.low_kms[0],
+        lines=printable(",".join(line.name for own in plan.species for line in own.lines)),
+    )
+    write_array(file, "velocity", plan.velocity_kms, "km/s")
+    if plan.options.native:
+        write_array(file, "native/velocity", maker.native_kms, "km/s")
+    datasets = {
+        name: file.create_dataset(name, (plan.n, length), np.float32)
+        for name, length in maker.lengths.items()
+    }
+    datasets["truth"] = file.create_dataset("truth", (plan.n,), maker.truth)
+    datasets["truth"].attrs["unit"] = _TRUTH_UNITS
+    with show_progress(Tally(plan.n, 0, "profiles"), quiet=quiet or plan.n <= 10**5) as advance:
+        for rows, made in maker.batches():
+            for name, dataset in datasets.items():
+                dataset[rows] = made[name]
+            advance(rows.stop - rows.start)

@@ -1,0 +1,127 @@
+"""A file of mock profiles."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.atomic.lines import C_KMS
+from linenest.errors import InputError
+from linenest.io.hdf5 import PathLike, ResultFile, read_table
+from linenest.mocks.options import ProfileOptions
+from linenest.runner.stored import StoredResult, labelled
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+    from matplotlib.figure import Figure
+
+KIND = "mock_profiles"
+N_DESCRIBED = 100_000
+"""Summaries and figures describe at most this many profiles, evenly spaced."""
+
+
+@dataclass(frozen=True, eq=False)
+class MockProfiles(StoredResult):
+    """Normalised spectra of mock absorbers, and their truth. Each array is read on first use."""
+
+    options: ProfileOptions
+    velocity: NDArray[np.float64]
+    """The pixels' centres in km/s."""
+
+    @classmethod
+    def read(cls, stored: ResultFile) -> MockProfiles:
+        with stored.open() as file:
+            options = ProfileOptions.model_validate_json(file.attrs["options"])
+            return cls(stored, options, file["velocity"][()])
+
+    def __len__(self) -> int:
+        with self.stored.open() as file:
+            return len(file["truth"])
+
+    def rows(self, name: str, which: Any = ()) -> NDArray[Any]:
+        """Read some profiles of a dataset, as in `rows("flux", slice(0, 100))`."""
+        with self.stored.open() as file:
+            if name.startswith("native/") and "native" not in file:
+                raise InputError("The native profiles were not kept. Make the mocks with --native.")
+            return np.asarray(file[name][which])
+
+    @functools.cached_property
+    def flux(self) -> NDArray[np.float32]:
+        return self.rows("flux")
+
+    @functools.cached_property
+    def error(self) -> NDArray[np.float32]:
+        return self.rows("error")
+
+    @functools.cached_property
+    def noise_free(self) -> NDArray[np.float32]:
+        return self.rows("noise_free")
+
+    @functools.cached_property
+    def native_velocity(self) -> NDArray[np.float64]:
+        return self.rows("native/velocity")
+
+    @functools.cached_property
+    def native_flux(self) -> NDArray[np.float32]:
+        """The flux at 1 km/s, before the instrument."""
+        return self.rows("native/flux")
+
+    @functools.cached_property
+    def truth(self) -> Table:
+        with self.stored.open() as file:
+            return read_table(file, "truth")
+
+    def spectrum(self, index: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Return one profile's observed wavelength in Angstrom, flux and error."""
+        truth, attributes = self.rows("truth", index), self.stored.attributes
+        source: Any = truth if "wavelength_aa" in (truth.dtype.names or ()) else attributes
+        wave_aa = source["wavelength_aa"] * (1.0 + attributes["z"]) * np.exp(self.velocity / C_KMS)
+        return wave_aa, self.rows("flux", index), self.rows("error", index)
+
+    def described(self) -> NDArray[Any]:
+        """Return the truth of an even sample of the profiles, or of all if they are few."""
+        return self.rows("truth", slice(None, None, -(-len(self) // N_DESCRIBED)))
+
+    def plot(self, path: PathLike | None = None, system: int | None = None) -> Figure:
+        """Draw some profiles and the truth of all, or just one; save to `path` if any."""
+        from linenest.io.figures import finish
+        from linenest.mocks.plots import plot_mocks, plot_one
+
+        if system is not None and not 0 <= system < len(self):
+            raise InputError(f"There is no profile {system}. Give one from 0 to {len(self) - 1}.")
+        return finish(plot_mocks(self) if system is None else plot_one(self, system), path)
+
+    def summary(self) -> str:
+        """Return what the profiles are, and how they were observed."""
+        truth, attributes = self.described(), self.stored.attributes
+        fwhm = (
+            truth["fwhm_kms"] if "fwhm_kms" in (truth.dtype.names or ()) else attributes["fwhm_kms"]
+        )
+        blur = f"FWHM {_span(fwhm)} km/s" if np.any(fwhm) else "unconvolved"
+        lines = {
+            "Shapes": f"from {self.name}",
+            "log N": _span(truth["logn"]),
+            "dv90": _percentiles(truth["dv90"], "km/s"),
+            "Rest EW": _percentiles(truth["ew_rest"], "Angstrom"),
+            "Pixels": f"{self.velocity.size:,} of {attributes['pixel_kms']:.3g} km/s, from "
+            f"{self.velocity[0]:.0f} to {self.velocity[-1]:.0f}; {blur}",
+            "S/N": "no noise" if self.options.no_noise else f"{_span(truth['snr'])} in a pixel",
+            "Result": str(self.stored.path or ""),
+        }
+        names = attributes["lines"].replace(",", ", ")
+        return labelled(f"{len(self):,} mock profiles of {names} at z = {attributes['z']:g}", lines)
+
+    __repr__ = summary
+
+
+def _span(values: Any) -> str:
+    return " to ".join(dict.fromkeys(f"{end:.4g}" for end in (np.min(values), np.max(values))))
+
+
+def _percentiles(values: NDArray[Any], unit: str) -> str:
+    low, median, high = np.percentile(values, [16, 50, 84])
+    return f"median {median:.3g} {unit}; 68% from {low:.3g} to {high:.3g}"

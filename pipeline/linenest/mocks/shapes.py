@@ -1,0 +1,71 @@
+"""Seeded optical-depth shapes with given widths."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linenest.mocks.factors import Floats, Part, Singles
+from linenest.mocks.model import open_model
+from linenest.mocks.options import Family
+from linenest.mocks.widths import Widths
+
+REACH_KMS = 600  # of a shape's grid, on each side of its median
+_ROOM = 1.08  # beyond the widest delta-v90, as a median can lie at one end of it
+_STREAMS = ("part", "dv90", "logn", "snr", "fwhm", "noise")
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """Optical depths of unit area on cells of 1 km/s, each centred on its median."""
+
+    depth: Singles  # (profiles, cells)
+    dv90_kms: Floats
+
+    @property
+    def velocity_kms(self) -> Floats:
+        return np.arange(self.depth.shape[1], dtype=float) - self.depth.shape[1] // 2
+
+
+def stream(seed: int, name: str) -> np.random.Generator:
+    """Return the draws of one quantity, which changing any other leaves as they are."""
+    return np.random.Generator(np.random.SFC64([seed, _STREAMS.index(name)]))
+
+
+def reach_for(widest_kms: float) -> int:
+    """Return how far the grid must reach for profiles up to this delta-v90."""
+    return max(REACH_KMS, math.ceil(_ROOM * widest_kms))
+
+
+class ShapeMaker:
+    """Draws shapes one batch after another. They do not depend on how they are batched."""
+
+    def __init__(
+        self, parts: Sequence[Part], seed: int, reach_kms: int = REACH_KMS, *, match: bool = True
+    ) -> None:
+        self._parts = sorted(parts, key=lambda part: part.high_kms)
+        self._seed, self._n_cells, self._match = seed, 2 * reach_kms + 1, match
+        self._edges_kms = np.unique([part.high_kms for part in parts])[:-1]
+        # The shares of each bin add up to 1, so bin i spans i to i + 1 of their running sum.
+        self._ends = np.cumsum([part.share for part in self._parts])[:-1]
+        self._rng, self._n_drawn = stream(seed, "part"), 0
+
+    def draw(self, dv90_kms: Floats) -> Shapes:
+        """Return a shape for each width, from the bin that holds it or lies nearest."""
+        places = np.searchsorted(self._edges_kms, dv90_kms) + self._rng.random(dv90_kms.size)
+        chosen = np.searchsorted(self._ends, places)
+        widths = np.array(dv90_kms, float) if self._match else np.zeros(dv90_kms.size)
+        depth = np.zeros((widths.size, self._n_cells), np.float32)
+        for index in np.unique(chosen):
+            rows = np.flatnonzero(chosen == index)
+            self._parts[index].factors.draw(self._seed, self._n_drawn, rows, widths, depth)
+        self._n_drawn += widths.size
+        return Shapes(depth, widths)
+
+
+def draw_shapes(n: int, seed: int = 0, family: Family = "moderate", model: Any = None) -> Shapes:
+    """Return `n` shapes, from -600 to 600 km/s, with the delta-v90 of a family of ions."""
+    dv90_kms = Widths.of_family(family).at(stream(seed, "dv90").random(n))
+    return ShapeMaker(open_model(model).parts, seed).draw(dv90_kms)
