@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from linenest_kernels.fastmath import exp, f32
 from linenest_kernels.jit import Doubles, Ints, Singles, inline, kernel
-from linenest_kernels.profiles.rows import add_scaled, between, clear, dot
+from linenest_kernels.profiles.rows import LANES, add_scaled, between, clear, dot, in_lanes
 
-SHAPE_MARGIN = 3  # cells that a shifted shape may reach beyond its own
+_SHIFT_MARGIN = 3  # cells that a shift adds to a shape
+MARGIN = 3 * LANES  # cells that must lie beyond any shape's own
 _FAINTEST_WING_KMS2 = 5.0  # wings under an optical depth of 0.002 at 50 km/s are left out
 _SERIES_BELOW = f32(0.03)
 
@@ -27,6 +28,7 @@ class Batch(NamedTuple):
     """Some profiles: what they are, and then what is to be filled."""
 
     shapes: Singles  # (profiles, shape cells)
+    spans: Ints  # (profiles, 2): the cells outside which each shape is 0
     column_cm2: Doubles  # (profiles,)
     terms: Singles  # (profiles, terms): the factor of each term of the weights
     flux: Singles  # (profiles, pixels)
@@ -38,14 +40,14 @@ def observe(optics: Optics, batch: Batch) -> None:
     """Fill the batch's flux, equivalent widths and, if it has rows, native optical depth."""
     padded, core, line, cells = optics.rows[0], optics.rows[1], optics.rows[2], optics.rows[3]
     for row in range(batch.shapes.shape[0]):
-        first, end = _support(batch.shapes[row])
-        own = padded[SHAPE_MARGIN : SHAPE_MARGIN + end - first]
+        first, end = batch.spans[row, 0], batch.spans[row, 1]
+        own = padded[_SHIFT_MARGIN : _SHIFT_MARGIN + end - first]
         add_scaled(own, f32(1.0), batch.shapes[row, first:end])
         low, high = cells.size, 0
         for k in range(optics.starts.size):
             area_kms = batch.column_cm2[row] * optics.areas_kms_cm2[k]
             start = int(optics.starts[k])
-            shifted = core[: own.size + SHAPE_MARGIN]
+            shifted = core[: in_lanes(own.size + _SHIFT_MARGIN)]
             scale = area_kms / _shift(padded, f32(1.0 + start - optics.starts[k]), shifted)
             start += first - 1
             stop = start + shifted.size
@@ -62,20 +64,10 @@ def observe(optics: Optics, batch: Batch) -> None:
             low, high = min(low, start), max(high, stop)
         if batch.native_depth.shape[0]:
             add_scaled(batch.native_depth[row], f32(1.0), cells)
-        _absorb(cells[low:high])
+        _absorb(cells[low : low + in_lanes(high - low)])
         _gather(optics, batch.terms[row], low, high, batch.flux[row])
         clear(cells[low:high])
         clear(own)
-
-
-@kernel
-def _support(shape: Singles) -> tuple[int, int]:
-    """Return the range of cells that are not empty."""
-    first, end = shape.size, 0
-    for i in range(shape.size):
-        first = min(first, i if shape[i] > 0.0 else shape.size)
-        end = max(end, i + 1 if shape[i] > 0.0 else 0)
-    return first, end
 
 
 @kernel
@@ -113,6 +105,9 @@ def _gather(optics: Optics, terms: Singles, low: int, high: int, flux: Singles) 
     for pixel in range(flux.size):
         first, left = optics.first_cell[pixel], f32(1.0)
         if low - n_taps < first < high:
+            start = max(low - first, 0) & -LANES
+            stop = min(in_lanes(high - first), n_taps)
             for term in range(terms.size):
-                left -= terms[term] * dot(optics.weights[term, pixel], cells[first:])
+                weights = optics.weights[term, pixel, start:stop]
+                left -= terms[term] * dot(weights, cells[first + start :])
         flux[pixel] = max(left, f32(0.0))

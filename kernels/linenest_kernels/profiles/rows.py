@@ -3,6 +3,14 @@
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Singles, inline, kernel
 
+LANES = 32  # a loop over a multiple of this many values is all vector code
+
+
+@inline
+def in_lanes(n: int) -> int:
+    """Round up to a multiple of `LANES`."""
+    return (n + LANES - 1) & -LANES
+
 
 @kernel
 def clear(row: Singles) -> None:

@@ -7,12 +7,13 @@ import numpy as np
 
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Ints, Singles, inline, kernel
-from linenest_kernels.profiles.rows import add_scaled, between, clear, dot
+from linenest_kernels.profiles.rows import LANES, add_scaled, between, clear, dot
 from linenest_kernels.random import Stream, start_stream, uniform
 
 TAIL = 0.05  # of the optical depth lies on each side of delta-v90
 CLOSE_ENOUGH = 0.1  # in ln(delta-v90); a stretch does the rest
 MAX_TRIES = 12
+_CUT = 1e-6  # of the optical depth is dropped at each end
 _MAX_EMPTY_DRAWS = 1000
 _PURPOSE = 90
 
@@ -36,19 +37,21 @@ class Request(NamedTuple):
     first_key: int
     rows: Ints
     dv90_kms: Doubles  # by row: the width wanted, or 0 for any; then the width made
+    spans: Ints  # by row: the cells outside which the shape is 0, before and after
 
 
-def draw(factors: Factors, request: Request, shapes: Singles) -> None:
-    """Write shapes of unit area, centred on their median, into rows that hold zeros.
+def draw(factors: Factors, request: Request, shapes: Singles, near: Singles) -> None:
+    """Write shapes of unit area, centred on their median.
 
-    If `shapes` has no columns, only the widths are drawn.
+    If `shapes` has no columns, only the widths are drawn. `near` is five rows of scratch.
     """
     for row in request.rows:
         start_stream(factors.stream, request.seed, request.first_key + row, _PURPOSE)
         wanted = request.dv90_kms[row]
         width = _choose_weights(factors, wanted)
         if shapes.shape[1]:
-            width = _render(factors, width / wanted if wanted else 1.0, shapes[row])
+            step = width / wanted if wanted else 1.0
+            width = _render(factors, step, shapes[row], request.spans[row], near)
         request.dv90_kms[row] = width
 
 
@@ -95,41 +98,60 @@ def _quantile(below: Singles, weights: Singles, share: float) -> float:
 
 
 @kernel
-def _render(factors: Factors, step: float, shape: Singles) -> float:
+def _render(factors: Factors, step: float, shape: Singles, span: Ints, near: Singles) -> float:
     """Sample the best draw every `step` cells about its median, and return the width."""
-    profile, best = factors.profile, factors.best
+    profile, best, below = factors.profile, factors.best, factors.below
     clear(profile)
     for j in range(factors.basis.shape[0]):
         if best[j] > 0.0:
             add_scaled(profile, best[j], factors.basis[j])
-    median, centre = _quantile(factors.below, best, 0.5) - 0.5, shape.size // 2
-    first = max(centre - int((median - 1.01) / step), 0)
-    end = min(centre + int((profile.size - 2.01 - median) / step) + 1, shape.size)
-    own, total = shape[first:end], f32(0.0)
-    start = f32(median + (first - centre) * step)
+    median, centre = _quantile(below, best, 0.5) - 0.5, shape.size // 2
+    blue, red = _quantile(below, best, _CUT) - 0.5, _quantile(below, best, 1.0 - _CUT) - 0.5
+    clear(shape[span[0] : span[1]])
+    span[0] = max(centre - int((median - blue) / step), 0)
+    span[1] = min(centre + int((red - median) / step) + 1, shape.size)
+    own = shape[span[0] : span[1]]
+    _sample(profile, f32(median + (span[0] - centre) * step), f32(step), near, own)
+    area = _sum(own)
     for i in range(own.size):
-        own[i] = _sample(profile, start + f32(np.int32(i)) * f32(step))
-        total += own[i]
-    for i in range(own.size):
-        own[i] /= total
-    return own.size - _tail_cells(own, 0, 1) - _tail_cells(own, own.size - 1, -1)
-
-
-@inline
-def _sample(profile: Singles, place: f32) -> f32:
-    cell = np.int32(place)
-    i, one = np.uint64(cell - 1), np.uint64(1)  # unsigned, so Numba adds no test for wrapping
-    left, right = i + one, i + one + one
-    return between(
-        profile[i], profile[left], profile[right], profile[right + one], place - f32(cell)
-    )
+        own[i] /= area
+    return _place_of(own, 1.0 - TAIL) - _place_of(own, TAIL)
 
 
 @kernel
-def _tail_cells(shape: Singles, start: int, direction: int) -> float:
-    """Return how many cells from one end hold a tail of the unit area."""
-    area, n_cells = f32(0.0), 0
-    while area + shape[start + direction * n_cells] < TAIL:
-        area += shape[start + direction * n_cells]
-        n_cells += 1
-    return float(n_cells + (TAIL - area) / shape[start + direction * n_cells])
+def _sample(profile: Singles, start: f32, step: f32, near: Singles, out: Singles) -> None:
+    """Interpolate at even steps. Fetching the neighbours first lets the rest be vector code."""
+    one = np.uint64(1)  # indices are unsigned, so that Numba adds no test for wrapping
+    before, left, right, after, beyond = near[0], near[1], near[2], near[3], near[4]
+    for i in range(out.size):
+        beyond[i] = start + f32(np.int32(i)) * step
+    for i in range(out.size):
+        cell = np.uint64(np.int32(beyond[i]))
+        before[i], left[i] = profile[cell - one], profile[cell]
+        right[i], after[i] = profile[cell + one], profile[cell + one + one]
+    for i in range(out.size):
+        beyond[i] -= f32(np.int32(beyond[i]))
+    for i in range(out.size):
+        out[i] = between(before[i], left[i], right[i], after[i], beyond[i])
+
+
+@inline
+def _sum(row: Singles) -> f32:
+    total = f32(0.0)
+    for i in range(row.size):
+        total += row[i]
+    return total
+
+
+@kernel
+def _place_of(shape: Singles, share: float) -> float:
+    """Return how many cells of a shape of unit area hold `share` of it."""
+    left, cell = share, 0
+    for start in range(0, shape.size, LANES):
+        cell, area = start, _sum(shape[start : start + LANES])
+        if area >= left:
+            break
+        left -= area
+    while shape[cell] < left and cell + 1 < shape.size:
+        left, cell = left - shape[cell], cell + 1
+    return float(cell + (left / shape[cell] if left < shape[cell] else 1.0))

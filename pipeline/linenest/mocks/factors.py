@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.profiles import shapes as kernels
+from linenest_kernels.profiles.rows import in_lanes
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
+Spans = NDArray[np.int64]
 
-LANES = 32  # a loop over a multiple of this many values is all vector code
+_NEGLIGIBLE = 1e-9  # products of smaller values are subnormal, and slow
 _draw = cached_jit(kernels.draw, **OPTIONS)
 
 
@@ -25,27 +27,30 @@ class Factorisation:
     weights: NDArray[Any]  # (profiles, components)
     basis: NDArray[Any]  # (components, cells of 1 km/s)
 
-    def draw(
-        self, seed: int, first_key: int, rows: NDArray[np.int64], dv90_kms: Floats, out: Singles
-    ) -> None:
-        """Fill `rows` of `out`, and replace their wanted widths (0 for any) by those made."""
-        run_compiled(_draw, self._tables, kernels.Request(seed, first_key, rows, dv90_kms), out)
+    def draw(self, request: kernels.Request, shapes: Singles) -> None:
+        """Fill the rows of `shapes` that are asked for."""
+        run_compiled(_draw, self._tables, request, shapes, np.empty((5, shapes.shape[1]), np.float32))
 
     def draw_widths(self, n: int, seed: int) -> Floats:
         """Return the delta-v90 of `n` profiles just as they are drawn, matched to nothing."""
-        dv90_kms = np.zeros(n)
-        self.draw(seed, 0, np.arange(n), dv90_kms, np.empty((n, 0), np.float32))
-        return dv90_kms
+        request = kernels.Request(seed, 0, np.arange(n), np.zeros(n), np.empty((n, 0), np.int64))
+        self.draw(request, np.empty((n, 0), np.float32))
+        return request.dv90_kms
 
     @functools.cached_property
     def _tables(self) -> kernels.Factors:
-        (used,) = np.nonzero(self.basis.any(axis=0))
-        basis = np.pad(self.basis[:, used[0] : used[-1] + 1], ((0, 0), (2, 2))).astype(float)
+        basis, weights = (
+            np.where(values > _NEGLIGIBLE * values.max(axis=1, keepdims=True), values, 0.0)
+            for values in (self.basis.astype(float), self.weights.T)
+        )
+        (used,) = np.nonzero(basis.any(axis=0))
+        basis = basis[:, used[0] : used[-1] + 1]
+        basis = np.pad(basis, ((0, 0), (2, in_lanes(basis.shape[1] + 4) - basis.shape[1] - 2)))
         n_components, n_cells = basis.shape
-        below = np.zeros((n_cells + 1, -(-n_components // LANES) * LANES), np.float32)
+        below = np.zeros((n_cells + 1, in_lanes(n_components)), np.float32)
         below[1:, :n_components] = basis.cumsum(axis=1).T
         return kernels.Factors(
-            quantiles=np.ascontiguousarray(np.sort(self.weights.T, axis=1), np.float32),
+            quantiles=np.ascontiguousarray(np.sort(weights, axis=1), np.float32),
             basis=np.ascontiguousarray(basis, np.float32),
             below=below,
             trial=np.zeros_like(below[0]),

@@ -14,7 +14,8 @@ import numpy as np
 
 from linenest.errors import InputError
 from linenest.io.hdf5 import PathLike, create_result, printable, write_array
-from linenest.mocks.factors import Floats, Singles
+from linenest.mocks.factors import Floats
+from linenest.mocks.noise import add_noise
 from linenest.mocks.options import LIMITS, ProfileOptions, in_kms, in_log_cm2
 from linenest.mocks.plan import Arrays, Plan
 from linenest.mocks.results import KIND, MockProfiles
@@ -25,8 +26,6 @@ from linenest.runner import claim_output
 from linenest.runner.progress import Tally, show_progress
 from linenest.runner.stored import store
 
-DEFAULT_SKY_SHARE = 0.5
-_LEAST_SKY_SHARE = 1e-4  # or a black core would have an error of 0, which marks a bad pixel
 _MAX_BATCH = 2048
 _MAX_BATCH_VALUES = 2**22
 _TRUTH_UNITS = "logn: log10(cm-2); dv90, fwhm_kms: km/s; ew_rest, wavelength_aa: Angstrom"
@@ -115,14 +114,19 @@ class _Maker:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, options = plan, plan.options
-        self._rngs = {name: stream(options.seed, name) for name in (*LIMITS, "noise")}
+        self._rngs = {name: stream(options.seed, name) for name in LIMITS}
         match = options.method == "default"
         self._shapes = ShapeMaker(plan.source.parts, options.seed, plan.reach_kms, match=match)
         low, high = plan.pixels.low_kms[0], plan.pixels.high_kms[-1]
         self.native_kms = np.arange(math.ceil(low), math.floor(high) + 1.0)
         self.lengths = dict.fromkeys(("flux", "error", "noise_free"), plan.velocity_kms.size)
-        if options.native:
+        if options.keep_native:
             self.lengths |= dict.fromkeys(("native/flux", "native/depth"), self.native_kms.size)
+        self.stored = {
+            name: length
+            for name, length in self.lengths.items()
+            if name != "noise_free" or options.keep_noise_free
+        }
         columns: list[Any] = [(name, float) for name in ("logn", "snr", "dv90", "ew_rest")]
         if plan.pixels.fwhm_range_kms:
             columns.append(("fwhm_kms", float))
@@ -136,16 +140,17 @@ class _Maker:
         size = int(
             np.clip(_MAX_BATCH_VALUES // max(longest, *self.lengths.values()), 1, _MAX_BATCH)
         )
+        room = {name: np.empty((size, n), np.float32) for name, n in self.lengths.items()}
         for first in range(0, self.plan.n, size):
             rows = slice(first, min(first + size, self.plan.n))
-            yield rows, self._batch(rows)
+            yield rows, self._batch(rows, {name: own[: rows.stop - first] for name, own in room.items()})
 
     def _values(self, name: str, rows: slice) -> Floats:
         if name in self.plan.arrays:
             return self.plan.arrays[name][rows]
         return self._rngs[name].uniform(*self.plan.limits(name), rows.stop - rows.start)
 
-    def _batch(self, rows: slice) -> Arrays:
+    def _batch(self, rows: slice, made: Arrays) -> Arrays:
         plan, n = self.plan, rows.stop - rows.start
         logn, snr, fwhm = (self._values(name, rows) for name in ("logn", "snr", "fwhm"))
         which = plan.which[rows] if len(plan.species) > 1 else np.zeros(n, int)
@@ -155,19 +160,19 @@ class _Maker:
             shares = self._rngs["dv90"].random(n)
             wanted_kms = np.array([own.widths.at(shares) for own in plan.species])[which, range(n)]
         shapes, truth = self._shapes.draw(wanted_kms), np.empty(n, self.truth)
-        made = {name: np.empty((n, length), np.float32) for name, length in self.lengths.items()}
         for index, species in enumerate(plan.species):
             own = which == index if len(plan.species) > 1 else slice(None)
-            observer, native = species.observer, plan.options.native
-            seen = observer.observe(shapes.depth[own], logn[own], fwhm[own], native=native)
+            observer, native = species.observer, plan.options.keep_native
+            seen = observer.observe(shapes[own], logn[own], fwhm[own], native=native)
             made["noise_free"][own], truth["ew_rest"][own] = seen.flux, seen.ew_rest_aa
             if native:
                 cells = np.isin(observer.native_kms, self.native_kms)
                 made["native/depth"][own] = seen.native_depth[:, cells]
                 made["native/flux"][own] = np.exp(-seen.native_depth[:, cells])
+        noisy = made["flux"], made["error"]
         columns = {
             "logn": logn,
-            "snr": self._add_noise(made["noise_free"], snr, made["flux"], made["error"]),
+            "snr": add_noise(made["noise_free"], snr, rows.start, plan.options, noisy),
             "dv90": shapes.dv90_kms,
             "fwhm_kms": fwhm,
             "ion": self._ions[which],
@@ -177,29 +182,9 @@ class _Maker:
             truth[name] = columns[name]
         return made | {"truth": truth}
 
-    def _add_noise(self, clean: Singles, snr: Floats, flux: Singles, error: Singles) -> Floats:
-        """Fill `flux` and `error`, and return the continuum's S/N with all its noise."""
-        options = self.plan.options
-        if options.no_noise:
-            flux[:], error[:] = clean, 0.0
-            return np.full_like(snr, np.inf)
-        share: Any = DEFAULT_SKY_SHARE if options.sky_share is None else options.sky_share
-        if options.sigma_sky is not None:
-            share = options.sigma_sky**2 / (snr**2 + options.sigma_sky**2)
-            snr = snr**2 / np.hypot(snr, options.sigma_sky)
-        share = np.maximum(share, _LEAST_SKY_SHARE)
-        # The error is the true scatter, so it comes from the flux before any noise is drawn.
-        np.multiply(clean, ((1.0 - share) / snr**2).astype(np.float32)[:, None], out=error)
-        error += (share / snr**2).astype(np.float32)[:, None]
-        np.sqrt(error, out=error)
-        self._rngs["noise"].standard_normal(dtype=np.float32, out=flux)
-        flux *= error
-        flux += clean
-        return snr
-
 
 def _require_room(maker: _Maker, folder: Path) -> None:
-    needed = maker.plan.n * (4 * sum(maker.lengths.values()) + maker.truth.itemsize)
+    needed = maker.plan.n * (4 * sum(maker.stored.values()) + maker.truth.itemsize)
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{maker.plan.n:,} profiles need {needed / 1e9:,.1f} GB, and {folder} has "
@@ -218,11 +203,11 @@ def _write(file: h5py.File, maker: _Maker, *, quiet: bool) -> None:
         lines=printable(",".join(line.name for own in plan.species for line in own.lines)),
     )
     write_array(file, "velocity", plan.velocity_kms, "km/s")
-    if plan.options.native:
+    if plan.options.keep_native:
         write_array(file, "native/velocity", maker.native_kms, "km/s")
     datasets = {
         name: file.create_dataset(name, (plan.n, length), np.float32)
-        for name, length in maker.lengths.items()
+        for name, length in maker.stored.items()
     }
     datasets["truth"] = file.create_dataset("truth", (plan.n,), maker.truth)
     datasets["truth"].attrs["unit"] = _TRUTH_UNITS

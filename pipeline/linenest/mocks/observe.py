@@ -12,11 +12,13 @@ from linenest.atomic import instrument
 from linenest.atomic.lines import C_KMS, Transition
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution
-from linenest.mocks.factors import LANES, Floats, Singles
+from linenest.mocks.factors import Floats, Singles
 from linenest.mocks.options import MAX_WINDOW_KMS
+from linenest.mocks.shapes import Shapes
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.profiles import observe as kernels
+from linenest_kernels.profiles.rows import LANES
 
 _FAINTEST_DEPTH = 1e-3  # to which damping wings are followed
 _MAX_WEIGHTS = 2 * 10**7
@@ -102,7 +104,7 @@ class Observer:
         self._fwhm_range_kms = pixels.fwhm_range_kms
         first_cell, weights = pixels.response
         centres = np.array([offset_kms(line, wavelength_aa) for line in self._lines])
-        room = reach_kms + 2 * kernels.SHAPE_MARGIN
+        room = reach_kms + kernels.MARGIN
         start = math.floor(np.min(first_cell, initial=int(centres.min() - room)))
         end = np.max(first_cell + weights.shape[2], initial=int(centres.max() + room))
         self.native_kms = np.arange(start, end + 1, dtype=float)
@@ -119,17 +121,18 @@ class Observer:
         )
 
     def observe(
-        self, shapes: Singles, logn: Floats, fwhm_kms: Floats | None = None, *, native: bool = False
+        self, shapes: Shapes, logn: Floats, fwhm_kms: Floats | None = None, *, native: bool = False
     ) -> Observed:
         """Return the lines' flux for each shape, with its own column density and resolution."""
-        optics = self._optics._replace(starts=self._optics.starts - shapes.shape[1] // 2)
-        n, (n_terms, n_pixels, _) = len(shapes), optics.weights.shape
+        optics = self._optics._replace(starts=self._optics.starts - shapes.depth.shape[1] // 2)
+        n, (n_terms, n_pixels, _) = len(logn), optics.weights.shape
         terms = np.ones((n, 1))
         if self._fwhm_range_kms and fwhm_kms is not None:
             variable = np.interp(np.log(fwhm_kms), np.log(self._fwhm_range_kms), (-1.0, 1.0))
             terms = np.polynomial.chebyshev.chebvander(variable, n_terms - 1)
         batch = kernels.Batch(
-            shapes=np.ascontiguousarray(shapes, np.float32),
+            shapes=shapes.depth,
+            spans=shapes.spans,
             column_cm2=10.0 ** np.asarray(logn, float),
             terms=np.ascontiguousarray(terms, np.float32),
             flux=np.empty((n, n_pixels), np.float32),
@@ -165,7 +168,7 @@ def transmission(
         is_near |= (wave_high_aa > centre_aa / ratio) & (wave_low_aa < centre_aa * ratio)
     low, high = (C_KMS * np.log(aa[is_near] / centres_aa[0]) for aa in (wave_low_aa, wave_high_aa))
     observer = Observer(lines, rest_aa[0], Pixels(centres_aa[0], low, high, resolution), reach_kms)
-    seen = observer.observe(shape[None], np.array([logn]))
+    seen = observer.observe(Shapes.of(shape[None]), np.array([logn]))
     flux = np.ones(is_near.size)
     flux[is_near] = seen.flux[0]
     return flux, float(seen.ew_rest_aa[0])

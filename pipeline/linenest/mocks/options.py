@@ -90,7 +90,9 @@ class ProfileOptions(Options):
     """Or the sky's noise in counts, as in NMF-PM: the source alone then has --snr squared."""
     no_noise: bool = False
     """Add no noise."""
-    native: bool = False
+    keep_noise_free: bool = False
+    """Also store the profiles without their noise."""
+    keep_native: bool = False
     """Also store the profiles at 1 km/s, before the instrument."""
     model: File | None = None
     """A file from `linenest mock train`, or NMF-PM's dictionary (default: the built-in model,

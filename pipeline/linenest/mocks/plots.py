@@ -46,10 +46,11 @@ def plot_one(mocks: MockProfiles, index: int) -> Figure:
 def _draw_profile(axis: Axes, mocks: MockProfiles, index: int) -> None:
     truth = mocks.rows("truth", index)
     axis.step(mocks.velocity, mocks.rows("flux", index), "0.45", where="mid", lw=0.8, label="mock")
-    if mocks.options.native:
+    if mocks.options.keep_native:
         native = mocks.rows("native/flux", index)
         axis.plot(mocks.native_velocity, native, "C1", lw=0.7, label="native")
-    axis.plot(mocks.velocity, mocks.rows("noise_free", index), "C0", label="noise-free")
+    if mocks.options.keep_noise_free:
+        axis.plot(mocks.velocity, mocks.rows("noise_free", index), "C0", label="noise-free")
     title = rf"{index}: log $N$ {truth['logn']:.2f}, $\Delta v_{{90}}$ {truth['dv90']:.0f} km/s"
     title += "" if mocks.options.no_noise else f", S/N {truth['snr']:.3g}"
     axis.set(title=title, xlabel="Velocity (km/s)", ylabel="Flux")

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KIND = "mock_profiles"
-N_DESCRIBED = 100_000
-"""Summaries and figures describe at most this many profiles, evenly spaced."""
+_FLAGS = {"native": "--keep-native", "noise_free": "--keep-noise-free"}
+_N_DESCRIBED, _RUN = 100_000, 500  # profiles that summaries and figures read, and how many at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +45,8 @@ class MockProfiles(StoredResult):
     def rows(self, name: str, which: Any = ()) -> NDArray[Any]:
         """Read some profiles of a dataset, as in `rows("flux", slice(0, 100))`."""
         with self.stored.open() as file:
-            if name.startswith("native/") and "native" not in file:
-                raise InputError("The native profiles were not kept. Make the mocks with --native.")
+            if name not in file and (flag := _FLAGS.get(name.partition("/")[0])):
+                raise InputError(f"/{name} was not kept. Make the mocks with {flag}.")
             return np.asarray(file[name][which])
 
     @functools.cached_property
@@ -84,7 +84,10 @@ class MockProfiles(StoredResult):
 
     def described(self) -> NDArray[Any]:
         """Return the truth of an even sample of the profiles, or of all if they are few."""
-        return self.rows("truth", slice(None, None, -(-len(self) // N_DESCRIBED)))
+        with self.stored.open() as file:
+            truth = file["truth"]
+            step = max(_RUN, len(truth) * _RUN // _N_DESCRIBED)
+            return np.concatenate([truth[at : at + _RUN] for at in range(0, len(truth), step)])
 
     def plot(self, path: PathLike | None = None, system: int | None = None) -> Figure:
         """Draw some profiles and the truth of all, or just one; save to `path` if any."""

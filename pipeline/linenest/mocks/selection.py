@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +52,19 @@ class Trial:
     @property
     def passed(self) -> bool:
         return min(self.p_reconstructed, self.p_simulated) > LEAST_P
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "low_kms": self.candidate.low_kms,
+            "high_kms": self.candidate.high_kms,
+            "subset": self.candidate.subset,
+            "n_profiles": self.candidate.rows.size,
+            "n_components": len(self.factors.basis),
+            "variance": self.variance,
+            "p_reconstructed": self.p_reconstructed,
+            "p_simulated": self.p_simulated,
+            "passed": self.passed,
+        }
 
 
 def median_ks_p(known: Floats, draws: Floats) -> float:
@@ -109,11 +123,11 @@ def _round_up(dv90_kms: float) -> float:
 
 
 class Selection:
-    """Walks up the library's delta-v90, and keeps every trial for the diagnostics."""
+    """Walks up the library's delta-v90, and keeps a record of every trial for the diagnostics."""
 
     def __init__(self, library: Library, options: TrainOptions) -> None:
         self._library, self._options = library, options
-        self.trials: list[Trial] = []
+        self.records: list[dict[str, Any]] = []
 
     def run(self, advance: Callable[[int], None]) -> list[Trial]:
         """Return the chosen trials, telling `advance` of the profiles in each finished bin."""
@@ -138,7 +152,7 @@ class Selection:
         shapes = self._library.shapes[candidate.rows]
         for factors in _factorisations(shapes, self._options.max_components):
             trials.append(self._test(candidate, shapes, factors))
-            self.trials.append(trials[-1])
+            self.records.append(trials[-1].record())
             if chosen := by_improvement([trial for trial in trials if trial.passed]):
                 return chosen
         p = np.array([(trial.p_reconstructed, trial.p_simulated) for trial in trials])

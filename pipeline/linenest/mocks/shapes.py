@@ -3,18 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from linenest.mocks.factors import Floats, Part, Singles
+from linenest.mocks.factors import Floats, Part, Singles, Spans, dv90_of
 from linenest.mocks.model import open_model
 from linenest.mocks.options import Family
 from linenest.mocks.widths import Widths
+from linenest_kernels.profiles.shapes import Request
 
 REACH_KMS = 600  # of a shape's grid, on each side of its median
 _ROOM = 1.08  # beyond the widest delta-v90, as a median can lie at one end of it
-_STREAMS = ("part", "dv90", "logn", "snr", "fwhm", "noise")
+_STREAMS = ("part", "dv90", "logn", "snr", "fwhm")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,16 @@ class Shapes:
 
     depth: Singles  # (profiles, cells)
     dv90_kms: Floats
+    spans: Spans  # (profiles, 2): the cells outside which each depth is 0
+
+    @classmethod
+    def of(cls, depth: NDArray[Any]) -> Self:
+        is_used = depth > 0
+        ends = is_used.argmax(axis=1), depth.shape[1] - is_used[:, ::-1].argmax(axis=1)
+        return cls(np.ascontiguousarray(depth, np.float32), dv90_of(depth), np.column_stack(ends))
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.depth[rows], self.dv90_kms[rows], self.spans[rows])
 
     @property
     def velocity_kms(self) -> Floats:
@@ -46,23 +58,32 @@ class ShapeMaker:
         self, parts: Sequence[Part], seed: int, reach_kms: int = REACH_KMS, *, match: bool = True
     ) -> None:
         self._parts = sorted(parts, key=lambda part: part.high_kms)
-        self._seed, self._n_cells, self._match = seed, 2 * reach_kms + 1, match
+        self._depth = np.empty((0, 2 * reach_kms + 1), np.float32)
+        self._spans = np.empty((0, 2), np.int64)
+        self._seed, self._match = seed, match
         self._edges_kms = np.unique([part.high_kms for part in parts])[:-1]
         # The shares of each bin add up to 1, so bin i spans i to i + 1 of their running sum.
         self._ends = np.cumsum([part.share for part in self._parts])[:-1]
         self._rng, self._n_drawn = stream(seed, "part"), 0
 
     def draw(self, dv90_kms: Floats) -> Shapes:
-        """Return a shape for each width, from the bin that holds it or lies nearest."""
+        """Return a shape for each width, from the bin that holds it or lies nearest.
+
+        The next batch is written over this one's depths.
+        """
         places = np.searchsorted(self._edges_kms, dv90_kms) + self._rng.random(dv90_kms.size)
         chosen = np.searchsorted(self._ends, places)
         widths = np.array(dv90_kms, float) if self._match else np.zeros(dv90_kms.size)
-        depth = np.zeros((widths.size, self._n_cells), np.float32)
+        if len(self._depth) < widths.size:
+            self._depth = np.zeros((widths.size, self._depth.shape[1]), np.float32)
+            self._spans = np.zeros((widths.size, 2), np.int64)
+        depth, spans = self._depth[: widths.size], self._spans[: widths.size]
         for index in np.unique(chosen):
             rows = np.flatnonzero(chosen == index)
-            self._parts[index].factors.draw(self._seed, self._n_drawn, rows, widths, depth)
+            request = Request(self._seed, self._n_drawn, rows, widths, spans)
+            self._parts[index].factors.draw(request, depth)
         self._n_drawn += widths.size
-        return Shapes(depth, widths)
+        return Shapes(depth, widths, spans)
 
 
 def draw_shapes(n: int, seed: int = 0, family: Family = "moderate", model: Any = None) -> Shapes:

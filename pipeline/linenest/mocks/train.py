@@ -72,7 +72,9 @@ def run_training(
             names = library.name, library.checksum, files_among(library=source)
             with create_result(target, KIND, options, *names) as file:
                 _write_model(file, library, chosen, options.seed)
-                write_table(file, "trials", _table(selection.trials, chosen))
+                kept = [trial.record() for trial in chosen]
+                trials = [record | {"chosen": record in kept} for record in selection.records]
+                write_table(file, "trials", Table(trials))
 
         return ProfileModel.read(store(output, write))
 
@@ -90,9 +92,8 @@ def _write_model(file: h5py.File, library: Library, chosen: list[Trial], seed: i
         file.create_dataset(f"basis/{index}", data=factors.basis, compression="gzip")
         profiles["bin"][own.rows] = index
         profiles["dv90_reconstructed"][own.rows] = dv90_of(factors.weights @ factors.basis)
-    bins = _table(chosen, chosen)
+    bins = Table([trial.record() for trial in chosen])
     bins["share"] = [part.share for part in parts]
-    bins.remove_column("chosen")
     write_table(file, "bins", bins)
     write_table(file, "profiles", profiles)
     write_table(file, "components", Table(library.components))
@@ -110,23 +111,3 @@ def _p_of_mocks(parts: list[Part], known_kms: Floats, seed: int, *, match: bool)
     )
     draws = [maker.draw(widths.at(rng.random(known_kms.size))).dv90_kms for _ in range(N_DRAWS)]
     return median_ks_p(known_kms, np.array(draws))
-
-
-def _table(trials: list[Trial], chosen: list[Trial]) -> Table:
-    return Table(
-        [
-            {
-                "low_kms": trial.candidate.low_kms,
-                "high_kms": trial.candidate.high_kms,
-                "subset": trial.candidate.subset,
-                "n_profiles": trial.candidate.rows.size,
-                "n_components": len(trial.factors.basis),
-                "variance": trial.variance,
-                "p_reconstructed": trial.p_reconstructed,
-                "p_simulated": trial.p_simulated,
-                "passed": trial.passed,
-                "chosen": trial in chosen,
-            }
-            for trial in trials
-        ]
-    )

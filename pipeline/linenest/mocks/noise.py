@@ -1,0 +1,32 @@
+"""The noise of mock profiles."""
+
+from typing import Any
+
+import numpy as np
+
+from linenest.mocks.factors import Floats, Singles
+from linenest.mocks.options import ProfileOptions
+from linenest_kernels.cache import cached_jit, run_compiled
+from linenest_kernels.jit import OPTIONS
+from linenest_kernels.profiles import noise as kernels
+
+DEFAULT_SKY_SHARE = 0.5
+_LEAST_SKY_SHARE = 1e-4  # or a black core would have an error of 0, which marks a bad pixel
+_add_noise = cached_jit(kernels.add_noise, **OPTIONS)
+
+
+def add_noise(
+    clean: Singles, snr: Floats, first: int, options: ProfileOptions, out: tuple[Singles, Singles]
+) -> Floats:
+    """Fill the flux and error of the profiles numbered from `first`, and return their whole S/N."""
+    if options.no_noise:
+        out[0][:], out[1][:] = clean, 0.0
+        return np.full_like(snr, np.inf)
+    share: Any = DEFAULT_SKY_SHARE if options.sky_share is None else options.sky_share
+    if options.sigma_sky is not None:
+        share = options.sigma_sky**2 / (snr**2 + options.sigma_sky**2)
+        snr = snr**2 / np.hypot(snr, options.sigma_sky)
+    share = np.maximum(share, _LEAST_SKY_SHARE)
+    variances = np.column_stack([share / snr**2, (1.0 - share) / snr**2]).astype(np.float32)
+    run_compiled(_add_noise, clean, variances, (options.seed, first), np.zeros(1, np.uint64), *out)
+    return snr
