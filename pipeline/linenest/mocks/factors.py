@@ -29,7 +29,9 @@ class Factorisation:
 
     def draw(self, request: kernels.Request, shapes: Singles) -> None:
         """Fill the rows of `shapes` that are asked for."""
-        run_compiled(_draw, self._tables, request, shapes, np.empty((5, shapes.shape[1]), np.float32))
+        run_compiled(
+            _draw, self._tables, request, shapes, np.empty((5, shapes.shape[1]), np.float32)
+        )
 
     def draw_widths(self, n: int, seed: int) -> Floats:
         """Return the delta-v90 of `n` profiles just as they are drawn, matched to nothing."""

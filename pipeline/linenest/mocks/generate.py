@@ -143,7 +143,10 @@ class _Maker:
         room = {name: np.empty((size, n), np.float32) for name, n in self.lengths.items()}
         for first in range(0, self.plan.n, size):
             rows = slice(first, min(first + size, self.plan.n))
-            yield rows, self._batch(rows, {name: own[: rows.stop - first] for name, own in room.items()})
+            yield (
+                rows,
+                self._batch(rows, {name: own[: rows.stop - first] for name, own in room.items()}),
+            )
 
     def _values(self, name: str, rows: slice) -> Floats:
         if name in self.plan.arrays:
