@@ -4,6 +4,7 @@ import inspect
 import shutil
 import tomllib
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import tomli_w
@@ -47,6 +48,9 @@ def test_a_job_has_the_inputs_and_options_of_its_command(job):
         "overwrite",
     }
     assert options_type(job) is type(parameters["options"].default)
+    # TOML has no null, so a printed job leaves None out, and that must mean the same.
+    fields = options_type(job).model_fields.values()
+    assert all(f.default is None for f in fields if type(None) in get_args(f.annotation))
     assert job.has_shards == hasattr(getattr(parameters.get("running"), "default", None), "shard")
 
 

@@ -107,6 +107,15 @@ def test_absent_keys_take_mcalfs_defaults(command, spectrum):
     assert centres_aa == pytest.approx([6190.25, 6195.75])
 
 
+def test_case_quotes_comments_and_line_ends_change_nothing(command, spectrum):
+    expected = command("run", "fit.cfg", "--print-job").out
+    text = CONFIG.replace("[components]\nncomp = 1,4", "[Components]\nNcomp : 1, 4  # or more")
+    Path("fit.cfg").write_text(
+        text.replace("out/", '"out/"').replace("False", "false"), newline="\r"
+    )
+    assert command("run", "fit.cfg", "--print-job").out == expected
+
+
 def test_polychords_settings_are_passed_on_and_other_keys_are_named(command, spectrum):
     extra = "[pc_settings]\nnlive = 60\nwrite_dead = True\n[priors]\nbrange = 1,5\n"
     config = CONFIG.replace("jaxns", "polychord\nasymmlike = True") + extra

@@ -16,7 +16,7 @@ Keys = dict[str, Any]
 
 def job_type(keys: Mapping[str, Any]) -> type[Job]:
     """Return the kind of job that the key `command` names."""
-    if "command" not in keys:
+    if not keys.get("command"):
         raise InputError(f'command is missing. Add command = "NAME", of {", ".join(COMMANDS)}.')
     command = " ".join(str(keys["command"]).lower().replace("_", " ").replace("-", " ").split())
     require_known([command], COMMANDS, "a command", "commands")
@@ -46,7 +46,7 @@ def make_job(keys: Mapping[str, Any], folders: Mapping[str, Path] | None = None)
 
 def stored_keys(attributes: Mapping[str, Any]) -> Keys:
     """Return what a result's root attributes record of the job that made it."""
-    commands = {job.kind: command for command, job in COMMANDS.items()}
+    commands = {job.kind: command for command, job in COMMANDS.items()} | {"cubes": "cube"}
     if (kind := attributes["kind"]) not in commands:
         raise InputError(f"a result of kind '{kind}' is made by no command, so it has no job.")
     arguments = json.loads(attributes.get("arguments", "{}"))

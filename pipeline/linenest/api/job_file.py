@@ -11,7 +11,7 @@ from linenest.errors import InputError
 from linenest.options.paths import absolute
 from linenest.options.running import RunOptions
 
-MAX_BYTES = 2**20
+_MAX_CHARACTERS = 2**20
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class JobFile:
 
 def read_text(path: Path) -> str:
     """Return the text of a job file."""
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(_MAX_CHARACTERS + 1)
+    if len(text) > _MAX_CHARACTERS:
         raise InputError("it is over 1 MB, which no job file is. Check the path.")
-    return content.decode("utf-8-sig", errors="replace")
+    return text
 
 
 def starting_folder(config: Path, data: str) -> Path:

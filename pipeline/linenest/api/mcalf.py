@@ -40,7 +40,7 @@ class _Config:
         try:
             parser.read_string(read_text(path), path.name)
             self.left = {
-                f"{section.strip().lower()}.{key}": value
+                f"{section.strip().lower()}.{key}": value.strip("\"'")
                 for section in parser.sections()
                 for key, value in parser.items(section)
             }

@@ -14,13 +14,17 @@ def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> str:
     return str(Path(folder or "", os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's can raise)
 
 
-def files_among(**inputs: Any) -> dict[str, str]:
-    """Return the absolute path of each input that was given, or `IN_MEMORY` for an object."""
-    return {
-        name: absolute(source) if isinstance(source, str | os.PathLike) else IN_MEMORY
-        for name, source in inputs.items()
-        if source is not None
-    }
+def files_among(**inputs: Any) -> dict[str, Any]:
+    """Return the absolute path or paths of each input given, or `IN_MEMORY` for an object."""
+    return {name: _recorded(source) for name, source in inputs.items() if source is not None}
+
+
+def _recorded(source: Any) -> str | list[str]:
+    if isinstance(source, str | os.PathLike):
+        return absolute(source)
+    if type(source) in (list, tuple) and all(isinstance(p, str | os.PathLike) for p in source):
+        return list(map(absolute, source))
+    return IN_MEMORY
 
 
 def as_file(value: Any, info: ValidationInfo) -> str:
