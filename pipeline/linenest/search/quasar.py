@@ -1,0 +1,125 @@
+"""One quasar: reading its rows of the catalogue, and fitting what is found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from linenest.absorbers.arms import read_with, with_resolutions, within
+from linenest.absorbers.options import MAX_WINDOW_KMS, NO_RESOLUTION, AbsorberOptions
+from linenest.absorbers.solve import Parts, Target, failed, solve
+from linenest.atomic.lines import LineList
+from linenest.errors import InputError
+from linenest.io.catalogue import Catalogue
+from linenest.io.spectrum import Spectrum
+from linenest.io.text_table import to_number
+from linenest.options.parsing import parse_options
+from linenest.runner import RunError
+from linenest.search.find import System
+
+_MAX_Z_QSO = 15.0
+_SAME_Z = 0.01
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The rows of a catalogue that have one id."""
+
+    id: str
+    spectrum: str
+    arms: tuple[Spectrum, ...]
+    z_qso: float
+    is_z_doubtful: bool
+    failure: str = ""  # why some or all of its files could not be used
+
+    @classmethod
+    def read(
+        cls, rows: list[dict[str, str]], catalogue: Catalogue, options: AbsorberOptions
+    ) -> Entry:
+        arms: list[Spectrum] = []
+        z_qso, is_doubtful, failures = math.nan, False, []
+        for row in rows:
+            try:
+                own = _read_row(row, catalogue, options)
+                z_qso, is_doubtful = _redshift(row, own)
+                arms += own
+            except InputError as error:
+                failures.append(str(error))
+        names = ";".join(dict.fromkeys(row["spectrum"] for row in rows))
+        return cls(rows[0]["id"], names, tuple(arms), z_qso, is_doubtful, " ".join(failures))
+
+
+def _read_row(
+    row: dict[str, str], catalogue: Catalogue, options: AbsorberOptions
+) -> list[Spectrum]:
+    if not (files := catalogue.files(row["spectrum"])):
+        raise InputError("the row names no spectrum. Give its file.")
+    if widths := [
+        own
+        for cell in row["fwhm_kms"].split(";")
+        if not math.isnan(own := _number(cell, "fwhm_kms"))
+    ]:
+        options = parse_options(AbsorberOptions, dict(options) | NO_RESOLUTION | {"fwhm": widths})
+    arms = with_resolutions(read_with(options, files, row["target"]), options)
+    arms = [
+        replace(arm, error=np.where(within(arm.wave_aa, options.exclude), np.nan, arm.error))
+        for arm in arms
+    ]
+    if not any(np.isfinite(arm.error).any() for arm in arms):
+        raise InputError(
+            f"{arms[0].name} has no pixel with a flux and an error above 0. Check the file."
+        )
+    return arms
+
+
+def _redshift(row: dict[str, str], arms: Sequence[Spectrum]) -> tuple[float, bool]:
+    """Return the row's redshift, or else the file's, and whether its source doubts it."""
+    stated = next((arm for arm in arms if arm.z_qso is not None), arms[0])
+    z_qso, in_file = (
+        _number(row["z_qso"], "z_qso"),
+        math.nan if stated.z_qso is None else stated.z_qso,
+    )
+    z_qso = in_file if math.isnan(z_qso) else z_qso
+    if math.isnan(z_qso):
+        raise InputError(
+            f"{stated.name}: the quasar's redshift is not known. Give it in the catalogue's "
+            "z_qso, or in a table of TARGETID and Z with --redshifts."
+        )
+    if not -0.01 <= z_qso <= _MAX_Z_QSO:
+        raise InputError(
+            f"{stated.name}: z_qso is {z_qso:g}. Give a redshift from 0 to {_MAX_Z_QSO:g}."
+        )
+    return z_qso, bool(row["z_doubtful"]) or (
+        stated.is_z_doubtful and abs(z_qso - in_file) < _SAME_Z
+    )
+
+
+def _number(cell: str, column: str) -> float:
+    try:
+        return to_number(cell)
+    except ValueError:
+        raise InputError(f"{column} is '{cell}'. Give a number.") from None
+
+
+def fit_system(
+    arms: Sequence[Spectrum], system: System, target: Target, z_qso: float, options: AbsorberOptions
+) -> Parts | None:
+    """Fit a system's two lines. Return None if the fit finds no absorber there after all."""
+    line_list = LineList.load()
+    window_kms = np.clip(
+        np.subtract(system.window_kms, system.centre_kms), -MAX_WINDOW_KMS, MAX_WINDOW_KMS
+    )
+    own = {
+        **NO_RESOLUTION,
+        "window": tuple(window_kms.tolist()),
+        "lines": tuple(line.name for line in line_list.of_ion(target.ion)[:2]),
+        "z_qso": max(z_qso, 0.0),
+    }
+    try:
+        parts = solve(arms, target, line_list, options.model_copy(update=own), quiet=True)
+    except (InputError, RunError) as error:
+        return failed(target, str(error), options)
+    return None if parts["absorbers"][0]["status"] == "upper_limit" else parts

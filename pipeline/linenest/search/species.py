@@ -1,0 +1,102 @@
+"""The doublets that are sought, and the other lines that a system may bring with it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from linenest.atomic.instrument import Floats
+from linenest.atomic.lines import C_KMS, LineList
+
+# For each ion: its doublets per km/s of path and per e-fold of equivalent width, at a width of
+# 100 km/s; and two spacings in km/s that lie near the true one, but near that of no common pair.
+_SOUGHT = {
+    "CIV": (2e-5, (400.0, 635.0)),
+    "MgII": (1e-5, (650.0, 870.0)),
+    "SiIV": (8e-6, (1750.0, 2150.0)),
+}
+N_WRONG_SPACINGS = 2
+INFALL_KMS = 3000.0  # how far beyond the quasar its absorbers may seem to lie
+
+# Roughly how wide each line is, in km/s, beside Mg II 2796 of a metal-rich system.
+_STRENGTHS = {
+    1.5: "HI 1215",
+    1.0: "MgII 2796, CIV 1548",
+    0.8: "MgII 2803, CIV 1550, CII 1334, SiII 1260",
+    0.6: "FeII 2382, FeII 2600, AlII 1670, OI 1302, SiII 1526, SiIV 1393",
+    0.4: "FeII 2344, FeII 2586, SiII 1304, SiIV 1402",
+    0.25: "FeII 2374, FeII 1608, MgI 2852, AlIII 1854, NV 1238",
+    0.15: "AlIII 1862, NV 1242, CII* 1335.7, CaII 3934",
+    0.06: "SiII 1808, MnII 2576, MnII 2594, MnII 2606, FeII 2260, FeII 2249, ZnII 2026, "
+    "ZnII 2062, CrII 2056, CrII 2066, CaII 3969, NiII 1741, NiII 1751, NiII 1709, NiII 1370, "
+    "SII 1250, SII 1253, SII 1259, CI 1560, CI 1656, TiII 3384",
+}
+
+
+@dataclass(frozen=True)
+class Doublet:
+    """A pair of lines, of which the bluer is the stronger."""
+
+    ion: str
+    rest_aa: float
+    spacing_kms: float
+    rate_per_kms: float
+    strength: float
+
+    @property
+    def rest_kms(self) -> float:
+        return C_KMS * math.log(self.rest_aa)
+
+    def redshift(self, position_kms: Floats | float) -> Floats:
+        """Return the redshift that puts the stronger line at a position."""
+        return np.asarray(np.expm1((position_kms - self.rest_kms) / C_KMS))
+
+    def position_kms(self, z: Floats | float) -> Floats:
+        return np.asarray(self.rest_kms + shift_kms(z))
+
+    def at_wrong_spacings(self) -> list[Doublet]:
+        return [replace(self, spacing_kms=spacing) for spacing in _SOUGHT[self.ion][1]]
+
+
+def position_kms(wave_aa: Floats | float) -> Floats:
+    """Return c ln(wavelength), along which every redshift is a shift."""
+    return np.asarray(C_KMS * np.log(wave_aa))
+
+
+def shift_kms(z: Floats | float) -> Floats:
+    return np.asarray(C_KMS * np.log1p(z))
+
+
+@functools.cache
+def usual_lines() -> np.recarray[tuple[int], np.dtype[np.record]]:
+    """Return the `name`, `ion`, `rest_kms` and `strength` of the lines that systems often show."""
+    line_list = LineList.load()
+    rows = [
+        (line.name, line.ion, position_kms(line.wavelength_aa), strength)
+        for strength, names in _STRENGTHS.items()
+        for name in names.split(", ")
+        if (line := line_list.named(name))
+    ]
+    kinds = [("name", "U12"), ("ion", "U6"), ("rest_kms", float), ("strength", float)]
+    return np.array(rows, kinds).view(np.recarray)
+
+
+def rest_kms(name: str) -> float:
+    lines = usual_lines()
+    return float(lines.rest_kms[lines["name"] == name][0])
+
+
+@functools.cache
+def doublet(ion: str) -> Doublet:
+    strong, weak = LineList.load().of_ion(ion)[:2]
+    lines = usual_lines()
+    return Doublet(
+        ion,
+        strong.wavelength_aa,
+        C_KMS * math.log(weak.wavelength_aa / strong.wavelength_aa),
+        _SOUGHT[ion][0],
+        float(lines.strength[lines["name"] == strong.name][0]),
+    )
