@@ -46,6 +46,13 @@ def test_a_catalogue_is_read_however_it_was_saved(text, tmp_path):
     assert read(text, tmp_path) == read(text, tmp_path, "list.lst") == [ROW]
 
 
+def test_columns_that_only_resemble_ours_are_ignored(tmp_path):
+    text = "id,spectrum,ion,z,vmin,Vmax,z_em,status\n007,a b.txt,C IV,3.5,18.1,19.2,3.6,old\n"
+    assert read(text, tmp_path) == [ROW]
+    quasars = read(text, tmp_path, required=("spectrum",), optional=("z_qso",))
+    assert quasars == [{"spectrum": "a b.txt", "z_qso": "3.6"}]
+
+
 def test_joined_tables_each_follow_their_own_header(tmp_path):
     text = HEADER + LINE + "\ufeffZ,Ion,Spectrum,ID,z_qso\n3.5,C IV,a b.txt,007,4\n"
     assert read(text, tmp_path) == [ROW | {"z_qso": ""}, ROW | {"z_qso": "4"}]

@@ -142,6 +142,36 @@ def test_any_table_gives_its_pixels(in_one_row, step, noise, unit, scale, suffix
     check(arm, WAVE, scale * FLUX, scale * ERROR)
 
 
+@pytest.mark.parametrize(
+    ("name", "good", "bad"), [("MASK", 0, 1), ("MASK", 1, 0), ("FLAG", 0, 16), ("STATUS", 1, -2)]
+)
+def test_a_mask_is_read_either_way_round(name, good, bad, tmp_path):
+    cells = {"WAVE": WAVE, "FLUX": FLUX, "ERR": ERROR, name: np.where(np.arange(N) == 1, bad, good)}
+    check(*read_arms(write(tmp_path / "s.fits", primary(), table(cells))), bad=[1])
+    write(tmp_path / "s.fits", primary(), table(cells | {name: np.arange(N) % 2}))
+    with pytest.raises(InputError, match="`good` or `bad`"):
+        read_arms(tmp_path / "s.fits")
+
+
+def test_the_flux_need_not_be_the_first_image(tmp_path):
+    images = image("WAVE", WAVE), image("SCI", FLUX), image("ERR", ERROR)
+    check(*read_arms(write(tmp_path / "s.fits", primary(), *images)))
+
+
+@pytest.mark.parametrize(
+    ("name", "extension", "power"),
+    [
+        ("q-invvar.fits", None, -2),
+        ("q_variance_2.fits", None, 2),
+        ("b.fits", "IVAR", -2),
+        ("various.fits", None, 1),
+    ],
+)
+def test_an_error_file_may_hold_variances(name, extension, power, tmp_path):
+    errors = write(tmp_path / name, primary(), image(extension, ERROR**power))
+    check(*read_arms(write(tmp_path / "a.fits", primary(FLUX, **LINEAR)), error_file=errors))
+
+
 def test_small_errors_can_be_squared(tmp_path):
     cells = {"WAVE": [WAVE], "FLUX": [FLUX], "ERROR": [np.full(N, 1e-24, "f4")]}
     (arm,) = read_arms(write(tmp_path / "x.fits", primary(), table(cells)))
@@ -184,12 +214,15 @@ def test_popler_gives_the_expected_fluctuation_and_its_resolution(tmp_path):
     assert arm.resolution.fwhm_kms(np.array([3500.0])) == pytest.approx(C_KMS * 2.25e-5)
     assert arm.is_normalised
     assert is_spectrum_file(path)
+    check(*read_arms(write(path, primary(rows, **cards))), arm.wave_aa, bad=[6])
 
 
 @pytest.mark.parametrize(
     ("cards", "wave"),
     [
         (LINEAR, WAVE),
+        ({"CRVAL1": 5000.0, "CDELT1": 1.0}, WAVE),
+        ({"CRVAL1": 4999.0, "CDELT1": 1.0, "WAT0_001": "system=equispec"}, WAVE),
         ({"CRVAL1": 500.0, "CD1_1": 0.1, "CRPIX1": 1, "CUNIT1": "nm"}, WAVE),
         (LINEAR | {"CTYPE1": "AWAV"}, WAVE * (1 + AIR_KMS / C_KMS)),
         (LINEAR | {"VACUUM": False}, WAVE * (1 + AIR_KMS / C_KMS)),
@@ -212,6 +245,7 @@ def test_an_images_axis_is_read_from_its_header(cards, wave, tmp_path):
         ("q_nF.fits.gz", "q_nE.fits.gz", 1),
         ("q_flux.fits", "q_err.fits", 1),
         ("q.fits", "q_ivar.fits", -2),
+        ("flux.fits", "ivar.fits", -2),
     ],
 )
 def test_a_pair_is_found_by_its_names(flux, error, power, tmp_path):

@@ -48,6 +48,8 @@ def as_text(*columns):
         "Wavelength (nm) Flux ivar\n600.05 0.75 16\n600.15 1.25 4\n",
         "wave flux err\nnm - -\n600.05 0.75 0.25\n600.15 1.25 0.5\n",
         "# wavelengths in nm\n600.05 0.75 0.25\n600.15 1.25 0.5\n",
+        "# wavelengths in nm, converted to Angstrom\n" + ROWS,
+        "lambda\tFlux\te_Flux\n0.1nm\tmJy\tmJy\n---\t---\t---\n" + ROWS.replace(" ", "\t"),
         "# central wavelength 600 nm\n" + ROWS,
         f"loglam flux err\n{np.log10(6000.5)} 0.75 0.25\n{np.log10(6001.5)} 1.25 0.5\n",
         '"","wave","flux","var"\n"1",6000.5,0.75,0.0625\n"2",6001.5,1.25,0.25\n',
@@ -109,20 +111,47 @@ def test_blanks_and_errors_of_zero_mean_no_data(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "marks"),
-    [
-        ("mask", "0 1 0 0"),
-        ("mask", "1 0 1 1"),
-        ("mask", "False True False False"),
-        ("flag", "0 16 0 0"),
-        ("status", "1 -2 2 1"),
-        ("QUAL", "0 4 0 0"),
-        ("good", "1 0 1 1"),
-    ],
+    ("name", "marks"), [("bad", "0 4 0 0"), ("bad", "False True False False"), ("good", "1 0 1 1")]
 )
-def test_a_mask_is_read_either_way_round(name, marks, tmp_path):
+def test_pixels_marked_bad_are_left_out(name, marks, tmp_path):
     text = f"wave flux err {name}\n" + as_text(range(1, 5), [1] * 4, [1] * 4, marks.split())
     np.testing.assert_array_equal(read(text, tmp_path)[2], [1, np.nan, 1, 1])
+
+
+@pytest.mark.parametrize("name", ["mask", "flag", "status", "quality"])
+@pytest.mark.parametrize("marks", [[0, 1, 0, 0], [0, 1, 1, 0], [1, 1, 1, 1]])
+def test_other_flags_cost_no_pixel(name, marks, tmp_path):
+    table = Table({"wave": range(1, 5), "flux": [1, 0.2, 1, 1], "err": [0.1] * 4, name: marks})
+    table.write(tmp_path / "s.csv")
+    for arm in read_arms([table, tmp_path / "s.csv"]):
+        assert list(arm.error) == [0.1] * 4
+        assert [name in note for note in arm.notes] == [True] * (0 in marks)
+
+
+@pytest.mark.parametrize(
+    ("flux_level", "level", "share", "is_used"),
+    [
+        (1e-17, 1e-17, 1, True),
+        (1, 1, 1, True),
+        (1, 150, 1, False),  # the flux is already divided by it
+        (1, 1e-17, 1, False),
+        (1, 2.5, 1, False),
+        (1e-17, 1, 1, False),  # a placeholder
+        (5, 5, 0.5, False),  # fitted only in part
+    ],
+)
+def test_a_continuum_is_used_only_if_the_flux_follows_it(flux_level, level, share, is_used):
+    wave = np.arange(4000.0, 5000)
+    flux = np.where(wave < 4600, 0.2, 1) + np.random.default_rng(0).normal(0, 0.3, wave.size)
+    continuum = np.where(wave >= 5000 - 1000 * share, level, 0)
+    (arm,) = read_arms({"wave": wave, "flux": flux_level * flux, "err": wave, "cont": continuum})
+    assert (arm.continuum is not None) == is_used
+
+
+@pytest.mark.parametrize("units", [("ADU/px", "ADU/px"), ("ct", "ADU/px"), ("Jy", "ct")])
+def test_units_that_are_only_labels_change_nothing(units):
+    (arm,) = read_arms(Table(EXPECTED, names=("wave", "flux", "err"), units=(None, *units)))
+    np.testing.assert_array_equal(arm.error, EXPECTED[2])
 
 
 @pytest.mark.parametrize(
@@ -130,6 +159,7 @@ def test_a_mask_is_read_either_way_round(name, marks, tmp_path):
     [
         ("wave_air flux err", None, True),
         ("Wavelength (air), flux, err", None, True),
+        ("# AIRORVAC= 'air'", None, True),
         ("# The wavelengths are in air", None, True),
         ("# VACUUM = F / wavelengths in vacuum", None, True),
         ("# wavelengths converted from air to vacuum", None, False),
@@ -176,6 +206,7 @@ def test_poplers_text_gives_the_expected_fluctuation(tmp_path):
     (arm,) = arms_of(rows, tmp_path)
     np.testing.assert_array_equal(arm.error, [0.021, np.nan, 0.011])
     assert arm.is_normalised
+    assert "--columns" in arm.notes[0]
     (arm,) = arms_of("4000 0.9 0.02 1 150\n4001 1 0.02 1 150\n", tmp_path)
     assert (list(arm.error), arm.is_normalised) == ([0.02, 0.02], False)
 
@@ -189,7 +220,6 @@ def test_poplers_text_gives_the_expected_fluctuation(tmp_path):
         ("1 2\n2 3\n", "no error column"),
         ("wave,flux,err\n1,2,\n2,3,\n", "no numbers in its error"),
         ("# wavelengths: vacuum (not air)\n" + ROWS, "--medium"),
-        ("wave flux err mask\n1 1 1 0\n2 1 1 1\n", "`good` or `bad`"),
         ("1 2 3\n2 3\n3 4 5\n", "line 2"),
         ("1 2 3\n2 3 4\n3 4", "line 3"),
         ("1 2 3\nabout 2 3\n3 4 5\n", "line 2"),

@@ -20,7 +20,7 @@ _UNIT_SPELLINGS = {
     "deg": "deg degree degrees",
     "arcsec": "arcsec arcsecs",
     "arcmin": "arcmin arcmins",
-    "m/s": "m/s ms-1 m.s-1 m/sec ms^-1 ms**-1 meter/second meters/sec",
+    "m/s": "m/s ms-1 m.s-1 m/sec ms^-1 ms**-1 meter/second meters/sec metr/sec",
     "km/s": "km/s kms-1 km.s-1 km/sec kms^-1 kms**-1 kms",
     "Hz": "hz",
     "kHz": "khz",

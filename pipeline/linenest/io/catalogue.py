@@ -23,13 +23,9 @@ from linenest.io.text_table import HDF5_START, first_bytes
 
 REQUIRED = ("spectrum", "ion", "z")
 OPTIONAL = ("id", "target", "vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
-_ALIASES = {
-    "z": ("z_abs", "zabs"),
-    "target": ("targetid",),
-    "vmin_kms": ("vmin",),
-    "vmax_kms": ("vmax",),
-    "z_qso": ("zqso", "z_em", "zem"),
-}
+_ALIASES = {"z": ("z_abs", "zabs"), "target": ("targetid",)}
+# Beside an absorber's redshift, z_em may be that of a galaxy at the absorber.
+_QUASAR_ALIASES = _ALIASES | {"z_qso": ("zqso", "z_em", "zem")}
 _MAX_CELL_LETTERS = 4096
 _ROWS_AT_ONCE = 2**14
 _OFFSET = np.dtype("<i8")
@@ -141,7 +137,8 @@ def open_catalogue(
             return _mock_rows(source, profiles, required)
     elif not hasattr(source, "colnames"):
         raise InputError("Give the catalogue as a path or an astropy Table.")
-    wanted = [{key: _ALIASES.get(key, ()) for key in keys} for keys in (required, optional)]
+    aliases = _ALIASES if "z" in required else _QUASAR_ALIASES
+    wanted = [{key: aliases.get(key, ()) for key in keys} for keys in (required, optional)]
     columns = read_named_columns(source, *wanted)
     if not (n_rows := len(columns[required[0]])):
         raise InputError(f"{name} has no rows. Give one for each absorber or quasar.")

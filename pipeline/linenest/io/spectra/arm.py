@@ -35,6 +35,7 @@ class Spectrum:
     z_qso: float | None = None
     is_z_doubtful: bool = False
     bright_sky: Bools | None = None  # pixels with data, but under a sky line
+    notes: tuple[str, ...] = ()  # what the user should be told about how the file was read
 
     @classmethod
     def of(
@@ -42,8 +43,7 @@ class Spectrum:
     ) -> Spectrum:
         """Check and sort three columns; masked values and errors of 0 or less mean no data."""
         try:
-            if getattr(error, "unit", None) and getattr(flux, "unit", None):
-                error = floats(error) * error.unit.to(flux.unit)
+            error = in_unit_of(flux, error)
             wave_aa, flux, error = map(floats, (_in_angstrom(wave_aa), flux, error))
             error = np.full_like(flux, error) if error.ndim == 0 else error
         except (TypeError, ValueError) as cause:
@@ -74,6 +74,13 @@ def floats(values: Any) -> Floats:
     with np.errstate(invalid="ignore"):  # files hold signalling NaNs
         plain = np.array(getattr(values, "value", values), np.float64)
     return np.where(np.ma.getmask(values), np.nan, plain)
+
+
+def in_unit_of(flux: Any, values: Any) -> Any:
+    """Convert errors or a continuum. Units that astropy cannot relate are only labels."""
+    own, unit = getattr(values, "unit", None), getattr(flux, "unit", None)
+    is_related = own is not None and unit is not None and own != unit and own.is_equivalent(unit)
+    return floats(values) * values.unit.to(unit) if is_related else values
 
 
 def error_from_ivar(ivar: Any) -> Floats:

@@ -34,15 +34,17 @@ _KINDS = {
         "ivar": r"(flux_?)?(ivar|inv(erse)?_?var(iance)?)",
         "variance": r"(flux_?)?var(iance)?",
         "continuum": r"co|cont(i|inuum)?",
-        "bad": r"qual(ity)?|dq|(is_?)?bad(_?pix(els?)?)?|bpm|masked",
+        "bad": r"(is_?)?bad(_?pix(els?)?)?|bpm",
+        "quality": r"qual(ity)?|dq",
         "good": r"(is_?)?(good|valid)|gpm",
-        "mask": r"mask|flags?|status",
+        "mask": r"mask(ed)?|flags?|status",
     }.items()
 }
 _AXES, _NOISES = ("wavelength", "loglam"), ("error", "ivar", "variance")
-_EXTRAS = ("continuum", "bad", "good", "mask")
+_EXTRAS = ("continuum", "bad", "good", "quality", "mask")
 _MIN_ORDER_PIXELS = 20
 _CLEAR_MAJORITY = 0.6
+_FLUX_OVER_CONTINUUM = (0.3, 2.0)  # where a spectrum is least absorbed
 
 
 def recognise(names: Sequence[str]) -> dict[str, list[int]]:
@@ -92,6 +94,20 @@ def find_columns(names: Sequence[str], chosen: Columns | None, label: str) -> Pl
     return places | {kind: at for kind, at in extras.items() if at not in places.values()}
 
 
+def set_aside_flags(values: dict[str, Any], names: Sequence[str], places: Places) -> list[str]:
+    """Remove the columns of flags from a table that a user made, and return a note on each.
+
+    There a `mask` may as well mark the absorption lines, or the pixels of some earlier fit.
+    """
+    flags = {kind: values.pop(kind) for kind in ("quality", "mask") if kind in values}
+    return [
+        f"The column {names[places[kind]]} is not used. To leave pixels out by it, rename it `bad` "
+        "or `good`, after what 1 means."
+        for kind, column in flags.items()
+        if column is not None and len(set(np.ravel(column).tolist())) > 1
+    ]
+
+
 def _is_normalised(name: str) -> bool:
     return bool(re.search(r"norm|^n(?!oise)", plain_name(name)))
 
@@ -133,7 +149,8 @@ def describe_axis(names: Sequence[str], places: Places, chosen: Columns | None) 
 
 def named_unit_aa(description: str) -> float | None:
     words = re.findall(r"[^\W\d_]+", re.sub(_WAVE, " ", description.lower()))
-    return next((size for word in words if (size := aa_per_word(word))), None)
+    size_aa = next((size for word in words if (size := aa_per_word(word))), None)
+    return 1.0 if re.search(r"(?<![\d.])0\.1 ?nm", description) else size_aa  # VizieR's Angstrom
 
 
 def arms_of(
@@ -153,7 +170,7 @@ def arms_of(
     except (TypeError, ValueError) as cause:
         raise InputError(f"{label}: {cause}. Give wavelengths, fluxes and errors.") from None
     extras = {kind: _per_pixel(values.get(kind), wave.shape) for kind in _EXTRAS}
-    if extras["continuum"] is not None and (extras["continuum"] > 0).any():
+    if extras["continuum"] is not None and _is_continuum(extras["continuum"], values["flux"]):
         facts["continuum"] = extras["continuum"]
     is_bad = is_bad | _flagged(extras, error, label)
     is_plain = wave.ndim == 1 and wave.shape == np.shape(values["flux"]) == np.shape(error)
@@ -196,10 +213,31 @@ def _per_pixel(column: Any, shape: tuple[int, ...]) -> Floats | None:
     return floats(column)
 
 
+def _is_continuum(continuum: Floats, flux: Any) -> bool:
+    """Whether the flux follows this column. A normalised flux is often saved with its divisor."""
+    flux = _per_pixel(flux, continuum.shape)
+    if flux is None or not (has_flux := np.isfinite(flux) & (flux != 0)).any():
+        return False
+    is_known = has_flux & np.isfinite(continuum) & (continuum > 0)
+    if is_known.sum() < 0.9 * has_flux.sum():  # the other pixels would be lost
+        return False
+    own, ratio = _top(flux[is_known]), _top(flux[is_known] / continuum[is_known])
+    return _FLUX_OVER_CONTINUUM[0] < ratio < _FLUX_OVER_CONTINUUM[1] and (
+        abs(ratio - 1) < abs(own - 1) + 0.1
+    )
+
+
+def _top(values: Floats) -> float:
+    """Return the level of the least absorbed stretches, which noise hardly raises."""
+    stretches = np.array_split(values, np.clip(values.size // 50, 1, 30))
+    return float(np.percentile([np.median(own) for own in stretches], 90))
+
+
 def _flagged(extras: dict[str, Floats | None], error: Any, label: str) -> Bools:
     is_bad = np.zeros((), bool)
-    if (bad := extras["bad"]) is not None:
-        is_bad = is_bad | (np.nan_to_num(bad) != 0)
+    for bad in (extras["bad"], extras["quality"]):
+        if bad is not None:
+            is_bad = is_bad | (np.nan_to_num(bad) != 0)
     if (good := extras["good"]) is not None:
         is_bad = is_bad | (good == 0)
     if (mask := extras["mask"]) is not None and mask.shape == np.shape(error):

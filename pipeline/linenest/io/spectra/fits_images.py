@@ -12,13 +12,14 @@ import numpy as np
 
 from linenest.errors import InputError
 from linenest.io.spectra.arm import Floats
-from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, recognise
+from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, kinds_of, recognise
 from linenest.io.spectra.contents import Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, reading
 from linenest.io.spectra.wavelengths import aa_per_word, has_axis, header_axis, header_medium
 
 _FITS_NAME = re.compile(r"(.+)(\.(?:fits?|fts)(?:\.gz)?)", re.IGNORECASE)
 _ERROR_WORDS = ("err", "error", "sig", "sigma", "ivar", "var")
+_VARIANCE_NAME = re.compile(r"(i|inv(erse)?_?)?var(iance)?(?=[_.-]|$)", re.IGNORECASE)
 # How the two names of a pair end, before `.fits`.
 _PAIRS = (
     *((f"{mark}f", f"{mark}e") for mark in "_.-"),
@@ -56,7 +57,8 @@ def read_images(file: FitsFile, request: Request) -> Contents | None:
     found = recognise(names)
     request = _by_name(request, dict(zip((f"hdu{i}" for i in images), names, strict=True)))
     if not request.columns and "flux" not in found:
-        names[0] = "flux"  # whatever the first image is called
+        kinds = kinds_of(names)  # the first image of no known kind, whatever it is called
+        names[kinds.index(None) if None in kinds else 0] = "flux"
     has_noise = bool(request.columns or {"error", "ivar", "variance"} & set(found))
     error_file = request.error_file or (None if has_noise else partner(file.path))
     if not (has_noise or error_file):
@@ -116,6 +118,11 @@ def _read_errors(path: Path, header: Any, n_pixels: int, label: str) -> dict[str
                 f"{path} does not have the pixels of {label}. Name the file that holds its errors "
                 "with --error-file."
             )
-        ending = re.search(r"(?i)[_.](i?var)\.f", path.name)
-        kind = next(iter(recognise([ending[1] if ending else "error"])))
-        return {kind: file.vector(image)}
+        return {_kind_of_errors(image.name, path.name): file.vector(image)}
+
+
+def _kind_of_errors(image_name: str, file_name: str) -> str:
+    """Return what an image of errors holds, by its own name or else by its file's."""
+    ending = _VARIANCE_NAME.search(file_name)
+    named = kinds_of([image_name, ending[0] if ending else "error"])
+    return next(kind for kind in named if kind in ("error", "ivar", "variance"))

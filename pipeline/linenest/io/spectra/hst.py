@@ -28,7 +28,7 @@ def read_x1d(file: FitsFile, request: Request) -> Contents | None:
 def _read_table(file: FitsFile, table: Any, request: Request) -> list[Spectrum]:
     names, header, arms = column_names(table), file.header, []
     places = find_columns(names, request.columns, file.label)
-    places.pop("bad", None)  # not every flag in DQ is serious
+    places.pop("quality", None)  # not every flag in DQ is serious
     for number, row in enumerate(file.rows(table)):
         cells = dict(zip(names, row, strict=True))
         used = slice(cells.get("NELEM"))

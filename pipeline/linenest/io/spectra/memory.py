@@ -6,7 +6,7 @@ import numpy as np
 
 from linenest.errors import InputError
 from linenest.io.spectra.arm import Spectrum
-from linenest.io.spectra.columns import arms_of, describe_axis, find_columns
+from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, set_aside_flags
 from linenest.io.spectra.contents import Columns
 
 
@@ -33,7 +33,8 @@ def read_table(table: Any, chosen: Columns | None, label: str) -> list[Spectrum]
     values = {kind: table[keys[place]] for kind, place in places.items()}
     if np.ndim(values["flux"]) > 1:  # its header may say air, or give the resolution
         raise InputError(f"{label} has a spectrum in each row. Give the path of its FITS file.")
-    return arms_of(label, values, describe_axis(names, places, chosen))
+    notes = tuple(set_aside_flags(values, names, places))
+    return arms_of(label, values, describe_axis(names, places, chosen), notes=notes)
 
 
 def _from_specutils(spectrum: Any) -> Spectrum:

@@ -22,8 +22,13 @@ from linenest.io.spectra.wavelengths import UNCLEAR, aa_per_word, stated_medium
 _USUAL = ("wavelength", "flux", "error")
 _WAVE_WORD = r"(?:wave|lambda|λ)"
 _BEFORE_UNIT = r"(?:\bin |units?[: =]*|[(\[]) *"
+_CONVERTED = re.compile(r"(?i)\bconverted (?:from \w+ )?(?:in)?to (?:(?:vacuum|air) )?(\w+)")
 _STATED_UNIT = re.compile(rf"(?i){_WAVE_WORD}[^\d;]{{0,60}}?{_BEFORE_UNIT}(\w+)")
 _NUMBERED = re.compile(r"\W*(?:col(?:umn)?)?\s*(\d{1,3})[:.)\s]\s*([^,;:]+)", re.IGNORECASE)
+_POPLER_NOTE = (
+    "The five columns are read as UVES_popler's, so the error is the fourth, the expected "
+    "fluctuation. --columns col1 col2 col3 takes the third."
+)
 _SNIFFED_BYTES, _MIN_SNIFFED_ROWS = 2**16, 10
 
 
@@ -47,11 +52,12 @@ def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
                 f"{label} has no numbers in its {kind} column. Fill it, or name another with "
                 "--columns."
             )
-    facts = _facts(remarks)
+    facts = _facts(remarks) | {"notes": tuple(named.set_aside_flags(values, names, places))}
     if not (header or chosen) and len(table.first_row) == 5:
         (expected,) = table.columns([], [3])
         if expected is not None and is_popler_text(values["flux"], values["error"], expected):
             values |= {"error": expected, "continuum": np.ones_like(expected)}
+            facts["notes"] = (_POPLER_NOTE,)
     return named.arms_of(label, values, named.describe_axis(names, places, chosen), **facts)
 
 
@@ -150,11 +156,14 @@ def _numbered(above: list[str], n_columns: int) -> list[str] | None:
 
 def _facts(remarks: list[str]) -> dict[str, Any]:
     """Return the unit and medium that titles and comments give the wavelengths."""
-    about = [line[:500] for line in remarks if re.search(rf"(?i){_WAVE_WORD}|vacuum", line)]
+    about = [
+        line[:500] for line in remarks if re.search(rf"(?i){_WAVE_WORD}|vacuum|airorvac", line)
+    ]
     media = {medium for line in about if (medium := stated_medium(line))}
     sizes = {aa_per_word(unit[1]) for line in about for unit in _STATED_UNIT.finditer(line)}
+    final = {aa_per_word(unit[1]) for line in about for unit in _CONVERTED.finditer(line)}
     facts: dict[str, Any] = {}
-    if len(sizes := sizes - {None}) == 1:
+    if len(sizes := final - {None} or sizes - {None}) == 1:
         (facts["unit_aa"],) = sizes
     if media:
         facts["medium"] = media.pop() if len(media) == 1 else UNCLEAR

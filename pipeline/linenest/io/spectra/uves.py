@@ -8,17 +8,25 @@ from linenest.io.resolution import C_KMS, Resolution
 from linenest.io.spectra.arm import Floats, Spectrum, floats
 from linenest.io.spectra.contents import Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, column_names
-from linenest.io.spectra.wavelengths import header_axis
+from linenest.io.spectra.wavelengths import has_axis, header_axis
 
 # The expected fluctuation is the error that the makers advise for a fit.
 _FLUX, _EXPECTED_FLUCTUATION, _STATUS = 0, 2, 4
-_VALID = 1
+_VALID, _N_ROWS = 1, 9
 
 
 def is_popler(file: FitsFile) -> bool:
     shape = file.hdus[0].shape
     is_marked = any(key in file.header for key in ("UP_ARR01", "UP_DISP", "UP_WLSRT"))
-    return len(shape) == 2 and shape[0] > _STATUS and is_marked
+    if len(shape) != 2 or shape[0] <= _STATUS:
+        return False
+    # A copy may have lost those cards, but its row of statuses still holds whole numbers.
+    return is_marked or (
+        shape[0] == _N_ROWS
+        and has_axis(file.header)
+        and _VALID in (status := file.vector(file.hdus[0], _STATUS))
+        and bool((status == status.round()).all())
+    )
 
 
 def read_popler(file: FitsFile, _: Request) -> Contents | None:
@@ -45,8 +53,8 @@ def is_popler_text(flux: Floats, error: Floats, expected: Floats) -> bool:
     is_valid = (error > 0) & (expected > 0)
     if not is_valid.any() or np.mean((error > 0) == (expected > 0)) < 0.99:
         return False
-    ratio = np.median(expected[is_valid] / error[is_valid])
-    return bool(0.8 < ratio < 1.25 and 0.2 < np.median(flux[is_valid]) < 1.5)
+    low, high = np.percentile(expected[is_valid] / error[is_valid], [25, 75])
+    return bool(0.8 < low <= high < 1.25 and 0.2 < np.median(flux[is_valid]) < 1.5)
 
 
 def _resolution(file: FitsFile) -> Resolution | None:

@@ -116,7 +116,9 @@ def header_axis(header: Any, n_pixels: int, label: str) -> Floats:
     start = float(header["CRVAL1"])
     # CD1_1 comes first, because UVES_popler has written a second CDELT1 that is 1.
     step = float(header.get("CD1_1") or float(header["CDELT1"]) * float(header.get("PC1_1", 1)))
-    offsets = step * (np.arange(1.0, n_pixels + 1) - float(header.get("CRPIX1", 0)))
+    # IRAF leaves out a CRPIX1 of 0. Others leave it out when CRVAL1 is that of the first pixel.
+    reference = float(header.get("CRPIX1", 0 if "WAT0_001" in header else 1))
+    offsets = step * (np.arange(1.0, n_pixels + 1) - reference)
     unit = str(header.get("CUNIT1", "")).strip()
     if not unit and (iraf := re.search(r"units=(\w+)", str(header.get("WAT1_001", "")))):
         unit = iraf[1]
