@@ -9,14 +9,20 @@ if TYPE_CHECKING:
     from linenest.absorbers.fit import fit_absorber as fit_absorber
     from linenest.absorbers.survey import fit_survey as fit_survey
     from linenest.api.merge import merge as merge
+    from linenest.api.present import export as export
+    from linenest.api.present import write_report as write_report
     from linenest.api.results import load as load
+    from linenest.api.run import run as run
     from linenest.api.status import status as status
     from linenest.calibrate.fit import calibrate as calibrate
     from linenest.cube.classify import classify as classify
     from linenest.cube.fit import fit_cube as fit_cube
     from linenest.cube.mock import mock_cube as mock_cube
     from linenest.cube.profile import fit_profile as fit_profile
+    from linenest.mocks.generate import mock_profiles as mock_profiles
+    from linenest.mocks.train import train_profiles as train_profiles
     from linenest.rings.run import fit_rings as fit_rings
+    from linenest.search.run import search as search
 
 # Each name is imported on first use, so that `import linenest` and `--help` are instant.
 _MODULE_OF = {
@@ -33,6 +39,7 @@ _MODULE_OF = {
     "mock_cube": "linenest.cube.mock",
     "mock_profiles": "linenest.mocks.generate",
     "run": "linenest.api.run",
+    "search": "linenest.search.run",
     "status": "linenest.api.status",
     "train_profiles": "linenest.mocks.train",
     "write_report": "linenest.api.present",

@@ -10,6 +10,7 @@ from linenest.io.hdf5 import PathLike, ResultFile
 _RESULT_CLASSES = {
     "calibration": ("linenest.calibrate.results", "CalibrationResult"),
     "absorber": ("linenest.absorbers.results", "AbsorberResult"),
+    "search": ("linenest.search.results", "SearchResult"),
     "survey": ("linenest.absorbers.results", "AbsorberResult"),
     "cube": ("linenest.cube.results", "CubeResult"),
     "cubes": ("linenest.cube.many_results", "CubesResult"),

@@ -39,7 +39,11 @@ app.command("linenest.cli.plot:plot", help="Draw a figure of a result.")
 app.command("linenest.cli.export:export", help="Write a result as files for other tools.")
 app.command("linenest.cli.demo:demo", help="Fit a mock galaxy and draw the result.")
 app.command("linenest.cli.mock:app", name="mock", help="Make data with a known truth.")
-_JOBS = {"cube": "linenest.cube.job", "survey": "linenest.absorbers.survey"}
+_JOBS = {
+    "cube": "linenest.cube.job",
+    "survey": "linenest.absorbers.survey",
+    "search": "linenest.search.run",
+}
 
 
 def run(arguments: Sequence[str]) -> int:
