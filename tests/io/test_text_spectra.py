@@ -50,6 +50,8 @@ def as_text(*columns):
         "# wavelengths in nm\n600.05 0.75 0.25\n600.15 1.25 0.5\n",
         "# wavelengths in nm, converted to Angstrom\n" + ROWS,
         "lambda\tFlux\te_Flux\n0.1nm\tmJy\tmJy\n---\t---\t---\n" + ROWS.replace(" ", "\t"),
+        "# central wavelength (nm): 600\n# WLEN = 580.0 / Grating wavelength [nm]\n" + ROWS,
+        "# 2 wavelengths shown\n" + ROWS,
         "# central wavelength 600 nm\n" + ROWS,
         f"loglam flux err\n{np.log10(6000.5)} 0.75 0.25\n{np.log10(6001.5)} 1.25 0.5\n",
         '"","wave","flux","var"\n"1",6000.5,0.75,0.0625\n"2",6001.5,1.25,0.25\n',
@@ -115,7 +117,9 @@ def test_blanks_and_errors_of_zero_mean_no_data(tmp_path):
 )
 def test_pixels_marked_bad_are_left_out(name, marks, tmp_path):
     text = f"wave flux err {name}\n" + as_text(range(1, 5), [1] * 4, [1] * 4, marks.split())
-    np.testing.assert_array_equal(read(text, tmp_path)[2], [1, np.nan, 1, 1])
+    (arm,) = arms_of(text, tmp_path)
+    np.testing.assert_array_equal(arm.error, [1, np.nan, 1, 1])
+    assert arm.notes == (f"The column {name} leaves pixels out.",)
 
 
 @pytest.mark.parametrize("name", ["mask", "flag", "status", "quality"])

@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 from astropy.table import Table
-from ring_samples import VSYS, angle_between, disc, fit, noise, write
+from ring_samples import VSYS, angle_between, disc, fit, noise, smooth, write
 
 import linenest
 from linenest.cli import run
@@ -67,6 +67,23 @@ def test_blanks_units_and_infinite_errors_change_nothing(tmp_path):
     for name in ("x0", "vsys", "pa", "inc"):
         tolerance = 0.2 * getattr(clean, f"{name}_err")
         assert getattr(untidy, name) == pytest.approx(getattr(clean, name), abs=tolerance)
+
+
+def test_an_intensity_map_sharpens_the_inclination(tmp_path, capsys):
+    velocity, radius = disc(inc=60, radius=130, curve=lambda radius: 150 * np.tanh(radius / 30))
+    gas = np.where(np.isfinite(velocity), np.exp(-radius / 70), 0)
+    seen = smooth(gas * np.nan_to_num(velocity)) / np.where(smooth(gas) > 0.02, smooth(gas), np.nan)
+    field = write(tmp_path / "mom1.fits", 1e3 * (seen + noise(rms=1, beams=1)), "METR/SEC")
+    column = write(tmp_path / "nhi.fits", 1e22 * smooth(gas), "cm-2")
+    command = ["rings", str(field), "--beam", "30", "30", "0", "--overwrite", "--intensity"]
+    assert run([*command, str(column), "-o", str(tmp_path / "out.h5")]) == 0
+    found = linenest.load(tmp_path / "out.h5")
+    assert found.inc == pytest.approx(60, abs=2)
+    assert found.inc_err < 0.7 * linenest.fit_rings(field, beam=(30, 30, 0)).inc_err
+    assert run([*command, str(column), "-o", str(column)]) == 2
+    assert run([*command, str(field), "-o", str(tmp_path / "out.h5")]) == 2
+    assert "mom1.fits: it holds velocities" in capsys.readouterr().err
+    assert "is not used" in linenest.fit_rings(field, intensity=column).notes[0]
 
 
 def test_too_few_pixels_are_refused_and_leave_no_file(tmp_path, capsys):

@@ -27,6 +27,7 @@ from linenest.io.spectral_axis import (
 _BLANK_MARKERS = (-999.0, -999.9, -999.99, -9999.0, -99999.0, -999999.0, -32768.0)
 # No galaxy's field spans more than this many km/s, and few span fewer m/s.
 _WIDEST_FIELD_KMS = 3000.0
+_SPEEDS = (u.km / u.s, u.m / u.s)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,21 @@ def read_field(source: Any, errors: Any = None, *, beam: Any = None) -> Velocity
     return result if errors is None else _with_errors(result, errors, abs(kms_per_unit))
 
 
+def read_intensity(source: Any, velocity: VelocityField) -> Floats:
+    """Read a map of the line's brightness, in any unit, onto the grid of its velocity field."""
+    with opened_image(source, 2) as image, image.stored:
+        axes, values = _read_plane(image, largest=np.inf)
+        if u.Unit(mend_unit(image.cards.get("BUNIT", "")), parse_strict="silent") in _SPEEDS:
+            raise InputError("it holds velocities. Give a map of intensity, such as moment 0.")
+        intensity = _onto(velocity, values, read_sky_header(image, axes))
+        if np.mean(intensity[np.isfinite(velocity.velocity_kms)] > 0) < 0.5:
+            raise InputError(
+                f"it is blank or negative in most pixels of {velocity.name}. Give the intensity "
+                "of the same line, such as its moment 0."
+            )
+    return intensity
+
+
 def reproject_field(
     source: VelocityField, wcs: WCS | None, shape: tuple[int, int], convention: str | None = None
 ) -> VelocityField:
@@ -112,7 +128,7 @@ def reproject_field(
     )
 
 
-def _read_plane(image: FitsImage) -> tuple[Axes, Floats]:
+def _read_plane(image: FitsImage, largest: float = 1e20) -> tuple[Axes, Floats]:
     axes = find_axes(image)
     volume = axes.volume(image)
     if volume.shape[0] > 1 or axes.unnamed is not None:
@@ -121,7 +137,7 @@ def _read_plane(image: FitsImage) -> tuple[Axes, Floats]:
         )
     values = volume.block(ALL, ALL, ALL, np.float64)[0]
     markers = [*_BLANK_MARKERS, *np.array(_BLANK_MARKERS, np.float32)]
-    values[np.isin(values, markers) | ~(np.abs(values) < 1e20)] = np.nan
+    values[np.isin(values, markers) | ~(np.abs(values) < largest)] = np.nan
     return axes, values
 
 
@@ -175,8 +191,7 @@ def _with_errors(result: VelocityField, source: Any, field_kms_per_unit: float) 
         if np.isnan(values).all():
             raise InputError("no pixel has a positive, finite error. Give a map of 1-sigma errors.")
         values *= field_kms_per_unit if scale is None else abs(scale[0])
-        header = read_sky_header(image, axes)
-        error_kms = _resample(values, header and WCS(header), result.wcs, result.shape)
+        error_kms = _onto(result, values, read_sky_header(image, axes))
         has_velocity = np.isfinite(result.velocity_kms)
         usable = has_velocity & np.isfinite(error_kms)
         if not usable.any():
@@ -190,6 +205,10 @@ def _with_errors(result: VelocityField, source: Any, field_kms_per_unit: float) 
         np.where(usable, a, np.nan) for a in (result.velocity_kms, error_kms)
     )
     return replace(result, velocity_kms=velocity_kms, error_kms=error_kms, notes=notes)
+
+
+def _onto(velocity: VelocityField, values: Floats, header: fits.Header | None) -> Floats:
+    return _resample(values, header and WCS(header), velocity.wcs, velocity.shape)
 
 
 def _resample(

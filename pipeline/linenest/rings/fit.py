@@ -18,7 +18,7 @@ from linenest.rings.cells import bin_galaxy
 from linenest.rings.field import Field, Frame, Mask
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
 from linenest.rings.model import Disc
-from linenest.rings.options import RingOptions
+from linenest.rings.options import FieldOptions, RingOptions
 from linenest.rings.priors import plan_parameters, plan_rings
 from linenest.rings.problem import Problem
 from linenest.rings.results import RingFit
@@ -140,6 +140,11 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
     notes = {
         "The field has no sky WCS: north is taken as up, east as left and a pixel as one arcsec.": (
             field.wcs is None
+        ),
+        "The beam is unknown, so the intensity map is not used. Give it with --beam.": (
+            isinstance(options, FieldOptions)
+            and options.intensity is not None
+            and field.beam is None
         ),
         f"A sheet of gas at {galaxy.foreground_kms or 0:.0f} km/s is not part of the disc, and is "
         "left out.": galaxy.foreground_kms is not None,

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from linenest.options.fitting import FitOptions, Options
+from linenest.options.paths import File
 from linenest.options.types import AS_BEAM, in_unit
 
 UNITS = {
@@ -103,5 +104,8 @@ class RingOptions(Options):
 class FieldOptions(RingOptions, FitOptions):
     """How a velocity field is read and fitted."""
 
+    intensity: File | None = None
+    """A FITS map of the line's brightness, such as moment 0, for the correction for beam smearing
+    (default: the gas is taken to fade towards its outline)."""
     beam: Annotated[tuple[PositiveFloat, PositiveFloat, float], AS_BEAM] | None = None
     """BMAJ and BMIN in arcsec and BPA in degrees, in place of the header's."""

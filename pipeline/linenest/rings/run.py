@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linenest.errors import InputError
-from linenest.io.field import VelocityField, read_field
+from linenest.io.field import VelocityField, read_field, read_intensity
 from linenest.io.hdf5 import PathLike, ResultFile, create_result, write_array
 from linenest.io.sky import Floats, wcs_of
 from linenest.options.parsing import parse_options
@@ -50,7 +50,7 @@ class RingResult(RingFit):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `linenest.load` opens."""
-        inputs = map(file_of, self.arguments.values())
+        inputs = map(file_of, [*self.arguments.values(), self.options.intensity])
         with claim_output(path, inputs=inputs, overwrite=overwrite) as output:
             self._publish(output)
 
@@ -124,10 +124,13 @@ def run_rings(
         if not running.quiet:
             print(message, file=sys.stderr, flush=True)
 
-    inputs = file_of(source), file_of(errors)
+    inputs = file_of(source), file_of(errors), file_of(options.intensity)
     with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
         given = read_field(source, errors, beam=options.beam)
-        field = Field(given.velocity_kms, given.error_kms, given.wcs, given.beam)
+        intensity = read_intensity(options.intensity, given) if options.intensity else None
+        field = Field(
+            given.velocity_kms, given.error_kms, given.wcs, given.beam, intensity=intensity
+        )
         _refuse(given, why_hopeless(field, field.usable))
         load_kernels(options, lambda: tell("Compiling the ring fit. This takes a minute, once."))
         fit = fit_field(field, options, options)

@@ -95,15 +95,16 @@ def find_columns(names: Sequence[str], chosen: Columns | None, label: str) -> Pl
 
 
 def set_aside_flags(values: dict[str, Any], names: Sequence[str], places: Places) -> list[str]:
-    """Remove the columns of flags from a table that a user made, and return a note on each.
+    """Remove the unclear flags of a table that a user made, and say what became of each kind.
 
     There a `mask` may as well mark the absorption lines, or the pixels of some earlier fit.
     """
-    flags = {kind: values.pop(kind) for kind in ("quality", "mask") if kind in values}
+    unclear = {kind: values.pop(kind) for kind in ("quality", "mask") if kind in values}
+    clear = {kind: values[kind] for kind in ("bad", "good") if kind in values}
+    unused = "is not used. To leave pixels out by it, rename it `bad` or `good`, after what 1 means"
     return [
-        f"The column {names[places[kind]]} is not used. To leave pixels out by it, rename it `bad` "
-        "or `good`, after what 1 means."
-        for kind, column in flags.items()
+        f"The column {names[places[kind]]} {unused if kind in unclear else 'leaves pixels out'}."
+        for kind, column in (unclear | clear).items()
         if column is not None and len(set(np.ravel(column).tolist())) > 1
     ]
 

@@ -24,6 +24,8 @@ _WAVE_WORD = r"(?:wave|lambda|λ)"
 _BEFORE_UNIT = r"(?:\bin |units?[: =]*|[(\[]) *"
 _CONVERTED = re.compile(r"(?i)\bconverted (?:from \w+ )?(?:in)?to (?:(?:vacuum|air) )?(\w+)")
 _STATED_UNIT = re.compile(rf"(?i){_WAVE_WORD}[^\d;]{{0,60}}?{_BEFORE_UNIT}(\w+)")
+# Such as the grating's setting, in a copy of the FITS header.
+_ONE_WAVELENGTH = re.compile(rf"(?i)\b(cent|mean|min|max|ref|eff)\w* {_WAVE_WORD}|= *[\d.]+ */")
 _NUMBERED = re.compile(r"\W*(?:col(?:umn)?)?\s*(\d{1,3})[:.)\s]\s*([^,;:]+)", re.IGNORECASE)
 _POPLER_NOTE = (
     "The five columns are read as UVES_popler's, so the error is the fourth, the expected "
@@ -135,7 +137,8 @@ def _is_header(names: list[str], line: str, n_columns: int, chosen: Columns | No
         return True
     # One known word in its usual place tells nothing new, and may be part of a sentence.
     is_usual = n_known == 1 and any(own == usual for own, usual in zip(kinds, _USUAL, strict=False))
-    return n_known > 0 and _n_filled(names) > 1 and not (is_comment and is_usual)
+    is_remark = is_usual or (n_known == 1 and any(map(text_table.is_number, names)))
+    return n_known > 0 and _n_filled(names) > 1 and not (is_comment and is_remark)
 
 
 def _with_row_names(names: list[str], table: NumberTable) -> list[str]:
@@ -160,7 +163,8 @@ def _facts(remarks: list[str]) -> dict[str, Any]:
         line[:500] for line in remarks if re.search(rf"(?i){_WAVE_WORD}|vacuum|airorvac", line)
     ]
     media = {medium for line in about if (medium := stated_medium(line))}
-    sizes = {aa_per_word(unit[1]) for line in about for unit in _STATED_UNIT.finditer(line)}
+    of_all = (line for line in about if not _ONE_WAVELENGTH.search(line))
+    sizes = {aa_per_word(unit[1]) for line in of_all for unit in _STATED_UNIT.finditer(line)}
     final = {aa_per_word(unit[1]) for line in about for unit in _CONVERTED.finditer(line)}
     facts: dict[str, Any] = {}
     if len(sizes := final - {None} or sizes - {None}) == 1:
