@@ -234,3 +234,21 @@ def test_any_field_gives_numbers_or_a_reason(
     field = Field(velocity, rng.lognormal(0, 2, shape), pixels_per_beam=pixels_per_beam)
     found = fit_field(field, RingOptions(**options), FitOptions(), quick=True)
     assert found.reason or np.isfinite([found.pa, found.inc_err, *found.model_field().flat]).all()
+
+
+@pytest.mark.parametrize("given", [{"x0": X0 + 16, "y0": Y0 + 18}, {"vsys": VSYS + 300}])
+def test_a_given_centre_or_velocity_chooses_between_two_galaxies(given):
+    large = np.roll(disc(radius=170)[0], (-15, -17), (0, 1))
+    small = disc(radius=130, pa=200, curve=lambda radius: flat_curve(radius) / 2)[0]
+    field = np.fmin(large, np.roll(small, (18, 16), (0, 1)) + 300) + noise()
+    assert angle_between(fit(field, quick=True).pa, 50) < 1
+    chosen = fit(field, quick=True, fix=given)
+    assert chosen.trustworthy
+    assert angle_between(chosen.pa, 200) < 1
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"), [("pa=230", "Give 50"), ("vsys=0", "given vsys"), ("x0=500", "given x0")]
+)
+def test_a_given_value_that_contradicts_the_field_is_not_trusted(given, reason):
+    assert reason in fit(disc()[0] + noise(), quick=True, fix=given).reason

@@ -100,21 +100,13 @@ def check_options(options: ClassOptions, cube: CubeFacts, shape: tuple[int, ...]
     flux_scale(cube, options.distance)
     ends = {"x0": (0, shape[1] - 1), "y0": (0, shape[0] - 1)}
     ends["vsys"] = cube.velocity_kms.min(), cube.velocity_kms.max()
-    for name, value in _stated(options).items():
+    for name, value in options.stated().items():
         low, high = ends.get(name, (value, value))
         if abs(value - (low + high) / 2) > high - low:
             raise InputError(
                 f"{name} = {value:g} is far outside the cube, which runs from {low:g} to {high:g} "
                 f"{UNITS[name]}. Correct --fix or --prior."
             )
-
-
-def _stated(options: ClassOptions) -> dict[str, float]:
-    """Return the middle of what `fix` and `prior` allow, by ring parameter."""
-    return {
-        name: prior.mean if np.isfinite(prior.sigma) else (prior.low + prior.high) / 2
-        for name, prior in options.priors().items()
-    }
 
 
 def given_field(
@@ -135,7 +127,7 @@ def find_kinematics(
     header, shape = CubeHeader.read(file), file["maps/n_gauss"].shape
     if options.reference == "none":
         return Kinematics.none(shape, "None was asked for (--reference none).")
-    source = find_source(file, header, _stated(options))
+    source = find_source(file, header, options.stated())
     if source is None:
         return Kinematics.none(shape, "No line was found.")
 

@@ -17,6 +17,7 @@ from linenest.cube.foreground import Sheet, find_sheets, in_sheets
 from linenest.cube.header import CubeHeader
 from linenest.cube.noise import Bools
 from linenest.cube.patch import Grid, Patch, bounding_box
+from linenest.rings.galaxy import outside
 
 MAX_PIXELS = 512**2
 MAX_CANDIDATES = 12
@@ -164,8 +165,6 @@ class _Search:
         rim_share = min(on_edge.sum() * step / max(2 * (nx + ny) - 4, 1), 1.0)
         off_centre = math.hypot(y.mean() / ny - 0.5, x.mean() / nx - 0.5)
         score = x.size * rotation * max(1 - 2 * rim_share, 0.05) / (1 + (off_centre / 0.15) ** 2)
-        for name, values in (("x0", x), ("y0", y), ("vsys", self.patch.velocity[member])):
-            if not values.min() <= self.known.get(name, values.min()) <= values.max():
-                score *= 1e-6
+        score *= 1e-6 ** len(outside(self.known, x, y, self.patch.velocity[member], slack=0.0))
         order = ordered / max(float(np.var(velocity_kms)), 1e-12)
         return replace(source, rim_share=rim_share, order=order, score=score)

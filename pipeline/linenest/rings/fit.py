@@ -26,7 +26,7 @@ from linenest.rings.sketch import Sketch, fit_sketch, robust_rms
 from linenest.rings.smearing import Patches
 from linenest.rings.solve import SMEARING_GUESSED, SMEARING_MAPPED, Task, solve
 from linenest.rings.table import ring_table, whole_disc
-from linenest.rings.verdict import judge
+from linenest.rings.verdict import judge, why_contradicted
 from linenest.samplers import make_sampler
 
 MIN_ESS = 30.0
@@ -60,7 +60,8 @@ def fit_field(
     velocity_kms = np.where(usable, field.velocity_kms, np.nan).astype(np.float64)
     frame = Frame.of(field, usable)
     is_warped = options.pa_order + options.inc_order > 0
-    galaxy = find_galaxy(velocity_kms, frame, is_warped=is_warped, start=_sketch_of(hint, frame))
+    stated, start = options.stated(), _sketch_of(hint, frame)
+    galaxy = find_galaxy(velocity_kms, frame, stated, is_warped=is_warped, start=start)
     if reason := why_hopeless(field, galaxy.pixels):
         return RingFit.blank(usable.shape, reason)
     task, width_arcsec = _pose(field, frame, galaxy, options)
@@ -72,7 +73,7 @@ def fit_field(
         **found,
         table=table,
         galaxy=galaxy.pixels,
-        reason=judge(posterior, galaxy, found["inc"], found["inc_err"]),
+        reason=why_contradicted(stated, galaxy, velocity_kms) or judge(posterior, galaxy, found),
         converged=posterior.ess >= MIN_ESS,
         scatter_kms=robust_rms(posterior.expansion.residual_kms),
         ring_width_arcsec=width_arcsec,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,7 @@ class _Search:
     velocity_kms: Floats
     sky: Floats  # (2, ny, nx)
     tolerance: float
+    known: Mapping[str, float]
 
     def fit(self, pixels: Mask, start: Sketch | None = None) -> Sketch:
         return fit_sketch(self.sky[:, pixels], self.velocity_kms[pixels], start)
@@ -45,17 +47,35 @@ class _Search:
         return misses <= limit
 
 
+def outside(
+    known: Mapping[str, float], x: Indices, y: Indices, velocity_kms: Floats, slack: float = 0.25
+) -> list[str]:
+    """Return which of a known `x0`, `y0` and `vsys` miss a source by over `slack` of its extent."""
+    return [
+        name
+        for name, values in (("x0", x), ("y0", y), ("vsys", velocity_kms))
+        if name in known
+        and abs(known[name] - (values.min() + values.max()) / 2) > (0.5 + slack) * np.ptp(values)
+    ]
+
+
 def find_galaxy(
-    velocity_kms: Floats, frame: Frame, *, is_warped: bool, start: Sketch | None = None
+    velocity_kms: Floats,
+    frame: Frame,
+    known: Mapping[str, float],
+    *,
+    is_warped: bool,
+    start: Sketch | None = None,
 ) -> Galaxy:
     """Return the source, connected in position and velocity, that rotates most.
 
-    `velocity_kms` must have at least MIN_PIXELS that are not NaN.
+    `velocity_kms` must have at least MIN_PIXELS that are not NaN. `known` may hold the galaxy's
+    `x0`, `y0` and `vsys`, which then rule out other sources.
     """
     valid, lag = np.isfinite(velocity_kms), round(frame.beam_pixels)
     y, x = np.indices(valid.shape).reshape(2, -1)
     sky = frame.to_sky(x, y).reshape(2, *valid.shape)
-    search = _Search(velocity_kms, sky, 0.5 if is_warped else 0.25)
+    search = _Search(velocity_kms, sky, 0.5 if is_warped else 0.25, known)
     span_kms = float(np.ptp(np.percentile(velocity_kms[valid], [0.1, 99.9])))
     smooth = _enough(_smooth_pixels(velocity_kms, lag, 0.1 * span_kms), valid)
     regions = _link(np.where(smooth, velocity_kms, np.nan), lag, 0.15 * span_kms)
@@ -63,10 +83,10 @@ def find_galaxy(
     # A sheet of foreground gas joins the galaxy wherever their velocities cross, so the pixels at
     # the commonest velocity are set aside until there is a disc to test them against.
     band = _commonest_band(velocity_kms, smooth, 0.1 * span_kms)
-    outside = _enough(smooth & ~band, smooth)
-    seed = _enough(_most_rotating(search, regions, outside), outside)
+    clear = _enough(smooth & ~band, smooth)
+    seed = _enough(_most_rotating(search, regions, clear), clear)
     sketch = search.fit(seed, start)
-    seed, sketch = _join_fragments(search, seed, outside, sketch)
+    seed, sketch = _join_fragments(search, seed, clear, sketch)
     following = search.following(sketch, seed)
     joined = band & smooth & np.isin(regions, regions[seed])
     is_sheet = (joined & ~following).sum() > 0.3 * joined.sum() + 0.1 * seed.sum()
@@ -149,10 +169,15 @@ def _commonest_band(velocity_kms: Floats, pixels: Mask, widest_kms: float) -> Ma
 
 def _most_rotating(search: _Search, regions: Indices, pixels: Mask) -> Mask:
     sizes = np.bincount(regions[pixels])
-    largest: list[Mask] = [
-        pixels & (regions == label) for label in np.argsort(-sizes)[:8] if sizes[label]
-    ]
-    return max(largest, key=lambda own: fit_plane(search.sky[:, own], search.velocity_kms[own])[1])
+    largest: list[Mask] = [regions == label for label in np.argsort(-sizes)[:8] if sizes[label]]
+
+    def rank(region: Mask) -> tuple[bool, float]:
+        (y, x), own = np.nonzero(region), region & pixels
+        is_wanted = not outside(search.known, x, y, search.velocity_kms[region])
+        rotation = fit_plane(search.sky[:, own], search.velocity_kms[own])[1]
+        return is_wanted and bool(own.sum() >= MIN_PIXELS), rotation
+
+    return pixels & max(largest, key=rank)
 
 
 def _join_fragments(

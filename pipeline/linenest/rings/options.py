@@ -33,6 +33,10 @@ class Prior(NamedTuple):
     mean: float = 0.0
     sigma: float = math.inf
 
+    @property
+    def middle(self) -> float:
+        return self.mean if math.isfinite(self.sigma) else 0.5 * (self.low + self.high)
+
 
 def _as_assignments(value: Any) -> Any:
     if not isinstance(value, Mapping):
@@ -94,6 +98,10 @@ class RingOptions(Options):
         if len(priors := dict(parsed)) < len(parsed):
             raise ValueError("a ring parameter is fixed or given a prior twice. Name each once")
         return priors
+
+    def stated(self) -> dict[str, float]:
+        """Return the middle of what `fix` and `prior` allow, by parameter."""
+        return {name: prior.middle for name, prior in self.priors().items()}
 
     @model_validator(mode="after")
     def _priors_can_be_read(self) -> Self:

@@ -178,8 +178,7 @@ def _bends(splines: Splines) -> Floats:
 
 def _in_kernel_units(name: str, prior: Prior, disc: Disc, sketch: Sketch) -> tuple[Indices, Prior]:
     """Return the places of a parameter's values, and its prior as the kernels count it."""
-    middle = prior.mean if math.isfinite(prior.sigma) else 0.5 * (prior.low + prior.high)
-    turns = round((middle - math.degrees(sketch.pa)) / 360)
+    turns = round((prior.middle - math.degrees(sketch.pa)) / 360)
     splines, degree = disc.splines, math.radians(1)
     places, zero, factor = {
         "x0": ([X0], disc.frame.origin[0], 1.0),

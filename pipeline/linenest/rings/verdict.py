@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
+from linenest.io.sky import Floats
 from linenest.rings.field import Frame, Mask
-from linenest.rings.galaxy import Galaxy
+from linenest.rings.galaxy import Galaxy, outside
 from linenest.rings.posterior import Posterior
 from linenest.rings.sketch import half_span, robust_rms
 
@@ -22,8 +24,25 @@ MAX_SCATTER = 0.35  # of the projected rotation
 MIN_SHARE_FOLLOWED = 0.4
 
 
-def judge(posterior: Posterior, galaxy: Galaxy, inc_deg: float, inc_err_deg: float) -> str:
-    """Return why the fit cannot be trusted, or nothing if it can."""
+def why_contradicted(stated: Mapping[str, float], galaxy: Galaxy, velocity_kms: Floats) -> str:
+    """Return which of the user's values cannot be those of this source, or nothing."""
+    y, x = np.nonzero(galaxy.pixels)
+    if names := outside(stated, x, y, velocity_kms[y, x], slack=0.5):
+        return (
+            f"The given {' and '.join(names)} cannot be that of the source, which lies near x "
+            f"{x.mean():.0f}, y {y.mean():.0f} and {np.median(velocity_kms[y, x]):.0f} km/s. "
+            "Correct --fix or --prior."
+        )
+    if "pa" in stated and math.cos(math.radians(stated["pa"]) - galaxy.sketch.pa) < -0.5:
+        return (
+            "The given pa points to the approaching side, and must point to the receding one. "
+            f"Give {(stated['pa'] + 180) % 360:g}."
+        )
+    return ""
+
+
+def judge(posterior: Posterior, galaxy: Galaxy, found: Mapping[str, float]) -> str:
+    """Return why a fit with the attributes `found` cannot be trusted, or nothing if it can."""
     problem, residual_kms = posterior.problem, posterior.expansion.residual_kms
     width, length = _extent_beams(galaxy.pixels, problem.disc.frame)
     rotation_kms = half_span(problem.cells.velocity_kms - residual_kms)
@@ -39,7 +58,7 @@ def judge(posterior: Posterior, galaxy: Galaxy, inc_deg: float, inc_err_deg: flo
     if rotation_kms < MIN_ROTATION_KMS or significance < least:
         return f"No rotating disc: {measured}, which random motions could give."
     # The beam adds about its own width to each axis.
-    if width - 1 < MIN_AXIS_RATIO * (length - 1) or inc_deg - inc_err_deg > MAX_INC_DEG:
+    if width - 1 < MIN_AXIS_RATIO * (length - 1) or found["inc"] - found["inc_err"] > MAX_INC_DEG:
         return (
             f"The disc is nearly edge-on ({length:.0f} by {width:.1f} beams): each line of sight "
             "crosses many rings, so no one velocity stands for its rotation."
