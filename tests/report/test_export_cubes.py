@@ -149,7 +149,7 @@ def test_a_pixels_samples_open_in_anesthetic_and_repeat_its_fit(tmp_path):
     line_hdu().writeto(tmp_path / "in.fits")
     result = fit_quickly(tmp_path / "in.fits", tmp_path / "out.h5", seed=5)
     assert command("export", tmp_path / "out.h5", "-o", tmp_path, "--pixel", LINE_X, LINE_Y) == 0
-    samples = read_chains(tmp_path / f"pixel_{LINE_X}_{LINE_Y}")
+    samples = read_chains(tmp_path / f"pixel_{LINE_X}_{LINE_Y}_samples")
     truth = {"peak": 60, "velocity": 500 + 4 * LINE_CHANNEL, "dispersion": 4 * LINE_SIGMA}
     (stored,) = result.profile(LINE_X, LINE_Y).components
     for name, value in truth.items():

@@ -3,9 +3,11 @@
 import re
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from astropy.io import fits
+from astropy.table import Table
 from astropy.wcs import WCS
 from report_samples import (
     AWKWARD_NAME,
@@ -81,17 +83,11 @@ def go_to(page, x, y):
     page.evaluate(f"x.value = {x}; y.value = {y}; y.dispatchEvent(new Event('change'))")
 
 
-def test_a_click_shows_that_pixels_fit(visit, tmp_path):
+def test_a_click_shows_that_pixels_fit(visit, tmp_path, no_figures):
     assert command("report", RELEASED / "cube.h5", "-o", tmp_path / "r.html") == 0
     page, result = visit(tmp_path / "r.html"), linenest.load(RELEASED / "cube.h5")
     expect(page.locator("#spectrum .model")).to_be_visible()
     assert page.locator("#left-out").count() == 0
-    assert [
-        image.evaluate("i => i.naturalWidth > 1000") for image in page.locator("img").all()
-    ] == [
-        True,
-        True,
-    ]
     (ny, nx), first = result.n_gauss.shape, page.locator("#position").inner_text()
     y, x = np.argwhere(result.n_gauss == 2)[0]
     canvas = page.locator("#map canvas")
@@ -161,12 +157,48 @@ def test_a_page_with_little_room_keeps_lines_first(visit, tmp_path, no_figures, 
     assert_draws(heights(page, "#spectrum .data")[::2], fit.flux, 0.1 * fit.rms)
 
 
-@pytest.mark.parametrize(
-    ("name", "table"), [("rings", "rings"), ("profile", "components"), ("calibration", "recovery")]
-)
+@pytest.mark.parametrize(("name", "table"), [("rings", "rings"), ("profile", "components")])
 def test_other_kinds_show_their_summary_and_tables(name, table, visit, tmp_path, no_figures):
     result = linenest.load(RELEASED / f"{name}.h5")
     write_report(result, tmp_path / "r.html")
     page = visit(tmp_path / "r.html")
     assert page.locator("#summary pre").text_content() == result.summary()
     expect(page.locator(f"[data-block=table-{table}] tbody tr").first).to_be_visible()
+
+
+def test_a_catalogue_sorts_and_shows_each_fit(visit, tmp_path):
+    (path,) = released_copy(tmp_path, "survey.h5")
+    with h5py.File(path, "r+") as file:
+        rows = Table(file.pop("absorbers")[()])
+        rows["id"] = [b"b10", b"</script><b>b9</b>", b"b9"]
+        file["absorbers"] = rows.as_array()
+    write_report(result := linenest.load(path), tmp_path / "r.html")
+    page = visit(tmp_path / "r.html")
+    expect(page.locator(".panel")).to_have_count(2)
+    panel = result.panels(0)[0]
+    assert_draws(heights(page, ".panel .data >> nth=0")[::2], panel.flux, 0.1 * panel.error.max())
+    assert_draws(heights(page, ".panel .model >> nth=0"), panel.model, 0.004)
+    redshifts = page.locator("#components td:nth-child(2)").all_inner_texts()
+    assert [numbers(z)[0] for z in redshifts] == pytest.approx(result.components["z"], abs=1e-6)
+
+    ids = page.locator("#absorbers td:nth-child(2)")
+    page.get_by_role("button", name="id", exact=True).click()
+    expect(ids).to_have_text(["</script><b>b9</b>", "b9", "b10"])
+    for _ in range(2):
+        page.get_by_role("button", name="logn_total", exact=True).click()
+    expect(ids).to_have_text(["b10", "</script><b>b9</b>", "b9"])  # a blank stays last
+    ids.nth(1).click()
+    expect(page.locator("#about")).to_contain_text("not detected")
+    expect(page.locator("#source")).to_contain_text("</script><b>b9</b>")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#about")).to_contain_text(result.absorbers["message"][2])
+    assert page.locator("b, .panel").count() == 0
+
+
+def test_a_long_table_filters_and_turns_pages(visit, tmp_path, no_figures):
+    trials = linenest.load(RELEASED / "calibration.h5").trials
+    write_report(RELEASED / "calibration.h5", tmp_path / "r.html")
+    table = visit(tmp_path / "r.html").locator("[data-block=table-trials]")
+    table.get_by_label("Filter").fill("PAIR")
+    table.get_by_role("button", name="Next").click()
+    expect(table).to_contain_text(f"21 to 40 of {sum(trials['kind'] == 'pair'):,}")

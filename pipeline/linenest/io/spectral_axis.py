@@ -126,6 +126,8 @@ def header_rest_hz(cards: Cards) -> float | None:
 
 def stated_convention(cards: Cards) -> str | None:
     """Return the convention that a map's header keeps from its cube, if it leaves no doubt."""
+    if cards.get("VELCONV") in _DOPPLER:  # as `linenest export` writes it
+        return str(cards["VELCONV"])
     for axis in (2, 3):
         ctype, doubts = axis_type(cards, axis), list[str]()
         own = _VELOCITY_TYPES.get(_standard_type(cards, axis, None, doubts)[:4]) if ctype else None

@@ -14,8 +14,8 @@ from linenest.report.packing import TEXT_PER_BYTE, Singles, to_bits, to_step
 
 TILE = BLOCK_PIXELS
 _STEPS_PER_RMS = 8  # at least; the rounding then adds under 0.1% to the noise
-# What a packed pixel takes, measured on real cubes.
-_BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_COMPONENT = 0.95, 26, 26
+# The room allowed for a packed pixel; those of real cubes take up to 15% less.
+_BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_COMPONENT = 0.9, 26, 26
 # The significant bits that are kept of each array.
 _BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11} | {
     f"components/{name}{end}": 8 if end else 24 if name == "velocity" else 16

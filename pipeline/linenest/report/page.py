@@ -47,12 +47,16 @@ def run_report(subject: Subject, path: Path, options: ReportOptions) -> Report:
 
 def _gather(subject: Subject, content: Content) -> None:
     for name, path in subject.table_names().items():
-        if len(table := subject.table(path)):
+        if not (subject.has_systems and name == "absorbers") and len(table := subject.table(path)):
             content.add_table(name, table)
     if subject.kind == "cube":
         from linenest.report.cube_page import add_cube
 
         add_cube(subject, content)
+    elif subject.has_systems:
+        from linenest.report.absorber_page import add_absorbers
+
+        add_absorbers(subject, content)
     else:
         content.add_figure("Figure", subject.result)
 

@@ -41,6 +41,10 @@ class Subject:
         """The files that no output may replace."""
         return [self.stored.path, file_of(self.cube), *input_files(self.stored)]
 
+    def for_visiting(self, n_systems: int) -> Any:
+        """Return the absorbers in memory, if that pays for visiting this many of their systems."""
+        return self.result.in_memory() if n_systems > len(self.result) / 4 else self.result
+
     def table_names(self) -> dict[str, str]:
         """Return the path of each table that a user would want, by its short name."""
         if self.kind == "profile":
