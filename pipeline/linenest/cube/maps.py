@@ -14,7 +14,6 @@ from linenest.cube.cubelets import Box
 from linenest.cube.header import CubeHeader
 from linenest.cube.patch import Grid
 from linenest.io.sky_axes import VELOCITY_COLOURS, Scale, SkyView
-from linenest.io.units import unit_text
 
 GROUP_TITLES = {"single": "Single Gaussian", "non_circular": "Non-circular"} | {
     "high_velocity": "High-velocity"
@@ -61,7 +60,9 @@ class ShownMaps:
     def scale(self, path: str, spanned: Sequence[Floats] = ()) -> Scale:
         """Return the colours for a map, or those that suit some maps like it."""
         quantity = quantity_of(path)
-        unit = unit_text(self._file[path].attrs.get("unit"))
+        unit = self._file[path].attrs.get("unit", "")
+        if quantity.startswith(("intensity", "moment0")):
+            unit = f"{self._header.unit} km/s".strip()
         label = title_of(quantity).replace(" err", " error") + (f" ({unit})" if unit else "")
         if quantity == "n_gauss":
             return Scale(label, "YlGnBu", -0.5, len(self._file["components/peak"]) + 0.5, True)
@@ -69,7 +70,8 @@ class ShownMaps:
             return Scale.spanning(label, VELOCITY_COLOURS, self._galaxy_kms, 1)
         values = np.array(spanned or [self[path]])
         if quantity in ("intensity", "peak", "snr"):
-            return Scale.spanning(label, "magma_r", values, 0.2)
+            scale = Scale.spanning(label, "magma_r", values, 0.2)
+            return scale._replace(low=0.0) if scale.high > 0 else scale
         return Scale.spanning(label, "viridis", values, 2)
 
     @cached_property

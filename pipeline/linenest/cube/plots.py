@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from linenest.cube.results import CubeResult
 
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
-_PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.1, 0.65
+_PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.25, 0.65
 _SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single Gaussian")  # these get contours
 
 
@@ -37,8 +37,8 @@ def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
             title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
         }
         widths = [maps[f"maps/{group}/dispersion"] for group in ("single", "cold", "warm")]
-        scales = [maps.scale(f"maps/single/{row}") for row in ROWS[:2]]
-        scales.append(maps.scale("maps/single/dispersion", widths))
+        spanned = [columns["Moments"][0], maps["maps/single/intensity"]], [], widths
+        scales = [maps.scale(f"maps/single/{row}", spanned[i]) for i, row in enumerate(ROWS)]
         aside = ["maps/reference" if result.has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
         side = [(maps[path], maps.scale(path)) for path in aside]
     if truth is not None:
@@ -49,7 +49,7 @@ def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
     if result.has_bulk:
         side[0] = side[0][0], side[0][1]._replace(label="Reference field (km/s)")
     else:
-        title += "\n" + textwrap.fill(f"No bulk field. {result.rings.reason}", 150)
+        title += "\n" + textwrap.fill(f"No bulk field. {result.rings.reason}", 120)
     return _plot_grid(maps.view, title, columns, scales, side)
 
 

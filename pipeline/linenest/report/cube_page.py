@@ -75,9 +75,7 @@ def _facts(result: CubeResult) -> dict[str, str]:
     facts = {
         "Pixels with lines": f"{np.count_nonzero(n_gauss > 0):,} of {n_gauss.size:,}",
         "With two or more": f"{np.count_nonzero(n_gauss > 1):,}",
-        f"Flux ({unit_text(flux.table['flux'].unit)})": (
-            f"{flux['flux']:.4g} ± {flux['flux_err']:#.2g}".rstrip(".")
-        ),
+        f"Flux ({unit_text(flux.table['flux'].unit)})": _with_error(flux["flux"], flux["flux_err"]),
     }
     if beam is not None:
         facts["Beam (arcsec)"] = f"{beam.major_arcsec:.3g} by {beam.minor_arcsec:.3g}"
@@ -88,6 +86,12 @@ def _facts(result: CubeResult) -> dict[str, str]:
             "Inclination": f"{rings.inc:.1f}° ± {rings.inc_err:.1f}°",
         }
     return facts
+
+
+def _with_error(value: float, error: float) -> str:
+    places = 1 - math.floor(math.log10(error)) if 0 < error < math.inf else 0
+    form = f".{max(places, 0)}f" if abs(places) < 6 else ".3g"
+    return f"{value:{form}} ± {error:{form}}"
 
 
 def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from linenest.rings.results import RingFit
 
 _MAX_SIDE_PIXELS = 500
-_PANEL_IN, _ACROSS_IN, _LEFT_IN, _PROFILE_IN, _BELOW_IN = 3.0, 4.2, 1.1, 2.3, 0.7
+_PANEL_IN, _ACROSS_IN, _LEFT_IN, _PROFILE_IN, _BELOW_IN = 3.0, 4.2, 1.25, 2.3, 0.7
 # The panels in order: a label, and the columns of the ring table with their names in the legend.
 _PROFILES = {
     "Rotation (km/s)": {"vrot": "both sides", "vrot_approaching": "approaching"}

@@ -30,7 +30,8 @@ function multiplesOf(step, low, high) {
 function ticks([low, high], count, leastStep = 0) {
   const step = Math.max(roundStep((high - low) / count), leastStep);
   const places = step < 1e-5 ? null : placesFor(step * 1.001, 1);
-  return multiplesOf(step, low, high).map((value) => [value, value ? number(value, places) : "0"]);
+  const label = (value) => (value ? number(value, places).replace(/\.?0+e/, "e") : "0");
+  return multiplesOf(step, low, high).map((value) => [value, label(value)]);
 }
 
 class Chart {
