@@ -185,7 +185,7 @@ def test_a_catalogue_sorts_and_shows_each_fit(visit, tmp_path):
     page.get_by_role("button", name="id", exact=True).click()
     expect(ids).to_have_text(["</script><b>b9</b>", "b9", "b10"])
     for _ in range(2):
-        page.get_by_role("button", name="logn_total", exact=True).click()
+        page.get_by_text("logn_total", exact=True).first.click()
     expect(ids).to_have_text(["b10", "</script><b>b9</b>", "b9"])  # a blank stays last
     ids.nth(1).click()
     expect(page.locator("#about")).to_contain_text("not detected")

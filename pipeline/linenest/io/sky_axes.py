@@ -20,6 +20,7 @@ from linenest.io.sky import Floats, sky_offset_matrix
 
 VELOCITY_COLOURS = "RdYlBu_r"
 _BLANK_COLOUR = "0.92"
+_LETTERS_PER_INCH = 13
 _AXIS_NAMES = {"RA": "Right ascension", "DEC": "Declination"} | {
     f"{letter}{code}": f"{system} {word}"
     for letter, system in (("G", "Galactic"), ("E", "Ecliptic"))
@@ -154,7 +155,9 @@ class SkyView:
         if (outline := self.beam_outline()) is not None:
             limits = np.array([axes.get_xlim(), axes.get_ylim()])
             centre = limits[:, 0] + 0.05 * np.ptp(limits, axis=1) - outline.min(axis=1)
-            axes.fill(*(outline + centre[:, None]), facecolor="#99999999", edgecolor="k", linewidth=0.6)
+            axes.fill(
+                *(outline + centre[:, None]), facecolor="#99999999", edgecolor="k", linewidth=0.6
+            )
         return image
 
     def contour(self, axes: Axes, values: NDArray[Any], scale: Scale) -> None:
@@ -182,5 +185,5 @@ def add_colour_bar(axes: Axes, image: Any, scale: Scale) -> None:
     )
     bar.ax.tick_params(labelsize="small", direction="out")
     bar.formatter.set_powerlimits((-3, 5))
-    is_long = len(scale.label) > 13 * height * figure.get_figheight()
-    bar.set_label(scale.label.replace(" (", "\n(", is_long), parse_math=False)
+    is_long = len(scale.label) > _LETTERS_PER_INCH * height * figure.get_figheight()
+    bar.set_label(scale.label.replace(" (", "\n(", 1) if is_long else scale.label, parse_math=False)

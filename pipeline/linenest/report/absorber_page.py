@@ -31,7 +31,9 @@ def add_absorbers(subject: Subject, content: Content) -> None:
         "Upper limits": f"{status.count('upper_limit'):,}",
         "Failed": f"{status.count('failed'):,}",
     }
-    if subject.kind == "search":
+    if subject.kind == "absorber":
+        content.facts = {}
+    elif subject.kind == "search":
         content.add_figure("The search", result)
     if not len(table):
         return

@@ -10,7 +10,7 @@ from linenest.report.options import ExportOptions
 from linenest.report.subject import Subject
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Exported:
     """What an export wrote: the names in `folder`, by part."""
 
@@ -22,12 +22,14 @@ class Exported:
     def files(self) -> list[Path]:
         return [self.folder / name for names in self.names.values() for name in names]
 
-    def __repr__(self) -> str:
+    def summary(self) -> str:
         lines = [f"{self.folder}: {len(self.files):,} files"]
         for part, names in self.names.items():
             more = f" and {len(names) - 4:,} more" if len(names) > 4 else ""
             lines.append(f"  {part:8} {', '.join(names[:4])}{more}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+    __repr__ = summary
 
 
 def run_export(subject: Subject, folder: Path, options: ExportOptions) -> Exported:

@@ -24,16 +24,18 @@ _SCRIPTS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """A page that was written, and what it had no room or no data for."""
 
     path: Path
     left_out: list[str]
 
-    def __repr__(self) -> str:
+    def summary(self) -> str:
         heading = f"{self.path}: {self.path.stat().st_size / 1e6:.1f} MB"
         return "\n".join([heading, *(f"Note: {note}" for note in self.left_out)])
+
+    __repr__ = summary
 
 
 def run_report(subject: Subject, path: Path, options: ReportOptions) -> Report:

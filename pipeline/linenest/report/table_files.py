@@ -32,4 +32,5 @@ def write_table_file(table: Table, path: Path, provenance: fits.Header) -> None:
 
 def _spreadsheet_text(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    text = " ".join(text.splitlines())  # astropy leaves a lone carriage return unquoted
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -94,6 +94,6 @@ async function show(row) {
   drawProbability(fit);
 }
 
-if (columns[0].values.length === 1) byId("explore").classList.add("single");
+if (new Set(columns[0].values).size === 1) byId("explore").classList.add("single");
 new SortableTable(byId("absorbers"), columns, { onPick: show }).pick(0);
 onResize(byId("panels"), () => show(currentRow));
