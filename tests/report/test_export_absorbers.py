@@ -13,7 +13,10 @@ from hypothesis import strategies as st
 from report_samples import RELEASED, command
 
 import linenest
+from linenest.absorbers import records
+from linenest.report import fits_files
 from linenest.report.table_files import write_table_file
+from linenest.report.vpfit import _component_lines
 
 
 @pytest.mark.parametrize("suffix", ["fits", "csv", "ecsv"])
@@ -102,3 +105,22 @@ def test_a_catalogue_whose_place_is_unknown_is_not_replaced(tmp_path):
     with pytest.raises(linenest.InputError, match="is an input"):
         linenest.export(path, folder, format="csv", overwrite=True)
     assert (folder / "absorbers.csv").read_text() == "mine"
+
+
+def test_mock_profiles_are_exported_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(fits_files, "STRIP_VALUES", 500)
+    mocks = linenest.mock_profiles(30, ion="CIV", workers=1, quiet=True)
+    linenest.export(mocks, tmp_path)
+    np.testing.assert_array_equal(fits.getdata(tmp_path / "flux.fits"), mocks.flux)
+    np.testing.assert_array_equal(fits.getdata(tmp_path / "velocity.fits"), mocks.velocity)
+    np.testing.assert_array_equal(Table.read(tmp_path / "truth.fits")["logn"], mocks.truth["logn"])
+
+
+def test_vpfit_ties_the_redshifts_that_ions_share():
+    rows = [{"ion": ion, "z": z} for ion in ("OI", "SiII") for z in (2.0, 2.001)]
+    lines = _component_lines(records.table("components", [*rows, {"ion": "NV", "z": 2.002}]))
+    starts = [" ".join(line.split()[:-6]) for line in lines]
+    assert starts == [
+        *("O I 2.0000000aa", "O I 2.0010000ab", "SiII 2.0000000AA", "SiII 2.0010000AB"),
+        "N V 2.0020000",
+    ]

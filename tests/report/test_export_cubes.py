@@ -28,7 +28,8 @@ from report_samples import (
 from scipy import stats
 
 import linenest
-from linenest.api.present import export
+from linenest import export
+from linenest.io.field import read_field
 from linenest.report import fits_files, model_cubes
 
 pytestmark = pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
@@ -77,6 +78,7 @@ def test_maps_land_on_the_sky_and_cubes_add_up(layout, tmp_path, monkeypatch):
     intensity, header = fits.getdata(tmp_path / "single_intensity.fits", header=True)
     assert np.nanargmax(intensity) == LINE_Y * NX + LINE_X
     assert u.Unit(header["BUNIT"], format="fits") == u.Jy / u.beam * u.km / u.s
+    assert read_field(tmp_path / "single_velocity.fits").convention == "radio"
     row = Table.read(tmp_path / "components.fits")[0]
     expected = sky.pixel_to_world(LINE_X, LINE_Y).spherical
     assert list(row[2:4]) == pytest.approx([expected.lon.deg, expected.lat.deg], abs=1e-9)

@@ -21,7 +21,7 @@ from report_samples import (
 )
 
 import linenest
-from linenest.api.present import write_report
+from linenest import write_report
 from linenest.report.content import Content
 
 pytestmark = pytest.mark.needs("chromium")
@@ -83,11 +83,12 @@ def go_to(page, x, y):
     page.evaluate(f"x.value = {x}; y.value = {y}; y.dispatchEvent(new Event('change'))")
 
 
-def test_a_click_shows_that_pixels_fit(visit, tmp_path, no_figures):
+def test_a_click_shows_that_pixels_fit(visit, tmp_path):
     assert command("report", RELEASED / "cube.h5", "-o", tmp_path / "r.html") == 0
     page, result = visit(tmp_path / "r.html"), linenest.load(RELEASED / "cube.h5")
     expect(page.locator("#spectrum .model")).to_be_visible()
     assert page.locator("#left-out").count() == 0
+    assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 999)") == [1, 1]
     (ny, nx), first = result.n_gauss.shape, page.locator("#position").inner_text()
     y, x = np.argwhere(result.n_gauss == 2)[0]
     canvas = page.locator("#map canvas")

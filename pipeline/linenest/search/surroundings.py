@@ -94,7 +94,9 @@ class Dips:
     def is_blended(self, candidate: Candidate, components: NDArray[np.void]) -> bool:
         """Say whether either line is plainly the lesser part of the dip in which it lies."""
         shapes = profile(components, candidate.doublet.spacing_kms, self.position_kms)
-        return bool(np.any(self._snr(shapes) > _MOST_BLENDED * np.sqrt(shapes**2 @ self.weight) + 2.0))
+        return bool(
+            np.any(self._snr(shapes) > _MOST_BLENDED * np.sqrt(shapes**2 @ self.weight) + 2.0)
+        )
 
     def _snr(self, shapes: Floats) -> tuple[float, float]:
         noise = np.sqrt(shapes**2 @ self.weight + 1e-30)
