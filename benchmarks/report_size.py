@@ -87,7 +87,7 @@ def tiled_cube(small: Path, n: int) -> Path:
 
 def small_survey(folder: Path) -> Path:
     """C IV doublets as X-shooter sees them."""
-    mocks = linenest.mock_profiles(N_SYSTEMS, ion="CIV", fwhm=30, pixel_kms=10, quiet=True)
+    mocks = linenest.mock_profiles(N_SYSTEMS, ion="CIV", fwhm=30, pixel_kms=10)
     names = [f"{index}.txt" for index in range(N_SYSTEMS)]
     for index, name in enumerate(names):
         np.savetxt(folder / name, np.transpose(mocks.spectrum(index)))

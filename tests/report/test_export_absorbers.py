@@ -109,7 +109,7 @@ def test_a_catalogue_whose_place_is_unknown_is_not_replaced(tmp_path):
 
 def test_mock_profiles_are_exported_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(fits_files, "STRIP_VALUES", 500)
-    mocks = linenest.mock_profiles(30, ion="CIV", workers=1, quiet=True)
+    mocks = linenest.mock_profiles(30, ion="CIV")
     linenest.export(mocks, tmp_path)
     np.testing.assert_array_equal(fits.getdata(tmp_path / "flux.fits"), mocks.flux)
     np.testing.assert_array_equal(fits.getdata(tmp_path / "velocity.fits"), mocks.velocity)

@@ -20,6 +20,7 @@ def plot_histograms(table: Table, title: str) -> Figure:
         column
         for column in table.itercols()
         if column.dtype.kind == "f" and not column.name.endswith("_err")
+        if np.isfinite(np.asarray(column)).any()
     ][:_MOST_PANELS]
     n_rows = math.ceil(len(columns) / _ACROSS)
     figure = plt.figure(figsize=(3 * _ACROSS, 0.5 + 2.4 * n_rows), layout="constrained")
@@ -27,6 +28,8 @@ def plot_histograms(table: Table, title: str) -> Figure:
     for index, column in enumerate(columns, 1):
         axes, values = figure.add_subplot(n_rows, _ACROSS, index), np.asarray(column, float)
         axes.hist(values[np.isfinite(values)], "sturges")
+        axes.locator_params("x", nbins=3)
+        axes.locator_params("y", nbins=4, integer=True)
         axes.set_xlabel(
             column.name + (f" ({unit_text(column.unit)})" if column.unit else ""), parse_math=False
         )

@@ -16,7 +16,10 @@ from linenest.io.units import unit_text
 from linenest.report.packing import pack
 
 _FIXED_BYTES = 100_000  # scripts, styles and text
-_PLACES = {"z": 6, "z_qso": 4, "z_min": 4, "z_max": 4, "wave": 3, "wavelength": 3}
+_PLACES = {"z": 6, "z_qso": 4, "z_min": 4, "z_max": 4, "wave": 3, "wavelength": 3} | {
+    "ra": 5,
+    "dec": 5,
+}
 
 
 @dataclass

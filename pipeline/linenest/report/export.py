@@ -56,9 +56,7 @@ def run_export(subject: Subject, folder: Path, options: ExportOptions) -> Export
 
 
 def _check_targets(targets: list[Path], subject: Subject, overwrite: bool) -> None:
-    root, inputs = subject.stored.attributes, list(filter(None, subject.inputs))
-    # An input whose place is not known is recognised by its name.
-    unplaced = {root["input_name"], root.get("mask_name")} - {file.name for file in inputs}
+    inputs, unplaced = list(filter(None, subject.inputs)), subject.unplaced_inputs()
     existing = [target for target in targets if target.exists() or target.is_symlink()]
     for target in existing:
         if target.is_dir():

@@ -41,6 +41,14 @@ class Subject:
         """The files that no output may replace."""
         return [self.stored.path, file_of(self.cube), *input_files(self.stored)]
 
+    def unplaced_inputs(self) -> set[str]:
+        """Return the names of the inputs whose folders are not known."""
+        root = self.stored.attributes
+        names = {root["input_name"], root.get("mask_name", "")}
+        if self.has_systems:
+            names |= {Path(name.decode()).name for name in set(self.result["systems"]["spectrum"])}
+        return names - {file.name for file in self.inputs if file}
+
     def for_visiting(self, n_systems: int) -> Any:
         """Return the absorbers in memory, if that pays for visiting this many of their systems."""
         return self.result.in_memory() if n_systems > len(self.result) / 4 else self.result

@@ -55,7 +55,7 @@ function drawSpectrum(cube, fit, isCloseUp) {
   const below = new Chart(byId("residual"), RESIDUAL_HEIGHT, x, {
     limits: [-reach, reach],
     label: "Resid. / rms",
-    ticks: ticks([-reach, reach], 4),
+    ticks: ticks([-reach, reach], 5.5),
   });
   below.box(limits, [-1, 1], { fill: SHADE });
   below.steps(cube.velocity, residual, { class: "data", stroke: GREY });
