@@ -10,11 +10,13 @@ from linenest.absorbers.options import AbsorberOptions
 from linenest.calibrate.options import CalibrateOptions
 from linenest.cube.mock_options import MockCubeOptions
 from linenest.cube.options import ClassifyOptions, CubeOptions
+from linenest.mocks.options import ProfileOptions, TrainOptions
 from linenest.options.fitting import Options
 from linenest.options.paths import File
 from linenest.options.running import RunOptions
 from linenest.report.options import ExportOptions, ReportOptions
 from linenest.rings.options import FieldOptions
+from linenest.search.options import SearchOptions
 
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
@@ -103,6 +105,18 @@ class Survey(Job):
         return run_survey(self.catalogue, output, self.options, running)
 
 
+class Search(Job):
+    command, kind, has_shards = "search", "search", True
+    catalogue: File
+    redshifts: File | None = None
+    options: SearchOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.search.run import run_search
+
+        return run_search(self.catalogue, self.redshifts, output, self.options, running)
+
+
 class MockCube(Job):
     command = "mock cube"
     options: MockCubeOptions
@@ -116,6 +130,27 @@ class MockCube(Job):
             with claim.writing() as partial:
                 mock.save(partial)
         return mock
+
+
+class MockProfiles(Job):
+    command, kind = "mock profiles", "mock_profiles"
+    options: ProfileOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.mocks.generate import run_profiles
+
+        return run_profiles(output, self.options, running)
+
+
+class MockTrain(Job):
+    command, kind = "mock train", "profile_model"
+    library: File
+    options: TrainOptions
+
+    def run(self, output: Path, running: RunOptions) -> Any:
+        from linenest.mocks.train import run_training
+
+        return run_training(self.library, output, self.options, running)
 
 
 class Report(Job):

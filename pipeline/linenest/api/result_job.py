@@ -21,6 +21,7 @@ def read_result(path: Path, settings: Keys) -> JobFile:
         if "arguments" not in file.attrs:
             inputs, unrecorded = _inputs_by_name(file, keys)
             keys, notes = {"command": keys["command"]} | inputs | keys, notes + unrecorded
+        keys |= dict.fromkeys(json.loads(file.attrs.get("from_memory", "[]")), IN_MEMORY)
         notes += _further_steps(file, keys)
     for name in input_names(job_type(keys))[:1]:
         keys[name] = keys.get(name) or IN_MEMORY
