@@ -1,4 +1,4 @@
-"""Measure the ring fit: `python benchmarks/ring_fit.py [coverage smearing real samplers speed]`.
+"""Measure the ring fit: `python benchmarks/ring_fit.py [PART...]`, such as `coverage` or `speed`.
 
 The figures are in docs/rings.md. `real` needs the public data in ../shared/data.
 """
@@ -165,6 +165,28 @@ def samplers():
         print(f"  {sampler:10}", *parts, f"{found.ln_evidence:.2f}", f"{seconds:.1f} s", sep="   ")
 
 
+def power_law(rng, slope, size=56):
+    """Return a corner of a random field whose power falls as k^-slope, seen through the beam."""
+    k = np.hypot(*np.meshgrid(*[np.fft.fftfreq(4 * size)] * 2))
+    k[0, 0] = np.inf
+    modes = np.fft.fft2(rng.standard_normal(k.shape)) * k ** (-slope / 2)
+    pattern = ndimage.gaussian_filter(np.fft.ifft2(modes).real, 3 / 2.355)[:size, :size]
+    return (pattern - pattern.mean()) / pattern.std()
+
+
+def clouds(n_clouds=40):
+    """Count the fields of Kolmogorov turbulence, with no rotation, that pass for discs."""
+    rng, radius = np.random.default_rng(4), np.hypot(*np.indices((56, 56)) - 28) / 21
+    for label, edge in (("fills the image", np.inf), ("has an outline", 1.0)):
+        n_passed = 0
+        for _ in range(n_clouds):
+            velocity = 8 * power_law(rng, 11 / 3) + rng.normal(0, 0.3, radius.shape)
+            velocity[radius + 0.1 * power_law(rng, 3) > edge] = np.nan
+            field = Field(velocity, pixels_per_beam=10)
+            n_passed += fit_field(field, RingOptions(), FitOptions(), quick=True).trustworthy
+        print(f"A cloud that {label} passes for a disc in {n_passed} of {n_clouds}")
+
+
 def plain_least_squares(field, cube):
     """The baseline: SciPy fits an arctangent disc from the truth, with no beam and no posterior."""
     y, x = np.nonzero(np.isfinite(field.velocity_kms))
@@ -200,6 +222,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (coverage, smearing, real, samplers, speed)}
+    parts = {part.__name__: part for part in (coverage, smearing, clouds, real, samplers, speed)}
     for name in sys.argv[1:] or parts:
         parts[name]()

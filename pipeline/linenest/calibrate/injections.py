@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from linenest.calibrate.noise_pool import NoisePool
 from linenest.calibrate.options import CalibrateOptions
-from linenest.cube.decompose import decompose
+from linenest.cube.absorption import decompose_emission
 from linenest.cube.job import load_kernels
 from linenest.cube.model import Floats
 from linenest.runner import TaskArrays
@@ -138,5 +138,7 @@ class CalibrateJob:
         rows = self.tasks[index]
         flux = add_lines(self.trials[rows], self.pool, self.velocity_kms)
         keys = np.arange(rows.start, rows.stop, dtype=np.int64)
-        records = decompose(flux, self.velocity_kms, keys, self.rho, self.options, skip_empty=True)
+        records = decompose_emission(
+            flux, self.velocity_kms, keys, self.rho, self.options, skip_empty=True
+        )
         return {"records": records}

@@ -8,12 +8,13 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
+from linenest.cube.absorption import absorbed_channels
 from linenest.cube.decompose import N_SAMPLES, settings_for, summarise
 from linenest.cube.job import load_kernels
 from linenest.cube.layout import unit_of
 from linenest.cube.model import Axis, as_spectra, normalise
 from linenest.cube.readout import measured
-from linenest.cube.records import QUANTITIES
+from linenest.cube.records import QUANTITIES, Flag
 from linenest.errors import InputError
 from linenest.samplers import make_sampler
 from linenest_kernels.gaussians.model import BASELINE, BLOCK_SIZE, CENTRE
@@ -34,6 +35,8 @@ def sample_profile(fit: ProfileResult) -> Table:
     options, axis = fit.options, Axis.of(fit.velocity_kms.astype(float), fit.options.baseline_order)
     load_kernels(options, quiet=False)
     flux = np.where(np.isfinite(fit.flux), fit.flux, np.nan).astype(float)
+    if Flag.ABSORPTION in fit.flags:
+        flux[absorbed_channels(flux[None], fit.rho, options.baseline_order)[0]] = np.nan
     scaled, offset, span = normalise(flux[None, axis.order])
     batch = as_spectra(scaled, axis, fit.rho.astype(float), options)
     keys = np.array([fit.key], np.int64)

@@ -190,7 +190,7 @@ def fit_profile(
         The fields of `SpectrumOptions`. One spectrum shows only a strong correlation between
         channels, so give `rho` if it is known.
     """
-    from linenest.cube.decompose import decompose
+    from linenest.cube.absorption import decompose_emission
     from linenest.cube.job import load_kernels
 
     parsed = parse_options(SpectrumOptions, options)
@@ -203,7 +203,7 @@ def fit_profile(
         rho = np.array(parsed.rho, float)
     load_kernels(parsed, quiet=quiet)
     keys = np.zeros(1, np.int64)
-    records = decompose(values[None], velocity_kms, keys, rho, parsed, skip_empty=False)
+    records = decompose_emission(values[None], velocity_kms, keys, rho, parsed, skip_empty=False)
     unit = getattr(flux, "unit", None)
     unit_text = "" if unit is None else str(unit).replace(" / ", "/")
     return ProfileResult(velocity_kms, values, unit_text, rho, records[0], parsed)

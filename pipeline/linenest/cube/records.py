@@ -21,6 +21,7 @@ class Flag(IntFlag):
     AT_MAX_COMPONENTS = 256  # more components might fit better
     POORLY_SAMPLED = 512  # the errors rest on few independent samples
     FAILED = 1024  # the sampler failed; `failure` gives the cause
+    ABSORPTION = 2048  # absorbed channels were left out
 
 
 def record_dtype(max_components: int, baseline_order: int) -> np.dtype[np.void]:

@@ -27,6 +27,7 @@ _WORTH_A_LOOK = {
     Flag.AT_EDGE: "at the edge of the band or a prior",
     Flag.NARROW: "narrower than a channel",
     Flag.POORLY_SAMPLED: "poorly sampled",
+    Flag.ABSORPTION: "with absorption, which is left out",
     Flag.INFINITE: "with infinite values",
 }
 _FAILURES = {

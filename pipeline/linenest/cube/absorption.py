@@ -1,0 +1,73 @@
+"""Keeping absorption out of a fit of emission.
+
+Gaussians that only add can copy a dip: the baseline sinks to its floor, and broad lines fill the
+band on both sides. Such a spectrum is fitted again without the absorbed channels.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from linenest.cube.baseline import Floats
+from linenest.cube.decompose import Records, decompose
+from linenest.cube.noise import Bools, find_line_free, sum_variance
+from linenest.cube.options import ProfileOptions
+from linenest.cube.records import Flag
+
+LEAST_SNR = 5.0  # of a dip's area
+WING_SHARE = 0.15  # of a dip's width: what noise hides of it on either side
+_NEAR_ZERO = 0.25
+
+
+def decompose_emission(
+    flux: NDArray[np.floating[Any]],
+    velocity_kms: Floats,
+    keys: NDArray[np.int64],
+    rho: Floats,
+    options: ProfileOptions,
+    **how: Any,
+) -> Records:
+    """Do as `decompose` does, but leave out any absorption that it takes for the baseline."""
+    records = decompose(flux, velocity_kms, keys, rho, options, **how)
+    rows = _sunken(flux, records)
+    if rows.size:
+        absorbed = absorbed_channels(flux[rows], rho, options.baseline_order)
+        rows, absorbed = rows[absorbed.any(axis=1)], absorbed[absorbed.any(axis=1)]
+    if rows.size:
+        rest = np.where(absorbed, np.nan, flux[rows])
+        records[rows] = decompose(rest, velocity_kms, keys[rows], rho, options, **how)
+        records["flags"][rows] |= np.uint16(Flag.ABSORPTION)
+    return records
+
+
+def absorbed_channels(flux: Floats, rho: Floats, baseline_order: int) -> Bools:
+    """Mark the significant dips of spectra, shape (n_spectra, n_channels)."""
+    noise = find_line_free(flux, rho, baseline_order)
+    is_low = ndimage.uniform_filter1d(noise.residual, 3) < 0
+    absorbed = np.zeros(flux.shape, bool)
+    for row, (residual, free) in enumerate(zip(noise.residual, noise.free, strict=True)):
+        for (run,) in ndimage.find_objects(ndimage.label(is_low[row] & ~free)[0]):
+            width = run.stop - run.start
+            error = noise.rms[row] * np.sqrt(sum_variance(rho, width))
+            if not -residual[run].sum() > LEAST_SNR * error:
+                continue
+            # At an end of the band, the dip may be the baseline beside a broad line.
+            is_inside = free[: run.start].any() and free[run.stop :].any()
+            if is_inside or abs(flux[row, free].mean()) < -_NEAR_ZERO * np.nanmean(flux[row, run]):
+                wing = round(WING_SHARE * width)
+                absorbed[row, max(run.start - wing, 0) : run.stop + wing] = True
+    return absorbed
+
+
+def _sunken(flux: NDArray[np.floating[Any]], records: Records) -> NDArray[np.intp]:
+    """Return the rows whose fitted baseline lies well under most of the spectrum."""
+    (rows,) = np.nonzero(records["n_gauss"] > 0)
+    if not rows.size:
+        return rows
+    level = np.nanmedian(np.where(np.isfinite(flux[rows]), flux[rows], np.nan), axis=1)
+    baseline, rms = records["baseline"][rows, 0], records["rms"][rows]
+    # A baseline near zero is right, and the band is full of emission.
+    is_zero = np.abs(baseline) < np.maximum(_NEAR_ZERO * level, np.minimum(level, 3 * rms))
+    return rows[(baseline < level - rms) & ~is_zero]

@@ -1,0 +1,34 @@
+"""Absorption in a spectrum whose emission is wanted."""
+
+import numpy as np
+import pytest
+
+import linenest
+from linenest.cube.records import Flag
+
+VELOCITY = 4.0 * np.arange(100)
+
+
+def line(peak, centre_kms, sigma_kms):
+    return peak * np.exp(-0.5 * ((VELOCITY - centre_kms) / sigma_kms) ** 2)
+
+
+def fit(flux):
+    noise = np.random.default_rng(1).standard_normal(VELOCITY.size)
+    return linenest.fit_profile(VELOCITY, flux + noise, rho=0, effort=0.25, quiet=True)
+
+
+@pytest.mark.parametrize(("continuum", "centre_kms"), [(0, 180), (50, 180), (0, 24)])
+def test_a_dip_is_not_taken_for_the_baseline(continuum, centre_kms):
+    dip = continuum - line(20, centre_kms, 20)
+    assert fit(dip).n_gauss == 0
+    found = fit(dip + line(10, 290, 12))
+    assert Flag.ABSORPTION in found.flags
+    assert list(found.components["intensity"]) == pytest.approx([300.8], rel=0.15)
+    assert np.median(found.samples()["velocity_1"]) == pytest.approx(290, abs=2)
+
+
+def test_the_gap_between_two_broad_lines_is_no_dip():
+    found = fit(line(8, 72, 56) + line(8, 328, 56))
+    assert Flag.ABSORPTION not in found.flags
+    assert list(found.components["velocity"]) == pytest.approx([72, 328], abs=10)
