@@ -1,8 +1,9 @@
-"""What `linenest cube` costs: start-up, two MPI ranks against one, and peak memory.
+"""What `linenest cube` costs: start-up, MPI ranks against one, and peak memory.
 
-    python benchmarks/cube_resources.py [start-up] [ranks] [memory] [--quick]
+    python benchmarks/cube_resources.py [start-up] [ranks] [memory] [--quick] [--ranks 2 4 8 16]
 
-Needs the `mpich` extra, two idle cores and, for `memory`, 4 GB in the temporary folder.
+Needs the `mpich` extra, an idle core for each rank and,
+for `memory`, 4 GB in the temporary folder.
 The exit status is 1 if a target is missed. `--quick` only shows that the script works.
 """
 
@@ -13,14 +14,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
 from table import report
 
-import linenest
 from linenest.cube.mock import mock_cube
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "runner"))
+from same_results import differences
 
 LINENEST = [sys.executable, "-m", "linenest"]
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
@@ -70,27 +75,27 @@ def start_up(folder: Path, quick: bool) -> bool:
     return all(met)
 
 
-def ranks(folder: Path, quick: bool) -> bool:
-    """Enlarge a mock galaxy until one rank needs long enough, then give it to two."""
-    cube, outputs = folder / "galaxy.fits", [folder / "one.h5", folder / "two.h5"]
-    least_s, n_pixels = (0, 32) if quick else (30, 128)
+def ranks(folder: Path, quick: bool, counts: Sequence[int] = (2,)) -> bool:
+    """Enlarge a mock galaxy until one rank needs long enough, then give it to more."""
+    cube, one, many = (folder / name for name in ("galaxy.fits", "one.h5", "many.h5"))
+    least_s, n_pixels = (0, 32) if quick else (30 * (max(counts) - 1), 128)
     while True:
         mock_cube(n_pixels=n_pixels, radius_arcsec=4.8 * n_pixels).save(cube, overwrite=True)
-        if (one_s := wall_s(fit_command(cube, outputs[0], ranks=1))) >= least_s:
+        if (one_s := wall_s(fit_command(cube, one, ranks=1))) >= least_s:
             break
         n_pixels = math.ceil(n_pixels * math.sqrt(1.5 * least_s / one_s))
-    two_s = wall_s(fit_command(cube, outputs[1], ranks=2))
-    one, two = map(linenest.load, outputs)
-    paths = one.keys()
-    paths.remove("sky_wcs")
-    differing = [path for path in paths if one[path].tobytes() != two[path].tobytes()]
-    what, gain = f"Two ranks against one, {n_pixels} x {n_pixels} pixels", one_s / two_s
-    return all(
-        [
-            report(what, f"{gain:.2f}x ({one_s:.1f} s, {two_s:.1f} s)", "1.8x", gain >= 1.8),
-            report("Arrays that differ", f"{len(differing)} of {len(paths)}", "0", not differing),
-        ]
-    )
+    met = []
+    for count in counts:
+        many_s = wall_s(fit_command(cube, many, ranks=count))
+        what = f"{count} ranks against one, {n_pixels} x {n_pixels} pixels"
+        gain, target = one_s / many_s, 1.8 if count == 2 else 14 / 16 * count
+        measured = f"{gain:.2f}x ({one_s:.1f} s, {many_s:.1f} s)"
+        met.append(report(what, measured, f"{target:.1f}x", gain >= target))
+        differing = differences(one, many)
+        met.append(
+            report("Arrays and attributes that differ", str(differing), "none", not differing)
+        )
+    return all(met)
 
 
 def write_empty_sky(path: Path, size_bytes: float) -> None:
@@ -131,7 +136,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="use small cubes")
+    parser.add_argument("--ranks", type=int, nargs="+", default=[2], help="to set against one")
     arguments = parser.parse_args()
+    parts["ranks"] = partial(ranks, counts=arguments.ranks)
     with tempfile.TemporaryDirectory() as name:
         wall_s(tiny_cube_command(Path(name)))  # so that no timed run compiles by chance
         met = [parts[part](Path(name), arguments.quick) for part in arguments.parts or parts]

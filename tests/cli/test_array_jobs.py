@@ -1,5 +1,6 @@
 """`--shard`, `merge` and `status` on real fits."""
 
+import resource
 import runpy
 from pathlib import Path
 
@@ -95,3 +96,30 @@ def test_status_names_failed_pixels_before_and_after_the_merge(monkeypatch, caps
         capsys.readouterr()
         assert linenest_command("status out.h5") == 0
         assert "x = 3, y = 2: the sampler hung" in capsys.readouterr().out
+
+
+def test_shards_of_a_cube_in_memory_are_joined_by_the_same_call(monkeypatch):
+    how = {"max_components": 1, "reference": "none", "workers": 1}
+    with fits.open("in.fits") as hdus:
+        linenest.fit_cube(hdus, "out.h5", shard="0/1", **how)
+        with pytest.raises(linenest.InputError, match="without shard="):
+            linenest.merge("out.h5")
+        monkeypatch.setattr(job, "decompose", None)
+        assert (linenest.fit_cube(hdus, "out.h5", **how).n_gauss >= 0).all()
+
+
+def test_a_disk_that_fills_during_the_merge_gives_no_result_and_loses_no_fit(capsys):
+    command = f"{COMMANDS['cube']} --reference none -o"
+    assert linenest_command(f"{command} one.h5") == 0
+    assert linenest_command(f"{command} out.h5 --shard 0/1") == 0
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for share in (0.3, 0.7, 0.99):
+        n_bytes = int(share * Path("one.h5").stat().st_size)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
+        try:
+            status = linenest_command("merge out.h5")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (status, "Make room" in capsys.readouterr().err) == (1, True)
+    assert linenest_command("merge out.h5") == 0
+    assert differences("out.h5", "one.h5") == []

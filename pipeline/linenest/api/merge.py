@@ -8,6 +8,7 @@ from typing import Any
 
 from linenest.api.job import stored_job
 from linenest.errors import InputError
+from linenest.options.paths import IN_MEMORY
 from linenest.options.running import RunOptions
 from linenest.runner import on_root
 from linenest.runner.folders import as_ranges, resolve
@@ -34,13 +35,12 @@ def merge(
 def run_merge(path: Path, running: RunOptions) -> Any:
     """Do the work of `merge`, on the root."""
     records = _records_of_shards(path)
-    try:
-        job = stored_job(records[0])
-    except InputError as error:
+    if IN_MEMORY in json.loads(records[0]["arguments"]).values():
         raise InputError(
-            f"{path}: its job cannot be repeated ({error}) If an input came from memory, make the "
-            "same call without shard=, which joins the shards."
-        ) from None
+            f"{path}: an input of its shards was an object in memory. Make the same call without "
+            "shard=, which joins them."
+        )
+    job = stored_job(records[0])
     overwrite = running.overwrite or all(record["overwrite"] for record in records)
     try:
         with merging():

@@ -25,7 +25,7 @@ from linenest.cube.source import find_source
 from linenest.cube.trust import why_not_a_disc
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
-from linenest.io.hdf5 import PathLike, ResultFile, printable, write_array
+from linenest.io.hdf5 import PathLike, ResultFile, new_file, printable, write_array
 from linenest.options.fitting import FitOptions
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
@@ -84,7 +84,7 @@ def run_classify(
         print_notes(_dropped_settings(old.options, options), quiet=running.quiet)
 
         def write(target: Path | IO[bytes]) -> None:
-            with old.stored.open() as before, h5py.File(target, "w", rdcc_nbytes=0) as file:
+            with old.stored.open() as before, new_file(target) as file:
                 _copy_decomposition(before, file)
                 file.attrs["options"] = old.options.model_copy(update=own).model_dump_json()
                 kinematics = find_kinematics(file, options, given, quiet=running.quiet)

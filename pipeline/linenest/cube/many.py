@@ -14,7 +14,7 @@ from linenest.cube.options import CubeOptions
 from linenest.cube.sources import Source, find_sources
 from linenest.errors import InputError
 from linenest.io.hdf5 import PathLike, create_result, write_table
-from linenest.options.paths import absolute, files_among
+from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
 from linenest.runner import Command, Output, Stage, claim_run
 from linenest.runner.folders import has_saved_work
@@ -31,8 +31,7 @@ def run_cubes(
         raise InputError("Each of many cubes gets a result file. Give an output to put them by.")
     sources = find_sources(source, mask)
     several = isinstance(source, list | tuple)
-    arguments: dict[str, Any] = {"cube": list(map(absolute, source))} if several else {}
-    arguments |= files_among(cube=source, mask=mask)
+    arguments = files_among(cube=source, mask=mask)
     names = [*(name for each in sources for name in (each.cube, each.mask)), options.reference]
     inputs = map(file_of, [*names, *(source if several else [source])])
     with claim_run(path, Command("cube", arguments, options), running, inputs=inputs) as output:

@@ -17,6 +17,7 @@ from linenest.cube.options import CubeOptions
 from linenest.cube.plan import CubePlan
 from linenest.cube.reference import GivenField
 from linenest.io.hdf5 import create_result, printable
+from linenest.options.paths import IN_MEMORY
 from linenest.runner import TaskArrays
 from linenest.runner.job import is_machine_fault
 
@@ -29,12 +30,12 @@ def write_cube(
     given: GivenField | None,
     arguments: Mapping[str, str],
 ) -> None:
-    """Write the whole result. `arguments` hold the paths of the cube and the mask, if any."""
+    """Write the whole result. `arguments` hold the paths of the cube and the mask."""
     options, name, checksum = job.options, Path(job.cube.name).name, str(plan.checksums["input"])
     assert isinstance(options, CubeOptions)
     with create_result(target, "cube", options, name, checksum, arguments) as file:
         file.attrs["notes"] = printable("\n".join(plan.notes))
-        if "cube" in arguments:
+        if arguments["cube"] != IN_MEMORY:
             file.attrs["input_path"] = printable(arguments["cube"])
         if job.mask is not None:
             mask_name = printable(Path(job.mask.name).name)

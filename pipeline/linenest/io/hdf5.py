@@ -27,6 +27,16 @@ FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
 
+# What HDF5 holds back it writes as a dataset is dropped, where a full disk raises no error.
+h5py.register_driver("unbuffered", lambda access: access.set_sieve_buf_size(0))
+
+
+def new_file(target: Path | IO[bytes]) -> h5py.File:
+    """Create an HDF5 file whose data are written at once, as whole arrays or chunks."""
+    driver = "unbuffered" if isinstance(target, os.PathLike) else None
+    return h5py.File(target, "w", driver=driver, rdcc_nbytes=0)
+
+
 @contextmanager
 def create_result(
     target: Path | IO[bytes],
@@ -41,8 +51,7 @@ def create_result(
     `arguments` are those of the command that are not options, by their names there, with absolute
     paths: `{"cube": ..., "mask": ...}`. With the options they let the job be run again.
     """
-    # Whole chunks are written at once, so a cache for each of many datasets is wasted memory.
-    with h5py.File(target, "w", rdcc_nbytes=0) as file:
+    with new_file(target) as file:
         file.attrs.update(
             format_version=FORMAT_VERSION,
             kind=kind,

@@ -64,9 +64,8 @@ def decode(payload: bytes) -> TaskArrays:
     """Undo `encode`."""
     import numpy as np
 
-    layout, _, data = payload.partition(b"\n")
-    arrays, buffer, offset = {}, memoryview(data), 0
-    for name, (description, shape) in json.loads(layout).items():
+    arrays, buffer, offset = {}, memoryview(payload), payload.index(b"\n") + 1
+    for name, (description, shape) in json.loads(payload[:offset]).items():
         dtype = _parse_dtype(description)
         end = offset + dtype.itemsize * math.prod(shape)
         arrays[name], offset = np.ndarray(shape, dtype, bytearray(buffer[offset:end])), end

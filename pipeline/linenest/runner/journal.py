@@ -135,12 +135,13 @@ class Journal:
 
     def _write_frame(self, index: int, payload: bytes) -> int:
         label = _LABEL.pack(index, len(payload))
-        frame = _checksum(label, payload) + label + payload
-        unwritten = memoryview(frame)
+        offset = self._end
         with self._saving():
-            while unwritten:
-                unwritten = unwritten[self._file.write(unwritten) :]
-        offset, self._end = self._end, self._end + len(frame)
+            for part in (_checksum(label, payload) + label, payload):
+                unwritten = memoryview(part)
+                while unwritten:
+                    unwritten = unwritten[self._file.write(unwritten) :]
+        self._end += _CHECKSUM.size + len(label) + len(payload)
         return offset
 
     @contextmanager

@@ -4,7 +4,7 @@ import functools
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar, cast
 
 from linenest.errors import InputError
 
@@ -58,7 +58,7 @@ class World:
             if (arrival := self._communicator.Improbe(status=self._status)) is not None:
                 message = bytearray(self._status.Get_count())
                 arrival.Recv(message)
-                return self._status.source, bytes(message)
+                return self._status.source, cast(bytes, message)  # a copy would slow the root
         return None
 
     def send_bytes(self, message: bytes, /) -> None:
