@@ -11,12 +11,13 @@ from typing import IO, Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from linenest.errors import InputError
 from linenest.io.hdf5 import PathLike, create_result, printable, write_array
 from linenest.mocks.factors import Floats
 from linenest.mocks.noise import add_noise
-from linenest.mocks.options import LIMITS, ProfileOptions, in_kms, in_log_cm2
+from linenest.mocks.options import LIMITS, UNITS, ProfileOptions, plain
 from linenest.mocks.plan import Arrays, Plan
 from linenest.mocks.results import KIND, MockProfiles
 from linenest.mocks.shapes import ShapeMaker, stream
@@ -73,8 +74,8 @@ def _take_arrays(options: dict[str, Any], n: int | None) -> Arrays:
     for name in ("ion", *LIMITS):
         value = options.get(name)
         try:
-            plain = (in_log_cm2 if name == "logn" else in_kms)(value)
-            values = np.ma.filled(np.ma.array(plain, str if name == "ion" else float), np.nan)
+            bare, kind = plain(value, UNITS.get(name, "")), str if name == "ion" else float
+            values: NDArray[Any] = np.asarray(np.ma.array(bare, kind).filled(np.nan))
         except (TypeError, ValueError):
             continue  # the options' own checks say what is wrong
         is_range = values.size == 2 and name != "ion" and (isinstance(value, tuple) or n != 2)
@@ -150,8 +151,9 @@ class _Maker:
 
     def _values(self, name: str, rows: slice) -> Floats:
         if name in self.plan.arrays:
-            return self.plan.arrays[name][rows]
-        return self._rngs[name].uniform(*self.plan.limits(name), rows.stop - rows.start)
+            return np.asarray(self.plan.arrays[name][rows])
+        low, high = self.plan.limits(name)
+        return np.asarray(self._rngs[name].uniform(low, high, rows.stop - rows.start))
 
     def _batch(self, rows: slice, made: Arrays) -> Arrays:
         plan, n = self.plan, rows.stop - rows.start
@@ -197,13 +199,14 @@ def _require_room(maker: _Maker, folder: Path) -> None:
 
 def _write(file: h5py.File, maker: _Maker, *, quiet: bool) -> None:
     plan, anchor = maker.plan, maker.plan.species[0].anchor
+    names = dict.fromkeys(line.name for own in plan.species for line in own.lines)
     file.attrs.update(
         ion=anchor.ion,
         z=plan.options.z,
         wavelength_aa=anchor.wavelength_aa,
         fwhm_kms=np.mean(plan.limits("fwhm")),
         pixel_kms=plan.pixels.high_kms[0] - plan.pixels.low_kms[0],
-        lines=printable(",".join(line.name for own in plan.species for line in own.lines)),
+        lines=printable(",".join(names)),
     )
     write_array(file, "velocity", plan.velocity_kms, "km/s")
     if plan.options.keep_native:

@@ -3,6 +3,8 @@
 import hashlib
 import math
 import os
+import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,8 @@ from scipy import optimize, special
 
 from linenest.atomic.lines import C_KMS, LineList
 from linenest.errors import InputError
-from linenest.io.hdf5 import ResultFile
 from linenest.io.named_columns import read_named_columns
+from linenest.io.text_table import HDF5_START, first_bytes
 from linenest.mocks.factors import Floats, dv90_of
 from linenest.mocks.options import TrainOptions
 from linenest.mocks.shapes import REACH_KMS
@@ -32,6 +34,7 @@ _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "s"), True) | dict.
 )
 _BLACK_DEPTH = 5.0  # under 1% of the light is left
 _LEAST_ON_GRID = 0.99
+_LEAST_LISTED = 0.75
 _EDGES_KMS = np.arange(-REACH_KMS - 0.5, REACH_KMS + 1.0)
 
 
@@ -49,28 +52,28 @@ def read_library(source: Any, options: TrainOptions) -> Library:
     """Read a table of Voigt components or a `survey` result, and keep its usable systems."""
     label, rows = _read_rows(source)
     line_list = LineList.load(options.line_list)
+    names, which = np.unique(rows["ion"], return_inverse=True)
+    if any(names):
+        rows["ion"] = np.array([_spelt(name, line_list, label) for name in names.tolist()])[which]
     if options.ion:
         rows = _of_ions(rows, options.ion, line_list, label)
     systems: dict[tuple[str, str], list[int]] = {}
     for index, key in enumerate(zip(rows["id"].tolist(), rows["ion"].tolist(), strict=True)):
         systems.setdefault(key, []).append(index)
-    members, kept = list(systems.values()), {}
-    left_out = {"saturated": 0, f"wider than the grid of {2 * REACH_KMS} km/s": 0}
-    saturated, too_wide = left_out
+    members, left_out = list(systems.values()), Counter[str]()
+    kept: dict[int, tuple[Columns, Floats]] = {}
     for number, system in enumerate(np.random.default_rng(options.seed).permutation(len(members))):
         if len(kept) == options.max_profiles:
             left_out["beyond --max-profiles"] = len(members) - number
             break
         own = {name: values[members[system]] for name, values in rows.items()}
         shape = _centre(own)
-        if _is_saturated(own, shape, line_list):
-            left_out[saturated] += 1
-        elif shape.sum() < _LEAST_ON_GRID:
-            left_out[too_wide] += 1
+        if fault := _fault(own, shape, line_list):
+            left_out[fault] += 1
         else:
             kept[system] = own, shape / shape.sum()
     if len(kept) < MIN_PROFILES:
-        reasons = "".join(f", {n} {why}" for why, n in left_out.items() if n)
+        reasons = "".join(f", {n} {why}" for why, n in left_out.items())
         raise InputError(
             f"{label} is too small to train on: it has {len(kept)} usable systems{reasons}, and "
             f"training needs {MIN_PROFILES}. Add systems, or use the built-in model."
@@ -108,14 +111,36 @@ def _centre(own: Columns) -> Floats:
     return np.asarray(np.diff(below(median + _EDGES_KMS)).clip(min=0.0))
 
 
+def _fault(own: Columns, shape: Floats, line_list: LineList) -> str:
+    """Say why a system cannot be used, if it cannot."""
+    if _is_saturated(own, shape, line_list):
+        return "saturated"
+    if shape.sum() < _LEAST_ON_GRID:
+        return f"wider than the grid of {2 * REACH_KMS} km/s"
+    # A fit lists only the components that the data place, and the rest would distort the shape.
+    if "logn_total" in own and np.sum(10.0 ** (own["logn"] - own["logn_total"])) < _LEAST_LISTED:
+        return "whose components hold too little of the total"
+    return ""
+
+
 def _is_saturated(own: Columns, shape: Floats, line_list: LineList) -> bool:
     """Go by the library's flags. Without them, ask whether even the weakest line is black."""
     if "saturated" in own:
         return bool(own["saturated"].any())
-    if not own["ion"][0]:
+    if not (lines := line_list.by_ion.get(own["ion"][0])):
         return False
-    area_kms = np.sum(10.0 ** own["logn"]) * line_list.of_ion(own["ion"][0])[-1].area_kms_cm2
+    area_kms = np.sum(10.0 ** own["logn"]) * lines[-1].area_kms_cm2
     return bool(area_kms * shape.max() > _BLACK_DEPTH)
+
+
+def _spelt(ion: str, line_list: LineList, label: str) -> str:
+    """Return the ion's usual name, so that `civ` and `C IV` do not split a system in two."""
+    try:
+        return line_list.of_ion(ion)[0].ion
+    except InputError as error:
+        if re.fullmatch(r"[A-Z][a-z]? ?[IVX]+", ion):  # only its shape is needed
+            return ion.replace(" ", "")
+        raise InputError(f"{label}: {error}") from None
 
 
 def _of_ions(rows: Columns, ions: tuple[str, ...], line_list: LineList, label: str) -> Columns:
@@ -130,13 +155,11 @@ def _of_ions(rows: Columns, ions: tuple[str, ...], line_list: LineList, label: s
 
 
 def _read_rows(source: Any) -> tuple[str, Columns]:
-    if hasattr(source, "stored"):
-        return source.name, _from_result(source.stored, source.name)
+    if hasattr(source, "provenance"):
+        return source.provenance.input_name, _from_result(source)
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        if path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path):
-            return str(path), _from_result(ResultFile.at(path), str(path))
-        return str(path), _from_table(path, str(path))
+        return str(path), _from_result_file(path) or _from_table(path, str(path))
     if not hasattr(source, "colnames"):
         raise InputError("Give the library as a path, an astropy Table or a survey's result.")
     label = source.meta.get("name", "the table")
@@ -145,12 +168,14 @@ def _read_rows(source: Any) -> tuple[str, Columns]:
 
 def _from_table(source: Any, label: str) -> Columns:
     columns = read_named_columns(source, _REQUIRED, _OPTIONAL)
+    if not columns["id"]:
+        raise InputError(f"{label} is too small to train on: it has no rows. Add some.")
     if not columns.keys() & {"dv_kms", "z"}:
         raise InputError(f"{label} has no column dv_kms or z. Give each component's centre.")
     if "" in columns["id"]:
         row = columns["id"].index("") + 1
         raise InputError(f"{label}, data row {row}: the id is blank. Give each row its system's.")
-    ions = [ion.replace(" ", "") for ion in columns.get("ion", [""] * len(columns["id"]))]
+    ions = columns.get("ion", [""] * len(columns["id"]))
     rows: Columns = {"id": np.array(columns["id"], str), "ion": np.array(ions, str)}
     for name in ("logn", "b", "dv_kms" if "dv_kms" in columns else "z"):
         rows[name], (least, most) = numbers(columns, name, label), _RANGES[name]
@@ -167,24 +192,33 @@ def _from_table(source: Any, label: str) -> Columns:
     return rows
 
 
-def _from_result(stored: ResultFile, label: str) -> Columns:
-    with stored.open() as file:
-        if "absorbers" not in file:
-            raise InputError(
-                f"{label} holds a result of kind '{file.attrs['kind']}', with no absorbers. "
-                "Give one from `linenest survey` or `search`, or a table of components."
-            )
-        absorbers = file["absorbers"].fields(["system", "ion", "status", "saturated"])[()]
-        found = file["components"].fields(["system", "ion", "z", "logn", "b"])[()]
-    is_saturated = {
-        (system, ion): saturated
-        for system, ion, status, saturated in absorbers.tolist()
-        if status == b"detected"
-    }
-    keys = found[["system", "ion"]].tolist()
-    found = found[np.array([key in is_saturated for key in keys], bool)]
-    return {name: found[name] for name in ("z", "logn", "b")} | {
+def _from_result_file(path: Path) -> Columns | None:
+    if not first_bytes(path, 16).startswith(HDF5_START):
+        return None
+    try:
+        with h5py.File(path) as file:
+            if "absorbers" in file:
+                return _from_result(file)
+            kind = file.attrs.get("kind")
+    except OSError as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Make it again.") from None
+    if kind:
+        raise InputError(
+            f"{path} holds a result of kind '{kind}', with no absorbers. Give one from "
+            "`linenest survey` or `search`, or a table of components."
+        )
+    return None
+
+
+def _from_result(tables: Any) -> Columns:
+    absorbers, found = tables["absorbers"][()], tables["components"][()]
+    absorbers = absorbers[absorbers["status"] == b"detected"]
+    row_of = {key: row for row, key in enumerate(absorbers[["system", "ion"]].tolist())}
+    rows = np.array([row_of.get(key, -1) for key in found[["system", "ion"]].tolist()], int)
+    found, absorbers = found[rows >= 0], absorbers[rows[rows >= 0]]
+    return {
         "id": found["system"].astype(str),
         "ion": np.char.decode(found["ion"]),
-        "saturated": np.array([is_saturated[key] for key in keys if key in is_saturated], bool),
+        **{name: found[name] for name in ("z", "logn", "b")},
+        **{name: absorbers[name] for name in ("saturated", "logn_total")},
     }

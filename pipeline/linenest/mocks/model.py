@@ -81,7 +81,7 @@ class ProfileModel(StoredResult):
         left_out = json.loads(attributes["left_out"])
         n_bins = len(set(bins["low_kms"]))
         lines = {
-            "Left out": "; ".join(f"{n:,} {why}" for why, n in left_out.items() if n),
+            "Left out": "; ".join(f"{n:,} {why}" for why, n in left_out.items()),
             "Bins": f"{n_bins} up to a dv90 of {bins['high_kms'].max():.0f} km/s, "
             f"{len(bins) - n_bins} of them split by number of Voigt components",
             "NMF": f"{bins['n_components'].min()} to {bins['n_components'].max()} components; of "

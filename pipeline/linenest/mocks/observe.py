@@ -126,7 +126,7 @@ class Observer:
         """Return the lines' flux for each shape, with its own column density and resolution."""
         optics = self._optics._replace(starts=self._optics.starts - shapes.depth.shape[1] // 2)
         n, (n_terms, n_pixels, _) = len(logn), optics.weights.shape
-        terms = np.ones((n, 1))
+        terms: NDArray[np.floating] = np.ones((n, 1))
         if self._fwhm_range_kms and fwhm_kms is not None:
             variable = np.interp(np.log(fwhm_kms), np.log(self._fwhm_range_kms), (-1.0, 1.0))
             terms = np.polynomial.chebyshev.chebvander(variable, n_terms - 1)

@@ -16,6 +16,7 @@ LIMITS = {
     "dv90": (2.0, 2000.0),
 }
 """Of each number that may differ from profile to profile."""
+UNITS = {"logn": "dex(cm-2)", "snr": "", "fwhm": "km/s", "dv90": "km/s"}
 MAX_WINDOW_KMS = 30_000.0
 
 Family = Literal["moderate", "low"]
@@ -34,23 +35,23 @@ def _within(name: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def in_kms(value: Any) -> Any:
-    """Convert a Quantity, or a sequence of them, to km/s."""
+def plain(value: Any, unit: str) -> Any:
+    """Convert a Quantity, a table's column or a sequence of Quantities to numbers in `unit`."""
     if isinstance(value, tuple | list):
-        return [in_kms(part) for part in value]
-    return value.to_value("km/s") if hasattr(value, "to_value") else value
+        return [plain(part, unit) for part in value]
+    if getattr(value, "unit", None) is None:
+        return value
+    return getattr(value, "quantity", value).to_value(unit)
 
 
-def in_log_cm2(value: Any) -> Any:
-    """Convert a column density with a unit, or a sequence of them, to log10(cm^-2)."""
-    if isinstance(value, tuple | list):
-        return [in_log_cm2(part) for part in value]
-    return value.to_value("dex(cm-2)") if getattr(value, "unit", None) else value
+def _as_tuple(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else value
 
 
 Span = Annotated[tuple[float, ...], AS_NUMBERS]
 """One value for all profiles, or the limits of a uniform draw."""
-_KMS = BeforeValidator(in_kms)
+_KMS = BeforeValidator(lambda value: plain(value, "km/s"))
+_LOG_CM2 = BeforeValidator(lambda value: plain(value, UNITS["logn"]))
 
 
 class ProfileOptions(Options):
@@ -64,7 +65,7 @@ class ProfileOptions(Options):
     """Only that line, without its doublet partner or the ion's other lines nearby."""
     z: float = Field(3.0, ge=0, le=20)
     """The redshift of velocity 0."""
-    logn: Annotated[Span, BeforeValidator(in_log_cm2), _within("logn")] = (13.0, 15.5)
+    logn: Annotated[Span, _LOG_CM2, _within("logn")] = (13.0, 15.5)
     """Total log column density: one value, or LO HI for a uniform draw."""
     snr: Annotated[Span, _within("snr")] = (2.5, 15.0)
     """S/N of the continuum in a pixel: one value, or LO HI."""
@@ -120,7 +121,7 @@ class ProfileOptions(Options):
 class TrainOptions(Options):
     """How a model of profiles is trained."""
 
-    ion: tuple[str, ...] = ()
+    ion: Annotated[tuple[str, ...], BeforeValidator(_as_tuple)] = ()
     """Train only on these ions (default: all in the library)."""
     max_components: int = Field(30, ge=2, le=30)
     """Most NMF components tried in a bin."""

@@ -49,7 +49,9 @@ class Plan:
         self.options = options
         self.arrays = _read_per_profile(options.per_profile) if options.per_profile else {}
         self.arrays |= {name: given[name] for name in _COLUMNS if name in given}
-        self.n = _count(options.n, self.arrays)
+        self.n = _count(
+            options.n, self.arrays, f"{options.per_profile}: " if options.per_profile else ""
+        )
         self.source = open_model(given.get("model", options.model))
         line_list = LineList.load(options.line_list)
         names, self.which = np.unique(self.arrays.get("ion", [options.ion]), return_inverse=True)
@@ -132,20 +134,20 @@ def _read_per_profile(path: str) -> Arrays:
     }
 
 
-def _count(n: int | None, arrays: Arrays) -> int:
+def _count(n: int | None, arrays: Arrays, where: str) -> int:
     """Return the number of profiles, having checked the values given for each."""
     n = n or max(map(len, arrays.values()), default=DEFAULT_N)
     for name, values in arrays.items():
         if values.shape != (n,) or not n:
             raise InputError(
-                f"{values.size:,} values of {name} are given for {n:,} profiles. Give one for "
-                "each, a single value, or the two limits of a range."
+                f"{where}{values.size:,} values of {name} are given for {n:,} profiles. Give one "
+                "for each, a single value, or the two limits of a range."
             )
         if name in LIMITS:
             least, most = LIMITS[name]
             if (bad := np.flatnonzero(~((values >= least) & (values <= most)))).size:
                 raise InputError(
-                    f"The {name} of profile {bad[0]} is {values[bad[0]]:g}. Give values from "
-                    f"{least:g} to {most:g}."
+                    f"{where}the {name} of profile {bad[0]} is {values[bad[0]]:g}. Give values "
+                    f"from {least:g} to {most:g}."
                 )
     return n

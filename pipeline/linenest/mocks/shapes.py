@@ -38,7 +38,7 @@ class Shapes:
 
     @property
     def velocity_kms(self) -> Floats:
-        return np.arange(self.depth.shape[1], dtype=float) - self.depth.shape[1] // 2
+        return np.asarray(np.arange(self.depth.shape[1]) - self.depth.shape[1] // 2, float)
 
 
 def stream(seed: int, name: str) -> np.random.Generator:

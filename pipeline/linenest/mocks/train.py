@@ -46,8 +46,6 @@ def train_profiles(
     options
         The fields of `TrainOptions`, which are the flags of `linenest mock train`.
     """
-    if isinstance(options.get("ion"), str):
-        options["ion"] = (options["ion"],)
     running = RunOptions(overwrite=overwrite, quiet=quiet)
     return run_training(library, output, parse_options(TrainOptions, options), running)
 

@@ -26,7 +26,7 @@ def plot_training(model: ProfileModel) -> Figure:
     heights = 1.5 + 0.11 * len(groups), 3.2, 3.4
     figure = plt.figure(figsize=(12, sum(heights)), layout="constrained")
     figure.suptitle(model.summary().partition("\n")[0], parse_math=False)
-    top, middle, bottom = figure.subfigures(3, 1, height_ratios=heights)
+    top, middle, bottom = figure.subfigures(3, 1, squeeze=False, height_ratios=heights).flat
     _draw_tests(top, groups)
     left, right = middle.subplots(1, 2)
     _draw_improvement(left, groups)

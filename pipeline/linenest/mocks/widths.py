@@ -16,7 +16,7 @@ from linenest.errors import InputError
 from linenest.io import text_table
 from linenest.io.named_columns import read_named_columns
 from linenest.io.number_table import NumberTable
-from linenest.mocks.options import LIMITS, Family, in_kms
+from linenest.mocks.options import LIMITS, Family, plain
 from linenest.mocks.tables import numbers
 
 Floats = NDArray[np.float64]
@@ -55,7 +55,7 @@ class Widths:
         """Spread each weight about its width, halfway to the nearest other or by 10 km/s."""
         _check(dv90_kms, weights, label)
         centres, which = np.unique(dv90_kms, return_inverse=True)
-        weights = np.bincount(which, weights / weights.max())
+        weights = np.bincount(which, weights / weights.max()).astype(float)
         gaps = np.diff(centres, prepend=-np.inf, append=np.inf) if centres.size > 1 else np.zeros(2)
         spread = np.minimum(0.5 * np.minimum(gaps[:-1], gaps[1:]), _MAX_SPREAD_KMS)
         edges = np.column_stack([centres - spread, centres + spread])[weights > 0]
@@ -75,7 +75,7 @@ def read_widths(source: Any) -> Widths:
         source, label = Path(source), str(source)
     elif not hasattr(source, "colnames"):
         try:
-            dv90_kms, weights = np.array([in_kms(source[0]), *source[1:]], float)
+            dv90_kms, weights = np.array([plain(source[0], "km/s"), *source[1:]], float)
         except (TypeError, ValueError, LookupError):
             raise InputError(
                 "Give the distribution as a path, a table, or (dv90, weights) of one length."
