@@ -41,12 +41,8 @@ def test_a_job_has_the_inputs_and_options_of_its_command(job):
     for word in job.command.split():
         command = command[word]
     parameters = inspect.signature(command.default_command).parameters
-    assert set(input_names(job)) == parameters.keys() - {
-        "output",
-        "options",
-        "running",
-        "overwrite",
-    }
+    others = {"output", "options", "running", "overwrite", "quiet"}
+    assert set(input_names(job)) == parameters.keys() - others
     assert options_type(job) is type(parameters["options"].default)
     # TOML has no null, so a printed job leaves None out, and that must mean the same.
     fields = options_type(job).model_fields.values()
