@@ -109,7 +109,7 @@ def test_a_saturated_line_is_flagged_and_its_tail_covers_the_truth(make, fwhm):
 def test_the_damped_twin_of_a_second_component_is_found():
     truth = [(14.4, 120, 45), (17.3, -110, 3)]
     spectrum = twin.mock("CIV", Z, truth, fwhm_kms=60, pixel_kms=16, snr=100, seed=1)
-    row = fit(spectrum, fwhm=60, max_components=2).absorbers[0]
+    row = fit(spectrum, fwhm=60, max_components=2, logn_range=(11, 22)).absorbers[0]
     assert row["logn_total"] == pytest.approx(17.3, abs=0.15)
 
 

@@ -58,7 +58,9 @@ def _box(
             high = model.pixel_after[int(min(max(centre + half, line.first), line.last))]
             strength = line.strength_kms * rows[FINE, line.species]
             pull += strength * (rows[EVEN, high] - rows[EVEN, low])
-            variance += strength * strength * (rows[ODD, high] - rows[ODD, low])
+            # In a black trough a line can show nothing, whatever rounding leaves of the sums.
+            floor = 1.0 + 1e-6 * rows[ODD, high]
+            variance += strength * strength * (rows[ODD, high] - rows[ODD, low] + floor)
     return pull, variance
 
 

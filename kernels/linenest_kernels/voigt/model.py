@@ -85,6 +85,7 @@ class Absorber(NamedTuple):
     lower: Doubles
     upper: Doubles
     guess: Doubles  # a start for the shared parameters, then for any number of components
+    n_settled: int  # components of `guess`; models with so few get no other start
     n_fillers: int
     n_roaming: int  # the first fillers, for which `guess` has no place
     n_lines: int  # the first placements are the components', the rest the fillers'

@@ -147,6 +147,9 @@ def _propose(
         _fade_fillers(model, starts[0])
         _place_fillers(model, 0, starts[0], none, rows)
         return 1
+    if m <= model.n_settled:
+        copy(model.guess, n_parameters(model, m), starts[0])
+        return 1
     n_starts = starts.shape[0] if m > 1 else min(starts.shape[0], 4)
     accumulate(model, m - 1, parent, rows)
     logn, velocity, b_kms = _find_dip(model, new, none, rows)

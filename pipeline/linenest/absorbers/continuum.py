@@ -19,6 +19,7 @@ from linenest_kernels.voigt.model import MAX_MODES
 
 _FINEST_KMS, _FINEST_PIXELS = 700.0, 14  # half the shortest wave in the flexible curve
 _DIP_SIGMAS, _SKIRT_SIGMAS = 3.0, 0.5  # a dip reaches the first, and ends at the second
+_LINE_SIGMAS = 5.0
 _PRIOR = np.array([0.3, *(0.15 * 0.6 ** np.arange(8))])  # on Legendre terms, over the level
 _ORDER_PRICE = 1.0  # in ln Z
 _IDLE_MODE = 0.15  # in S/N: a smaller uncertainty changes nothing
@@ -28,7 +29,7 @@ _IDLE_MODE = 0.15  # in S/N: a smaller uncertainty changes nothing
 class Trace:
     curve: Floats
     is_clear: Bools
-    dip_starts: NDArray[np.intp]
+    line_starts: NDArray[np.intp]  # of the dips that noise cannot make
     n_terms: int
 
 
@@ -45,14 +46,12 @@ class Continuum:
         return cls(np.ones(n_pixels), np.ones(n_pixels), np.empty((0, n_pixels)))
 
 
-def find_dips(significance: Floats) -> tuple[Bools, NDArray[np.intp]]:
-    """Return the pixels in significant dips, out to their skirts, and each dip's first pixel."""
-    is_low = significance < -_SKIRT_SIGMAS
-    run = np.cumsum(~is_low)
+def find_dips(significance: Floats, sigmas: float = _DIP_SIGMAS) -> Bools:
+    """Return the pixels in dips of a given depth, out to their skirts."""
+    run = np.cumsum(significance > -_SKIRT_SIGMAS)
     is_deep = np.zeros(run[-1] + 1, bool)
-    is_deep[run[significance < -_DIP_SIGMAS]] = True
-    in_dip = is_deep[run]
-    return in_dip, np.searchsorted(run, np.flatnonzero(is_deep))
+    is_deep[run[significance < -sigmas]] = True
+    return np.asarray(is_deep[run])
 
 
 def line_significance(residual: Floats, error: Floats, sigma_pixels: float) -> Floats:
@@ -82,21 +81,21 @@ def trace(
     smoothed, scale = smooth(flux), max(1.5 * scatter, 1.2)
     lid = ndimage.maximum_filter1d(smoothed - 1.5 * scale * spread, widest_pixels, mode="mirror")
     curve = ndimage.minimum_filter1d(lid, widest_pixels, mode="mirror")
-    in_dip, starts = find_dips((smoothed - curve) / (scale * spread))
-    basis = _waves(velocity_kms) * max(median(np.abs(smoothed)), float(lid.max()))
+    in_dip = find_dips((smoothed - curve) / (scale * spread))
+    basis = _waves(velocity_kms) * max(median(np.abs(smoothed)), median(lid))
     for _ in range(3):
         weighted = basis * (weight * ~in_dip / scale**2)
         normal = weighted @ basis.T + np.eye(len(basis))
         curve = np.linalg.solve(normal, weighted @ flux) @ basis
         significance = (smoothed - smooth(curve)) / spread
         scale = max(scatter, median(np.abs(significance[~in_dip])) / 0.6745)
-        before, (now, now_starts) = in_dip, find_dips(significance / scale)
-        if now.all():
+        scale = min(scale, 2.5 * max(scatter, 0.7))  # beyond that it is absorption
+        now = find_dips(significance / scale)
+        if now.all() or (now == in_dip).all():
             break
-        in_dip, starts = now, now_starts
-        if (in_dip == before).all():
-            break
-    return Trace(curve, ~in_dip, starts, len(basis))
+        in_dip = now
+    in_line = find_dips(significance / scale, _LINE_SIGMAS)
+    return Trace(curve, ~in_dip, np.flatnonzero(in_line[1:] > in_line[:-1]), len(basis))
 
 
 def _waves(velocity_kms: Floats) -> Floats:
@@ -105,7 +104,7 @@ def _waves(velocity_kms: Floats) -> Floats:
     place = (velocity_kms - velocity_kms[0]) / span_kms
     n_waves = int(min(span_kms / _FINEST_KMS, len(place) / _FINEST_PIXELS, 60))
     orders = np.arange(1, n_waves + 1)[:, None]
-    sizes = np.minimum(0.02 * (span_kms / orders / _FINEST_KMS) ** 1.2, 0.3)
+    sizes = np.minimum(0.01 * (span_kms / orders / _FINEST_KMS) ** 1.2, 0.3)
     return np.vstack(
         [np.full(len(place), 3.0), place - 0.5, sizes * np.cos(np.pi * orders * place)]
     )

@@ -9,25 +9,24 @@ from typing import Any
 import numpy as np
 
 from linenest.absorbers import limits, measures
-from linenest.absorbers.neighbours import Problem
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.posterior import DETECTION, Posterior, mix, percentiles, thin
+from linenest.absorbers.posterior import Posterior, mix, percentiles, thin
 from linenest.absorbers.prepare import Prepared, edges_crossed
 from linenest.absorbers.records import SAMPLED_COMPONENT, Flag, Records, blank_arrays
+from linenest.absorbers.region import Region
 from linenest.absorbers.transitions import explain_absence
 from linenest.atomic.instrument import Floats, width_at
 from linenest.atomic.lines import Transition
 from linenest.io.spectrum import Spectrum
 
+_LIKELY = 0.8
 Row = dict[str, Any]
 Parts = dict[str, Any]
 
 
 class Description:
-    def __init__(
-        self, prepared: Prepared, problem: Problem, posterior: Posterior, options: AbsorberOptions
-    ) -> None:
-        self.prepared, self.problem, self.posterior = prepared, problem, posterior
+    def __init__(self, prepared: Prepared, posterior: Posterior, options: AbsorberOptions) -> None:
+        self.prepared, self.problem, self.posterior = prepared, posterior.problem, posterior
         self.options, self.model, self.system = options, posterior.model, posterior.model.system
         model, m = posterior.model, posterior.n_components
         chosen = posterior.matched(m)
@@ -43,7 +42,6 @@ class Description:
             for ion in prepared.plan.ions
             if ion in self.system.ions
         }
-        self._scales = self.system.by_region([own.error_scale for own in self.system.regions])
         self._widths: dict[Transition, Row] = {}
         if m:
             self._note_widths(self.system.used, *measures.equivalent_widths_aa(model, self.sources))
@@ -52,6 +50,8 @@ class Description:
         """Return a list of rows for each table, and the arrays. `quoted` names each ion's line."""
         flags = self._flags()
         rows = [self._absorber(ion, line, arms, flags) for ion, line in quoted.items()]
+        if notes := " ".join(dict.fromkeys(note for arm in arms for note in arm.notes)):
+            rows = [{"message": notes} | row for row in rows]
         detected = [row["ion"] for row in rows if row["status"] == "detected"]
         return {
             "absorbers": rows,
@@ -87,12 +87,17 @@ class Description:
         index, lines, p_detect = system.ions.index(ion), system.used_of(ion), posterior.p_detect
         if posterior.n_components and len(system.ions) > 1 and self.options.tie != "all":
             p_detect *= limits.ion_probability(posterior, index, self.options)
-        if p_detect > DETECTION:
+        if p_detect > self.problem.least_p_detect:
             sampled = np.vstack(list(self.totals[ion].values()))
             row = measures.describe_detection(self.model, sampled, self.ranges[1, :, index])
             row["n_components"] = self.ranges.shape[1]
         else:
-            limit, widths_aa = limits.upper_limit(posterior, index, self.options.limit_b)
+            least = -math.inf
+            if not posterior.n_components and p_detect > _LIKELY:
+                # An absorber that is likely, if not certain, may be wider than the limit assumes.
+                low, middle, _ = percentiles(np.vstack(list(self.totals[ion].values()))[:, 0])
+                least = middle + math.log10(1.0 + 3.0 * (1.0 - 10.0 ** (low - middle)))
+            limit, widths_aa = limits.upper_limit(posterior, index, self.options.limit_b, least)
             row = {"status": "upper_limit", "z": system.z, "logn_total": limit}
             self._note_widths(lines, widths_aa, np.full_like(widths_aa, np.nan))
         line = named if named is not None and named in lines else lines[0]
@@ -104,13 +109,13 @@ class Description:
             "ln_evidence": posterior.ln_evidence,
             "chi2": np.sum(self.best.residual**2),
             "n_pixels": len(system.pixels),
-            "error_scale": np.mean([self._error_scale(own) for own in lines]),
+            "error_scale": np.mean([self._region(own).error_scale for own in lines]),
             "flags": flags,
         }
 
-    def _error_scale(self, line: Transition) -> float:
+    def _region(self, line: Transition) -> Region:
         distance_kms = np.abs(self.system.velocity_kms(line, self.system.pixels["wave"]))
-        return float(self._scales[np.argmin(distance_kms)])
+        return self.system.regions[int(self.system.pixels["region"][np.argmin(distance_kms)])]
 
     def _components(self, ion: str) -> list[Row]:
         ranges = self.ranges[:, :, self.system.ions.index(ion)]
@@ -125,7 +130,8 @@ class Description:
             row |= {"reason": own.reason, "source": line.source, **self._widths.get(line, {})}
             if not own.reason:
                 row["chi2"] = np.sum(self.best.residual[0, self.system.near(line)] ** 2)
-                row["error_scale"] = self._error_scale(line)
+                region = self._region(line)
+                row |= {"error_scale": region.error_scale, "shift_kms": region.shift_kms}
                 if line.ion not in self.totals:
                     row["reason"] = "its ion has a line among those asked for"
             rows.append(row)

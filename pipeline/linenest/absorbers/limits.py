@@ -64,11 +64,11 @@ def ion_probability(posterior: Posterior, ion: int, options: AbsorberOptions) ->
     return float(np.exp(-np.logaddexp(0.0, ln_l[0] - max(ln_tied, ln_free))))
 
 
-def upper_limit(posterior: Posterior, ion: int, b_kms: float) -> tuple[float, Floats]:
+def upper_limit(posterior: Posterior, ion: int, b_kms: float, least: float) -> tuple[float, Floats]:
     """Return the total log N that an ion must stay under, and the used lines' widths at it.
 
     A filler may have taken the ion's own line. So either it counts as the ion's, or its pixels are
-    left out; both give a valid limit, and the lower is kept.
+    left out; both give a valid limit, and the lower is kept. It is no less than `least`.
     """
     ladder = Ladder.of(posterior, ion, b_kms)
     model = _with_free_levels(ladder.model.with_fillers([]))
@@ -81,7 +81,7 @@ def upper_limit(posterior: Posterior, ion: int, b_kms: float) -> tuple[float, Fl
         limit = float(np.fmin(limit, _limit(ladder, masked)))
     if math.isnan(limit):
         return limit, np.full(len(model.system.used), np.nan)
-    sources = ladder.sources[:1].copy()
+    limit, sources = max(limit, least), ladder.sources[:1].copy()
     sources[:, :, ion, 0] += limit - _ABSENT
     return limit, model.widths_aa(sources)[0]
 

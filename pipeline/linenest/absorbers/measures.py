@@ -17,6 +17,7 @@ LOGN, VELOCITY, B = range(3)  # the columns of a source
 SATURATED_DEPTH = 3.0  # at the centre of the weakest line
 _SATURATED_SHARE = 0.16  # of the samples: enough to set the upper percentile
 _N_WIDTHS = 128  # samples behind an equivalent width
+_MAJOR_SHARE = 0.2  # of the column: such a component is listed however it roams
 _MIN_ESS = 50.0
 _POOR_FIT_CHANCE = 1e-4
 
@@ -65,7 +66,8 @@ def located(model: Model, ranges: Floats, least: int) -> Floats:
     """
     error_kms = 0.5 * (ranges[2, :, 0, VELOCITY] - ranges[0, :, 0, VELOCITY])
     blur = error_kms / np.hypot(ranges[1, :, 0, B], model.system.fwhm_kms[1])
-    is_kept = blur < 1.0
+    column = 10.0 ** ranges[1, :, 0, LOGN]
+    is_kept = (blur < 1.0) | (column > _MAJOR_SHARE * column.sum())
     is_kept[np.argsort(blur)[: max(least, 1)]] = True
     return ranges[:, is_kept]
 

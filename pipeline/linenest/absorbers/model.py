@@ -33,6 +33,7 @@ from linenest_kernels.voigt.model import (
     Absorber,
 )
 
+_N_UNSETTLED = 3  # the last components of a guess, which the search tries anew
 _WIDTH_CELL_KMS, _WIDTH_MARGIN_KMS = 32.0, 2000.0  # the grid for equivalent widths
 
 
@@ -68,9 +69,8 @@ class Model:
     def of(cls, system: System, options: AbsorberOptions, ratios: Floats | None = None) -> Model:
         """`ratios` are those expected, in dex, of each ion's column to the first's."""
         strongest, grid = system.strongest, Grid.of(system)
-        layout = Layout.of(
-            strongest, np.zeros(len(strongest)) if ratios is None else ratios, options
-        )
+        ratios = np.zeros(len(strongest)) if ratios is None else ratios
+        layout = Layout.of(strongest, ratios, system.fwhm_kms[0], options)
         filler_prior = SourcePrior.of(
             strongest[0], options.filler_logn_range, options.filler_b_range, options.method
         )
@@ -87,6 +87,7 @@ class Model:
             lower=np.ascontiguousarray(lower),
             upper=np.ascontiguousarray(upper),
             guess=np.zeros(boxes.shape[1]),
+            n_settled=0,
             n_fillers=0,
             n_roaming=0,
             n_lines=len(lines),
@@ -139,6 +140,11 @@ class Model:
         """Return the model with some of its kernel's fields replaced."""
         kernel = self.kernel._replace(**fields)
         return Model(self.system, self.layout, self.filler_prior, self.zones, kernel)
+
+    def started_from(self, point: Floats) -> Model:
+        """Return the model with a good fit to search from, and little search far below it."""
+        m = (len(point) - self.kernel.n_shared) // self.layout.size
+        return self.changed(guess=np.array(point), n_settled=max(m - _N_UNSETTLED, 0))
 
     def dimmed(self, passed: Floats) -> Model:
         """Return the model with a fixed absorption folded into its continuum."""

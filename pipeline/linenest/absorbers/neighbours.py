@@ -25,16 +25,16 @@ class Problem:
     fixed: Floats  # by pixel: what the neighbours that are held fixed let through
     n_expected: int  # components
     ln_singles: float  # the evidence of unrelated lines in place of those, over theirs
+    least_p_detect: float
 
 
-def pose(prepared: Prepared, options: AbsorberOptions) -> Problem:
+def pose(prepared: Prepared, options: AbsorberOptions, least_p_detect: float) -> Problem:
     """Fix the neighbours that do not touch the system, and start the search from the sketch."""
     sketch, scout = prepared.sketch, prepared.scout
     model, theta, m = sketch.model, sketch.theta, sketch.n_components
     fixed, ln_singles = np.ones(len(model.kernel.flux)), -math.inf
     if scout.zones and m:
-        bare, singles = scout.without_system(sketch)
-        ln_singles = -math.inf if singles is bare else singles.ln_evidence - sketch.ln_evidence
+        ln_singles = scout.rivals(sketch)[1]
     if scout.zones and model.kernel.n_fillers:
         passed = model.fillers_alone(theta)
         is_free = _overlaps(model, theta, 1.0 - passed) > _LEAST_OVERLAP
@@ -43,10 +43,8 @@ def pose(prepared: Prepared, options: AbsorberOptions) -> Problem:
         is_kept[model.n_nuisances : model.kernel.n_shared] = np.repeat(is_free, SOURCE_SIZE)
         limits = [own for own, free in zip(sketch.limits_kms, is_free, strict=True) if free]
         model, theta = model.with_fillers(limits).dimmed(fixed), theta[is_kept]
-    n_guessed = model.kernel.n_shared + model.layout.size * (
-        m if m <= options.max_components else 0
-    )
-    return Problem(model.changed(guess=theta[:n_guessed].copy()), fixed, m, ln_singles)
+    n_guessed = model.kernel.n_shared + model.layout.size * m * (m <= options.max_components)
+    return Problem(model.started_from(theta[:n_guessed]), fixed, m, ln_singles, least_p_detect)
 
 
 def _overlaps(model: Model, theta: Floats, absorbed: Floats) -> Floats:

@@ -22,6 +22,7 @@ _N_LAGS = 48
 _MEMORIES = (0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.87, 0.92, 0.95)  # of the drift, pixel to pixel
 _SHARES = (0.04, 0.08, 0.13, 0.2, 0.3, 0.45, 0.7, 1.0)  # of a surprise that counts as drift
 _NOISELESS = 0.05  # data that scatter less, against their errors, are a model without noise
+_FEW, _SMOOTHED = 100, 0.55  # fewer pixels show a correlation only if they are smoother than this
 _STRAY_SIGMAS = 5.0
 
 
@@ -102,6 +103,10 @@ def measure_noise(residual: Floats, is_clear: Bools, sigma_pixels: float) -> Noi
     noises, sums = _candidates()
     variance, left = max(float(covariance[0]), 1e-12), sums @ covariance
     best, price = int(np.argmin(left)), 2.5 + 100.0 / n  # in ln L, of each added freedom
+    if n < _FEW and (roughness := _roughness(residual)) > _SMOOTHED:
+        # So few pixels may be all that absorption left, and not quite clear of it.
+        least, most = min(0.85 * roughness, 1.0), max(1.15 * roughness, 1.0)
+        variance = left[best] = min(max(variance, least**2), most**2)
     by_scale = 0.5 * n * (variance - 1.0 - math.log(variance)) - price
     by_correlation = 0.5 * n * math.log(variance / max(left[best], 1e-12)) - price
     if max(by_scale, by_scale + by_correlation) < 0.0:
@@ -112,6 +117,11 @@ def measure_noise(residual: Floats, is_clear: Bools, sigma_pixels: float) -> Noi
     line = np.convolve(gaussian(sigma_pixels), noise.response)
     matched = np.convolve(values, np.convolve(line, noise.response[::-1]))
     return replace(noise, scale=math.sqrt(float(matched @ matched) / (n * float(line @ line))))
+
+
+def _roughness(residual: Floats) -> float:
+    """Return the scatter that fourth differences show, which no resolved line raises."""
+    return median(np.abs(np.diff(residual, 4))) / (0.6745 * math.sqrt(70.0))
 
 
 def impossible_pixels(flux: Floats, error: Floats, top: Floats) -> Bools:

@@ -98,7 +98,7 @@ class AbsorberOptions(FitOptions):
     max_components: int = Field(15, ge=1, le=30)
     """Most components tried."""
     logn_range: LognRange | None = None
-    """Limits of a component's log N (default: 11 or less, to 22.5)."""
+    """Limits of a component's log N (default: 11 or less, to 22.5, or to 17 for high ions)."""
     b_range: BRange | None = None
     """Limits of a component's Doppler parameter in km/s (default: 1 to 150)."""
     fillers: int | None = Field(None, ge=0, le=10)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +19,10 @@ from linenest_kernels.voigt import readout
 from linenest_kernels.voigt.model import VELOCITY
 from linenest_kernels.workspace import Fits, Settings, new_fits, new_labels
 
-DETECTION = 0.99
 N_SAMPLES = 1000  # behind each summary
 _LEAST_ESS = 200.0  # of all models together
-_MAX_REFINEMENTS = 5
+_MAX_REFINEMENTS, _MAX_TAIL_ROUNDS = 5, 2
+_TAIL_ERROR = 0.13  # of the 84th percentile of total log N, in half-widths of its interval
 _MISSED_MODE = 6.0  # in ln L
 _SPENT = 0.04  # no more components are tried if they would hold less probability than this
 
@@ -30,12 +31,16 @@ _SPENT = 0.04  # no more components are tried if they would hold less probabilit
 class Posterior:
     """By number of components, from 0 to the most that were tried."""
 
-    model: Model
+    problem: Problem
     fits: Fits
     prior: Floats
     probability: Floats
     ln_evidence: float  # of there being an absorber or not, all numbers together
     ln_singles: float  # the part of that in which unrelated lines stand for the absorber
+
+    @property
+    def model(self) -> Model:
+        return self.problem.model
 
     @property
     def p_detect(self) -> float:
@@ -44,7 +49,8 @@ class Posterior:
     @property
     def n_components(self) -> int:
         """The likeliest number in a detected absorber, else 0."""
-        return 1 + int(np.argmax(self.probability[1:])) if self.p_detect > DETECTION else 0
+        is_detected = self.p_detect > self.problem.least_p_detect
+        return 1 + int(np.argmax(self.probability[1:])) if is_detected else 0
 
     @property
     def ess(self) -> float:
@@ -106,18 +112,23 @@ def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:
     }
 
 
-def settings_for(least: int, most: int) -> Settings:
-    """Return lean settings for the native sampler; `_refine` makes up for them where needed."""
+def settings_for(least: int, most: int, expected: int = -1, share: float = 1.0) -> Settings:
+    """Return lean settings for the native sampler; `_refine` makes up for them where needed.
+
+    The number that BIC or the scout expects gets the draws that its `share` of the posterior
+    asks, and each spare component halves those of the others.
+    """
+    target_ess = min(max(2000.0 * share**2, 20.0), 500.0)
     return Settings(
         min_components=least,
         max_components=most,
-        by_evidence=True,
+        always_sampled=expected,
         margin=6.0,
-        n_starts=6 if most <= 4 else 6 + most,
-        target_ess=500.0,
-        rival_ess=50.0,
-        max_tiles=20,
-        max_batches=32,
+        n_starts=6 if most <= 6 else 6 + most,
+        target_ess=target_ess,
+        rival_ess=0.2 * target_ess,
+        max_tiles=20 if share > 0.2 else 12,
+        max_batches=32 if share > 0.2 else 16,
     )
 
 
@@ -139,10 +150,11 @@ def _thorough(m: int, boost: int) -> Settings:
 def sample_posterior(problem: Problem, key: int, options: AbsorberOptions) -> Posterior:
     """Fit ever more components, until the posterior of their number has fallen away."""
     model, least = problem.model, max(options.min_components, 1)
-    most = min(max(problem.n_expected, least - 1) + 2, options.max_components)
+    expected = max(problem.n_expected, least)
+    most, share = min(expected + 2, options.max_components), 1.0
     fits = _fit_none(model, key, options)
     while True:
-        fits, earlier = _fit(model, key, settings_for(least, most), options), fits
+        fits, earlier = _fit(model, key, settings_for(least, most, expected, share), options), fits
         for m in range(min(least, earlier.ess.shape[1])):
             _replace_model(fits, earlier, m)
         posterior = _weigh(problem, fits, options)
@@ -150,7 +162,9 @@ def sample_posterior(problem: Problem, key: int, options: AbsorberOptions) -> Po
         # The sum of a geometric series beyond.
         if most == options.max_components or last * last <= _SPENT * (before - last):
             break
-        least, most = most + 1, min(most + 1 + most // 4, options.max_components)
+        least, most = most + 1, min(most + 1 + most // 6, options.max_components)
+        model = problem.model.started_from(posterior.best(least - 1))
+        share = last * min(last / max(before, 1e-9), 1.0)
     return _refine(problem, posterior, key, options) if options.sampler == "native" else posterior
 
 
@@ -166,25 +180,64 @@ def _fit_none(model: Model, key: int, options: AbsorberOptions) -> Fits:
 def _refine(
     problem: Problem, posterior: Posterior, key: int, options: AbsorberOptions
 ) -> Posterior:
-    """Sample again, harder, each model whose few effective samples limit the whole posterior.
-
-    That also takes back an evidence that one heavy draw had raised.
-    """
-    model, fits = posterior.model, posterior.fits
-    n_repeats = np.zeros(len(posterior.probability), int)
+    """Sample again each model whose few effective samples limit the posterior or its upper tail."""
+    fits, n_repeats = posterior.fits, np.zeros(len(posterior.probability), int)
     for attempt in range(1, _MAX_REFINEMENTS + 1):
-        variance = posterior.probability**2 / np.maximum(fits.ess[0], 1.0)
-        variance[0] = variance[n_repeats == 2] = 0.0
-        m = int(np.argmax(variance))
-        if variance.sum() * _LEAST_ESS < 1.0:
+        variance = posterior.probability**2 / np.maximum(np.nan_to_num(fits.ess[0]), 1.0)
+        variance[0] = variance[n_repeats == 3] = 0.0
+        if variance.sum() * _LEAST_ESS > 1.0:
+            m = int(np.argmax(variance))
+        elif attempt > _MAX_TAIL_ROUNDS or not (m := _noisiest_in_tail(posterior)):
             break
+        settings = settings_for(m, m)._replace(target_ess=1500.0, max_batches=64, least_share=0.05)
+        settings = _thorough(m, int(n_repeats[m])) if n_repeats[m] else settings
         n_repeats[m] += 1
-        again = _fit(model, key + (attempt << 48), _thorough(m, int(n_repeats[m])), options)
-        # A search from other starts may miss the best mode, and its evidence with it.
-        if again.ln_likelihood[0, m] > fits.ln_likelihood[0, m] - _MISSED_MODE:
-            _replace_model(fits, again, m)
-            posterior = _weigh(problem, fits, options)
+        model = posterior.model.started_from(posterior.best(m))
+        _pool(fits, _fit(model, key + (attempt << 48), settings, options), m)
+        posterior = _weigh(problem, fits, options)
     return posterior
+
+
+def _noisiest_in_tail(posterior: Posterior) -> int:
+    """Return the number that most blurs the total's 84th percentile, or 0 if that is steady."""
+    numbers = np.flatnonzero(posterior.probability[1:] > 0.01) + 1
+    if not posterior.n_components:
+        return 0
+    logn = [posterior.model.sources(posterior.points(m)[::4])[:, :, 0, 0] for m in numbers]
+    totals = np.log10([np.sum(10.0**own, axis=1) for own in logn])
+    shares, order = posterior.probability[numbers], np.argsort(totals, axis=None)
+    below = np.cumsum(np.repeat(shares / shares.sum(), totals.shape[1])[order]) / totals.shape[1]
+    low, high = np.interp([0.16, 0.84], below, totals.flat[order])
+    above = np.mean(totals > high, axis=1)
+    variance = shares**2 * (above * (1.0 - above) + (above - 0.16) ** 2)
+    variance /= posterior.fits.ess[0, numbers]
+    blur = math.sqrt(variance.sum())
+    error = 0.5 * np.ptp(np.interp([0.84 - blur, 0.84 + blur], below, totals.flat[order]))
+    return int(numbers[np.argmax(variance)]) * bool(error > _TAIL_ERROR * 0.5 * (high - low))
+
+
+def _pool(fits: Fits, again: Fits, m: int) -> None:
+    """Join two runs by their effective samples, which discounts one that a heavy draw misled."""
+    gain = again.ln_likelihood[0, m] - fits.ln_likelihood[0, m]
+    ess = np.nan_to_num([fits.ess[0, m], again.ess[0, m]])
+    # A search from other starts may miss the best mode, and its evidence with it.
+    if gain < -_MISSED_MODE or not ess[1]:
+        return
+    if gain > _MISSED_MODE or not ess[0]:
+        _replace_model(fits, again, m)
+        return
+    shares, (_, _, size, n_samples) = ess / ess.sum(), again.samples.shape
+    ln_z = [fits.ln_evidence[0, m], again.ln_evidence[0, m]]
+    errors = [fits.ln_evidence_err[0, m], again.ln_evidence_err[0, m]]
+    fits.ln_evidence[0, m] = np.logaddexp.reduce(ln_z + np.log(shares))
+    fits.ln_evidence_err[0, m], fits.ess[0, m] = np.linalg.norm(shares * errors), ess.sum()
+    taken = thin(n_samples, round(shares[1] * n_samples))
+    fits.samples[0, m, :size][:, taken] = again.samples[0, m][:, taken]
+    if gain > 0.0:
+        fits.ln_likelihood[0, m], fits.best[0, m, :size] = (
+            again.ln_likelihood[0, m],
+            again.best[0, m],
+        )
 
 
 def _replace_model(fits: Fits, other: Fits, m: int) -> None:
@@ -204,9 +257,7 @@ def _weigh(problem: Problem, fits: Fits, options: AbsorberOptions) -> Posterior:
     ln_evidence = float(np.logaddexp.reduce(ln_weight))
     if not np.isfinite(ln_evidence):
         raise RunError("the sampler found no finite evidence. Check the flux and its errors.")
-    return Posterior(
-        problem.model, fits, prior, np.exp(ln_weight - ln_evidence), ln_evidence, ln_singles
-    )
+    return Posterior(problem, fits, prior, np.exp(ln_weight - ln_evidence), ln_evidence, ln_singles)
 
 
 def _fit(model: Model, key: int, settings: Settings, options: AbsorberOptions) -> Fits:

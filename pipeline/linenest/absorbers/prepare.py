@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from linenest.absorbers.alignment import align
 from linenest.absorbers.apparent import apparent_columns
 from linenest.absorbers.arms import good_pixels
 from linenest.absorbers.continuum import find_dips, line_significance
@@ -91,6 +92,7 @@ def _sketch(system: System, core_kms: Pair, options: AbsorberOptions) -> tuple[S
         order = np.argsort(-snrs, kind="stable")  # the best measured ion leads
         system = replace(system, ions=tuple(system.ions[k] for k in order))
         ratios = np.log10(columns[order] / columns[order[0]])
+    system = align(system, ratios, options)
     for n_left in (2, 1, 0):
         scout = Scout(Model.of(system, options, ratios), options)
         sketch = scout.complete(scout.blank())
@@ -123,7 +125,7 @@ def _unexplained(scout: Scout, sketch: Sketch, options: AbsorberOptions) -> Bool
     if is_stray.mean() > 0.05:  # then the model is at fault
         is_stray[:] = False
     if scout.zones and sketch.model.kernel.n_fillers >= scout.most_fillers:
-        in_dip = find_dips(line_significance(misfit, np.ones(len(misfit)), 2.0))[0]
+        in_dip = find_dips(line_significance(misfit, np.ones(len(misfit)), 2.0))
         in_dip |= np.prod(sketch.model.fillers_alone(sketch.theta), axis=0) < 1.0 - error
         is_stray |= in_dip & ~np.any([system.near(line) for line in system.used], axis=0)
     return np.asarray(is_stray)

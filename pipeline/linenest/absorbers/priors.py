@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,12 @@ from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import Transition
 
 TYPICAL_AREA_KMS = 20.0  # log N is centred where the strongest line's depth integrates to this
+# No gas holds enough of a thrice-ionised atom to damp its lines. If it could, such wings would
+# stand in for a blend of components wherever the resolution is low.
+MOST_LOGN, MOST_HIGH_ION_LOGN = 22.5, 17.0
+_HIGH_ION = re.compile(r"[A-Z][a-z]?(IV|VI*|I?X[IVX]*)")
 TYPICAL_B_KMS, LN_B_SCALE = 15.0, 0.4
+_RESOLVED_B_KMS = 9.0
 B_RANGE_KMS = (1.0, 150.0)
 RATIO_SCALE, RATIO_REACH = 0.5, 5.0  # in dex, of an ion's column over the first ion's
 PAPER_LOGN_RANGE, PAPER_B_RANGE_KMS = (11.5, 16.0), (1.0, 30.0)
@@ -31,6 +37,7 @@ class SourcePrior:
     b_range_kms: Pair
     logn_centre: float | None = None  # None makes it uniform in log N and b themselves
     logn_scale: float = 1.0
+    b_centre_kms: float = TYPICAL_B_KMS
 
     @classmethod
     def of(
@@ -39,13 +46,14 @@ class SourcePrior:
         if method == "paper":
             return cls(logn_range or PAPER_LOGN_RANGE, b_range or PAPER_B_RANGE_KMS)
         centre = math.log10(TYPICAL_AREA_KMS / line.area_kms_cm2)
-        return cls(logn_range or (min(11.0, centre - 2.5), 22.5), b_range or B_RANGE_KMS, centre)
+        most = MOST_HIGH_ION_LOGN if _HIGH_ION.fullmatch(line.ion) else MOST_LOGN
+        return cls(logn_range or (min(11.0, centre - 2.5), most), b_range or B_RANGE_KMS, centre)
 
     def record(self) -> tuple[float, ...]:
         """Return its fields of the kernels' `SPECIES`."""
         if self.logn_centre is None:
             return 0.0, 1.0, 0.0, 1.0, 0.0
-        return self.logn_centre, self.logn_scale, math.log(TYPICAL_B_KMS), LN_B_SCALE, 1.0
+        return self.logn_centre, self.logn_scale, math.log(self.b_centre_kms), LN_B_SCALE, 1.0
 
     def box(self, window_kms: Pair) -> Floats:
         """Return a block's lower limits, then its upper ones."""
@@ -57,7 +65,9 @@ class SourcePrior:
         if self.logn_centre is not None:
             x = (sources[..., 0] - self.logn_centre) / self.logn_scale
             blocks[..., 0] = 2.0 * x / (1.0 + np.sqrt(1.0 + 4.0 * x * x))
-            blocks[..., 2] = np.tanh(np.log(sources[..., 2] / TYPICAL_B_KMS) / (2.0 * LN_B_SCALE))
+            blocks[..., 2] = np.tanh(
+                np.log(sources[..., 2] / self.b_centre_kms) / (2.0 * LN_B_SCALE)
+            )
         return blocks
 
     def to_sources(self, blocks: Floats) -> Floats:
@@ -66,7 +76,7 @@ class SourcePrior:
         if self.logn_centre is not None:
             column, width = sources[..., 0], sources[..., 2]
             sources[..., 0] = self.logn_centre + self.logn_scale * column / (1.0 - column * column)
-            sources[..., 2] = TYPICAL_B_KMS * ((1.0 + width) / (1.0 - width)) ** LN_B_SCALE
+            sources[..., 2] = self.b_centre_kms * ((1.0 + width) / (1.0 - width)) ** LN_B_SCALE
         return sources
 
 
@@ -84,20 +94,34 @@ class Layout:
     lightness: tuple[float, ...] = ()  # for a thermal tie: the first ion's mass over each, less 1
 
     @classmethod
-    def of(cls, strongest: list[Transition], ratios: Floats, options: AbsorberOptions) -> Layout:
+    def of(
+        cls, strongest: list[Transition], ratios: Floats, fwhm_kms: float, options: AbsorberOptions
+    ) -> Layout:
         """`ratios` are those expected, in dex, of each ion's column to the first's."""
+        # An echelle splits metal lines into the narrow components that lower resolutions blend.
+        b_kms = min(max(0.75 * fwhm_kms, _RESOLVED_B_KMS), TYPICAL_B_KMS)
         first, *others = (
-            SourcePrior.of(line, options.logn_range, options.b_range, options.method)
+            replace(
+                SourcePrior.of(line, options.logn_range, options.b_range, options.method),
+                b_centre_kms=TYPICAL_B_KMS if line.ion == "HI" else b_kms,
+            )
             for line in strongest
         )
         follows = options.method != "paper" and not options.logn_range and options.tie != "all"
         if follows:
             others = [
-                SourcePrior((r - RATIO_REACH, r + RATIO_REACH), first.b_range_kms, r, RATIO_SCALE)
-                for r in map(float, ratios[1:])
+                replace(
+                    own,
+                    logn_range=(r - RATIO_REACH, r + RATIO_REACH),
+                    logn_centre=r,
+                    logn_scale=RATIO_SCALE,
+                )
+                for own, r in zip(others, ratios[1:].tolist(), strict=True)
             ]
         elif options.tie == "all":
             others = [first] * len(others)
+        if options.tie != "z":
+            others = [replace(own, b_centre_kms=first.b_centre_kms) for own in others]
         lightness: tuple[float, ...] = ()
         if options.tie == "thermal" and others:
             masses = [mass_amu(line.ion) for line in strongest]

@@ -57,7 +57,7 @@ TABLES = {
     "components": _columns("system ion z z_err logn logn_err b b_err", system=int, ion=str),
     "lines": _columns(
         "system line f used reason chi2 ew_rest ew_rest_err wavelength gamma source ion "
-        "error_scale",
+        "error_scale shift_kms",
         **dict.fromkeys(("line", "reason", "source", "ion"), str),
         system=int,
         used=bool,

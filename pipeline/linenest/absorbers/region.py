@@ -39,6 +39,8 @@ _SIDES_KMS, _SIDES_PIXELS = 800.0, 25  # for the continuum
 _WIDEST_DIP_KMS, _WIDEST_DIP_PIXELS = 1200.0, 25
 _LINE_SIGMA_KMS = 14.0  # of a usual component, before the instrument
 _MIN_ERROR = 1e-6  # of the continuum: single precision resolves no less
+_DEPTH_ERROR, _SHIFT_ERROR = 0.015, 0.04  # shares of the absorption, and of the FWHM
+_SKY_POWER = 0.2
 _MIN_POOL = 30  # pixels outside the windows, for the noise to rest on them alone
 
 
@@ -52,6 +54,7 @@ class Region:
     n_dips: int = 0  # in the surroundings, outside the windows
     searched_kms: float = 0.0  # the length of those surroundings
     has_rejects: bool = False
+    shift_kms: float = 0.0  # added to its velocities, to match another arm
 
     @property
     def error_scale(self) -> float:
@@ -124,13 +127,18 @@ def cut_region(
     rows = near.index[is_fitted] - span[0]
     pixels["wave_low"], pixels["wave_high"] = edges_aa[:, rows]
     pixels["fwhm_kms"] = fwhm_kms[rows]
+    if options.error_scale == "auto" and noise != AS_STATED:
+        # Sky lines and telluric bands raise the errors, and leave residuals that are larger still.
+        raised = near.error[is_fitted] / median(near.error[traced.is_clear | is_fitted])
+        error = pixels["error"] * np.maximum(raised, 1.0) ** _SKY_POWER
+        pixels["error"] = np.hypot(error, _instrument_error(pixels) / noise.scale)
     return Region(
         pixels,
         resolution_of(arm),
         continuum,
         noise,
         noise.line_weight(line_pixels),
-        n_dips=int(is_outside[traced.dip_starts].sum()),
+        n_dips=int(is_outside[traced.line_starts].sum()),
         searched_kms=pixel_kms * int(is_outside.sum()),
         has_rejects=len(pixels) < np.diff(np.searchsorted(every.index, span))[0],
     )
@@ -241,6 +249,17 @@ def _continuum(
     is_beside = is_clear & ~within(near.wave_aa, setting.fitted_aa) & ~is_fitted
     velocity_kms, pixels = C_KMS * np.log(near.wave_aa), (is_clear, is_beside, is_fitted)
     return fit_locally(velocity_kms, near.flux, near.error, noise, level, pixels, most_order)
+
+
+def _instrument_error(pixels: Records) -> Floats:
+    """Return what a real spectrograph's zero level, wings and wavelengths leave unknown.
+
+    At a high S/N these exceed the noise in a strong line, and would pass for more components.
+    """
+    slope = np.gradient(pixels["flux"], C_KMS * np.log(pixels["wave"]))
+    return np.asarray(
+        np.hypot(_DEPTH_ERROR * (1.0 - pixels["flux"]), _SHIFT_ERROR * pixels["fwhm_kms"] * slope)
+    )
 
 
 def _records(arm: Spectrum, fitted: _Pixels, unit: Floats, options: AbsorberOptions) -> Records:

@@ -13,6 +13,7 @@ import numpy as np
 
 from linenest.absorbers.model import Model, compiled
 from linenest.absorbers.options import AbsorberOptions, Pair
+from linenest.absorbers.system import aim_kms
 from linenest.atomic.instrument import Floats
 from linenest_kernels.cache import run_compiled
 from linenest_kernels.voigt.model import SOURCE_SIZE
@@ -23,6 +24,9 @@ MOST_COMPONENTS = 30
 _COMPONENT_SNR, _NEIGHBOUR_SNR = 2.3, 3.0  # a weaker dip cannot pay for a source
 _SAME_ION_KMS = 1000.0  # between absorbers of a fitted ion, so near to one of its systems
 _PRIOR_SPACING_KMS = 3000.0  # between unrelated lines, until the surroundings show it
+_LONE_SHARE = 0.5  # of the dips around: the rest are the partners of others, as in a doublet
+_LEAST_GAIN = 3.0  # in ln L: Laplace overrates a source that the data barely see
+_AIM_SHARE, _AIM_SIGMA = 0.85, 0.1  # of systems, and of the window: how near to z they lie
 _HOPELESS = 12.0  # in ln Z
 
 
@@ -70,10 +74,12 @@ class Scout:
         has_singles = len(system.used) > 1
         zones = [own for own in model.zones if own.ion or has_singles]
         self.zones = zones if options.finds_neighbours else []
-        self.most_fillers = min(8 + 2 * len(system.regions), 24)
-        n_dips = 1.0 + float(np.mean([own.n_dips for own in system.regions]))
+        self.most_fillers = min(12 + 2 * len(system.regions), 24)
+        n_dips = 1.0 + _LONE_SHARE * float(np.mean([own.n_dips for own in system.regions]))
         searched_kms = float(np.mean([own.searched_kms for own in system.regions]))
+        # Lines come in groups, so each that is found makes the next likelier (a Polya process).
         self._single_kms = (_PRIOR_SPACING_KMS + searched_kms) / n_dips
+        self._single_kms += sum(own.high_kms - own.low_kms for own in model.zones if not own.ion)
         self._dips = np.zeros((1 + len(self.zones), B_KMS + 1))
         self._dips[:, :3] = [
             (0.0, *system.window_kms),
@@ -92,12 +98,13 @@ class Scout:
         sketch = Sketch(model, theta, ln_z + math.lgamma(m + 1.0), ln_l, dips)
         if not self.zones or not kernel.n_fillers:
             return sketch
-        expected = [
-            (high - low)
-            / (_SAME_ION_KMS if model.zone_of(0.5 * (low + high)).ion else self._single_kms)
-            for low, high in sketch.limits_kms
-        ]
-        return replace(sketch, ln_evidence=sketch.ln_evidence + sum(map(math.log, expected)))
+        ln_chance, n_singles = 0.0, 0
+        for low, high in sketch.limits_kms:
+            is_single = not model.zone_of(0.5 * (low + high)).ion
+            n_singles += is_single
+            rate = n_singles / self._single_kms if is_single else 1.0 / _SAME_ION_KMS
+            ln_chance += math.log(rate * (high - low))
+        return replace(sketch, ln_evidence=sketch.ln_evidence + ln_chance)
 
     def blank(self) -> Sketch:
         return self.settle(self.model, self.model.kernel.guess, 1)
@@ -128,8 +135,6 @@ class Scout:
 
     def _best_zones(self, sketch: Sketch, least_snr: float) -> list[int]:
         """Return the zones with the deepest dip for a single line, and for a fitted ion."""
-        if sketch.model.kernel.n_fillers >= self.most_fillers:
-            return []
         snr, best = sketch.dips[1:, SNR], {}
         for index in np.argsort(snr).tolist():
             if snr[index] > least_snr:
@@ -145,7 +150,9 @@ class Scout:
             best, gain = _better(best, grown), grown.ln_likelihood - sketch.ln_likelihood
         with_component = best
         # A line gains about half its squared S/N, and a box underrates it by a little.
-        for index in self._best_zones(sketch, max(_NEIGHBOUR_SNR, math.sqrt(1.3 * max(gain, 0.0)))):
+        least_snr = max(_NEIGHBOUR_SNR, math.sqrt(1.3 * max(gain, 0.0)))
+        has_room = sketch.model.kernel.n_fillers < self.most_fillers
+        for index in self._best_zones(sketch, least_snr) if has_room else ():
             best = _better(best, self.with_neighbour(sketch, index))
         if best is not with_component and may_grow and sketch.n_components:
             best = _better(best, self.with_component(sketch, 6))
@@ -173,17 +180,36 @@ class Scout:
             sketch = _better(sketch, self.without_component(sketch, index), 0.1)
         return sketch
 
-    def without_system(self, sketch: Sketch) -> tuple[Sketch, Sketch]:
-        """Return the sketch without its components, and with single lines in their place."""
+    def rivals(self, sketch: Sketch) -> tuple[float, float]:
+        """Return ln Z without the components, and with single lines for them, less the sketch's.
+
+        The second is -inf if no line is worth adding. It allows for a system being expected near
+        its stated redshift, where unrelated lines may lie anywhere.
+        """
         bare = best = self.settle(sketch.model, sketch.theta[: sketch.model.kernel.n_shared])
         most_cost = sketch.ln_likelihood - sketch.score + _HOPELESS
-        while best.ln_likelihood - best.score < most_cost:
+        for _ in range(self.most_fillers):
             singles = [k for k in self._best_zones(best, _NEIGHBOUR_SNR) if not self.zones[k].ion]
-            if not singles or (more := self.with_neighbour(best, singles[0])).score <= best.score:
+            if not singles or best.ln_likelihood - best.score > most_cost:
+                break
+            if (more := _better(best, self.with_neighbour(best, singles[0]))) is best:
                 break
             best = more
-        return bare, best
+        ln_singles = -math.inf if best is bare else best.ln_evidence - _ln_aim(sketch)
+        return bare.ln_evidence - sketch.ln_evidence, ln_singles - sketch.ln_evidence
+
+
+def _ln_aim(sketch: Sketch) -> float:
+    """Return the prior density of where the system's column lies, over that of an even one."""
+    logn, velocity_kms, _ = sketch.sources[:, 0].T
+    low, high = window_kms = sketch.model.system.window_kms
+    offsets = (velocity_kms - aim_kms(window_kms)) / (_AIM_SIGMA * (high - low))
+    peak = np.average(np.exp(-0.5 * offsets**2), weights=10.0**logn)
+    return math.log(_AIM_SHARE * peak / (math.sqrt(2.0 * math.pi) * _AIM_SIGMA) + 1.0 - _AIM_SHARE)
 
 
 def _better(first: Sketch, second: Sketch, by: float = 0.0) -> Sketch:
-    return second if second.score > first.score + by else first
+    is_idle = len(second.theta) > len(first.theta) and (
+        second.ln_likelihood < first.ln_likelihood + _LEAST_GAIN
+    )
+    return second if second.score > first.score + by and not is_idle else first

@@ -44,6 +44,7 @@ class Target:
     spectrum: str
     ion: str
     z: float
+    least_p_detect: float = 0.99  # above which it is detected
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,9 @@ def solve(
 ) -> Parts:
     """Return a list of rows for each table, and the system's arrays."""
     prepared = _prepare(arms, target, line_list, options, quiet)
-    problem = pose(prepared, options)
+    problem = pose(prepared, options, target.least_p_detect)
     posterior = sample_posterior(problem, target.system, options)
-    description = Description(prepared, problem, posterior, options)
+    description = Description(prepared, posterior, options)
     return _labelled(description.parts(arms, name_ions(target.ion, line_list)), target)
 
 
@@ -131,7 +132,8 @@ def glance(
     components, ln_bayes = sketch.sources[:, 0], [-math.inf, -math.inf]
     components[:, 1] = system.redshift(components[:, 1])
     if sketch.n_components:
-        ln_bayes = [sketch.score - own.score for own in prepared.scout.without_system(sketch)]
+        ln_prior = sketch.score - sketch.ln_evidence
+        ln_bayes = list(ln_prior - np.logaddexp.accumulate(prepared.scout.rivals(sketch)))
     scale = float(np.mean([own.error_scale for own in system.regions]))
     return Glance(components, ln_bayes[0], ln_bayes[1], system.window_kms, scale)
 

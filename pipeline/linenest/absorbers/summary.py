@@ -76,6 +76,7 @@ def _of_system(result: AbsorberResult) -> list[str]:
     text.append(f"Probability of each number of components: {', '.join(numbers)}")
     row = rows[rows["status"] != b"failed"][0]
     text += _describe_fit(result, row)
+    text += [f"Note: {row['message'].decode()}"] * bool(row["message"])
     return text + [f"Note: {ADVICE[flag]}." for flag in Flag(int(row["flags"]))]
 
 
@@ -91,6 +92,12 @@ def _describe_fit(result: AbsorberResult, row: Any) -> list[str]:
         f"Not fitted, as {reason.decode()}: {_listed(unused['line'][unused['reason'] == reason])}"
         for reason in np.unique(unused["reason"])
         if reason != b"outside the spectrum"
+    ]
+    shifts_kms = used["shift_kms"] if "shift_kms" in (used.dtype.names or ()) else np.zeros(1)
+    text += [
+        f"Shifted by {shift:+.1f} km/s, to match the other spectra: "
+        f"{_listed(used['line'][shifts_kms == shift])}"
+        for shift in np.unique(shifts_kms[shifts_kms != 0.0])
     ]
     widths = dict.fromkeys(f"{system[end]:.3g}" for end in ("fwhm_min_kms", "fwhm_max_kms"))
     if n_neighbours := len(result.neighbours):
