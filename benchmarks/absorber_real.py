@@ -56,7 +56,7 @@ def cases(arguments):
             f"{case['ion']:4} {case['z']:.4f}: {case['logn_total']:.2f} +- "
             f"{case['logn_total_err']} published; {row['status']} {row['logn_total']:.2f} "
             f"({row['logn_total_lo']:.2f} to {row['logn_total_hi']:.2f}), p {row['p_detect']:.3f}, "
-            f"scale {row['error_scale']:.1f}, flags {row['flags']}{', saturated' * int(row['saturated'])}"
+            f"scale {row['error_scale']:.1f}, flags {row['flags']}, saturated {row['saturated']}"
         )
     for name, chosen in (("clean", is_clean), ("other", ~is_clean)):
         print(

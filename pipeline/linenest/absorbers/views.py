@@ -185,9 +185,13 @@ class View:
         pixels, (low, high), panels = system.pixels, system.window_kms, []
         velocity_kms = system.velocity_kms(line, pixels["wave"])
         model = pixels["model"] / pixels["continuum"]
+        ends_kms = np.array(
+            [velocity_kms[pixels["region"] == k][[0, -1]] for k in set(pixels["region"])]
+        )
+        margins_kms = np.minimum(low - ends_kms[:, 0], ends_kms[:, 1] - high)
+        lengths_kms = 0.5 * (np.diff(ends_kms) - (high - low))
+        margin_kms = max(min(margins_kms.max(), lengths_kms.min()), MARGIN_KMS)
         for region in np.unique(pixels["region"][system.near(line, (low - 50.0, high + 50.0))]):
-            own = velocity_kms[pixels["region"] == region]
-            margin_kms = max(min(low - own[0], own[-1] - high), MARGIN_KMS)
             shown = (pixels["region"] == region) & system.near(
                 line, (low - margin_kms, high + margin_kms)
             )
