@@ -48,6 +48,12 @@ def test_no_cell_of_a_csv_file_is_a_formula(tmp_path_factory, text):
     assert fits.getdata(folder / "a.fits")["id"][0].isascii()
 
 
+def test_an_id_is_not_taken_for_a_comment_in_ecsv(tmp_path):
+    ids = ["#1", "007", 'é "x"', "=1"]
+    write_table_file(Table({"id": ids, "n": range(4)}), tmp_path / "a.ecsv", fits.Header())
+    assert list(Table.read(tmp_path / "a.ecsv")["id"]) == ids
+
+
 def test_vpfit_gets_the_components_and_pixels_that_they_fit(tmp_path):
     assert command("export", RELEASED / "survey.h5", "-o", tmp_path, "--system", 0) == 0
     result = linenest.load(RELEASED / "survey.h5")

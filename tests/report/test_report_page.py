@@ -203,3 +203,17 @@ def test_a_long_table_filters_and_turns_pages(visit, tmp_path, no_figures):
     table.get_by_label("Filter").fill("PAIR")
     table.get_by_role("button", name="Next").click()
     expect(table).to_contain_text(f"21 to 40 of {sum(trials['kind'] == 'pair'):,}")
+
+
+def test_a_catalogue_with_little_room_keeps_detections(visit, tmp_path, monkeypatch):
+    from linenest.report import absorber_page
+
+    monkeypatch.setattr(absorber_page, "_SYSTEMS_PER_BLOCK", 1)
+    room = property(lambda content: 100 - 90 * ("systems-0" in content.blocks))
+    monkeypatch.setattr(Content, "spare_bytes", room)
+    write_report(RELEASED / "survey.h5", tmp_path / "r.html")
+    page = visit(tmp_path / "r.html")
+    expect(page.locator("#left-out")).to_contain_text("fits of 1 of the 3 systems")
+    expect(page.locator(".panel")).to_have_count(2)
+    page.locator("#absorbers tbody tr").nth(1).click()
+    expect(page.locator("#about")).to_contain_text("linenest plot --system 1")

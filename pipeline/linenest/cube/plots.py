@@ -37,8 +37,12 @@ def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
             title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
         }
         widths = [maps[f"maps/{group}/dispersion"] for group in ("single", "cold", "warm")]
-        spanned = [columns["Moments"][0], maps["maps/single/intensity"]], [], widths
-        scales = [maps.scale(f"maps/single/{row}", spanned[i]) for i, row in enumerate(ROWS)]
+        brightest = [columns["Moments"][0], maps["maps/single/intensity"]]
+        scales = [
+            maps.scale("maps/single/intensity", brightest),
+            maps.scale("maps/single/velocity"),
+            maps.scale("maps/single/dispersion", widths),
+        ]
         aside = ["maps/reference" if result.has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
         side = [(maps[path], maps.scale(path)) for path in aside]
     if truth is not None:
