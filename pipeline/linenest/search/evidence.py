@@ -21,9 +21,10 @@ class Verdict:
     ln_odds: float  # against unrelated lines, their number free
     snr: tuple[float, float]  # of the two lines
     components: NDArray[np.void]
+    resolution_kms: float  # the sigma of an unresolved line
 
 
-NO_DOUBLET = Verdict(-math.inf, -math.inf, (0.0, 0.0), np.empty(0, COMPONENT))
+NO_DOUBLET = Verdict(-math.inf, -math.inf, (0.0, 0.0), np.empty(0, COMPONENT), math.nan)
 
 
 def judge(candidate: Candidate, known: Surroundings) -> Verdict:
@@ -36,8 +37,14 @@ def judge(candidate: Candidate, known: Surroundings) -> Verdict:
     )
     if ln_doublet < _LEAST_LN_ODDS_NONE:
         return NO_DOUBLET
-    ln_singles, _ = terms.explain([], terms.singles)
     components = terms.components(chosen)
     if dips.is_blended(candidate, components):  # then only the other line speaks for it
         return NO_DOUBLET
-    return Verdict(ln_doublet, ln_doublet - ln_singles, dips.snr(candidate, components), components)
+    ln_singles, _ = terms.explain([], terms.singles)
+    return Verdict(
+        ln_doublet,
+        ln_doublet - ln_singles,
+        dips.snr(candidate, components),
+        components,
+        dips.resolution_kms,
+    )

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.atomic.instrument import SIGMA_PER_FWHM
 from linenest.search.identify import Found, Identifier
 from linenest.search.options import IONS
 from linenest.search.scan import Candidate, Scan
@@ -32,6 +33,7 @@ class System:
     low_kms: float  # the bluest component
     high_kms: float
     window_kms: tuple[float, float]  # in which its components are to be fitted
+    fwhm_kms: float  # of the spectrum there
     area_kms: float  # the equivalent width of the stronger line, roughly
     ln_odds_none: float
     ln_odds: float
@@ -124,6 +126,7 @@ def _as_system(
         low_kms=float(at_kms[0]),
         high_kms=float(at_kms[-1]),
         window_kms=(float(low_kms), float(high_kms)),
+        fwhm_kms=min(own.verdict.resolution_kms for own in found) / SIGMA_PER_FWHM,
         area_kms=float(areas_kms.sum()),
         ln_odds_none=max(own.verdict.ln_odds_none for own in found),
         ln_odds=max(own.verdict.ln_odds for own in found),

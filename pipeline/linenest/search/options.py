@@ -56,7 +56,7 @@ class SearchOptions(FitOptions):
     exclude: Intervals = ()
     """Observed wavelengths LO HI, in Angstrom, to leave out. It may be repeated."""
     max_components: int = Field(15, ge=1, le=30)
-    """Most components tried in the fit of a system."""
+    """Most components of a system. Above 3, no more are tried than the spectrum resolves."""
     samples: int = Field(100, ge=1, le=100_000)
     """Posterior samples stored for each system."""
 

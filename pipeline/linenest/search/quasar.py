@@ -22,6 +22,9 @@ from linenest.search.find import System
 
 _MAX_Z_QSO = 15.0
 _SAME_Z = 0.01
+_FEWEST_TRIED = 3
+# No such ion reaches the column of a damped line, whose wings would only mend the continuum.
+_LOGN_RANGE = (10.5, 17.0)
 
 
 @dataclass(frozen=True)
@@ -112,14 +115,24 @@ def fit_system(
     window_kms = np.clip(
         np.subtract(system.window_kms, system.centre_kms), -MAX_WINDOW_KMS, MAX_WINDOW_KMS
     )
+    # At low resolution more components than this cost seconds, and change no total.
+    n_resolved = int(np.ptp(window_kms) / system.fwhm_kms)
     own = {
         **NO_RESOLUTION,
         "window": tuple(window_kms.tolist()),
         "lines": tuple(line.name for line in line_list.of_ion(target.ion)[:2]),
         "z_qso": max(z_qso, 0.0),
+        "logn_range": _LOGN_RANGE,
+        "max_components": min(max(n_resolved, _FEWEST_TRIED), options.max_components),
     }
     try:
         parts = solve(arms, target, line_list, options.model_copy(update=own), quiet=True)
     except (InputError, RunError) as error:
         return failed(target, str(error), options)
-    return None if parts["absorbers"][0]["status"] == "upper_limit" else parts
+    if parts["absorbers"][0]["status"] == "upper_limit":
+        return None
+    for name in ("probability", "ln_evidence", "ln_evidence_err"):
+        tried, blank = parts[f"models/{name}"], 0.0 if name == "probability" else math.nan
+        padding = (0, 0), (0, options.max_components + 1 - tried.shape[1])
+        parts[f"models/{name}"] = np.pad(tried, padding, constant_values=blank)
+    return parts

@@ -51,8 +51,8 @@ def _of_ion(result: SearchResult, ion: bytes) -> str:
     )
     text = (
         f"{len(found)} systems ({found['proximate'].sum()} proximate); "
-        f"{found['in_sample'].sum()} in the sample over dX = {sightlines['dX'].sum():.1f}, of which about "
-        f"{wrong['in_sample'].sum() / N_WRONG_SPACINGS:g} false"
+        f"{found['in_sample'].sum()} in the sample over dX = {sightlines['dX'].sum():.1f}, "
+        f"of which about {wrong['in_sample'].sum() / N_WRONG_SPACINGS:g} false"
     )
     if result.search_options.completeness:
         mocks = counted(result["injections"])

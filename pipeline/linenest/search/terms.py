@@ -33,6 +33,8 @@ _UNRELATED_RATE, _WIDTH_POWER = 1.5e-5, -0.7
 _LN_AREAS = np.linspace(-2.0, 8.0, 41)
 _SKY_RATE_FACTOR = 4.0
 _EXPECTED_SHARE = 0.5  # of systems that have a given line about as strong as expected
+_INDEPENDENT = 0.1  # terms less correlated than this do not move each other
+_NEGLIGIBLE_CHI2 = 30.0
 _MAX_LINES = 10
 _LN_SQRT_2PI = 0.5 * math.log(2.0 * math.pi)
 
@@ -115,7 +117,8 @@ class Terms:
                 return -math.inf, []
             chosen.append(term)
             ln_occam.append(ln_factor)
-            if len(chosen) > 1:
+            overlaps = self._shapes[chosen[:-1]] @ self._shapes[term]
+            if np.any(overlaps**2 > _INDEPENDENT**2 * self._norm[chosen[:-1]] * self._norm[term]):
                 self._refit(chosen, ln_occam, kinds)
         fitted = self._basis(chosen).T @ self._data
         return 0.5 * float(fitted @ fitted) + sum(ln_occam) + ln_more, chosen
@@ -151,17 +154,21 @@ class Terms:
 
     def _best(self, kind: NDArray[np.intp], others: list[int]) -> tuple[int, float, float]:
         """Return the best further term, ln of the evidence that one adds, and its Occam factor."""
+        if not kind.size:
+            return -1, -math.inf, -math.inf
         basis = self._basis(others)
-        overlap = (self._shapes @ basis)[kind]
-        signal = self._signal[kind] - overlap @ (basis.T @ self._data)
-        norm = self._norm[kind] - np.einsum("ij,ij->i", overlap, overlap)
+        overlap = (basis.T @ self._shapes[: kind[-1] + 1].T)[:, kind]
+        whole = self._norm[kind]
+        norm = whole - (overlap * overlap).sum(axis=0)
+        error = np.maximum(norm, 1e-12) ** -0.5
+        snr = (self._signal[kind] - self._data @ basis @ overlap) * error
         # A term much like the others could improve the fit only by making one of them negative.
-        is_apt = (norm > 0.15 * self._norm[kind] + 1e-12) & (signal > 0.0)
+        snr[norm < 0.15 * whole + 1e-12] = 0.0
+        is_apt = snr > math.sqrt(max(snr.max() ** 2 - _NEGLIGIBLE_CHI2, 1.0))
         if not is_apt.any():
             return -1, -math.inf, -math.inf
-        kind, error = kind[is_apt], norm[is_apt] ** -0.5
-        snr = signal[is_apt] * error
-        depth = np.maximum(snr, 1.0) * error
+        kind, error, snr = kind[is_apt], error[is_apt], snr[is_apt]
+        depth = snr * error
         ln_area = np.log(depth * self._sigma_kms[kind]) + _LN_SQRT_2PI
         density = self._prior[kind] / depth * np.exp(_WIDTH_POWER * (ln_area - math.log(100.0)))
         n = np.searchsorted(kind, len(self.singles))
