@@ -12,7 +12,7 @@ from linenest.search.scan import Candidate
 from linenest.search.surroundings import COMPONENT, Dips, Surroundings
 from linenest.search.terms import Terms
 
-_LEAST_LN_ODDS_NONE = 2.0
+_LEAST_LN_ODDS_NONE = 1.0
 
 
 @dataclass(frozen=True)

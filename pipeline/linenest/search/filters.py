@@ -18,6 +18,7 @@ _NARROWEST_SIGMA_KMS = 5.0
 _KERNEL = np.exp(-0.5 * (np.arange(-7, 8) / STEPS_PER_SIGMA) ** 2)
 _STEPS_PER_DRAW = 5  # of the filtered noise, between values that are nearly independent
 _MANY_DRAWS, _FEW_DRAWS = 400, 40
+_TREND_STEPS, _CORRELATED_STEPS = 31, 2.0 * math.sqrt(math.pi) * STEPS_PER_SIGMA
 _CLIP, _CLIPPED_VARIANCE = 2.5, 0.911
 
 
@@ -36,6 +37,15 @@ class Filtered:
 
     def scaled(self, scale: Floats) -> Filtered:
         return replace(self, snr=self.snr / scale, precision=self.precision / scale, scale=scale)
+
+    def sharpened(self) -> Filtered:
+        """Return the S/N less its running mean, with the variance that white noise had."""
+        has_data = self.precision > 0
+        mean, share = (
+            ndimage.uniform_filter1d(own, _TREND_STEPS) for own in (self.snr, 1.0 * has_data)
+        )
+        snr = has_data * (self.snr - mean / np.maximum(share, 0.1))
+        return replace(self, snr=snr / math.sqrt(1.0 - _CORRELATED_STEPS / _TREND_STEPS))
 
     def covers(self, is_hit: Bools, position_kms: Floats, n_sigmas: float) -> Bools:
         """Return which positions lie within some widths of a point that is hit."""

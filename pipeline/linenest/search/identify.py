@@ -19,6 +19,7 @@ from linenest.search.surroundings import EXPECTED, NEIGHBOURHOOD_KMS, REACH, Sur
 
 _LEAST_SNR = 2.0  # of either line
 _MAX_ROUNDS = 3
+_SYSTEM_KMS = 400.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,18 +85,25 @@ class Identifier:
         return (
             verdict.ln_odds > self._least_ln_odds
             and min(verdict.snr) > (0.0 if found.candidate.is_guided else _LEAST_SNR)
+            and not self._is_substructure(found)
             and not is_oxygen_and_silicon(
                 found.candidate.doublet, verdict.components[0], self._scan, quasar_kms
             )
         )
 
+    def _is_substructure(self, found: Found) -> bool:
+        """Say whether both lines lie among those of a stronger system of another ion."""
+        own, is_among = found.candidate, np.zeros(2, bool)
+        for other in self._accepted:
+            is_near = _is_near(own.members_kms, other.candidate, _SYSTEM_KMS)
+            if other.candidate.doublet.spacing_kms != own.doublet.spacing_kms and is_near.any():
+                is_among |= is_near & (_area(other) > _area(found))
+        return bool(is_among.all())
+
     def _judge(self, candidate: Candidate) -> Found:
         """Weigh a candidate, unless nothing that bears on it has changed since the last time."""
         known = self._surroundings(candidate)
-        key = (
-            candidate,
-            known.explained.tobytes() + known.expected.tobytes() + known.unexplained.tobytes(),
-        )
+        key = candidate, known.digest()
         if key not in self._verdicts:
             self._verdicts[key] = judge(candidate, known)
         return Found(candidate, self._verdicts[key])
@@ -131,11 +139,20 @@ class Identifier:
         is_known &= features["area_kms"][:, None] < 6.0 * lines["depth"] * lines["sigma_kms"]
         near = lines[_is_near(lines["position_kms"], candidate, 3.0 * candidate.sigma_kms)]
         near = near[near["depth"] > 0.3 / np.sqrt(pixels["weight"].sum())]
-        return Surroundings(pixels, explained, near, features[~is_known.any(axis=1)])
+        is_in_system = any(
+            found.candidate.doublet == candidate.doublet
+            and abs(found.candidate.position_kms - candidate.position_kms) < _SYSTEM_KMS
+            for found in self._accepted
+        )
+        return Surroundings(pixels, explained, near, features[~is_known.any(axis=1)], is_in_system)
 
 
 def _rank(found: Found) -> tuple[float, float]:
     return found.verdict.ln_odds, found.candidate.position_kms
+
+
+def _area(found: Found) -> float:
+    return float(found.verdict.components["depth"] @ found.verdict.components["sigma_kms"])
 
 
 def _is_rival(one: Candidate, other: Candidate) -> bool:

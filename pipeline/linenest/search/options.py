@@ -35,7 +35,7 @@ class SearchOptions(FitOptions):
     """Components of one ion within this many km/s of each other are one system."""
     proximate_kms: Annotated[float, in_unit("km/s")] = Field(5000.0, ge=0, le=100_000)
     """Systems within this many km/s of the quasar are marked, and the path ends there."""
-    min_odds: float = Field(1.5, ge=0.1, le=1e6)
+    min_odds: float = Field(1.0, ge=0.1, le=1e6)
     """How much likelier a doublet must be than unrelated lines, or nothing."""
     completeness: int = Field(0, ge=0, le=10_000)
     """Mock systems to inject into each quasar for each ion, to measure the share recovered."""

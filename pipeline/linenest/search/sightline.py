@@ -13,10 +13,10 @@ from scipy import ndimage
 from linenest.atomic.instrument import SIGMA_PER_FWHM, Floats
 from linenest.io.spectrum import Spectrum
 from linenest.search.continuum import Bins, fit_continuum, running_median, wary_level
-from linenest.search.filters import clipped_scatter, matched, noise_scale, widths_kms
+from linenest.search.filters import Filtered, clipped_scatter, matched, noise_scale, widths_kms
 from linenest.search.spans import Bools, inside
 from linenest.search.species import INFALL_KMS, Doublet, position_kms, shift_kms
-from linenest.search.troughs import Troughs, find_outflows
+from linenest.search.troughs import Troughs, absorbing_bands, find_outflows
 
 LYMAN_ALPHA_KMS = float(position_kms(1215.67))
 _LEAST_PIXELS, _LEAST_SPAN_KMS = 30, 1000.0
@@ -119,7 +119,9 @@ def _normalise(arm: _Arm, lyman_alpha_kms: float) -> NDArray[np.void]:
     narrowest_kms = float(np.median(arm.sigma_kms))
     for _ in range(_N_ROUNDS):
         deficit = np.interp(position, bins.centre_kms, reference) - arm.flux
-        weight = _true_weight(arm, deficit, is_line, is_sky, narrowest_kms)
+        # A misfit taken for noise would stiffen the spline, and so last.
+        quiet = matched(position, deficit, arm.weight * ~is_line, narrowest_kms).sharpened()
+        weight = _true_weight(arm, quiet, is_sky, is_line)
         is_line = _find_lines(position, deficit, weight, narrowest_kms)
         unabsorbed = arm.bins(np.where(is_line, 1e-6, 1.0) * weight)
         continuum = fit_continuum(unabsorbed, level, lyman_alpha_kms)
@@ -128,7 +130,8 @@ def _normalise(arm: _Arm, lyman_alpha_kms: float) -> NDArray[np.void]:
     level, error, length_kms = (
         np.interp(position, bins.centre_kms, values) for values in vars(continuum).values()
     )
-    weight = _true_weight(arm, level - arm.flux, is_line, is_sky, narrowest_kms)
+    quiet = matched(position, level - arm.flux, arm.weight * ~is_line, narrowest_kms)
+    weight = _true_weight(arm, quiet, is_sky, is_line)
     sharp = matched(position, level - arm.flux, weight, narrowest_kms)
     is_impossible = arm.flux * np.sqrt(weight) < -_SPIKE_SNR - 0.2 * level * np.sqrt(weight)
 
@@ -139,7 +142,8 @@ def _normalise(arm: _Arm, lyman_alpha_kms: float) -> NDArray[np.void]:
     pixels["weight"] = weight * level**2 * np.where(pixels["is_spike"], 1e-4, 1.0)
     pixels["continuum_error"], pixels["continuum_length_kms"] = error, length_kms
     pixels["is_line"], pixels["is_sky"] = is_line, is_sky
-    return pixels[(level > 0) & (error < _WORST_CONTINUUM)]
+    is_air = inside(position, absorbing_bands(position, is_line))
+    return pixels[(level > 0) & (error < _WORST_CONTINUUM) & ~is_air]
 
 
 def _find_sky(arm: _Arm) -> Bools:
@@ -149,11 +153,8 @@ def _find_sky(arm: _Arm) -> Bools:
     return np.asarray(arm.is_bright_sky | (arm.weight * _SKY_EXCESS**2 < best))
 
 
-def _true_weight(
-    arm: _Arm, deficit: Floats, is_line: Bools, is_sky: Bools, sigma_kms: float
-) -> Floats:
+def _true_weight(arm: _Arm, quiet: Filtered, is_sky: Bools, is_line: Bools) -> Floats:
     """Return the weights that give the narrowest lines their true S/N, on sky lines and off."""
-    quiet = matched(arm.position_kms, deficit, arm.weight * ~is_line, sigma_kms)
     scale = np.interp(arm.position_kms, quiet.grid_kms, noise_scale(quiet))
     # The measured scale has an error of its own, so the file's errors get the benefit of the doubt.
     scale = np.maximum(scale, np.clip(_SCALE_DOUBT * scale, _LEAST_SCALE, 1.0))

@@ -32,6 +32,12 @@ class Surroundings:
     explained: Floats  # the depth that other doublets account for, in each pixel
     expected: NDArray[np.void]
     unexplained: NDArray[np.void]  # the features of the neighbourhood
+    is_in_system: bool  # a doublet of the same kind lies close by
+
+    def digest(self) -> bytes:
+        """Return what tells this apart from the same pixels at another stage of the search."""
+        arrays = self.explained, self.expected, self.unexplained, np.array(self.is_in_system)
+        return b"".join(array.tobytes() for array in arrays)
 
 
 def profile(components: NDArray[np.void], spacing_kms: float, position_kms: Floats) -> Floats:

@@ -29,12 +29,13 @@ _THIN_SHARES, _THICK_SHARES, _SATURATION_KMS = (
 )
 _TYPICAL_SIGMA_KMS = 20.0
 # Lines per km/s of path and per e-fold of equivalent width at 100 km/s; the power of that width.
-_UNRELATED_RATE, _WIDTH_POWER = 1.5e-5, -0.7
+_UNRELATED_RATE, _WIDTH_POWER = 8e-6, -0.7
 _LN_AREAS = np.linspace(-2.0, 8.0, 41)
 _SKY_RATE_FACTOR = 4.0
-_EXPECTED_SHARE = 0.5  # of systems that have a given line about as strong as expected
+_EXPECTED_SHARE = 0.3  # of systems that have a given line about as strong as expected
 _INDEPENDENT = 0.1  # terms less correlated than this do not move each other
 _NEGLIGIBLE_CHI2 = 30.0
+_CLUSTERING = 10.0  # how much likelier a doublet is beside another
 _MAX_LINES = 10
 _LN_SQRT_2PI = 0.5 * math.log(2.0 * math.pi)
 
@@ -60,10 +61,9 @@ class Terms:
         # Noise spikes can be narrower than the resolution, but absorbers cannot.
         is_real = sigma_kms > 0.87 * bins.resolution_kms
         is_real &= sigma_kms < max(0.6 * spacing_kms, 1.2 * bins.resolution_kms)
+        doublet_rate = candidate.doublet.rate_per_kms * _CLUSTERING**known.is_in_system
         pairs = strong[is_real] + _RATIOS[:, None, None] * weak[is_real]
-        pair_prior = np.outer(
-            np.ones(len(_RATIOS)), share[is_real] * candidate.doublet.rate_per_kms
-        )
+        pair_prior = np.outer(np.ones(len(_RATIOS)), share[is_real] * doublet_rate)
 
         self._data = whitening @ bins.depth
         self._shapes = np.vstack([np.vstack([strong, weak])[is_single], *pairs])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from linenest.absorbers.transitions import TELLURIC_BANDS_AA
 from linenest.atomic.instrument import Floats
 from linenest.search.continuum import BIN_KMS, Bins, smooth
 from linenest.search.spans import NOWHERE, Bools, inside, runs
@@ -19,6 +21,9 @@ _LEAST_SNR = 8.0
 _MARGIN_KMS = 400.0
 _ENVELOPE_KMS, _ENVELOPE_STEP = 40_000.0, 5
 _EMISSION_AA = ((1200, 1265), (1385, 1415), (1520, 1580), (1870, 1930), (2760, 2840), (4800, 5030))
+_OPAQUE_AIR_AA = ((7570.0, 7720.0), (13_200.0, 15_100.0), (17_700.0, 19_900.0))
+_OXYGEN_AA = (7620.0, 6880.0)
+_BAND_PARTS, _LEAST_BAND_SHARE = 5, 0.15
 _FASTEST_OUTFLOW_KMS = 30_000.0
 _ECHOING_LINES = ("SiIV 1393", "SiIV 1402", "NV 1238", "NV 1242", "AlIII 1854", "AlIII 1862")
 
@@ -84,8 +89,26 @@ def find_outflows(arms: list[Troughs], quasar_kms: float) -> Floats:
     line_kms = doublet("CIV").rest_kms + quasar_kms
     if all(arm.bins.centre_kms[0] > line_kms for arm in arms):
         line_kms = doublet("MgII").rest_kms + quasar_kms
-    velocities_kms = np.concatenate([NOWHERE, *(arm.spans_kms for arm in arms)]) - line_kms
+    spans_kms = np.concatenate([NOWHERE, *(arm.spans_kms for arm in arms)])
+    is_air = inside(spans_kms.ravel(), position_kms(np.array(_OPAQUE_AIR_AA))).reshape(-1, 2)
+    velocities_kms = spans_kms[~is_air.all(axis=1)] - line_kms
     middle_kms = velocities_kms.mean(axis=1)
     return np.asarray(
         velocities_kms[(middle_kms > -_FASTEST_OUTFLOW_KMS) & (middle_kms < INFALL_KMS)]
     )
+
+
+def absorbing_bands(pixel_kms: Floats, is_line: Bools) -> Floats:
+    """Return the telluric bands that were not corrected: those with lines nearly all along them."""
+    bands_kms, is_absorbing = position_kms(np.array(TELLURIC_BANDS_AA)), []
+    for low_kms, high_kms in bands_kms:
+        edges = np.searchsorted(pixel_kms, np.linspace(low_kms, high_kms, _BAND_PARTS + 1))
+        n_lines = np.array([np.count_nonzero(is_line[a:b]) for a, b in itertools.pairwise(edges)])
+        # A part with no pixels went with a trough.
+        n_parts = np.count_nonzero(n_lines >= _LEAST_BAND_SHARE * np.diff(edges))
+        is_covered = pixel_kms[0] < low_kms and high_kms < pixel_kms[-1]
+        is_absorbing.append(is_covered and n_parts >= _BAND_PARTS - 1)
+    # Oxygen's B band can look like one doublet, but never comes without the A band.
+    a_band, b_band = np.searchsorted(np.array(TELLURIC_BANDS_AA)[:, 1], _OXYGEN_AA)
+    is_absorbing[b_band] |= is_absorbing[a_band]
+    return np.asarray(bands_kms[is_absorbing] + [-_MARGIN_KMS, _MARGIN_KMS])
