@@ -23,6 +23,7 @@ from linenest.search.find import System
 _MAX_Z_QSO = 15.0
 _SAME_Z = 0.01
 _FEWEST_TRIED = 3
+_LEAST_P_DETECT = 0.1  # the fit knows nothing of the sightline, so only a firm no overrules the search
 # No such ion reaches the column of a damped line, whose wings would only mend the continuum.
 _LOGN_RANGE = (10.5, 17.0)
 
@@ -125,6 +126,7 @@ def fit_system(
         "logn_range": _LOGN_RANGE,
         "max_components": min(max(n_resolved, _FEWEST_TRIED), options.max_components),
     }
+    target = replace(target, least_p_detect=_LEAST_P_DETECT)
     try:
         parts = solve(arms, target, line_list, options.model_copy(update=own), quiet=True)
     except (InputError, RunError) as error:

@@ -100,15 +100,16 @@ def find_outflows(arms: list[Troughs], quasar_kms: float) -> Floats:
 
 def absorbing_bands(pixel_kms: Floats, is_line: Bools) -> Floats:
     """Return the telluric bands that were not corrected: those with lines nearly all along them."""
-    bands_kms, is_absorbing = position_kms(np.array(TELLURIC_BANDS_AA)), []
-    for low_kms, high_kms in bands_kms:
-        edges = np.searchsorted(pixel_kms, np.linspace(low_kms, high_kms, _BAND_PARTS + 1))
-        n_lines = np.array([np.count_nonzero(is_line[a:b]) for a, b in itertools.pairwise(edges)])
-        # A part with no pixels went with a trough.
-        n_parts = np.count_nonzero(n_lines >= _LEAST_BAND_SHARE * np.diff(edges))
-        is_covered = pixel_kms[0] < low_kms and high_kms < pixel_kms[-1]
-        is_absorbing.append(is_covered and n_parts >= _BAND_PARTS - 1)
+    bands_kms = position_kms(np.array(TELLURIC_BANDS_AA))
+    n_parts = np.zeros(len(bands_kms), int)
+    for index, (low_kms, high_kms) in enumerate(bands_kms):
+        if pixel_kms[0] < low_kms and high_kms < pixel_kms[-1]:
+            edges = np.searchsorted(pixel_kms, np.linspace(low_kms, high_kms, _BAND_PARTS + 1))
+            n_lines = [np.count_nonzero(is_line[a:b]) for a, b in itertools.pairwise(edges)]
+            # A part with no pixels went with a trough.
+            n_parts[index] = np.count_nonzero(n_lines >= _LEAST_BAND_SHARE * np.diff(edges))
+    is_absorbing = n_parts >= _BAND_PARTS - 1
     # Oxygen's B band can look like one doublet, but never comes without the A band.
-    a_band, b_band = np.searchsorted(np.array(TELLURIC_BANDS_AA)[:, 1], _OXYGEN_AA)
-    is_absorbing[b_band] |= is_absorbing[a_band]
+    a_band, b_band = np.searchsorted(bands_kms[:, 1], position_kms(np.array(_OXYGEN_AA)))
+    is_absorbing[[a_band, b_band]] |= n_parts[a_band] > _BAND_PARTS // 2
     return np.asarray(bands_kms[is_absorbing] + [-_MARGIN_KMS, _MARGIN_KMS])
