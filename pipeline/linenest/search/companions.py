@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from linenest.atomic.instrument import Floats
 from linenest.search.scan import Scan
+from linenest.search.spans import Bools
 from linenest.search.species import INFALL_KMS, Doublet, rest_kms, usual_lines
 from linenest.search.surroundings import EXPECTED
 
@@ -36,15 +37,15 @@ def expected_lines(doublet: Doublet, components: NDArray[np.void], scan: Scan) -
 
 
 @functools.cache
-def _witnesses(found_ion: str) -> tuple[Floats, Floats]:
+def _witnesses(found_ion: str) -> tuple[Bools, Bools]:
     """Return, in a row for each line, which others are of its ion, and which are low like it."""
     ions = usual_lines().ion
     is_other = ~np.eye(len(ions), dtype=bool)
     is_low = ~np.isin(ions, [*_NOT_LOW_IONS, found_ion])
-    return 1.0 * (is_other & (ions == ions[:, None])), 1.0 * (is_other & np.outer(is_low, is_low))
+    return is_other & (ions == ions[:, None]), is_other & is_low & is_low[:, None]
 
 
-def _most(witnesses: Floats, depth: Floats, error: Floats) -> Floats:
+def _most(witnesses: Bools, depth: Floats, error: Floats) -> Floats:
     """Return the depth per unit of strength that each row's witnesses show, plus its error."""
     strength = usual_lines().strength
     weight = witnesses @ (strength / error) ** 2 + 1e-12

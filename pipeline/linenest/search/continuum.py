@@ -34,11 +34,11 @@ class Bins:
         cell = ((position_kms - position_kms[0]) / BIN_KMS + 0.5).astype(np.intp)
         total = np.bincount(cell, weight)
         centre_kms, has_data = position_kms[0] + BIN_KMS * np.arange(total.size), total > 0
-        means = [
+        at_kms, mean = [
             np.bincount(cell, weight * x)[has_data] / total[has_data] for x in (position_kms, flux)
         ]
         # From the data's own mean positions, since on a slope the bin's centre would bias them.
-        return cls(centre_kms, np.interp(centre_kms, *means), total)
+        return cls(centre_kms, np.interp(centre_kms, at_kms, mean), np.asarray(total, float))
 
 
 def running_median(flux: Floats) -> Floats:

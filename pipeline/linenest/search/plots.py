@@ -98,4 +98,5 @@ def _plot_share(axis: Axes, mocks: Records, column: str, edges: Floats, colour: 
     bins = np.digitize(mocks[column], edges[1:-1])
     groups = [mocks[bins == i] for i in np.unique(bins)]
     points = [(np.median(own[column]), *share_recovered(own)) for own in groups]
-    axis.errorbar(*np.reshape(points, (-1, 3)).T, fmt="o-", c=colour, ms=4, lw=1)
+    middle, share, error = np.reshape(points, (-1, 3)).T
+    axis.errorbar(middle, share, error, fmt="o-", c=colour, ms=4, lw=1)

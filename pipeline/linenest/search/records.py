@@ -20,7 +20,7 @@ TABLES = {
     for name, names in {
         "sightlines": "id ion status message z_min z_max dz dX snr bal z_qso z_doubtful n_systems "
         "repeat_of spectrum ra dec checksum",
-        "path": "sightline id ion z_min z_max dX",
+        "path": "sightline id ion z_min z_max",
         # These columns are appended to /absorbers.
         "detections": "sightline group z_qso v_qso proximate guided repeat in_sample ln_odds "
         "ln_odds_none snr_strong snr_weak",

@@ -28,9 +28,9 @@ class Repeat:
 def find_repeats(sightlines: Records, path_z: dict[int, Floats]) -> dict[int, Repeat]:
     """Return the rows that repeat one of a higher S/N. `path_z` has each row's intervals."""
     quasars = _label_quasars(sightlines)
-    together = defaultdict(list)
-    for row in np.flatnonzero(np.bincount(quasars)[quasars] > len(np.unique(sightlines["ion"]))):
-        together[quasars[row], sightlines["ion"][row]].append(int(row))
+    together, n_ions = defaultdict(list), len(np.unique(sightlines["ion"]))
+    for row in np.flatnonzero(np.bincount(quasars)[quasars] > n_ions).tolist():
+        together[quasars[row], sightlines["ion"][row]].append(row)
     repeats, everywhere = {}, np.array([[-1.0, 100.0]])
     for rows in together.values():
         rows.sort(

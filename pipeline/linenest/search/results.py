@@ -107,7 +107,8 @@ class SearchResult(AbsorberResult):
         is_used = (self["sightlines"]["ion"] == ion.encode()) & np.asarray(where, bool)
 
         def chosen(rows: Records) -> Records:
-            return rows[is_used[rows["sightline"]] & (z_min <= rows["z"]) & (rows["z"] < z_max)]
+            is_in_range = (z_min <= rows["z"]) & (rows["z"] < z_max)
+            return np.compress(is_used[rows["sightline"]] & is_in_range, rows)
 
         injections = counted(chosen(self._of_mocks("injections")))
         least_aa = self.search_options.injected_ew[0]

@@ -20,6 +20,7 @@ _LEAST_MEMBER_SNR = 1.7
 _LEAST_GUIDED_SNR, _USUAL_RATIO, _GUIDED_REACH_KMS = 3.3, 0.6, 60.0
 _WIDEST_PER_SPACING = 0.5
 _FEATURE_SNR = 4.0
+_MOST_TAKEN_UP = 0.6  # of the noise, by the continuum
 _SQRT_2PI = math.sqrt(2.0 * math.pi)
 
 FEATURE = np.dtype([("position_kms", float), ("area_kms", float), ("is_sky", bool)])
@@ -57,17 +58,19 @@ class Scan:
         position, depth, weight = (
             pixels[name].copy() for name in ("position_kms", "depth", "weight")
         )
-        quiet_weight, levels, scales = weight * ~pixels["is_line"], [], []
+        quiet_weight = weight * ~pixels["is_line"]
+        levels: list[Filtered] = []
+        scales: list[Floats] = []
         for sigma_kms in widths_kms(float(np.percentile(pixels["sigma_kms"], 20)), math.sqrt(2.0)):
             level = matched(position, depth, weight, sigma_kms)
-            scale = np.ones_like(level.snr)
-            if levels:
-                # The continuum takes up part of the noise on wide scales, but not under a line.
-                narrower = np.interp(level.grid_kms, levels[-1].grid_kms, scales[-1])
-                quiet = matched(position, depth, quiet_weight, sigma_kms)
-                scale = np.maximum(noise_scale(quiet), narrower)
             offset = np.interp(level.grid_kms, position, pixels["continuum_error"])
-            levels.append(level.scaled(np.hypot(scale, math.sqrt(2.0) * offset * level.precision)))
+            of_continuum, scale = math.sqrt(2.0) * offset * level.precision, np.ones_like(offset)
+            if levels:  # the weights are already true at the narrowest width
+                # The continuum takes up part of the noise, but not under a line.
+                left = noise_scale(matched(position, depth, quiet_weight, sigma_kms))
+                whole = np.hypot(left, np.minimum(of_continuum, _MOST_TAKEN_UP))
+                scale = np.maximum(whole, levels[-1].at(scales[-1], level.grid_kms)).clip(1.0)
+            levels.append(level.scaled(np.hypot(scale, of_continuum)))
             scales.append(scale)
         sharper = _sharper(levels)
         return cls(levels, scales, sharper, _features(pixels, levels, sharper))

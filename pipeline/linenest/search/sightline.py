@@ -101,7 +101,9 @@ class _Arm:
         return cls(position, spectrum.flux / unit, weight, sigma_kms, is_sky).without(~is_kept)
 
     def is_usable(self) -> bool:
-        return self.flux.size >= _LEAST_PIXELS and np.ptp(self.position_kms) > _LEAST_SPAN_KMS
+        return (
+            self.flux.size >= _LEAST_PIXELS and float(np.ptp(self.position_kms)) > _LEAST_SPAN_KMS
+        )
 
     def without(self, is_dropped: Bools) -> _Arm:
         return _Arm(*(values[~is_dropped] for values in vars(self).values()))
@@ -143,7 +145,7 @@ def _normalise(arm: _Arm, lyman_alpha_kms: float) -> NDArray[np.void]:
     pixels["continuum_error"], pixels["continuum_length_kms"] = error, length_kms
     pixels["is_line"], pixels["is_sky"] = is_line, is_sky
     is_air = inside(position, absorbing_bands(position, is_line))
-    return pixels[(level > 0) & (error < _WORST_CONTINUUM) & ~is_air]
+    return np.compress((level > 0) & (error < _WORST_CONTINUUM) & ~is_air, pixels)
 
 
 def _find_sky(arm: _Arm) -> Bools:

@@ -23,7 +23,7 @@ def runs(is_set: Bools) -> NDArray[np.intp]:
 
 
 def overlap(*sets: Floats) -> Floats:
-    return _combine(lambda is_in: is_in.all(axis=0), sets)
+    return _combine(np.logical_and.reduce, sets)
 
 
 def without(spans: Floats, holes: Floats) -> Floats:

@@ -40,7 +40,7 @@ class Incidence:
 
 def counted(injections: Records) -> Records:
     """Return the injections that lie on the path, and apart from real systems."""
-    return injections[(injections["dX"] > 0) & (injections["fate"] != b"merged")]
+    return np.compress((injections["dX"] > 0) & (injections["fate"] != b"merged"), injections)
 
 
 def share_recovered(injections: Records) -> tuple[float, float]:

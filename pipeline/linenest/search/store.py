@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import h5py
 import numpy as np
@@ -19,6 +20,7 @@ from linenest.search.repeats import Repeat, find_repeats
 from linenest.search.statistics import tabulate_completeness
 
 _WHOLE = ("sightlines", "path")  # written from memory; the other tables go chunk by chunk
+_PIECE = [(name, float) for name in ("z_min", "z_max", "dX")]
 _UNITS = {
     "sightlines": "ra, dec: deg",
     "false_positives": "spacing_kms: km/s; ew_rest: Angstrom",
@@ -108,15 +110,23 @@ def _side_by_side(left: Records, right: Records) -> Records:
 def _path_table(sightlines: Records, path_z: dict[int, Floats], omega_matter: float) -> Records:
     rows = np.repeat(list(path_z), [len(own) for own in path_z.values()]).astype(int)
     spans_z = np.concatenate([spans.NOWHERE, *path_z.values()])
-    columns = [rows, sightlines["id"][rows], sightlines["ion"][rows], *spans_z.T]
-    columns.append(path.lengths(spans_z, omega_matter))
-    return np.asarray(np.rec.fromarrays(columns, names="sightline,id,ion,z_min,z_max,dX"))
+    table = np.empty(
+        len(rows), [("sightline", int), *_kinds(sightlines[["id", "ion"]]).items(), *_PIECE]
+    )
+    table["sightline"], table[["id", "ion"]] = rows, sightlines[["id", "ion"]][rows]
+    table["z_min"], table["z_max"] = spans_z.T
+    table["dX"] = path.lengths(spans_z, omega_matter)
+    return table
+
+
+def _kinds(table: Records) -> dict[str, Any]:
+    return {name: table.dtype[name] for name in table.dtype.names or ()}
 
 
 def _sightline_table(
     sightlines: Records, pieces: Records, repeats: dict[int, Repeat], found: Records
 ) -> Records:
-    kinds = dict(sightlines.dtype.descr) | {"status": "S8", "repeat_of": sightlines.dtype["id"]}
+    kinds = _kinds(sightlines) | {"status": "S8", "repeat_of": sightlines.dtype["id"]}
     del kinds["checksum"]
     table = recfunctions.require_fields(sightlines, list(kinds.items()))
     rows, n_rows = pieces["sightline"], len(table)

@@ -79,13 +79,22 @@ class Dips:
         names = "position_kms", "depth", "continuum_error", "continuum_length_kms", "is_sky"
         columns = np.array([known.explained, *(pixels[name] for name in names)])
         total = np.add.reduceat(weight, starts)
-        explained, position, depth, *others = np.add.reduceat(columns * weight, starts, 1) / total
+        explained, position, depth, error, length_kms, sky = (
+            np.add.reduceat(columns * weight, starts, 1) / total
+        )
         is_near = np.abs(position - position[:, None]) < 1.5 * candidate.sigma_kms
         blur = total * gaussian((position - position[:, None]) / step_kms)
         deepest = np.max(is_near * (blur @ depth / blur.sum(axis=1)), axis=1)
         resolution_kms = float(weight @ pixels["sigma_kms"] / weight.sum())
         return cls(
-            position, depth - explained, total, _SHAPE_ERROR * deepest, *others, resolution_kms
+            position,
+            depth - explained,
+            total,
+            _SHAPE_ERROR * deepest,
+            error,
+            length_kms,
+            sky,
+            resolution_kms,
         )
 
     def may_hold(self, candidate: Candidate) -> bool:

@@ -127,9 +127,9 @@ class Terms:
         """Return the doublets among some terms, with their best depths."""
         depths = np.linalg.lstsq(self._shapes[chosen].T, self._data)[0]
         index = np.array(chosen) - len(self.singles)
-        components = self._pairs.ravel()[index[index >= 0]]
+        components = np.take(self._pairs, index[index >= 0])
         components["depth"] = np.maximum(depths[index >= 0], 0.0)
-        return components
+        return np.asarray(components)
 
     def _refit(
         self, chosen: list[int], ln_occam: list[float], kinds: list[NDArray[np.intp]]
