@@ -6,15 +6,16 @@ the next chooses among the rest. The points that this leaves in order fill 1/m! 
 
 import math
 
-from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Singles, kernel
 from linenest_kernels.model import LANES, Model, n_parameters
+from linenest_kernels.packs import if_negative, load, splat, store
+from linenest_kernels.team import each_pack, serial
 from linenest_kernels.workspace import Labels
 
 
 @kernel
 def rank_blocks(model: Model, m: int, labels: Labels) -> None:
-    """Fill `labels.order` from `labels.precision`."""
+    """Fill `labels.order` from `labels.precision`, on one thread."""
     for block in range(m):
         slot = block
         while slot > 0 and _sharpness(model, labels.order[slot - 1], labels) < _sharpness(
@@ -34,8 +35,8 @@ def _sharpness(model: Model, block: int, labels: Labels) -> float:
 
 
 @kernel
-def relabel(model: Model, m: int, labels: Labels, point: Doubles) -> None:
-    """Put the blocks of one point in the reference's labelling."""
+def relabel(model: Model, m: int, labels: Labels, point: Doubles | Singles) -> None:
+    """Put the blocks of one point in the reference's labelling, on one thread."""
     for rank in range(m - 1):
         home = n_parameters(model, labels.order[rank])
         nearest, least = home, math.inf
@@ -52,23 +53,18 @@ def relabel(model: Model, m: int, labels: Labels, point: Doubles) -> None:
 
 
 @kernel
-def mark_in_order(
-    model: Model, m: int, labels: Labels, points: Singles, allowed: Singles, excess: Singles
-) -> None:
+def mark_in_order(model: Model, m: int, labels: Labels, points: Singles, allowed: Singles) -> None:
     """Set `allowed` to 1 in the lanes that `relabel` would leave alone, and to 0 in the rest."""
-    for lane in range(LANES):
-        allowed[lane] = 1.0
-    for rank in range(m - 1):
-        home = n_parameters(model, labels.order[rank])
-        for later in range(rank + 1, m):
-            other = n_parameters(model, labels.order[later])
-            for lane in range(LANES):
-                excess[lane] = 0.0
-            for k in range(model.block_size):
-                own, rival = points[home + k], points[other + k]
-                precision, centre = labels.precision[home + k], labels.centre[home + k]
-                for lane in range(excess.size):
-                    near, far = own[lane] - centre, rival[lane] - centre
-                    excess[lane] += precision * (near * near - far * far)
-            for lane in range(excess.size):
-                allowed[lane] = allowed[lane] if excess[lane] <= f32(0.0) else f32(0.0)
+    for lane in each_pack(LANES):
+        is_in_order = splat(1.0)
+        for rank in serial(m - 1):
+            home = n_parameters(model, labels.order[rank])
+            for later in serial(rank + 1, m):
+                other, lead = n_parameters(model, labels.order[later]), splat(0.0)
+                for k in serial(model.block_size):
+                    centre = labels.centre[home + k]
+                    near = load(points, home + k, lane) - centre
+                    far = load(points, other + k, lane) - centre
+                    lead += labels.precision[home + k] * (far * far - near * near)
+                is_in_order = if_negative(lead, 0.0, is_in_order)
+        store(is_in_order, allowed, lane)

@@ -7,6 +7,8 @@ A model with no components is fitted with m = 0 alone.
 
 The prior is uniform between `lower` and `upper`, so a model picks the coordinates in which its
 prior is flat. Any other prior is a factor of its likelihood.
+
+To run on a GPU too, a model keeps to the rules in `team`.
 """
 
 from typing import Any, NamedTuple, Protocol

@@ -12,7 +12,9 @@ from linenest_kernels.fastmath import f32
 from linenest_kernels.importance import cover_batch, evaluate, tally
 from linenest_kernels.jit import kernel
 from linenest_kernels.model import LANES, Model, n_parameters
+from linenest_kernels.packs import load, store
 from linenest_kernels.random import fill_normal
+from linenest_kernels.team import alone, each, each_pack, serial, team_sum
 from linenest_kernels.tiles import place
 from linenest_kernels.workspace import TILE_DOF, Draws, Settings, Workspace
 
@@ -22,9 +24,9 @@ def _count_within(draws: Draws, n_batches: int, contour: float) -> int:
     count, limit = 0, f32(contour)
     for batch in range(n_batches):
         cover, allowed = draws.cover[batch], draws.allowed[batch]
-        for lane in range(cover.size):
+        for lane in each(LANES):
             count += (cover[lane] < limit) & (allowed[lane] > f32(0.0))
-    return count
+    return team_sum(count)
 
 
 @kernel
@@ -58,39 +60,37 @@ def _clone(
     draws: Draws, size: int, n_batches: int, n_new: int, contour: float, n_live: int
 ) -> None:
     """Fill `n_new` new batches with copies of the `n_live` draws within the contour."""
-    n_clones, n_seen, n_made = n_new * LANES, 0, 0
-    for sample in range(n_batches * LANES):
-        batch, lane = sample // LANES, sample % LANES
-        if draws.cover[batch, lane] < contour and draws.allowed[batch, lane] > 0.0:
-            n_seen += 1
-            while n_made * n_live < n_seen * n_clones:
-                _copy_draw(draws, size, sample, n_batches * LANES + n_made)
-                n_made += 1
+    for _ in alone():
+        n_clones, n_seen, n_made = n_new * LANES, 0, 0
+        for sample in serial(n_batches * LANES):
+            batch, lane = sample // LANES, sample % LANES
+            if draws.cover[batch, lane] < contour and draws.allowed[batch, lane] > 0.0:
+                n_seen += 1
+                while n_made * n_live < n_seen * n_clones:
+                    _copy_draw(draws, size, sample, n_batches * LANES + n_made)
+                    n_made += 1
 
 
 @kernel
 def _propose_step(size: int, batch: int, trial: int, stride: float, work: Workspace) -> None:
     draws = work.draws
     keep, mix = f32(math.sqrt(1.0 - stride * stride)), f32(stride)
-    for i in range(size + TILE_DOF):
-        old, new = draws.normals[batch, i], draws.normals[trial, i]
-        fill_normal(work.stream, new)
-        for lane in range(new.size):
-            new[lane] = keep * old[lane] + mix * new[lane]
+    old, new = draws.normals[batch], draws.normals[trial]
+    fill_normal(work.stream, size + TILE_DOF, new)
+    for lane in each_pack(LANES):
+        for i in serial(size + TILE_DOF):
+            store(keep * load(old, i, lane) + mix * load(new, i, lane), new, i, lane)
     first = 0
-    for lane in range(LANES):
-        index = draws.tile[trial, lane] = draws.tile[batch, lane]
-        if lane == LANES - 1 or draws.tile[batch, lane + 1] != index:
-            place(
-                work.tiles,
-                index,
-                size,
-                draws.normals[trial],
-                first,
-                lane + 1,
-                draws.position[trial],
-            )
-            first = lane + 1
+    for last in serial(1, LANES + 1):
+        index = draws.tile[batch, first]
+        if last == LANES or draws.tile[batch, last] != index:
+            # A pack may reach into another tile's lanes, so it is placed aside.
+            place(work.tiles, index, size, new, first, last, draws.theta)
+            for lane in each(first, last):
+                draws.tile[trial, lane] = index
+                for i in serial(size):
+                    draws.position[trial, i, lane] = draws.theta[i, lane]
+            first = last
 
 
 @kernel
@@ -122,24 +122,24 @@ def nest(
             for _ in range(settings.n_steps):
                 _propose_step(size, batch, trial, stride, work)
                 evaluate(model, m, offset, trial, draws, work.labels, work.local, work.scratch)
-                cover_batch(work.tiles, 0, n_tiles, size, trial, draws, work.scratch)
+                cover_batch(work.tiles, 0, n_tiles, size, trial, draws)
                 n_moved = 0
-                for lane in range(LANES):
+                for lane in each(LANES):
                     if draws.cover[trial, lane] < contour and draws.allowed[trial, lane] > 0.0:
                         _copy_draw(draws, size, trial * LANES + lane, batch * LANES + lane)
                         n_moved += 1
-                stride = min(stride * math.exp(n_moved / LANES - 0.3), 1.0)
+                stride = min(stride * math.exp(team_sum(n_moved) / LANES - 0.3), 1.0)
         n_batches += n_new
         volume *= n_live / (n_live + n_new * LANES)
         live_mass = 0.0
         for batch in range(n_batches):
-            for lane in range(LANES):
+            for lane in each(LANES):
                 if draws.cover[batch, lane] < contour:
                     weight = volume * draws.allowed[batch, lane] / draws.cover[batch, lane]
                     draws.weight[batch, lane] = weight
                     live_mass += weight
         # Counting the live points fixes the volume within a contour to this relative variance.
-        variance += live_mass * live_mass * (1.0 if level == 0 else 0.75) / n_live
+        variance += team_sum(live_mass) ** 2 * (1.0 if level == 0 else 0.75) / n_live
         total, squares = tally(draws, 0, n_batches)
         if total * total > target_ess * squares:
             break

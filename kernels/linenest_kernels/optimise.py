@@ -5,6 +5,7 @@ import math
 from linenest_kernels.jit import Doubles, kernel
 from linenest_kernels.linalg import cholesky, solve
 from linenest_kernels.model import Model, Scratch, linearise, n_parameters
+from linenest_kernels.team import each, serial, team_sum
 from linenest_kernels.workspace import Expansion, Local
 
 _MAX_STEP = 2.0
@@ -14,20 +15,20 @@ _TOLERANCE = 0.01  # in the log posterior
 
 @kernel
 def copy(source: Doubles, size: int, target: Doubles) -> None:
-    for i in range(size):
+    for i in each(size):
         target[i] = source[i]
 
 
 @kernel
 def to_theta(position: Doubles, size: int, local: Local, theta: Doubles) -> None:
-    for i in range(size):
+    for i in each(size):
         theta[i] = local.lower[i] + local.width[i] / (1.0 + math.exp(-position[i]))
 
 
 @kernel
 def to_position(theta: Doubles, size: int, local: Local, position: Doubles) -> None:
     """Map a point to unbounded coordinates, moving it inside the prior if it is outside."""
-    for i in range(size):
+    for i in each(size):
         place = min(max((theta[i] - local.lower[i]) / local.width[i], 1e-5), 1.0 - 1e-5)
         position[i] = math.log(place / (1.0 - place))
 
@@ -40,7 +41,7 @@ def expand(
     size = n_parameters(model, m)
     place, slope = local.step, local.slope
     ln_prior, prior = 0.0, 1.0
-    for i in range(size):
+    for i in each(size):
         place[i] = 1.0 / (1.0 + math.exp(-at.position[i]))
         local.theta[i] = local.lower[i] + local.width[i] * place[i]
         slope[i] = local.width[i] * place[i] * (1.0 - place[i])
@@ -48,15 +49,15 @@ def expand(
         if prior < 1e-200:
             ln_prior, prior = ln_prior + math.log(prior), 1.0
     ln_l = linearise(model, m, local.theta, at.gradient, at.curvature, scratch)
-    for i in range(size):
-        for j in range(i + 1):
+    for i in each(size):
+        for j in serial(i + 1):
             at.curvature[i, j] *= slope[i] * slope[j]
         pull, tilt = at.gradient[i] * slope[i], 1.0 - 2.0 * place[i]
         at.gradient[i] = pull + prior_power * tilt
         # The prior and the bend of the logit together, as they are at a mode or against a limit.
         at_mode = prior_power * 0.5 * (1.0 + tilt * tilt)
         at.curvature[i, i] += max(at_mode, min(-pull * tilt, 1.0))
-    return ln_l + prior_power * (ln_prior + math.log(prior)), ln_l
+    return ln_l + prior_power * team_sum(ln_prior + math.log(prior)), ln_l
 
 
 @kernel
@@ -72,8 +73,8 @@ def climb(
     height, ln_l = expand(model, m, prior_power, here, local, scratch)
     damping, pace = 1e-2, math.inf
     for iteration in range(40 + 2 * size):
-        for i in range(size):
-            for j in range(i + 1):
+        for i in each(size):
+            for j in serial(i + 1):
                 local.factor[i, j] = here.curvature[i, j]
             local.factor[i, i] *= 1.0 + damping
             local.step[i] = here.gradient[i]
@@ -82,9 +83,9 @@ def climb(
         if promise < _TOLERANCE * min(1.0, 1e-4 / damping):
             break
         longest = _MAX_STEP
-        for i in range(size):
+        for i in serial(size):
             longest = max(longest, abs(local.step[i]))
-        for i in range(size):
+        for i in each(size):
             moved = here.position[i] + local.step[i] * (_MAX_STEP / longest)
             trial.position[i] = min(max(moved, -_MAX_POSITION), _MAX_POSITION)
         trial_height, trial_ln_l = expand(model, m, prior_power, trial, local, scratch)

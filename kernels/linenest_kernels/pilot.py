@@ -12,8 +12,10 @@ from linenest_kernels.labels import rank_blocks, relabel
 from linenest_kernels.linalg import solve
 from linenest_kernels.model import LANES, Model, n_parameters
 from linenest_kernels.optimise import copy, expand
+from linenest_kernels.packs import at_least, at_most, load, splat, store
 from linenest_kernels.random import uniform
-from linenest_kernels.tiles import FAINT, add_cover, lay_tile
+from linenest_kernels.team import alone, each, each_pack, put, serial, team_sum
+from linenest_kernels.tiles import FAINT, lay_tile, tile_cover
 from linenest_kernels.workspace import Settings, Workspace
 
 _DEPTH = 6.0  # in ln mass: modes further below the highest get no tile
@@ -27,11 +29,13 @@ def anchor(model: Model, m: int, work: Workspace) -> float:
     copy(work.modes.position[m, 0], size, local.here.position)
     ln_mass = lay_tile(model, m, True, 0, work.tiles, local, work.scratch)
     for i in range(model.n_shared, size):
-        for j in range(size):
+        for j in each(size):
             local.step[j] = 1.0 if j == i else 0.0
-        labels.centre[i] = local.here.position[i]
-        labels.precision[i] = 1.0 / solve(local.factor, size, local.step)
-    rank_blocks(model, m, labels)
+        variance = solve(local.factor, size, local.step)
+        for _ in alone():
+            labels.centre[i], labels.precision[i] = local.here.position[i], 1.0 / variance
+    for _ in alone():
+        rank_blocks(model, m, labels)
     return ln_mass + math.lgamma(m + 1.0)
 
 
@@ -39,35 +43,34 @@ def anchor(model: Model, m: int, work: Workspace) -> float:
 def _seed_ghost(model: Model, m: int, work: Workspace) -> None:
     """Go to where the model of one component fewer is heaviest, plus a block too faint to see."""
     here, strength = work.local.here, n_parameters(model, m - 1)
-    for i in range(strength + model.block_size):
+    for i in each(strength + model.block_size):
         here.position[i] = work.modes.parent[i] if i < strength else 0.0
     for _ in range(8):
         expand(model, m, 1.0, here, work.local, work.scratch)
         curvature = here.curvature[strength, strength]
         if curvature < 0.9 * FAINT:
             break
-        here.position[strength] -= 0.5 * math.log((curvature - 1.0) / (0.5 * FAINT))
+        fading = 0.5 * math.log((curvature - 1.0) / (0.5 * FAINT))
+        put(here.position, strength, here.position[strength] - fading)
 
 
 @kernel
 def _grow(model: Model, m: int, offset: float, index: int, work: Workspace) -> None:
     """Draw one batch from the newest tile, and weigh all draws under the larger mixture."""
     size, tiles, draws = n_parameters(model, m), work.tiles, work.draws
-    tiles.n_batches[index] = 1.0
+    put(tiles.n_batches, index, 1.0)
     draw(tiles, index, size, index, draws, work.stream)
     evaluate(model, m, offset, index, draws, work.labels, work.local, work.scratch)
     # Every tile over the new batch, then the new tile over every older batch.
     for pair in range(2 * index + 1):
         tile, batch = min(pair, index), min(2 * index - pair, index)
-        part, cover = tiles.pilot_cover[tile, batch * LANES :][:LANES], draws.cover[batch]
-        for lane in range(part.size):
-            part[lane] = 0.0
-        points, ln_target = draws.position[batch], draws.ln_target[batch]
-        add_cover(tiles, tile, size, points, ln_target, part, work.scratch.lanes)
-        for lane in range(part.size):
-            cover[lane] += part[lane]
+        for lane in each_pack(LANES):
+            ln_target = load(draws.ln_target, batch, lane)
+            part = tile_cover(tiles, tile, size, draws.position[batch], ln_target, lane)
+            store(part, tiles.pilot_cover, tile, batch * LANES + lane)
+            store(load(draws.cover, batch, lane) + part, draws.cover, batch, lane)
     for batch in range(index + 1):
-        cover_batch(tiles, index, index, size, batch, draws, work.scratch)
+        cover_batch(tiles, index, index, size, batch, draws)
 
 
 @kernel
@@ -107,7 +110,8 @@ def explore(
                 seed, n_checked = stray(draws, n_checked, total), n_checked + 1
             take(draws, seed if seed >= 0 else heaviest(draws, n_tiles), size, local.here.position)
         is_seed, n_tried = n_tried < n_seeds, n_tried + 1
-        relabel(model, m, work.labels, local.here.position)
+        for _ in alone():
+            relabel(model, m, work.labels, local.here.position)
         ln_mass = lay_tile(model, m, is_seed, n_tiles, work.tiles, local, work.scratch)
         if n_tiles == 0 or not is_seed or ln_mass > offset - _DEPTH:
             _grow(model, m, offset, n_tiles, work)
@@ -119,7 +123,7 @@ def explore(
         mass = tally(draws, index, index + 1)[0]
         if mass > most:
             most = mass
-            for i in range(size):
+            for i in each(size):
                 work.modes.parent[i] = work.tiles.mean[index, i]
     return n_tiles
 
@@ -128,29 +132,29 @@ def explore(
 def share_batches(n_tiles: int, n_batches: int, work: Workspace) -> None:
     """Share batches among the tiles so as to lower the variance that the pilot predicts."""
     shares, covers = work.tiles.n_batches, work.tiles.pilot_cover
-    mixed, weight = covers[-1, : n_tiles * LANES], work.draws.weight.reshape(-1)
-    for index in range(n_tiles):
+    spare = covers.shape[0] - 1
+    for index in each(n_tiles):
         shares[index] = 1.0 / n_tiles
     for _ in range(3):
-        for i in range(mixed.size):
-            mixed[i] = 1e-10
-        for index in range(n_tiles):
-            cover, share = covers[index], f32(shares[index])
-            for i in range(mixed.size):
-                mixed[i] += share * min(cover[i], f32(1e6))
-        for i in range(mixed.size):
-            mixed[i] = min(max(weight[i], f32(1e-12)), f32(1e8)) / (mixed[i] * mixed[i])
+        for i in each_pack(n_tiles * LANES):
+            mixed = splat(1e-10)
+            for index in serial(n_tiles):
+                mixed += f32(shares[index]) * at_most(load(covers, index, i), 1e6)
+            weight = load(work.draws.weight, i // LANES, i % LANES)
+            store(at_most(at_least(weight, 1e-12), 1e8) / (mixed * mixed), covers, spare, i)
         total = 0.0
-        for index in range(n_tiles):
-            cover, gain = covers[index], f32(0.0)
-            for i in range(mixed.size):
-                gain += mixed[i] * max(cover[i], f32(1e-10))
-            shares[index] *= math.sqrt(gain)
+        for index in serial(n_tiles):
+            gain = splat(0.0)
+            for i in each_pack(n_tiles * LANES):
+                gain += load(covers, spare, i) * at_least(load(covers, index, i), 1e-10)
+            put(shares, index, shares[index] * math.sqrt(team_sum(gain)))
             total += shares[index]
-        for index in range(n_tiles):
+        for index in each(n_tiles):
             shares[index] /= total
-    due = uniform(work.stream)
-    for index in range(n_tiles):
-        due += n_batches * ((1.0 - _EVEN_SHARE) * shares[index] + _EVEN_SHARE / n_tiles)
-        shares[index] = int(due)
-        due -= shares[index]
+    first_due = uniform(work.stream)
+    for _ in alone():
+        due = first_due
+        for index in serial(n_tiles):
+            due += n_batches * ((1.0 - _EVEN_SHARE) * shares[index] + _EVEN_SHARE / n_tiles)
+            shares[index] = int(due)
+            due -= shares[index]

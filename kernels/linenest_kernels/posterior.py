@@ -9,6 +9,7 @@ from linenest_kernels.model import LANES, Model, n_parameters
 from linenest_kernels.nested import nest
 from linenest_kernels.pilot import anchor, explore, share_batches
 from linenest_kernels.random import uniform
+from linenest_kernels.team import alone, each, serial
 from linenest_kernels.workspace import IMPORTANCE, NESTED, ROUGH, Settings, Workspace
 
 
@@ -40,7 +41,7 @@ def sample(
             for _ in range(int(tiles.n_batches[index])):
                 draw(tiles, index, size, n_batches, draws, work.stream)
                 evaluate(model, m, offset, n_batches, draws, work.labels, work.local, work.scratch)
-                cover_batch(tiles, 0, n_tiles, size, n_batches, draws, work.scratch)
+                cover_batch(tiles, 0, n_tiles, size, n_batches, draws)
                 n_batches += 1
         total, squares = tally(draws, 0, n_batches)
         variance = -total * total / (n_batches * LANES)
@@ -62,17 +63,26 @@ def sample(
 @kernel
 def resample(size: int, n_batches: int, work: Workspace, out: Singles) -> None:
     """Fill the columns of `out` with parameters of equal weight, by systematic resampling."""
-    draws, n_out = work.draws, out.shape[1]
+    draws, local, n_out = work.draws, work.local, out.shape[1]
     spacing = tally(draws, 0, n_batches)[0] / n_out
-    due, n_made = uniform(work.stream) * spacing, 0
-    for batch in range(n_batches):
-        for lane in range(LANES):
-            due -= draws.weight[batch, lane]
+    first_due = uniform(work.stream) * spacing
+    if size == 0:
+        return
+    # The first row holds the number of each column's draw, until that draw is fetched.
+    for _ in alone():
+        due, n_made, picked = first_due, 0, 0
+        for sample in serial(n_batches * LANES):
+            due -= draws.weight[sample // LANES, sample % LANES]
             while due < 0.0 and n_made < n_out:
-                for i in range(size):
-                    out[i, n_made] = draws.position[batch, i, lane]
+                out[0, n_made] = picked = sample
                 due, n_made = due + spacing, n_made + 1
-    for i in range(size):
-        row, lower, width = out[i], f32(work.local.lower[i]), f32(work.local.width[i])
-        for column in range(n_out):
+        for column in serial(n_made, n_out):  # left over by rounding
+            out[0, column] = picked
+    for column in each(n_out):
+        sample = int(out[0, column])
+        for i in serial(size):
+            out[i, column] = draws.position[sample // LANES, i, sample % LANES]
+    for i in serial(size):
+        row, lower, width = out[i], f32(local.lower[i]), f32(local.width[i])
+        for column in each(n_out):
             row[column] = lower + width / (f32(1.0) + exp(-row[column]))

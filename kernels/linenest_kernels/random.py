@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from linenest_kernels.fastmath import f32, log
 from linenest_kernels.jit import Singles, inline, kernel
+from linenest_kernels.team import each, put, serial
 
 Stream = NDArray[np.uint64]  # one element: the counter
 u32 = np.uint32
@@ -32,13 +33,15 @@ def _scramble32(value: u32) -> u32:
 
 @kernel
 def start_stream(stream: Stream, seed: int, key: int, purpose: int) -> None:
-    stream[0] = _scramble64(_scramble64(_scramble64(u64(seed) + _GOLDEN) + u64(key)) + u64(purpose))
+    keyed = _scramble64(_scramble64(u64(seed) + _GOLDEN) + u64(key))
+    put(stream, 0, _scramble64(keyed + u64(np.int64(purpose))))
 
 
 @inline
 def _next_word(stream: Stream) -> u64:
-    stream[0] += _GOLDEN
-    return _scramble64(stream[0])
+    counter = stream[0] + _GOLDEN
+    put(stream, 0, counter)
+    return _scramble64(counter)
 
 
 @kernel
@@ -48,16 +51,23 @@ def uniform(stream: Stream) -> float:
 
 
 @kernel
-def fill_normal(stream: Stream, out: Singles) -> None:
-    """Fill a row with standard normal draws, by the Box-Muller method."""
+def fill_normal(stream: Stream, n_rows: int, out: Singles) -> None:
+    """Fill rows with standard normal draws, by the Box-Muller method: two rows at a time."""
     word = _next_word(stream)
-    offset, mask = u32(word), u32(word >> u64(32))
-    for i in range(out.size):
-        first = _scramble32(u32(offset + u32(i)))
-        second = _scramble32(u32(first ^ mask))
-        level = (f32(np.int32(first >> u32(8))) + f32(0.5)) * f32(2.0**-24)
-        angle = f32(np.int32(second)) * f32(math.pi * 2.0**-32)
-        square = angle * angle
-        series = f32(1 / 120) + square * (f32(-1 / 5040) + square * f32(1 / 362880))
-        sine = angle * (f32(1.0) + square * (f32(-1 / 6) + square * series))
-        out[i] = f32(math.sqrt(abs(f32(2.0) * log(level)))) * sine
+    mask, n_lanes = u32(word >> u64(32)), out.shape[1]
+    for row in serial(0, n_rows, 2):
+        offset, sines, cosines = u32(u32(word) + u32(row * n_lanes)), out[row], out[row + 1]
+        for lane in each(n_lanes):
+            first = _scramble32(u32(offset + u32(lane)))
+            second = _scramble32(u32(first ^ mask))
+            level = (f32(np.int32(first >> u32(8))) + f32(0.5)) * f32(2.0**-24)
+            radius = f32(math.sqrt(abs(f32(2.0) * log(level))))
+            # The angle spans half a turn, and a spare bit gives the other half.
+            angle = f32(np.int32(second)) * f32(math.pi * 2.0**-32)
+            square = angle * angle
+            odd = f32(1 / 120) + square * (f32(-1 / 5040) + square * f32(1 / 362880))
+            even = f32(1 / 24) + square * (f32(-1 / 720) + square * f32(2.416e-5))
+            sine = angle * (f32(1.0) + square * (f32(-1 / 6) + square * odd))
+            cosine = f32(1.0) + square * (f32(-0.5) + square * even)
+            sines[lane] = radius * sine
+            cosines[lane] = radius * (cosine if first & u32(1) else -cosine)

@@ -5,10 +5,13 @@ import math
 from linenest_kernels.jit import Doubles, kernel
 from linenest_kernels.model import Model, Scratch, n_parameters, propose
 from linenest_kernels.optimise import climb, copy, to_position, to_theta
-from linenest_kernels.random import Stream
-from linenest_kernels.workspace import Local, Modes, Settings
+from linenest_kernels.team import alone, each, put
+from linenest_kernels.workspace import Local, Modes, Settings, Workspace
 
 _DEPTH = 6.0  # modes lower than the highest by more hold too little mass to finish
+# A component that gains less than this in ln L is idle, and thins the search for more. In doubtful
+# data a second must outdo the bumps of noise. The first need not: two broad lines mask each other.
+_IDLE_GAIN, _NOISE_GAIN = 2.0, 6.0
 _PRIOR_POWER_OF_BEST_FIT = 0.01  # just enough to keep a parameter at its limit finite
 
 
@@ -47,25 +50,26 @@ def _climb_and_keep(model: Model, m: int, modes: Modes, local: Local, scratch: S
             break
     if slot < count and not height > heights[slot]:
         return
-    modes.n_found[m] = max(count, slot + 1)
+    put(modes.n_found, m, max(count, slot + 1))
     while slot > 0 and not heights[slot - 1] >= height:
         copy(modes.position[m, slot - 1], size, modes.position[m, slot])
-        heights[slot] = heights[slot - 1]
-        modes.ln_likelihood[m, slot] = modes.ln_likelihood[m, slot - 1]
+        for _ in alone():
+            heights[slot] = heights[slot - 1]
+            modes.ln_likelihood[m, slot] = modes.ln_likelihood[m, slot - 1]
         slot -= 1
     copy(found, size, modes.position[m, slot])
-    heights[slot], modes.ln_likelihood[m, slot] = height, ln_l
+    for _ in alone():
+        heights[slot], modes.ln_likelihood[m, slot] = height, ln_l
 
 
 @kernel
-def search(
-    model: Model, settings: Settings, modes: Modes, local: Local, stream: Stream, scratch: Scratch
-) -> None:
-    """Find the modes for every number of components, adding one at a time and then removing."""
+def search(model: Model, most: int, is_doubtful: bool, settings: Settings, work: Workspace) -> None:
+    """Find the modes of up to `most` components, adding one at a time and then removing."""
+    modes, local, stream, scratch = work.modes, work.local, work.stream, work.scratch
     n_idle = 0  # components in a row that gained next to nothing
-    for m in range(settings.max_components + 1):
+    for m in range(most + 1):
         size = n_parameters(model, m)
-        modes.n_found[m] = 0
+        put(modes.n_found, m, 0)
         n_parents = 1 if m == 0 or n_idle else min(settings.n_parents, modes.n_found[m - 1])
         n_starts = max(settings.n_starts >> min(n_idle, 2), 1)
         for rank in range(n_parents):
@@ -75,15 +79,17 @@ def search(
             for start in range(propose(model, m, modes.parent, starts, stream, scratch)):
                 to_position(starts[start], size, local, local.here.position)
                 _climb_and_keep(model, m, modes, local, scratch)
-        idle = m > 0 and modes.ln_likelihood[m, 0] < modes.ln_likelihood[m - 1, 0] + 2.0
+        gain = modes.ln_likelihood[m, 0] - modes.ln_likelihood[max(m - 1, 0), 0]
+        is_doubtful = is_doubtful and gain < _NOISE_GAIN
+        idle = (m > 0 and gain < _IDLE_GAIN) or (m > 1 and is_doubtful)
         n_idle = n_idle + 1 if idle else 0
 
-    for m in range(settings.max_components - 1, 0, -1):
-        if modes.ln_likelihood[m + 1, 0] < modes.ln_likelihood[m, 0] + 2.0:
+    for m in range(most - 1, 0, -1):
+        if is_doubtful or modes.ln_likelihood[m + 1, 0] < modes.ln_likelihood[m, 0] + _IDLE_GAIN:
             continue
         for dropped in range(m + 1):
             gap = n_parameters(model, dropped)
-            for i in range(n_parameters(model, m)):
+            for i in each(n_parameters(model, m)):
                 source = i if i < gap else i + model.block_size
                 local.here.position[i] = modes.position[m + 1, 0, source]
             _climb_and_keep(model, m, modes, local, scratch)

@@ -4,6 +4,7 @@ import math
 
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Singles, kernel
+from linenest_kernels.team import each, team_sum
 
 _SOFT_SHARE = 0.68200  # the mean of 1 / (1 + x**8) over a unit Gaussian
 
@@ -15,18 +16,18 @@ def half_width(samples: Singles, centre: float) -> float:
     The interval's edge is soft, which steadies the estimate and is exact for a Gaussian.
     """
     middle, squares = f32(centre), f32(0.0)
-    for i in range(samples.size):
+    for i in each(samples.size):
         squares += (samples[i] - middle) * (samples[i] - middle)
-    high = 2.0 * math.sqrt(squares / samples.size) + 1e-18
+    high = 2.0 * math.sqrt(team_sum(squares) / samples.size) + 1e-18
     low = 1e-4 * high
     for _ in range(12):
         width = math.sqrt(low * high)
         inverse, share = f32(1.0 / width), f32(0.0)
-        for i in range(samples.size):
+        for i in each(samples.size):
             ratio = (samples[i] - middle) * inverse
             fourth = ratio * ratio * ratio * ratio
             share += f32(1.0) / (f32(1.0) + fourth * fourth)
-        if share > _SOFT_SHARE * samples.size:
+        if team_sum(share) > _SOFT_SHARE * samples.size:
             high = width
         else:
             low = width

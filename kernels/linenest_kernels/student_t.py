@@ -11,6 +11,7 @@ import numpy as np
 
 from linenest_kernels.fastmath import f32, log
 from linenest_kernels.jit import Doubles, Singles, kernel
+from linenest_kernels.team import each, serial, team_sum
 
 
 class StudentT(NamedTuple):
@@ -56,7 +57,7 @@ def reweigh(
     for_residual = f32(math.sqrt(2.0 * tails.power / tails.curvature_per_weight))
     for_weight = f32(math.sqrt(2.0 * tails.power * tails.curvature_per_weight)) * inverse
     cost = pull = bend = f32(0.0)
-    for i in range(residual.size):
+    for i in each(residual.size):
         ratio = residual[i] * weight[i] * inverse
         spread = f32(1.0) + ratio * ratio
         damped = f32(1.0) / f32(math.sqrt(spread))
@@ -66,6 +67,7 @@ def reweigh(
         bend += share * damped * damped
         residual[i] = ratio * damped * for_residual
         weight[i] *= damped * for_weight
+    cost, pull, bend = team_sum(cost), team_sum(pull), team_sum(bend)
     return (
         n_data * (tails.ln_norm - ln_scale) - tails.power * float(cost),
         2.0 * tails.power * float(pull) - n_data,
@@ -82,7 +84,7 @@ def unpack(
     The first of those rows is the residual and the others the derivatives, as `reweigh` scales
     them. `power` tempers the likelihood.
     """
-    for i in range(1, size):
+    for i in each(1, size):
         gradient[i], curvature[i, 0] = power * products[first + i, first], 0.0
-        for j in range(1, i + 1):
+        for j in serial(1, i + 1):
             curvature[i, j] = power * products[first + i, first + j]

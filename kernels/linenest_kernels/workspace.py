@@ -14,6 +14,9 @@ from linenest_kernels.random import Stream
 
 TILE_DOF = 6  # degrees of freedom of the Student-t tiles
 ROUGH, IMPORTANCE, NESTED = 1, 2, 3  # how an evidence was found
+COLUMNS = 4  # of a tile's factor, which are worked through together
+# What a quick test made of a fit's data. Only a clear fit is sampled in full whatever is found.
+EMPTY, DOUBTFUL, CLEAR = 0, 1, 2
 
 
 class Settings(NamedTuple):
@@ -87,7 +90,7 @@ class Tiles(NamedTuple):
     """The reference density: a mixture of Student-t tiles."""
 
     mean: Singles  # (max_tiles, parameters)
-    factor: Singles  # of the precision, as `linalg.cholesky` leaves it
+    factor: Singles  # the precision's lower Cholesky factor, with zeros to its right
     ln_norm: Doubles
     n_batches: Doubles  # drawn from each tile
     pilot_cover: Singles  # (max_tiles + 1, max_tiles * LANES): each tile over the pilot's draws
@@ -105,7 +108,7 @@ class Draws(NamedTuple):
     """Weighted samples, in batches of LANES."""
 
     position: Singles  # (batches, parameters, LANES)
-    normals: Singles  # (batches, parameters + TILE_DOF, LANES), from which it was made
+    normals: Singles  # (batches, parameters + TILE_DOF + 1, LANES), from which it was made
     ln_target: Singles  # (batches, LANES) like all below: ln(prior L), less an offset
     allowed: Singles  # 1 where the blocks are in the reference's labelling, else 0
     cover: Singles  # the summed density of the tiles over the target
@@ -188,7 +191,7 @@ def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) ->
         ),
         tiles=Tiles(
             _singles(n_tiles, size),
-            _singles(n_tiles, size, size),
+            _singles(n_tiles, size, size + COLUMNS - 1),
             np.zeros(n_tiles),
             np.zeros(n_tiles),
             _singles(n_tiles + 1, n_tiles * LANES),
@@ -196,7 +199,7 @@ def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) ->
         labels=new_labels(size, n_models),
         draws=Draws(
             position=_singles(n_batches, size, LANES),
-            normals=_singles(n_batches, size + TILE_DOF, LANES),
+            normals=_singles(n_batches, size + TILE_DOF + 1, LANES),
             ln_target=ln_target,
             allowed=allowed,
             cover=cover,

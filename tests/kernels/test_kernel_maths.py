@@ -1,17 +1,20 @@
+import math
+
 import numba
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
 
-from linenest_kernels import fastmath, linalg, random
+from linenest_kernels import fastmath, linalg, packs, random, team
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.spread import half_width
 from linenest_kernels.student_t import student_t
 
 compiled = numba.njit(**OPTIONS)
-exp, log = compiled(fastmath.exp), compiled(fastmath.log)
+exp, log = compiled(fastmath.exp), compiled(lambda x: fastmath.log(x))  # noqa: PLW0108
 start_stream, fill_normal = compiled(random.start_stream), compiled(random.fill_normal)
 
 
@@ -24,8 +27,8 @@ def test_exp_and_log_match_numpy(x):
 def normals(*key, shape=(3000, 64)):
     stream, out = np.zeros(1, np.uint64), np.empty(shape, np.float32)
     start_stream(stream, *key)
-    for row in out:
-        fill_normal(stream, row)
+    for rows in np.array_split(out, max(len(out) // 10, 1)):
+        fill_normal(stream, len(rows), rows)
     return out
 
 
@@ -41,9 +44,35 @@ def test_normal_draws_are_normal_and_independent():
 
 def test_draws_depend_on_every_part_of_the_key_and_nothing_else():
     keys = [(1, 2, 3), (1, 2, 3), (2, 2, 3), (1, 3, 3), (1, 2, 4), (2, 1, 3)]
-    first, again, *others = (normals(*key, shape=(1, 8)).tobytes() for key in keys)
+    first, again, *others = (normals(*key, shape=(2, 8)).tobytes() for key in keys)
     assert first == again
     assert len({first, *others}) == 5
+
+
+def _on_packs(values, out):
+    total = highest = packs.splat(0.0)
+    for lane in team.each_pack(values.shape[1]):
+        x, y = packs.load(values, 0, lane), packs.load(values, 1, lane)
+        packs.store(fastmath.exp(-abs(x)) / (np.float32(2.0) + y * y), out, 0, lane)
+        packs.store(fastmath.log(math.sqrt(packs.at_least(y, 0.5))) - x, out, 1, lane)
+        packs.store(packs.if_negative(x, y, packs.at_most(y, 1.0)), out, 2, lane)
+        total, highest = total + x, packs.at_least(y, highest)
+    return team.team_sum(total), team.team_max(highest), packs.any_negative(total)
+
+
+on_packs = compiled(_on_packs)
+
+
+@given(arrays(np.float32, (2, 16), elements=st.floats(-20, 20, width=32, allow_subnormal=False)))
+def test_packs_work_lane_by_lane_as_numpy_does(values):
+    out, (x, y) = np.zeros((3, 16), np.float32), values.astype(float)
+    total, highest, has_negative = on_packs(values, out)
+    twin = np.exp(-abs(x)) / (2 + y * y), 0.5 * np.log(np.maximum(y, 0.5)) - x
+    np.testing.assert_allclose(out[0], twin[0], rtol=2e-5)
+    np.testing.assert_allclose(out[1], twin[1], atol=1e-5)
+    np.testing.assert_array_equal(out[2], np.where(x < 0, y, np.minimum(y, 1)))
+    assert total == pytest.approx(x.sum(), abs=1e-3)
+    assert (highest, has_negative) == (max(y.max(), 0), (x < 0).any())
 
 
 @given(st.integers(1, 12), st.integers(0, 1000))

@@ -1,6 +1,8 @@
 """The likelihood of the Gaussian model: for many points at once, and with its derivatives."""
 
-from linenest_kernels.fastmath import exp, f32, log
+import math
+
+from linenest_kernels.fastmath import LOG2_E, exp, exp2, f32, log, split_exponent
 from linenest_kernels.gaussians.model import (
     BASELINE,
     BLOCK_SIZE,
@@ -10,88 +12,92 @@ from linenest_kernels.gaussians.model import (
     PEAK,
     REACH,
     Spectrum,
-    channel_range,
-    gaussian,
     padded,
     subtract_model,
 )
-from linenest_kernels.jit import Doubles, Ints, Singles, implements, kernel
+from linenest_kernels.jit import Doubles, Ints, Singles, implements, inline, kernel
 from linenest_kernels.linalg import GROUP, gram
-from linenest_kernels.model import LANES, Scratch, linearise, ln_likelihood, n_parameters
+from linenest_kernels.model import Scratch, linearise, ln_likelihood, n_parameters
+from linenest_kernels.packs import Pack, any_negative, load, splat, store
 from linenest_kernels.student_t import reweigh, unpack
+from linenest_kernels.team import alone, each, each_pack, serial
 
-# The rows of `scratch.lanes`, addressed through one flat view: at fixed distances the compiler
-# can see that they do not overlap.
-_A, _B, _C, _D, _INVERSE_SCALE, _COST, _SHARPNESS = (row * LANES for row in range(7))
+# The rows of `scratch.lanes`. Each component has its own of the last two, in turn.
+_EXPONENT, _LN_MANTISSA, _FALL, _REACH = range(4)
+_MOST_COMPONENTS = 63  # a bit each
 
 
-@kernel
-def _measure_components(
-    model: Spectrum, m: int, theta: Singles, n_lanes: int, scratch: Scratch
-) -> None:
-    """Store each component's 1 / sigma, and the channels that it reaches in any lane."""
-    for component in range(m):
-        block = theta[model.n_shared + BLOCK_SIZE * component :]
-        centre, ln_sigma = block[CENTRE], block[LN_SIGMA]
-        sharpness = scratch.lanes[_SHARPNESS // LANES + component]
-        low, high = 1 << 30, -(1 << 30)  # integers, since their extremes vectorise
-        for lane in range(n_lanes):
-            sharpness[lane] = exp(-ln_sigma[lane])
-            reach = f32(REACH) / sharpness[lane]
-            low, high = min(low, int(centre[lane] - reach)), max(high, int(centre[lane] + reach))
-        first, last = channel_range(model.x, model.n_channels, low - 1.0, high + 1.0)
-        scratch.support[component, 0], scratch.support[component, 1] = first, last
+@inline
+def _measure_components(model: Spectrum, m: int, theta: Singles, lane: int, lanes: Singles) -> None:
+    """Store how fast the log2 of each component falls, and how far it reaches."""
+    for component in serial(m):
+        sigma = exp(load(theta, n_parameters(model, component) + LN_SIGMA, lane))
+        store(f32(-0.5) * LOG2_E / (sigma * sigma), lanes, _FALL + 2 * component, lane)
+        store(f32(REACH) * sigma, lanes, _REACH + 2 * component, lane)
+
+
+@inline
+def _components_near(
+    model: Spectrum, m: int, theta: Singles, low: f32, high: f32, lane: int, lanes: Singles
+) -> int:
+    """Return a bit for each component that reaches between two positions in any lane of a pack."""
+    middle, half, near = f32(0.5) * (high + low), f32(0.5) * (high - low), 0
+    for component in serial(m):
+        apart = abs(load(theta, n_parameters(model, component) + CENTRE, lane) - middle)
+        near |= any_negative(apart - half - load(lanes, _REACH + 2 * component, lane)) << component
+    return near
+
+
+@inline
+def _four_residuals(
+    model: Spectrum, near: int, theta: Singles, i: int, lane: int, lanes: Singles
+) -> tuple[Pack, Pack, Pack, Pack]:
+    """Return the data less the model in four channels, which share the loads of the parameters."""
+    x, flux, level = model.x, model.flux, load(theta, BASELINE, lane)
+    a, b, c, d = flux[i] - level, flux[i + 1] - level, flux[i + 2] - level, flux[i + 3] - level
+    for order in serial(1, model.n_shared - BASELINE):
+        level, polynomial = load(theta, BASELINE + order, lane), model.basis[order]
+        a, b = a - polynomial[i] * level, b - polynomial[i + 1] * level
+        c, d = c - polynomial[i + 2] * level, d - polynomial[i + 3] * level
+    for component in serial(_MOST_COMPONENTS):
+        if near >> component == 0:
+            break
+        if near >> component & 1:
+            at = n_parameters(model, component)
+            peak, centre = load(theta, at + PEAK, lane), load(theta, at + CENTRE, lane)
+            fall = load(lanes, _FALL + 2 * component, lane)
+            p, q, r, s = x[i] - centre, x[i + 1] - centre, x[i + 2] - centre, x[i + 3] - centre
+            a, b = a - peak * exp2(p * p * fall), b - peak * exp2(q * q * fall)
+            c, d = c - peak * exp2(r * r * fall), d - peak * exp2(s * s * fall)
+    return a, b, c, d
 
 
 @implements(ln_likelihood, Spectrum)
 def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratch: Scratch) -> None:
-    n_lanes, flat = out.size, scratch.lanes.reshape(-1)
-    x, flux, basis = model.x, model.flux, model.basis
-    _measure_components(model, m, theta, n_lanes, scratch)
-    ln_scale, level, tails = theta[LN_SCALE], theta[BASELINE], model.noise.tails
-    for lane in range(n_lanes):
-        flat[_INVERSE_SCALE + lane], flat[_COST + lane] = (
-            exp(-ln_scale[lane]) / f32(tails.width),
-            0.0,
-        )
-        out[lane] = model.n_channels * (tails.ln_norm - ln_scale[lane])
-    # Four channels a pass share the loads of the parameters, and one logarithm.
-    for i in range(0, model.n_channels, 4):
-        a, b, c, d = flux[i], flux[i + 1], flux[i + 2], flux[i + 3]
-        for lane in range(n_lanes):
-            value = level[lane]
-            flat[_A + lane], flat[_B + lane] = a - value, b - value
-            flat[_C + lane], flat[_D + lane] = c - value, d - value
-        for order in range(1, model.n_shared - BASELINE):
-            row = theta[BASELINE + order]
-            for channel in range(4):
-                residual, value = scratch.lanes[channel], basis[order, i + channel]
-                for lane in range(n_lanes):
-                    residual[lane] -= value * row[lane]
-        a, b, c, d = x[i], x[i + 1], x[i + 2], x[i + 3]
-        for component in range(m):
-            if scratch.support[component, 0] <= i < scratch.support[component, 1]:
-                first = model.n_shared + BLOCK_SIZE * component
-                peaks, centres = theta[first + PEAK], theta[first + CENTRE]
-                sharpnesses = scratch.lanes[_SHARPNESS // LANES + component]
-                for lane in range(n_lanes):
-                    peak, centre, sharpness = peaks[lane], centres[lane], sharpnesses[lane]
-                    flat[_A + lane] -= peak * gaussian((a - centre) * sharpness)
-                    flat[_B + lane] -= peak * gaussian((b - centre) * sharpness)
-                    flat[_C + lane] -= peak * gaussian((c - centre) * sharpness)
-                    flat[_D + lane] -= peak * gaussian((d - centre) * sharpness)
-        a, b, c, d = basis[0, i], basis[0, i + 1], basis[0, i + 2], basis[0, i + 3]
-        for lane in range(n_lanes):
-            inverse, one = flat[_INVERSE_SCALE + lane], f32(1.0)
-            p, q = a * flat[_A + lane] * inverse, b * flat[_B + lane] * inverse
-            r, s = c * flat[_C + lane] * inverse, d * flat[_D + lane] * inverse
-            flat[_COST + lane] += log((one + p * p) * (one + q * q) * (one + r * r) * (one + s * s))
-        if i % 256 == 252 or i + 4 >= model.n_channels:
-            for lane in range(n_lanes):
-                out[lane] -= tails.power * flat[_COST + lane]
-                flat[_COST + lane] = 0.0
-    for lane in range(n_lanes):
-        out[lane] /= model.noise.temper
+    n, tails, is_data, one = model.n_channels, model.noise.tails, model.basis[0], f32(1.0)
+    stretch = 8 if n < 256 else 32  # of channels, for which the near components are found at once
+    for lane in each_pack(out.size):
+        _measure_components(model, m, theta, lane, scratch.lanes)
+        inverse = exp(-load(theta, LN_SCALE, lane)) * f32(1.0 / tails.width)
+        # The channels' factors are multiplied up, so that all share one logarithm.
+        mantissa, exponent, near = splat(1.0), splat(0.0), 0
+        for i in serial(0, n, 4):
+            if i & (stretch - 1) == 0:
+                low, high = model.x[i], model.x[min(i + stretch, n) - 1]
+                near = _components_near(model, m, theta, low, high, lane, scratch.lanes)
+            a, b, c, d = _four_residuals(model, near, theta, i, lane, scratch.lanes)
+            if i + 4 > n:
+                b, c, d = b * is_data[i + 1], c * is_data[i + 2], d * is_data[i + 3]
+            a, b, c, d = a * inverse, b * inverse, c * inverse, d * inverse
+            product = (one + a * a) * (one + b * b) * (one + c * c) * (one + d * d)
+            mantissa, carried = split_exponent(mantissa * product)
+            exponent += carried
+        store(exponent, scratch.lanes, _EXPONENT, lane)
+        store(log(mantissa), scratch.lanes, _LN_MANTISSA, lane)
+    for lane in each(out.size):
+        cost = math.log(2.0) * scratch.lanes[_EXPONENT, lane] + scratch.lanes[_LN_MANTISSA, lane]
+        ln_l = n * (tails.ln_norm - theta[LN_SCALE, lane]) - tails.power * cost
+        out[lane] = ln_l / model.noise.temper
 
 
 @kernel
@@ -104,16 +110,16 @@ def differentiate(
     """
     for order in range(model.n_shared - BASELINE):
         row, polynomial = rows[BASELINE + order], model.basis[order]
-        for i in range(weight.size):
+        for i in each(weight.size):
             row[i] = weight[i] * polynomial[i]
-    for component in range(m):
+    for component in serial(m):
         at = model.n_shared + BLOCK_SIZE * component
         first, last = support[component, 0], support[component, 1]
         x, factor, by_peak = model.x[first:last], weight[first:last], rows[at + PEAK, first:last]
         by_centre, by_width = rows[at + CENTRE, first:last], rows[at + LN_SIGMA, first:last]
         peak, centre = f32(theta[at + PEAK]), f32(theta[at + CENTRE])
         sharpness = exp(f32(-theta[at + LN_SIGMA]))
-        for i in range(x.size):
+        for i in each(x.size):
             offset, shape = (x[i] - centre) * sharpness, by_peak[i] * factor[i]
             by_peak[i] = shape
             by_centre[i] = peak * shape * offset * sharpness
@@ -130,10 +136,10 @@ def _linearise(
     n_whole = (unused + model.n_shared) // GROUP
     rows, support = scratch.rows[unused:], scratch.support[n_whole:]
     residual, weight = rows[LN_SCALE, :length], rows[size, :length]
-    for group in range(n_whole):
+    for group in each(n_whole):
         scratch.support[group, 0], scratch.support[group, 1] = 0, length
     subtract_model(model, m, theta, residual, rows[model.n_shared :], support)
-    for i in range(length):
+    for i in each(length):
         weight[i] = model.basis[0, i]
     ln_l, pull, bend = reweigh(
         model.noise.tails, theta[LN_SCALE], model.n_channels, residual, weight
@@ -142,6 +148,6 @@ def _linearise(
     gram(scratch.rows, n_whole + m, scratch.support, scratch.products)
     power = 1.0 / model.noise.temper
     unpack(scratch.products, unused, size, power, gradient, curvature)
-    gradient[LN_SCALE] = power * pull
-    curvature[LN_SCALE, LN_SCALE] = power * bend
+    for _ in alone():
+        gradient[LN_SCALE], curvature[LN_SCALE, LN_SCALE] = power * pull, power * bend
     return power * ln_l

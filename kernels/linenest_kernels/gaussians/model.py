@@ -11,6 +11,7 @@ from linenest_kernels.fastmath import LOG2_E, exp2, f32
 from linenest_kernels.jit import Doubles, Ints, Singles, implements, inline, kernel
 from linenest_kernels.model import select
 from linenest_kernels.student_t import StudentT
+from linenest_kernels.team import alone, each, serial
 
 LN_SCALE, BASELINE = 0, 1
 PEAK, CENTRE, LN_SIGMA = 0, 1, 2
@@ -55,7 +56,8 @@ class Spectra(NamedTuple):
     noise: Noise
 
     def rows_shape(self, size: int) -> tuple[int, int]:
-        return size + 6, self.x.shape[1] + PADDING
+        # In few steps, since a GPU's kernel is compiled for each size of its workspace.
+        return size + 6, max(128, 1 << (self.x.shape[1] - 1).bit_length()) + PADDING
 
 
 @implements(select, Spectra)
@@ -101,6 +103,12 @@ def channel_range(x: Singles, n_channels: int, low: float, high: float) -> tuple
     return first, last
 
 
+@inline
+def set_support(support: Ints, row: int, first: int, last: int) -> None:
+    for _ in alone():
+        support[row, 0], support[row, 1] = first, last
+
+
 @kernel
 def subtract_model(
     model: Spectrum, m: int, theta: Doubles, residual: Singles, shapes: Singles, support: Ints
@@ -109,21 +117,22 @@ def subtract_model(
 
     Component c at unit peak goes to row `BLOCK_SIZE * c` of `shapes`, within `support[c]`.
     """
-    for i in range(residual.size):
-        residual[i] = model.flux[i]
-    for order in range(model.n_shared - BASELINE):
+    level, is_data = f32(theta[BASELINE]), model.basis[0]
+    for i in each(residual.size):
+        residual[i] = model.flux[i] - level * is_data[i]
+    for order in serial(1, model.n_shared - BASELINE):
         level, polynomial = f32(theta[BASELINE + order]), model.basis[order]
-        for i in range(residual.size):
+        for i in each(residual.size):
             residual[i] -= level * polynomial[i]
-    for component in range(m):
+    for component in serial(m):
         block = theta[model.n_shared + BLOCK_SIZE * component :]
         sigma = math.exp(block[LN_SIGMA])
         low, high = block[CENTRE] - REACH * sigma, block[CENTRE] + REACH * sigma
         first, last = channel_range(model.x, model.n_channels, low, high)
-        support[component, 0], support[component, 1] = first, last
+        set_support(support, component, first, last)
         x, part = model.x[first:last], residual[first:last]
         shape = shapes[BLOCK_SIZE * component, first:last]
         peak, centre, sharpness = f32(block[PEAK]), f32(block[CENTRE]), f32(1.0 / sigma)
-        for i in range(x.size):
+        for i in each(x.size):
             shape[i] = gaussian((x[i] - centre) * sharpness)
             part[i] -= peak * shape[i]

@@ -14,6 +14,7 @@ from linenest_kernels.gaussians.model import (
 )
 from linenest_kernels.jit import Doubles, Singles, implements, kernel
 from linenest_kernels.model import Scratch, criterion, n_parameters
+from linenest_kernels.team import each, team_sum
 
 _LEAST_OWN_SNR = 3.8  # noise adds a second component to a single line in about 1% of spectra
 
@@ -65,10 +66,10 @@ def correlated_product(first: Singles, second: Singles, rho: Doubles) -> float:
     total = 0.0
     for lag in range(rho.size + 1):
         ahead, part = second[lag:], f32(0.0)
-        for i in range(ahead.size):
+        for i in each(ahead.size):
             part += first[i] * ahead[i]
         total += float(part) * (2.0 * rho[lag - 1] if lag else 1.0)
-    return total
+    return team_sum(total)
 
 
 @kernel
@@ -79,7 +80,7 @@ def _project_out_baseline(model: Spectrum, shape: Singles) -> None:
         polynomial = model.basis[order, : shape.size]
         overlap = correlated_product(shape, polynomial, none)
         share = f32(overlap / correlated_product(polynomial, polynomial, none))
-        for i in range(shape.size):
+        for i in each(shape.size):
             shape[i] -= share * polynomial[i]
 
 
@@ -92,7 +93,7 @@ def _criterion(
     least_peak = model.min_snr * noise_rms(model, m, theta)
     for component in range(m):
         shape = shapes[BLOCK_SIZE * component, : model.n_channels]
-        for i in range(shape.size):
+        for i in each(shape.size):
             shape[i] = shape[i] if support[component, 0] <= i < support[component, 1] else 0.0
         _project_out_baseline(model, shape)
         peak = theta[n_parameters(model, component) + PEAK]

@@ -2,6 +2,7 @@
 
 import math
 
+from linenest_kernels.fastmath import f32
 from linenest_kernels.gaussians.model import (
     BLOCK_SIZE,
     CENTRE,
@@ -16,8 +17,14 @@ from linenest_kernels.jit import Doubles, Singles, implements, kernel
 from linenest_kernels.model import Scratch, n_parameters, propose
 from linenest_kernels.optimise import copy
 from linenest_kernels.random import Stream, uniform
+from linenest_kernels.team import alone, each, put, serial, team_best, team_sum
 
 _BOX_PER_SIGMA = 2.8  # the boxcar that best matches a Gaussian
+
+
+@kernel
+def _ln_sigma_of_box(width: int) -> float:
+    return math.log((width + 0.5) / _BOX_PER_SIGMA)
 
 
 @kernel
@@ -29,24 +36,30 @@ def _add_at_bump(
     `running` is the cumulative sum of the residual, with a leading zero.
     """
     n, x = model.n_channels, model.x
-    highest, width = -math.inf, 1
-    start[at + PEAK], start[at + CENTRE], start[at + LN_SIGMA] = 0.01, x[n // 2], 0.0
+    highest, found, width = -math.inf, -1, 1
     while 3 * width < 2 * n:
-        norm, ln_sigma = 1.0 / math.sqrt(width + 0.3), math.log((width + 0.5) / _BOX_PER_SIGMA)
-        for first in range(0, n - width + 1, (width + 3) // 4):
-            total = running[first + width] - running[first]
-            if total * norm > highest:
+        norm, ln_sigma = 1.0 / math.sqrt(width + 0.3), _ln_sigma_of_box(width)
+        stride = (width + 3) // 4
+        for step in each((n - width) // stride + 1):
+            first = step * stride
+            height = (running[first + width] - running[first]) * norm
+            if height > highest:
                 centre, is_new = 0.5 * (x[first] + x[first + width - 1]), True
-                for row in range(earlier.shape[0]):
+                for row in serial(earlier.shape[0]):
                     other = earlier[row, at + LN_SIGMA]
                     apart = abs(earlier[row, at + CENTRE] - centre)
                     if abs(other - ln_sigma) < 1.0 and apart < 0.5 * width + math.exp(other):
                         is_new = False
                 if is_new:
-                    highest = total * norm
-                    start[at + PEAK] = max(1.3 * total / width, 1e-4)
-                    start[at + CENTRE], start[at + LN_SIGMA] = centre, ln_sigma
+                    highest, found = height, width * n + first
         width *= 2
+    width, first = divmod(team_best(highest, found), n)
+    for _ in alone():
+        start[at + PEAK], start[at + CENTRE], start[at + LN_SIGMA] = 0.01, x[n // 2], 0.0
+        if width > 0:
+            start[at + PEAK] = max(1.3 * (running[first + width] - running[first]) / width, 1e-4)
+            start[at + CENTRE] = 0.5 * (x[first] + x[first + width - 1])
+            start[at + LN_SIGMA] = _ln_sigma_of_box(width)
 
 
 @kernel
@@ -66,12 +79,13 @@ def _split(source: int, at: int, sideways: float, start: Doubles) -> None:
 @kernel
 def _redraw_near(source: int, at: int, stream: Stream, start: Doubles) -> None:
     """Put a random block on the flank of another, which gives up some of its peak."""
-    share = 0.1 + 0.5 * uniform(stream)
-    start[at + PEAK] = share * start[source + PEAK]
-    offset = 5.0 * (uniform(stream) - 0.5) * math.exp(start[source + LN_SIGMA])
-    start[at + CENTRE] = start[source + CENTRE] + offset
-    start[at + LN_SIGMA] = start[source + LN_SIGMA] + 2.4 * uniform(stream) - 1.6
-    start[source + PEAK] *= 1.0 - 0.5 * share
+    share, side, spread = 0.1 + 0.5 * uniform(stream), uniform(stream), uniform(stream)
+    for _ in alone():
+        start[at + PEAK] = share * start[source + PEAK]
+        offset = 5.0 * (side - 0.5) * math.exp(start[source + LN_SIGMA])
+        start[at + CENTRE] = start[source + CENTRE] + offset
+        start[at + LN_SIGMA] = start[source + LN_SIGMA] + 2.4 * spread - 1.6
+        start[source + PEAK] *= 1.0 - 0.5 * share
 
 
 @implements(propose, Spectrum)
@@ -82,13 +96,14 @@ def _propose(
     residual, running = scratch.rows[0, : padded(n)], scratch.rows[1]
     n_starts = 1 if m == 0 else (starts.shape[0] + 1) // 2 if m == 1 else starts.shape[0]
     if m == 0:
-        for i in range(model.n_shared):
+        for i in each(model.n_shared):
             starts[0, i] = 0.0
     else:
         subtract_model(model, m - 1, parent, residual, scratch.rows[2:], scratch.support)
-        running[0] = 0.0
-        for i in range(n):
-            running[i + 1] = running[i] + residual[i]
+        for _ in alone():
+            running[0] = total = f32(0.0)
+            for i in serial(n):
+                running[i + 1] = total = total + residual[i]
         # Bumps take the even rows and splits the odd ones, while there are splits to try.
         n_bumps = n_starts if m == 1 else (n_starts + 2) // 3
         for row in range(n_starts):
@@ -99,16 +114,17 @@ def _propose(
                 continue
             source = model.n_shared + BLOCK_SIZE * _pick(model, m - 1, parent, turn % (m - 1))
             if turn < 2 * (m - 1):
-                _split(source, at, 0.6 if turn < m - 1 else 0.0, start)
+                for _ in alone():
+                    _split(source, at, 0.6 if turn < m - 1 else 0.0, start)
             else:
                 _redraw_near(source, at, stream, start)
     for row in range(n_starts):
         # Start with the scale of all residuals, or the first steps take a line for outliers.
         subtract_model(model, m, starts[row], residual, scratch.rows[2:], scratch.support)
         squares = 0.0
-        for i in range(n):
+        for i in each(n):
             squares += residual[i] * residual[i]
-        starts[row, LN_SCALE] = 0.5 * math.log(1.2 * squares / n + 1e-12)
+        put(starts[row], LN_SCALE, 0.5 * math.log(1.2 * team_sum(squares) / n + 1e-12))
     return n_starts
 
 

@@ -22,9 +22,11 @@ from linenest_kernels.labels import rank_blocks, relabel
 from linenest_kernels.linalg import cholesky, solve
 from linenest_kernels.model import Scratch, criterion, limit_index, n_parameters, select
 from linenest_kernels.spread import half_width
+from linenest_kernels.team import alone, each, put, team_max, team_sum
 from linenest_kernels.workspace import Fits, Labels, new_labels, new_scratch
 
 AREA = BLOCK_SIZE  # the column of a summary that follows a block's parameters
+N_SAMPLES = 512  # posterior samples behind each error
 _ROOT_TWO_PI = math.sqrt(2.0 * math.pi)
 
 
@@ -67,7 +69,7 @@ def new_desk(batch: Spectra, fits: Fits) -> Desk:
         labels=new_labels(size, n_models),
         factor=np.zeros((size, size)),
         direction=np.zeros(size),
-        values=np.zeros((2, n_samples), np.float32),
+        values=np.zeros((2, max(n_samples, N_SAMPLES)), np.float32),
     )
 
 
@@ -77,20 +79,19 @@ def _linearise_white(model: Spectrum, m: int, best: Doubles, desk: Desk) -> None
     size, length, rows = n_parameters(model, m), padded(model.n_channels), desk.scratch.rows
     weight, support = rows[size, :length], desk.scratch.support
     for i in range(size):
-        for channel in range(length):
+        for channel in each(length):
             rows[i, channel] = 0.0
     subtract_model(model, m, best, weight, rows[model.n_shared :], support)
     inverse_noise = 1.0 / (noise_rms(model, m, best) * math.sqrt(model.noise.temper))
-    for channel in range(length):
+    for channel in each(length):
         weight[channel] = model.basis[0, channel] * inverse_noise
     differentiate(model, m, best, weight, rows, support)
     for i in range(size):
-        for j in range(i + 1):
-            desk.factor[i, j] = correlated_product(
-                rows[i, :length], rows[j, :length], model.noise.rho[:0]
-            )
         own = limit_index(model, i)
-        desk.factor[i, i] += 12.0 / (model.upper[own] - model.lower[own]) ** 2
+        of_prior = 12.0 / (model.upper[own] - model.lower[own]) ** 2
+        for j in range(i + 1):
+            product = correlated_product(rows[i, :length], rows[j, :length], model.noise.rho[:0])
+            put(desk.factor, (i, j), product + (of_prior if i == j else 0.0))
     cholesky(desk.factor, size)
 
 
@@ -107,11 +108,11 @@ def _sandwich(model: Spectrum, m: int, width: float, desk: Desk) -> tuple[float,
         return width, 1.0
     variance = solve(desk.factor, size, desk.direction)
     influence = rows[size, : model.n_channels]
-    for channel in range(influence.size):
+    for channel in each(influence.size):
         influence[channel] = 0.0
     for i in range(size):
         row, share = rows[i], f32(desk.direction[i])
-        for channel in range(influence.size):
+        for channel in each(influence.size):
             influence[channel] += share * row[channel]
     true = (
         correlated_product(influence, influence, rho)
@@ -126,35 +127,39 @@ def _sandwich(model: Spectrum, m: int, width: float, desk: Desk) -> tuple[float,
 
 
 @kernel
-def _clear(vector: Doubles) -> None:
-    for i in range(vector.size):
-        vector[i] = 0.0
+def _point_along(parameter: int, length: float, direction: Doubles) -> None:
+    for i in each(direction.size):
+        direction[i] = length if i == parameter else 0.0
 
 
 @kernel
 def _match_samples(model: Spectrum, m: int, best: Doubles, samples: Singles, desk: Desk) -> None:
     """Give each sample's blocks the labels of the best fit's nearest ones."""
-    size, point = n_parameters(model, m), desk.direction
+    size, labels = n_parameters(model, m), desk.labels
     for i in range(model.n_shared, size):
-        _clear(point)
-        point[i] = 1.0
-        desk.labels.centre[i] = best[i]
-        desk.labels.precision[i] = 1.0 / solve(desk.factor, size, point)
-    rank_blocks(model, m, desk.labels)
-    for column in range(samples.shape[1] if m > 1 else 0):
-        for i in range(size):
-            point[i] = samples[i, column]
-        relabel(model, m, desk.labels, point)
-        for i in range(size):
-            samples[i, column] = point[i]
+        _point_along(i, 1.0, desk.direction)
+        variance = solve(desk.factor, size, desk.direction)
+        for _ in alone():
+            labels.centre[i], labels.precision[i] = best[i], 1.0 / variance
+    for _ in alone():
+        rank_blocks(model, m, labels)
+    for column in each(samples.shape[1]):
+        relabel(model, m, labels, samples[:, column])
 
 
 @kernel
-def _area_gradient(at: int, best: Doubles, direction: Doubles) -> float:
-    """Add the gradient of one block's area to `direction`, and return the area."""
-    per_peak = _ROOT_TWO_PI * math.exp(best[at + LN_SIGMA])
-    direction[at + PEAK], direction[at + LN_SIGMA] = per_peak, per_peak * best[at + PEAK]
-    return float(per_peak * best[at + PEAK])
+def _area_gradient(
+    model: Spectrum, first: int, last: int, best: Doubles, direction: Doubles
+) -> float:
+    """Return the area of the components from `first` up to `last`, and write its gradient."""
+    _point_along(-1, 0.0, direction)
+    area = 0.0
+    for component in each(first, last):
+        at = n_parameters(model, component)
+        per_peak = _ROOT_TWO_PI * math.exp(best[at + LN_SIGMA])
+        direction[at + PEAK], direction[at + LN_SIGMA] = per_peak, per_peak * best[at + PEAK]
+        area += per_peak * best[at + PEAK]
+    return team_sum(area)
 
 
 @kernel
@@ -162,38 +167,34 @@ def _measure(
     model: Spectrum, m: int, best: Doubles, samples: Singles, errors: Doubles, desk: Desk
 ) -> None:
     _linearise_white(model, m, best, desk)
-    _match_samples(model, m, best, samples, desk)
-    values, total, n_spared = desk.values[0], desk.values[1], 0.0
-    for column in range(total.size):
+    if m > 1:
+        _match_samples(model, m, best, samples, desk)
+    n_samples, n_spared = samples.shape[1], 0.0
+    values, total = desk.values[0, :n_samples], desk.values[1, :n_samples]
+    for column in each(n_samples):
         total[column] = 0.0
     for component in range(m):
         at = n_parameters(model, component)
         peaks, ln_sigmas = samples[at + PEAK], samples[at + LN_SIGMA]
-        for column in range(values.size):
+        for column in each(n_samples):
             values[column] = exp(ln_sigmas[column])
         for k in range(BLOCK_SIZE):
-            _clear(desk.direction)
-            if k == LN_SIGMA:
-                sigma = math.exp(best[at + k])
-                width, desk.direction[at + k] = half_width(values, sigma), sigma
-            else:
-                width, desk.direction[at + k] = half_width(samples[at + k], best[at + k]), 1.0
-            errors[component, k], ratio = _sandwich(model, m, width, desk)
+            value = math.exp(best[at + k]) if k == LN_SIGMA else best[at + k]
+            width = half_width(values if k == LN_SIGMA else samples[at + k], value)
+            _point_along(at + k, value if k == LN_SIGMA else 1.0, desk.direction)
+            error, ratio = _sandwich(model, m, width, desk)
+            put(errors[component], k, error)
             n_spared += model.noise.temper * (1.0 - ratio)
-        for column in range(values.size):
+        for column in each(n_samples):
             values[column] *= f32(_ROOT_TWO_PI) * peaks[column]
             total[column] += values[column]
-        _clear(desk.direction)
-        area = _area_gradient(at, best, desk.direction)
-        errors[component, AREA] = _sandwich(model, m, half_width(values, area), desk)[0]
-    _clear(desk.direction)
-    area = 0.0
-    for component in range(m):
-        area += _area_gradient(n_parameters(model, component), best, desk.direction)
-    errors[-1, AREA] = _sandwich(model, m, half_width(total, area), desk)[0]
+        area = _area_gradient(model, component, component + 1, best, desk.direction)
+        put(errors[component], AREA, _sandwich(model, m, half_width(values, area), desk)[0])
+    area = _area_gradient(model, 0, m, best, desk.direction)
+    put(errors[-1], AREA, _sandwich(model, m, half_width(total, area), desk)[0])
     # Narrow lines also absorb less of the noise than the posterior of its scale allows for.
     n_free = n_free_channels(model, m)
-    for row in range(errors.shape[0]):
+    for row in each(errors.shape[0]):
         for k in range(errors.shape[1]):
             errors[row, k] *= math.sqrt(n_free / (n_free + max(n_spared, 0.0)))
 
@@ -205,13 +206,14 @@ def _highest_point(model: Spectrum, m: int, best: Doubles, scratch: Scratch) -> 
     subtract_model(model, m, best, with_lines, scratch.rows[2:], scratch.support)
     subtract_model(model, 0, best, without, scratch.rows[2:], scratch.support)
     top = 0.0
-    for channel in range(model.n_channels):
+    for channel in each(model.n_channels):
         top = max(top, without[channel] - with_lines[channel])
-    return top
+    return team_max(top)
 
 
+@kernel
 def summarise_range(
-    batch: Spectra, fits: Fits, first: int, last: int, by_evidence: bool, out: Summaries, desk: Desk
+    first: int, last: int, desk: Desk, batch: Spectra, fits: Fits, by_evidence: bool, out: Summaries
 ) -> None:
     """Choose each spectrum's number of components, among those that pass the cuts, and measure."""
     for index in range(first, last):
@@ -220,15 +222,18 @@ def summarise_range(
             continue
         chosen, least = 0, math.inf
         for m in range(ln_l.size):
-            out.bic[index, m] = bic(model, m, ln_l[m])
+            put(out.bic[index], m, bic(model, m, ln_l[m]))
+            if math.isnan(ln_l[m]):
+                continue
             score = criterion(model, m, best[m], ln_l[m], desk.scratch)
             if by_evidence and score < math.inf:
                 score = -fits.ln_evidence[index, m]
             if score < least:
                 chosen, least = m, score
-        out.chosen[index], out.rms[index] = chosen, noise_rms(model, chosen, best[chosen])
+        for _ in alone():
+            out.chosen[index], out.rms[index] = chosen, noise_rms(model, chosen, best[chosen])
         if chosen > 0:
-            out.top[index] = _highest_point(model, chosen, best[chosen], desk.scratch)
+            put(out.top, index, _highest_point(model, chosen, best[chosen], desk.scratch))
             samples = fits.samples[index]
             _measure(model, chosen, best[chosen], samples[chosen], out.errors[index], desk)
             _measure(model, min(chosen, 1), best[1], samples[1], out.single_errors[index], desk)

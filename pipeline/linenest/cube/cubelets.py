@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.options import ProfileOptions
+from linenest.cube.options import CubeOptions, ProfileOptions
 
 BLOCK_PIXELS = 64  # side of the squares in which results are stored; no cubelet crosses one
 TASK_S = 1.0
@@ -66,7 +66,9 @@ def plan_cubelets(
     empty_s = 60e-6 * n_channels / 80
     pixel_s = line_share * line_s + empty_s
     task_s = np.clip(chosen.sum() * pixel_s / LEAST_TASKS, SHORTEST_TASK_S, TASK_S)
-    most_chosen = max(1.0, min(task_s / pixel_s, LONGEST_TASK_S / line_s))
+    # A card is filled by whole blocks, however few there are.
+    wanted = np.inf if _is_on_card(options) else task_s / pixel_s
+    most_chosen = max(1.0, min(wanted, LONGEST_TASK_S / line_s))
     most_pixels = max(1, MAX_VOXELS // n_channels)
 
     def split(box: Box) -> Iterator[Box]:
@@ -84,4 +86,8 @@ def seconds_per_line(n_channels: int, options: ProfileOptions) -> float:
     """Return a rough cost of one spectrum with a line. Only the sizes of tasks depend on it."""
     at_three_components_s = {"native": 2e-3 * options.effort, "multinest": 2.0, "polychord": 10.0}
     size = max(n_channels / 80, 0.5) * (options.max_components / 3) ** 2
-    return at_three_components_s[options.sampler] * size
+    return at_three_components_s[options.sampler] * size * (0.03 if _is_on_card(options) else 1.0)
+
+
+def _is_on_card(options: ProfileOptions) -> bool:
+    return isinstance(options, CubeOptions) and options.device == "cuda"

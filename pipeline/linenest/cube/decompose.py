@@ -7,31 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.model import Axis, Floats, as_spectra, least_snr, normalise
+from linenest.cube.model import Axis, Floats, as_spectra, normalise
 from linenest.cube.options import ProfileOptions
-from linenest.cube.readout import fill_records, papers_peak_snr
+from linenest.cube.readout import fill_records
 from linenest.cube.records import Flag, record_dtype
-from linenest.cube.screen import filtered_snr
+from linenest.cube.screen import judge, screening
 from linenest.samplers import make_sampler
-from linenest_kernels.cache import cached_jit, ensure_compiled, run_compiled
-from linenest_kernels.gaussians.model import Spectra
-from linenest_kernels.gaussians.summary import Summaries, new_desk, new_summaries, summarise_range
-from linenest_kernels.jit import OPTIONS
-from linenest_kernels.workspace import Fits, Settings, new_fits
+from linenest.samplers.devices import CPU, Call, Device
+from linenest.samplers.native import NativeSampler
+from linenest.samplers.protocol import Method
+from linenest_kernels.gaussians.model import BLOCK_SIZE, Spectra
+from linenest_kernels.gaussians.summary import (
+    N_SAMPLES,
+    Summaries,
+    new_desk,
+    new_summaries,
+    summarise_range,
+)
+from linenest_kernels.workspace import CLEAR, DOUBTFUL, EMPTY, Fits, Settings
 
 Records = NDArray[np.void]
 
-N_SAMPLES = 512  # posterior samples behind each error
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
-# A baseline alone has a simple posterior, and empty sky needs no errors.
-_BASELINE_ONLY = Settings(target_ess=20.0, tile_rate=0.0)
-_NO_SAMPLING: dict[str, Any] = {
-    "margin": -np.inf,
-    "max_tiles": 1,
-    "max_batches": 1,
-    "least_share": 0.0,
-}
-_CLEAR = 1.6  # times the cut: noise does not take the matched filters this high
 
 
 def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
@@ -44,14 +41,20 @@ def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
     return records
 
 
-def warm_up(options: ProfileOptions, announce: Callable[[], None]) -> None:
+def warm_up(
+    options: ProfileOptions, announce: Callable[[], None], n_channels: int, device: Device = CPU
+) -> None:
     """Check that the sampler is there, and load its kernels, or announce and compile them."""
-    ramp = np.arange(8.0)
-    batch = as_spectra(ramp[None], Axis.of(ramp, 0), np.zeros(0), options)
-    announce_once = functools.cache(announce)
-    make_sampler(options).warm_up(batch, announce_once)
-    arguments = _summary_arguments(batch, new_fits(1, 1, 5, 1), options)
-    ensure_compiled(_compiled_summary(), arguments, announce_once)
+    ramp, rho, once = np.arange(float(n_channels)), np.zeros(0), functools.cache(announce)
+    axis = Axis.of(ramp, options.baseline_order or 0)
+    batch, settings = as_spectra(ramp[None], axis, rho, options), settings_for(options)
+    if options.sampler != "native":
+        make_sampler(options).warm_up(batch, once)
+    sampler = NativeSampler(options, device, keeps_samples=True)
+    sampler.warm_up(batch, once, settings)
+    no_fits = sampler.fit(batch, np.zeros(0, np.int64), settings, N_SAMPLES)
+    device.load(_summarising(batch, no_fits, options), once)
+    device.load(screening(ramp[None], axis, rho), once)
 
 
 def decompose(
@@ -62,6 +65,7 @@ def decompose(
     options: ProfileOptions,
     *,
     skip_empty: bool,
+    device: Device = CPU,
 ) -> Records:
     """Return one record for each row of `flux`.
 
@@ -81,30 +85,47 @@ def decompose(
     axis = Axis.of(velocity_kms, options.baseline_order)
     records = blank_records(len(flux), options)
     values = np.asarray(flux, np.float64)[:, axis.order]
-    records["flags"] = _blank_out_bad_data(values, options)
+    records["flags"] = data_flags = _blank_out_bad_data(values, options)
     (usable,) = np.nonzero((records["flags"] & (Flag.BLANK | Flag.CONSTANT)) == 0)
     if not usable.size:
         return records
     scaled, offset, span = normalise(values[usable])
 
-    is_empty = np.zeros(len(usable), bool)
+    settings = settings_for(options)
+    verdicts = np.full(len(usable), CLEAR)
     if skip_empty:
-        is_empty = ~_might_hold_line(scaled, keys[usable], axis, rho, options)
-        records["flags"][usable[is_empty]] |= np.uint16(Flag.SKIPPED_EMPTY)
+        verdicts = judge(scaled, axis, rho, options, device)
+
+    def fit(rows: NDArray[np.intp], n_samples: int, *, natively: bool) -> None:
+        size = 1 + len(axis.basis) + BLOCK_SIZE * options.max_components
+        at_once = max(
+            device.sample_bytes // (4 * n_samples * size * (options.max_components + 1)), 1
+        )
+        for first in range(0, len(rows), at_once):
+            some = rows[first : first + at_once]
+            batch, own = as_spectra(scaled[some], axis, rho, options), usable[some]
+            if natively:
+                sampler = NativeSampler(options, device, keeps_samples=True)
+                fits = sampler.fit(batch, keys[own], settings, n_samples, verdicts[some])
+            else:
+                fits = make_sampler(options).fit(batch, keys[own], settings, n_samples)
+            part, summaries = (
+                blank_records(len(some), options),
+                summarise(batch, fits, options, device),
+            )
+            is_skipped = (fits.method[:, 1] == Method.NOT_FITTED) & natively
+            part["flags"] = data_flags[own] | is_skipped * np.uint16(Flag.SKIPPED_EMPTY)
+            fill_records(part, batch, fits, summaries, axis, offset[some], span[some], options)
+            records[own] = part
 
     # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
-    native = make_sampler(options.model_copy(update={"sampler": "native"}))
-    for rows, settings, sampler, at_once, n_samples in (
-        (np.flatnonzero(is_empty), _BASELINE_ONLY, native, len(flux), 1),
-        (np.flatnonzero(~is_empty), settings_for(options), make_sampler(options), 64, N_SAMPLES),
-    ):
-        for first in range(0, len(rows), at_once):  # which bounds the memory that samples take
-            some = rows[first : first + at_once]
-            batch = as_spectra(scaled[some], axis, rho, options)
-            fits = sampler.fit(batch, keys[usable[some]], settings, n_samples)
-            summaries, part = summarise(batch, fits, options), records[usable[some]]
-            fill_records(part, batch, fits, summaries, axis, offset[some], span[some], options)
-            records[usable[some]] = part
+    fit(np.flatnonzero(verdicts == EMPTY), 1, natively=True)
+    if options.sampler == "native":
+        fit(np.flatnonzero(verdicts != EMPTY), N_SAMPLES, natively=True)
+    else:
+        fit(np.flatnonzero(verdicts == DOUBTFUL), 1, natively=True)
+        has_line = (records["flags"][usable] & Flag.SKIPPED_EMPTY) == 0
+        fit(np.flatnonzero(has_line), N_SAMPLES, natively=False)
     return records
 
 
@@ -120,34 +141,14 @@ def settings_for(options: ProfileOptions) -> Settings:
     )
 
 
-def summarise(batch: Spectra, fits: Fits, options: ProfileOptions) -> Summaries:
+def summarise(
+    batch: Spectra, fits: Fits, options: ProfileOptions, device: Device = CPU
+) -> Summaries:
     """Choose each spectrum's number of components, and measure their errors."""
-    arguments = _summary_arguments(batch, fits, options)
-    run_compiled(_compiled_summary(), *arguments)
-    summaries: Summaries = arguments[-2]
+    call = _summarising(batch, fits, options)
+    device.run(call, len(fits.failure))
+    summaries: Summaries = call.output
     return summaries
-
-
-def _might_hold_line(
-    scaled: Floats, keys: NDArray[np.int64], axis: Axis, rho: Floats, options: ProfileOptions
-) -> NDArray[np.bool_]:
-    """Sift by matched filters, and then settle the doubtful spectra by a search alone."""
-    n_valid = np.count_nonzero(~np.isnan(scaled), axis=1)
-    level = least_snr(options, n_valid, rho)
-    if options.method == "paper":
-        # A line that passes a cut on its peak has at least that matched-filter S/N.
-        level += papers_peak_snr(options)
-        rho = rho[:0]
-    snr = filtered_snr(np.nan_to_num(scaled), axis, rho)
-    # Blanks, filled with the median, hide a little of a line beside them.
-    passes = snr >= level * np.where(n_valid < len(axis.x), 0.9 * n_valid / len(axis.x), 1.0)
-    if (doubtful := np.flatnonzero(passes & (snr < _CLEAR * level))).size:
-        batch = as_spectra(scaled[doubtful], axis, rho, options)
-        quick = options.model_copy(update={"sampler": "native", "select": "bic"})
-        settings = settings_for(quick)._replace(**_NO_SAMPLING)
-        fits = make_sampler(quick).fit(batch, keys[doubtful], settings, 1)
-        passes[doubtful] = summarise(batch, fits, quick).chosen > 0
-    return np.asarray(passes)
 
 
 def _blank_out_bad_data(values: Floats, options: ProfileOptions) -> NDArray[np.uint16]:
@@ -166,13 +167,8 @@ def _blank_out_bad_data(values: Floats, options: ProfileOptions) -> NDArray[np.u
     return np.asarray(flags, np.uint16)
 
 
-@functools.cache
-def _compiled_summary() -> Any:
-    return cached_jit(summarise_range, nogil=True, **OPTIONS)
-
-
-def _summary_arguments(batch: Spectra, fits: Fits, options: ProfileOptions) -> tuple[Any, ...]:
+def _summarising(batch: Spectra, fits: Fits, options: ProfileOptions) -> Call:
     n_spectra, n_models = fits.ln_likelihood.shape
+    inputs = batch, fits, options.select == "evidence"
     summaries = new_summaries(n_spectra, n_models - 1)
-    by_evidence = options.select == "evidence"
-    return batch, fits, 0, n_spectra, by_evidence, summaries, new_desk(batch, fits)
+    return Call(summarise_range, None, new_desk(batch, fits), inputs, summaries)

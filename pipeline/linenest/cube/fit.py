@@ -19,7 +19,9 @@ from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
 from linenest.runner import Command, claim_run, on_root, run_tasks
+from linenest.runner.shards import is_merging
 from linenest.runner.stored import file_of, store
+from linenest.samplers import require_device
 
 
 def fit_cube(
@@ -63,6 +65,8 @@ def run_cube(
     source: Any, path: PathLike | None, mask_source: Any, options: CubeOptions, running: RunOptions
 ) -> CubeResult | CubesResult | None:
     """Do the work of `fit_cube`, on the root."""
+    if not is_merging():
+        require_device(options.device)
     run = run_cubes if is_many(source) else run_one_cube
     return run(source, path, mask_source, options, running)
 
@@ -91,6 +95,7 @@ def run_one_cube(
             workers=running.workers,
             quiet=running.quiet,
             failures=functools.partial(failures_of_cubelet, plan.cubelets),
+            threaded=options.device == "cuda",
         )
         if output.shard:
             return None

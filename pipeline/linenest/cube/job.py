@@ -16,22 +16,30 @@ from linenest.cube.options import CubeOptions, ProfileOptions
 from linenest.cube.records import Flag
 from linenest.io.cube import Cube
 from linenest.io.mask import Mask
-from linenest.runner import TaskArrays
+from linenest.runner import TaskArrays, rank_in_node
+from linenest.samplers import open_device
+from linenest.samplers.devices import CPU, Device
 
 
-def load_kernels(options: ProfileOptions, *, quiet: bool) -> None:
+def load_kernels(options: ProfileOptions, n_channels: int = 8, *, quiet: bool) -> None:
     """Check that the sampler is there and load the kernels, saying so if they must be compiled."""
+    device = _device(options)
 
     def announce() -> None:
         if not quiet:
-            message = "Compiling the kernels. This takes about a minute, once."
+            how_often = "once" if device is CPU else "once for each size of the model"
+            message = f"Compiling the kernels. This takes about a minute, {how_often}."
             print(message, file=sys.stderr, flush=True)
         if isinstance(options, CubeOptions) and options.reference != "none":
             from linenest.rings.fit import compile_in_background
 
             compile_in_background()
 
-    warm_up(options, announce)
+    warm_up(options, announce, n_channels, device)
+
+
+def _device(options: ProfileOptions) -> Device:
+    return open_device(options.device, rank_in_node()) if isinstance(options, CubeOptions) else CPU
 
 
 def unfitted(shape: tuple[int, int], options: ProfileOptions) -> TaskArrays:
@@ -53,7 +61,7 @@ class CubeJob:
     quiet: bool
 
     def warm_up(self) -> None:
-        load_kernels(self.options, quiet=self.quiet)
+        load_kernels(self.options, self.cube.shape[0], quiet=self.quiet)
 
     def run_task(self, index: int) -> TaskArrays:
         """Return `records` and `moments`, both of the cubelet's shape."""
@@ -62,8 +70,9 @@ class CubeJob:
         y, x = np.nonzero(chosen)
         keys = (y + box.y0).astype(np.int64) * self.cube.shape[2] + x + box.x0
         flux, velocity_kms, rho = data[chosen], self.cube.velocity_kms, self.noise.rho.astype(float)
+        device, is_unmasked = _device(self.options), self.mask is None
         records = decompose(
-            flux, velocity_kms, keys, rho, self.options, skip_empty=self.mask is None
+            flux, velocity_kms, keys, rho, self.options, skip_empty=is_unmasked, device=device
         )
         arrays = unfitted(box.shape, self.options)
         arrays["records"][chosen] = records

@@ -81,7 +81,8 @@ def _plan_and_fit(
             sizes.append(plan["sizes"][start:stop].sum())
 
     stage = Stage(output, f"fit.{tag}", sizes, fingerprint, private=True)
-    journal = stage.run(FitJob(finish.cubes, plans, batches), running, unit="spectra")
+    job, on_cards = FitJob(finish.cubes, plans, batches), finish.cubes.options.device == "cuda"
+    journal = stage.run(job, running, unit="spectra", threaded=on_cards)
     journal.sync()
     fits = defaultdict(list)
     for index, (place, cubelets) in enumerate(batches):

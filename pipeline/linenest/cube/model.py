@@ -1,5 +1,6 @@
 """From spectra in physical units to the kernels' model, with its priors."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ _PAPER_DOF, _DOF = 3.0, 8.0
 _FALSE_LINE_RATE = 0.003
 # Measured on pure noise, white and smoothed, of 40 to 300 channels.
 _TRIALS_PER_CHANNEL = 5.0
+_student_t = functools.lru_cache(student_t)
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,18 @@ def as_spectra(flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions) -
     length, n_terms = padded(n_channels), len(axis.basis)
     is_blank = np.isnan(flux)
     n_valid = n_channels - np.count_nonzero(is_blank, axis=1)
-    is_data = np.arange(length) < n_valid[:, None]
     # The valid channels move to the front, and the last of them is repeated as padding.
-    slots = np.minimum(np.arange(length), n_valid[:, None] - 1)
-    channels = np.take_along_axis(np.argsort(is_blank, axis=1, kind="stable"), slots, axis=1)
-    x = axis.x[channels]
-    basis = axis.basis[:, channels].transpose(1, 0, 2) * is_data[:, None, :]
+    (ragged,) = np.nonzero(n_valid < n_channels)
+    counts = np.append(n_valid[ragged], n_channels)[:, None]
+    valid_first = np.argsort(is_blank[ragged], axis=1, kind="stable")
+    slots = np.minimum(np.arange(length), counts - 1)
+    channels = np.take_along_axis(np.vstack([valid_first, np.arange(n_channels)]), slots, axis=1)
+    basis = axis.basis[:, channels].transpose(1, 0, 2) * (np.arange(length) < counts)[:, None]
+    pattern = np.full(n_spectra, -1)  # whole spectra share the last row
+    pattern[ragged] = np.arange(len(ragged))
+    x = axis.x[channels].astype(np.float32)[pattern]
+    packed = flux.astype(np.float32).take(channels[-1], axis=1)
+    packed[ragged] = np.take_along_axis(flux[ragged], channels[:-1], axis=1)
 
     lower, upper = np.empty((2, n_spectra, 1 + n_terms + BLOCK_SIZE))
     band = axis.x[-1] - axis.x[0] + 1.0
@@ -74,16 +82,16 @@ def as_spectra(flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions) -
         np.log(MIN_SIGMA_CHANNELS),
     ]
     upper[:] = [np.log(2.0), *[1.0] * n_terms, 2.0, axis.x[-1] + 0.5, np.log(band / 4.0)]
-    lower[:, -2], upper[:, -2] = x[:, 0] - 0.5, x[:, -1] + 0.5
+    lower[:, -2], upper[:, -2] = (axis.x[channels[:, [0, -1]]] + [-0.5, 0.5])[pattern].T
     return Spectra(
         n_shared=1 + n_terms,
         block_size=BLOCK_SIZE,
         lower=lower,
         upper=upper,
         n_channels=n_valid.astype(np.int64),
-        x=x.astype(np.float32),
-        flux=np.take_along_axis(flux, channels, axis=1).astype(np.float32),
-        basis=np.ascontiguousarray(basis, np.float32),
+        x=x,
+        flux=packed,
+        basis=np.ascontiguousarray(basis, np.float32)[pattern],
         min_snr=least_snr(options, n_valid, rho),
         noise=noise_model(options, rho),
     )
@@ -109,9 +117,9 @@ def least_snr(options: ProfileOptions, n_channels: NDArray[np.int64], rho: Float
 
 def noise_model(options: ProfileOptions, rho: Floats) -> Noise:
     if options.method == "paper":
-        return Noise(student_t(_PAPER_DOF), temper=1.0, rho=np.zeros(0))
+        return Noise(_student_t(_PAPER_DOF), temper=1.0, rho=np.zeros(0))
     # Tempering flattens the tails too. With fixed degrees of freedom, a bright line a few
     # channels wide would cost next to nothing as outliers.
     length = correlation_factor(rho)
-    tails = student_t(_DOF * length)
+    tails = _student_t(_DOF * length)
     return Noise(tails, tails.sandwich_ratio * length, np.array(rho, np.float64))

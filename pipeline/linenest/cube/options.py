@@ -2,7 +2,7 @@
 
 import operator
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -12,6 +12,7 @@ from pydantic import (
     PositiveFloat,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from linenest.options.fitting import FitOptions
@@ -121,3 +122,11 @@ class CubeOptions(ClassifyOptions, CubeFitOptions):
 
     region: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None
     """Fit only the pixels from X0 up to X1 and from Y0 up to Y1, ends excluded: X0 X1 Y0 Y1."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where the spectra are fitted. `cuda` takes NVIDIA GPUs; it has not yet been run on a card."""
+
+    @model_validator(mode="after")
+    def _runs_there(self) -> Self:
+        if self.device == "cuda" and self.sampler != "native":
+            raise ValueError(f"{self.sampler} cannot run on a GPU: leave out --device or --sampler")
+        return self

@@ -1,24 +1,17 @@
 """The default sampler: a mode search, then importance and nested sampling, all compiled."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from linenest.options.fitting import FitOptions
+from linenest.samplers.devices import CPU, Call, Device
 from linenest.samplers.protocol import Batch
-from linenest_kernels.cache import cached_jit, ensure_compiled, run_compiled
 from linenest_kernels.fit import fit_range
-from linenest_kernels.jit import OPTIONS, Ints
-from linenest_kernels.workspace import Fits, Settings, new_fits, new_workspace
-
-
-@functools.cache
-def _compiled_for(batch_class: type) -> Any:
-    return cached_jit(fit_range, batch_class, nogil=True, **OPTIONS)
+from linenest_kernels.jit import Ints
+from linenest_kernels.workspace import CLEAR, Fits, Settings, new_fits, new_workspace
 
 
 def _scaled(settings: Settings, effort: float) -> Settings:
@@ -39,21 +32,41 @@ def _scaled(settings: Settings, effort: float) -> Settings:
 @dataclass(frozen=True)
 class NativeSampler:
     options: FitOptions
+    device: Device = CPU  # a card serves only the models that keep to `linenest_kernels.team`
+    keeps_samples: bool = False  # on the device, where only kernels can read them
 
-    def warm_up(self, batch: Batch, announce: Callable[[], None]) -> None:
-        arguments = self._arguments(batch, np.zeros(0, np.int64), Settings(), 1)
-        ensure_compiled(_compiled_for(type(batch)), arguments, announce)
+    def warm_up(
+        self, batch: Batch, announce: Callable[[], None], settings: Settings | None = None
+    ) -> None:
+        """A card's kernel is compiled for the size of its workspace, which `settings` give."""
+        none = np.zeros(0, np.int64)
+        self.device.load(self._call(batch, none, none, settings or Settings(), 1), announce)
 
-    def fit(self, batch: Batch, keys: Ints, settings: Settings, n_samples: int) -> Fits:
-        arguments = self._arguments(batch, keys, settings, n_samples)
-        run_compiled(_compiled_for(type(batch)), *arguments)
-        return arguments[-1]
+    def fit(
+        self,
+        batch: Batch,
+        keys: Ints,
+        settings: Settings,
+        n_samples: int,
+        verdicts: Ints | None = None,
+    ) -> Fits:
+        """`verdicts` are those of `fit_range`; without them every fit is CLEAR."""
+        verdicts = np.full(len(keys), CLEAR) if verdicts is None else verdicts
+        call = self._call(batch, keys, verdicts, settings, n_samples)
+        self.device.run(call, len(keys))
+        fits: Fits = call.output
+        return fits
 
-    def _arguments(
-        self, batch: Batch, keys: Ints, settings: Settings, n_samples: int
-    ) -> tuple[Batch, Ints, int, int, Settings, Any, Fits]:
+    def _call(
+        self, batch: Batch, keys: Ints, verdicts: Ints, settings: Settings, n_samples: int
+    ) -> Call:
         settings = _scaled(settings, self.options.effort)._replace(seed=self.options.seed)
         size = batch.n_shared + settings.max_components * batch.block_size
         work = new_workspace(settings, size, batch.rows_shape(size))
-        fits = new_fits(len(keys), settings.max_components, size, n_samples)
-        return batch, np.array(keys, np.int64), 0, len(keys), settings, work, fits
+        fits = new_fits(
+            len(keys), settings.max_components, size, 0 if self.keeps_samples else n_samples
+        )
+        if self.keeps_samples:
+            fits = fits._replace(samples=self.device.new_samples((*fits.best.shape, n_samples)))
+        inputs = batch, np.array(keys, np.int64), np.array(verdicts, np.int64), settings
+        return Call(fit_range, type(batch), work, inputs, fits)

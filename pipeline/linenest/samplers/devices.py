@@ -1,0 +1,62 @@
+"""Where compiled kernels run: on this core, or on a card."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from linenest_kernels.cache import cached_jit, ensure_compiled, run_compiled
+from linenest_kernels.jit import OPTIONS
+
+_CPU_SAMPLE_BYTES = 2**23
+
+
+class Call(NamedTuple):
+    """A call `entry(first, last, work, *inputs, output)`, in which the items are independent."""
+
+    entry: Callable[..., None]
+    model: type | None  # the class of the batch, if the entry serves many
+    work: Any  # scratch arrays, which need no starting values
+    inputs: tuple[Any, ...]
+    output: Any
+
+
+class Device(Protocol):
+    def load(self, call: Call, announce: Callable[[], None]) -> None:
+        """Get ready for calls like this one, calling `announce` before any compilation."""
+
+    def run(self, call: Call, n_items: int) -> None:
+        """Fill in the call's output."""
+
+    def new_samples(self, shape: tuple[int, ...]) -> Any:
+        """Return a float32 array that only kernels may read, good until the next is asked for."""
+
+    @property
+    def sample_bytes(self) -> int:
+        """How large that array should be at most."""
+
+
+class Cpu:
+    sample_bytes = _CPU_SAMPLE_BYTES
+
+    def load(self, call: Call, announce: Callable[[], None]) -> None:
+        ensure_compiled(_compiled(call.entry, call.model), _arguments(call, 0), announce)
+
+    def run(self, call: Call, n_items: int) -> None:
+        run_compiled(_compiled(call.entry, call.model), *_arguments(call, n_items))
+
+    def new_samples(self, shape: tuple[int, ...]) -> Any:
+        return np.empty(shape, np.float32)
+
+
+CPU = Cpu()
+
+
+@functools.cache
+def _compiled(entry: Callable[..., None], model: type | None) -> Any:
+    return cached_jit(entry, model, nogil=True, **OPTIONS)
+
+
+def _arguments(call: Call, n_items: int) -> tuple[Any, ...]:
+    return 0, n_items, call.work, *call.inputs, call.output
