@@ -1,0 +1,145 @@
+"""`--device cuda` against the CPU: speed from file to file, and agreement.
+
+    python benchmarks/cube_gpu.py [speed] [agreement] [host] [--cube ngc2403.fits] [--side 1024]
+
+`speed` and `agreement` need a card; `host` times what the CPU does around it, and needs none.
+The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from real_spectra import spectra_with_a_line
+from table import report
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "gpu"))
+
+from astropy.io import fits
+from gpu_agreement import agrees, coverage, differences, read
+from gpu_cubes import HEADER, write_single_lines
+
+import linenest
+from linenest.cube.job import CubeJob
+from linenest.cube.options import ProfileOptions
+from linenest.samplers.devices import Cpu
+
+
+def fit(cube: Path, name: str, *flags: str) -> tuple[Path, float]:
+    """Return the result of the command and its wall time. No ring step: these are no discs."""
+    output, start_s = cube.with_name(f"{name}.h5"), time.perf_counter()
+    arguments = "cube", cube, "-o", output, "--max-components=3", "--reference=none", *flags
+    command = [sys.executable, "-m", "linenest", *map(str, arguments), "--quiet", "--overwrite"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return output, time.perf_counter() - start_s
+
+
+def write_real_lines(arguments: argparse.Namespace, path: Path, side: int) -> list[str]:
+    """Fill a cube with the real cube's spectra that hold a line; return the flags to fit it."""
+    sample = spectra_with_a_line(arguments.cube, 400, ProfileOptions(max_components=3))
+    picks = np.random.default_rng(0).integers(len(sample.flux), size=(side, side))
+    fits.writeto(path, sample.flux.T[:, picks], fits.Header(HEADER))
+    return ["--baseline-order=0", f"--rho={','.join(map(str, sample.rho)) or 0}"]
+
+
+def speed(arguments: argparse.Namespace, folder: Path) -> list[bool]:
+    rates = {}
+    for device in ("cuda", "cpu"):
+        small, large = folder / f"{device}-small.fits", folder / f"{device}.fits"
+        fit(small, "warm", f"--device={device}", *write_real_lines(arguments, small, 8))
+        flags = write_real_lines(arguments, large, arguments.side)
+        result, wall_s = fit(large, device, f"--device={device}", *flags)
+        rates[device] = np.sum(read(result, "maps/n_gauss")[0] > 0) / wall_s
+    card, ratio = rates["cuda"], rates["cuda"] / rates["cpu"]
+    return [
+        report("Spectra with a line a second, on the card", f"{card:.0f}", "100000", card >= 1e5),
+        report(
+            "Over all the cores",
+            f"{card:.0f} / {rates['cpu']:.0f} = {ratio:.1f}x",
+            "10x",
+            ratio >= 10,
+        ),
+    ]
+
+
+def agreement(arguments: argparse.Namespace, folder: Path) -> list[bool]:
+    real, known, met = folder / "real.fits", folder / "known.fits", []
+    real.symlink_to(arguments.cube.resolve())
+    truth = write_single_lines(known, 128)
+    print("Share of other N; 90th percentiles of the shift in errors, and of the errors' ln ratio")
+    for cube in (real, known):
+        runs = {"card": "--device=cuda", "cpu": "--seed=0", "seed": "--seed=1"}
+        card, cpu, other_seed = (fit(cube, name, flag)[0] for name, flag in runs.items())
+        found, usual = differences(cpu, card), differences(cpu, other_seed)
+        what = f"Card against CPU, {cube.stem} spectra"
+        met.append(report(what, str(found.round(3)), f"{usual.round(3)}", agrees(found, usual)))
+    found, usual = coverage(card, truth), coverage(cpu, truth)
+    is_alike = bool(np.all(abs(found - usual) < 0.01))
+    return [*met, report("Coverage", str(found.round(3)), str(usual.round(3)), is_alike)]
+
+
+def host(arguments: argparse.Namespace, folder: Path) -> list[bool]:
+    """Run a card's tasks, but answer each launch with rows of the first few real fits."""
+    cube, side = folder / "host.fits", min(arguments.side, 256)
+    spent_s = {"tasks": 0.0, "kernels": 0.0}
+    write_real_lines(arguments, cube, side)
+    answers, run, run_task = {}, Cpu.run, CubeJob.run_task
+
+    def answer(device, call, n_items):
+        start_s = time.process_time()
+        arrays = [call.output] if isinstance(call.output, np.ndarray) else call.output
+        arrays = [array for array in arrays if array.ndim < 4]  # samples stay on a card
+        if n_items and call.entry not in answers:
+            run(device, call, n_real := min(n_items, 64))
+            answers[call.entry] = [array[:n_real].copy() for array in arrays]
+        for array, rows in zip(arrays, answers.get(call.entry, ()), strict=False):
+            noise = np.random.default_rng(0).normal(1, 1e-3, array.shape)  # or it would compress
+            array[:] = np.resize(rows, array.shape) * (noise if array.dtype.kind == "f" else 1)
+        spent_s["kernels"] += time.process_time() - start_s
+
+    def timed_task(job, index):
+        start_s = time.process_time()
+        arrays = run_task(job, index)
+        spent_s["tasks"] += time.process_time() - start_s
+        return arrays
+
+    options = {"max_components": 3, "baseline_order": 0, "rho": 0.2, "reference": "none"}
+    with (
+        mock.patch.multiple(Cpu, run=answer, sample_bytes=2**30),
+        mock.patch.object(CubeJob, "run_task", timed_task),
+        mock.patch("linenest.cube.cubelets._is_on_card", return_value=True),
+    ):
+        start_s = time.process_time()
+        linenest.fit_cube(cube, folder / "host.h5", workers=1, quiet=True, **options)
+        total_s = time.process_time() - start_s
+    shared_us = 1e6 * (spent_s["tasks"] - spent_s["kernels"]) / side**2
+    serial_us = 1e6 * (total_s - spent_s["tasks"]) / side**2
+    return [
+        report(
+            "Host, shared by up to 16 threads",
+            f"{shared_us:.0f} us a spectrum",
+            "160 us",
+            shared_us < 160,
+        ),
+        report(
+            "Host, on the root alone", f"{serial_us:.0f} us a spectrum", "10 us", serial_us < 10
+        ),
+    ]
+
+
+PARTS = {part.__name__: part for part in (speed, agreement, host)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--cube", type=Path, default=Path("../shared/data/cubes/ngc2403.fits"))
+    parser.add_argument("--side", type=int, default=1024, help="of the timed cube, in pixels")
+    parsed = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        results = [met for name in parsed.parts for met in PARTS[name](parsed, Path(scratch))]
+    sys.exit(0 if all(results) else 1)
