@@ -18,12 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 from linenest.cube.cube_noise import measure_cube_noise
-from linenest.cube.decompose import N_SAMPLES, decompose, settings_for
+from linenest.cube.decompose import decompose, settings_for
 from linenest.cube.model import Axis, Floats, as_spectra, normalise
 from linenest.cube.options import ProfileOptions
 from linenest.io.cube import open_cube
 from linenest.samplers import make_sampler
 from linenest_kernels.gaussians.model import BLOCK_SIZE, CENTRE, LN_SIGMA, PEAK, Spectra
+from linenest_kernels.gaussians.summary import N_SAMPLES
 from linenest_kernels.workspace import Fits, Settings
 
 MODELS = (1, 2, 3)

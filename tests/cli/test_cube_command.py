@@ -93,7 +93,7 @@ def test_failed_fits_are_counted_and_all_failing_gives_status_1(monkeypatch, cap
         records["flags"], records["failure"] = Flag.FAILED, Failure.HUNG
         return records
 
-    monkeypatch.setattr(job, "decompose", hung)
+    monkeypatch.setattr(job, "decompose_emission", hung)
     assert run(["cube", "in.fits", "-o", "out.h5", "--workers", "1"]) == 1
     out, err = capsys.readouterr()
     assert "196 as the sampler hung" in out

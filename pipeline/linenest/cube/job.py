@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.cube.absorption import decompose_emission
 from linenest.cube.cube_noise import CubeNoise
 from linenest.cube.cubelets import Box
-from linenest.cube.decompose import blank_records, decompose, warm_up
+from linenest.cube.decompose import blank_records, warm_up
 from linenest.cube.emission import EmissionFinder
 from linenest.cube.moments import blank_moments, measure_moments
 from linenest.cube.options import CubeOptions, ProfileOptions
@@ -71,7 +72,7 @@ class CubeJob:
         keys = (y + box.y0).astype(np.int64) * self.cube.shape[2] + x + box.x0
         flux, velocity_kms, rho = data[chosen], self.cube.velocity_kms, self.noise.rho.astype(float)
         device, is_unmasked = _device(self.options), self.mask is None
-        records = decompose(
+        records = decompose_emission(
             flux, velocity_kms, keys, rho, self.options, skip_empty=is_unmasked, device=device
         )
         arrays = unfitted(box.shape, self.options)

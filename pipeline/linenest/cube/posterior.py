@@ -9,7 +9,7 @@ import numpy as np
 from astropy.table import Table
 
 from linenest.cube.absorption import absorbed_channels
-from linenest.cube.decompose import N_SAMPLES, settings_for, summarise
+from linenest.cube.decompose import settings_for, summarise
 from linenest.cube.job import load_kernels
 from linenest.cube.layout import unit_of
 from linenest.cube.model import Axis, as_spectra, normalise
@@ -18,6 +18,7 @@ from linenest.cube.records import QUANTITIES, Flag
 from linenest.errors import InputError
 from linenest.samplers import make_sampler
 from linenest_kernels.gaussians.model import BASELINE, BLOCK_SIZE, CENTRE
+from linenest_kernels.gaussians.summary import N_SAMPLES
 
 if TYPE_CHECKING:
     from linenest.cube.profile import ProfileResult
