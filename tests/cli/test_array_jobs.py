@@ -85,7 +85,7 @@ def test_a_merge_refuses_a_changed_cube_or_option_and_loses_nothing():
 
 
 def test_status_names_failed_pixels_before_and_after_the_merge(monkeypatch, capsys):
-    def one_hangs(flux, velocity_kms, keys, rho, options, *, skip_empty):
+    def one_hangs(flux, velocity_kms, keys, rho, options, **how):
         records = job.blank_records(len(flux), options)
         records["flags"][keys == 35], records["failure"][keys == 35] = Flag.FAILED, Failure.HUNG
         return records

@@ -88,7 +88,7 @@ def test_a_bad_flag_is_reported_once_under_mpi():
 
 
 def test_failed_fits_are_counted_and_all_failing_gives_status_1(monkeypatch, capsys):
-    def hung(flux, velocity_kms, keys, rho, options, *, skip_empty):
+    def hung(flux, velocity_kms, keys, rho, options, **how):
         records = job.blank_records(len(flux), options)
         records["flags"], records["failure"] = Flag.FAILED, Failure.HUNG
         return records
