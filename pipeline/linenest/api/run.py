@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5py
 from pydantic import create_model
 
 from linenest.api.baygaud import read_baygaud
@@ -29,7 +30,6 @@ _READERS: dict[str, Callable[[Path, Keys], JobFile]] = {
     ".toml": read_toml,
     **dict.fromkeys((".cfg", ".ini"), read_mcalf),
     **dict.fromkeys((".yaml", ".yml"), read_baygaud),
-    **dict.fromkeys((".h5", ".hdf5"), read_result),
 }
 _RUNNING: dict[str, Any] = {f.name: (f.type, f.default) for f in dataclasses.fields(ShardOptions)}
 _Running = create_model("Running", __base__=Options, output=(File | None, None), **_RUNNING)
@@ -84,13 +84,14 @@ def print_job(path: PathLike, settings: Keys) -> str:
 
 
 def _is_result(path: PathLike) -> bool:
-    return _READERS.get(Path(path).suffix.lower()) is read_result
+    return Path(path).suffix.lower() == ".h5" or bool(h5py.is_hdf5(absolute(path)))
 
 
 def _read(path: PathLike, settings: Keys) -> tuple[JobFile, Keys, dict[str, Path]]:
     """Return the file, its keys under the settings, and the folder of each that is its own."""
     file, settings = Path(absolute(path)), dict(settings)
-    if (reader := _READERS.get(file.suffix.lower())) is None:
+    reader = read_result if _is_result(file) else _READERS.get(file.suffix.lower())
+    if reader is None:
         raise InputError(
             "its name does not say what it is. Give a job file (.toml), an MC-ALF configuration "
             "(.cfg), a baygaud-PI one (.yaml) or a result (.h5)."
