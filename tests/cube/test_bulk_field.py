@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.table import Table
+from scipy import ndimage
 
 import linenest
 from linenest.cli import run
@@ -153,6 +154,27 @@ def test_no_bulk_field_is_made_up(changes, reason):
     )
 
 
+def turbulent_cloud(seed, size=22):
+    """Return the spectra of a round cloud with Kolmogorov velocities and no rotation."""
+    rng, axes = np.random.default_rng(seed), [np.fft.fftfreq(2 * size)] * 3
+    k = np.sqrt(sum(axis**2 for axis in np.meshgrid(*axes, sparse=True)))
+    k[0, 0, 0] = np.inf
+    modes = np.fft.fftn(rng.standard_normal(k.shape)) * k ** (-11 / 6)
+    motion = np.fft.ifftn(modes).real[:size, :size, :size]
+    channel = 32 + 5 * (motion - motion.mean()) / motion.std()
+    gas = np.exp(-((((np.indices(motion.shape) - size / 2) ** 2).sum(axis=0) / 7**2) ** 2))
+    cube = np.array([(gas * np.exp(-0.5 * (own - channel) ** 2)).sum(axis=0) for own in range(64)])
+    cube = ndimage.gaussian_filter(cube, (0, 0.85, 0.85))
+    return 40 * cube / cube.max() + rng.standard_normal(cube.shape)
+
+
+def test_a_turbulent_cloud_gets_no_bulk_field_unless_the_user_insists(disc):
+    cloud = fits.PrimaryHDU(turbulent_cloud(2), disc.hdus()[0].header)
+    found = linenest.fit_cube(cloud, **FIT | {"max_components": 1})
+    assert found.rings.reason.startswith("No clear rotation")
+    assert linenest.classify(found, prior={"inc": (50, 10)}).has_bulk
+
+
 def test_kinematic_classes():
     """The disc recedes at 100 km/s from a systemic 0; the last pixel is past its edge."""
     maps = np.full((1, 4), 100.0), np.zeros((1, 4)), np.array([[True, True, True, False]])
@@ -224,11 +246,11 @@ def break_the_ring_step(monkeypatch, error):
 
 def test_a_failing_ring_step_loses_nothing(result, copy, tmp_path, monkeypatch, capsys):
     linenest.mock_cube(**SMALL).save(tmp_path / "in.fits")
-    break_the_ring_step(monkeypatch, MemoryError("no room"))
+    break_the_ring_step(monkeypatch, ValueError("singular"))
     flags = ["--max-components", "1", "--workers", "1"]
     assert run(["cube", str(tmp_path / "in.fits"), "-o", str(tmp_path / "out.h5"), *flags]) == 1
-    assert "The ring step failed (MemoryError: no room)" in capsys.readouterr().out
-    with pytest.raises(MemoryError):
+    assert "The ring step failed (ValueError: singular)" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="singular"):
         linenest.classify(copy)
     assert copy.read_bytes() == result.stored.path.read_bytes()
     monkeypatch.undo()

@@ -18,7 +18,7 @@ from linenest.cube.options import ClassifyOptions
 from linenest.cube.patch import Grid, Patch, bounding_box, sum_members
 from linenest.cube.reference import GivenField, Reference, gradient_smearing
 from linenest.cube.source import Source
-from linenest.cube.trust import why_not_followed
+from linenest.cube.trust import why_a_cloud, why_not_followed
 from linenest.rings.results import RingFit
 
 MAX_PIXELS = 384**2
@@ -90,7 +90,8 @@ def iterate(
         is_steady &= current.n_pixels <= STILL_GROWING * previous.n_pixels
         settled = is_steady and is_sampled
     reason = rings.reason or why_not_followed(start.velocity_kms, current.velocity_kms, reference)
-    if reason:
+    bulk = current.velocity_kms, patch.grid.read(file["maps/snr"])
+    if reason := reason or why_a_cloud(*bulk, reference, rings, options):
         return Kinematics(RingFit.blank(shape, reason), changes_kms=changes_kms)
     whole = _reference_of(rings, Grid(patch.grid.box), reference.dispersion_kms, source)
     return Kinematics(rings, whole, changes_kms, settled, patch.grid)

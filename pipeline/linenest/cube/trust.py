@@ -13,14 +13,17 @@ from linenest.cube.header import CubeHeader
 from linenest.cube.options import ClassOptions
 from linenest.cube.patch import sum_members
 from linenest.cube.reference import Reference
-from linenest.cube.source import Source
+from linenest.cube.source import LEAST_BEAMS, Source
+from linenest.rings.results import RingFit
+from linenest.rings.verdict import MIN_AXIS_RATIO
 
-LEAST_BEAMS = 3.0
-LEAST_AXIS_RATIO = 0.2  # of a thin disc at 78 degrees
 LEAST_SIZE = 1.5  # variance along the source over the beam's, for a disc some 2.5 beams long
 FILLS_RIM = 0.3
 LEAST_ORDER_UNBOUNDED = 0.7  # a plane explains about 0.9 of the field of a flat rotation curve
 LEAST_SHARE_FOLLOWED = 0.5
+# A turbulent cloud has a gradient of up to about this many line widths, and this significance.
+CLOUD_WIDTHS, CLOUD_SIGNIFICANCE = 3.0, 50.0
+CLOUD_LEAST_SNR = 6.0  # below it, noise and blends scatter the velocities of a true disc as much
 
 
 def why_not_a_disc(source: Source, header: CubeHeader, options: ClassOptions) -> str:
@@ -44,7 +47,7 @@ def why_not_a_disc(source: Source, header: CubeHeader, options: ClassOptions) ->
     if wide <= LEAST_SIZE * np.trace(beam) / 2:
         return "Too few beams: the best source is barely larger than the beam."
     ratio = math.sqrt(narrow / wide)
-    if ratio < LEAST_AXIS_RATIO and "inc" not in options.priors():
+    if ratio < MIN_AXIS_RATIO and "inc" not in options.priors():
         return (
             f"Edge-on, or too narrow to tell: less the beam, the gas is {ratio:.2f} times as wide "
             "as long, so a line of sight crosses many rings. If the inclination is known to be "
@@ -64,6 +67,28 @@ def why_not_followed(start_kms: Floats, bulk_kms: Floats, reference: Reference) 
         return (
             f"No rotation to follow: the best ring model shows {rotation_kms:.2g} km/s, under half "
             "the width of the lines. The gas is face-on or is not a disc."
+        )
+    return ""
+
+
+def why_a_cloud(
+    bulk_kms: Floats,
+    snr: Floats,
+    reference: Reference,
+    rings: RingFit,
+    options: ClassOptions,
+) -> str:
+    """Return why turbulence could give this field, unless the user knows it for a disc."""
+    rotation_kms = _half_span(reference.velocity_kms[np.isfinite(bulk_kms)])
+    is_slow = rotation_kms < CLOUD_WIDTHS * reference.dispersion_kms
+    error_kms = rings.scatter_kms / math.sqrt(rings.n_independent)
+    is_weak = rotation_kms < CLOUD_SIGNIFICANCE * error_kms
+    is_noise = np.median(np.nan_to_num(snr[np.isfinite(bulk_kms)])) < CLOUD_LEAST_SNR
+    if is_slow and is_weak and not is_noise and not {"pa", "inc"} & options.priors().keys():
+        return (
+            f"No clear rotation: {rotation_kms:.2g} km/s, with a scatter of "
+            f"{rings.scatter_kms:.2g} and lines {reference.dispersion_kms:.2g} km/s wide, as a "
+            "turbulent cloud could give. If it is a disc, give its pa or inc with --prior."
         )
     return ""
 

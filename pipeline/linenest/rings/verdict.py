@@ -15,7 +15,7 @@ from linenest.rings.sketch import half_span, robust_rms
 
 MIN_BEAMS_LONG = 4.5
 MAX_INC_DEG = 80.0
-MIN_AXIS_RATIO = 0.2
+MIN_AXIS_RATIO = 0.2  # of a thin disc at 78 degrees
 MIN_ROTATION_KMS = 1.0
 MIN_SIGNIFICANCE = 10.0
 # Turbulence is strongest on the largest scale, so any part of a cloud shows a gradient.
