@@ -9,9 +9,9 @@ import numpy as np
 from linenest.cube.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
+from linenest.io.resolution import C_KMS
 
 HI_HZ = 1420.405752e6
-LIGHT_KMS = 299_792.458
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
 
 
@@ -66,7 +66,7 @@ def _jansky_per_value(cube: CubeFacts) -> float | None:
 
 def _doppler(cube: CubeFacts) -> tuple[float, float]:
     """Return, at mid band, frequency over rest frequency and radio km/s per km/s of the axis."""
-    beta = float(np.median(cube.velocity_kms)) / LIGHT_KMS
+    beta = float(np.median(cube.velocity_kms)) / C_KMS
     if cube.convention == "radio":
         return 1 - beta, 1.0
     if cube.convention == "optical":

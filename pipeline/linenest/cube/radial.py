@@ -16,10 +16,10 @@ from linenest.cube.patch import Grid, Patch, sum_members
 from linenest.cube.records import Flag
 from linenest.cube.reference import Reference
 from linenest.rings.results import RingFit
+from linenest.rings.sketch import robust_rms
 
 PROFILES = ("surface_brightness", "dispersion", "dispersion_corrected", "cold_fraction")
 _MEDIAN_PER_MEAN_ERROR = math.sqrt(math.pi / 2)
-_RMS_PER_MAD = 1.4826
 
 
 def radial_profiles(
@@ -107,7 +107,7 @@ def _median(values: Floats, pixels_per_beam: float) -> tuple[float, float]:
     if values.size < 2:
         return math.nan, math.nan
     median = float(np.median(values))
-    scatter = _RMS_PER_MAD * float(np.median(np.abs(values - median)))
+    scatter = robust_rms(values - median)
     return median, _MEDIAN_PER_MEAN_ERROR * scatter / math.sqrt(
         max(values.size / pixels_per_beam, 1)
     )

@@ -20,14 +20,13 @@ from astropy.utils.exceptions import AstropyWarning
 
 from linenest.errors import InputError
 from linenest.io.stored import SLAB_BYTES, ScratchFile, StoredArray
+from linenest.io.text_table import FITS_START, GZIP_START
 
 Folder = str | os.PathLike[str] | None
 Cards = dict[str, Any]
 """Header values by keyword; `HISTORY` holds a list of lines."""
 
 _DTYPES = {8: "|u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
-_FITS_START = b"SIMPLE  ="
-_GZIP_START = b"\x1f\x8b"
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def _from_path(name: str, min_axes: int, scratch: Folder) -> FitsImage:
     if name.endswith("]") and "[" in name and not path.exists():
         stem, _, choice = str(path)[:-1].rpartition("[")
         path = Path(stem)
-    unpacked = unpack_gzip(path, scratch) if _first_bytes(path).startswith(_GZIP_START) else None
+    unpacked = unpack_gzip(path, scratch) if _first_bytes(path).startswith(GZIP_START) else None
     try:
         return _from_plain_file(name, path.resolve(), unpacked, choice, min_axes, scratch)
     except BaseException:
@@ -113,7 +112,7 @@ def _from_plain_file(
     scratch: Folder,
 ) -> FitsImage:
     path = path if unpacked is None else unpacked.path
-    if _first_bytes(path) != _FITS_START:
+    if _first_bytes(path) != FITS_START:
         raise InputError("this is not a FITS file. Give a FITS image, plain or gzipped.")
     try:
         with fits.open(path, memmap=False, do_not_scale_image_data=True) as hdus:
@@ -161,7 +160,7 @@ def _from_memory(name: str, source: Any, min_axes: int, scratch: Folder) -> Fits
 def _first_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(len(_FITS_START))
+            return file.read(len(FITS_START))
     except IsADirectoryError:
         raise InputError("this is a directory. Export a CASA or MIRIAD image to FITS.") from None
     except OSError as error:
@@ -188,10 +187,10 @@ def _scratch_file(folder: Folder) -> Iterator[ScratchFile]:
 def unpack_gzip(path: Path, folder: Folder) -> ScratchFile:
     try:
         with gzip.open(path) as packed, _scratch_file(folder) as scratch:
-            start = packed.read(len(_FITS_START))
+            start = packed.read(len(FITS_START))
             with scratch.path.open("wb") as plain:
                 plain.write(start)
-                if start == _FITS_START:
+                if start == FITS_START:
                     shutil.copyfileobj(packed, plain, 2**20)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from linenest.errors import InputError
 from linenest.io.axes import axis_type, mend_unit, sub_wcs
 from linenest.io.fits_image import Cards, FitsImage, number
+from linenest.io.resolution import C_KMS
+from linenest.io.spectra.wavelengths import air_to_vacuum
 
 Floats = NDArray[np.float64]
 
-C_KMS = 299_792.458
 _DOPPLER = {
     "radio": u.doppler_radio,
     "optical": u.doppler_optical,
@@ -104,7 +105,7 @@ def read_spectral_axis(
             notes.append("The axis is already a velocity, so the rest frequency does not move it.")
     else:
         if ctype.startswith("AWAV"):
-            world = _air_to_vacuum(world)
+            world = air_to_vacuum(world.to_value(u.AA)) * u.AA
             notes.append("Air wavelengths were put in vacuum; the rest wavelength is a vacuum one.")
         if gipsy := _GIPSY.fullmatch(axis_type(cards, axis)):
             own = "optical" if gipsy[1] == "O" else "radio"
@@ -194,17 +195,6 @@ def _leave_observer_frame(
     observed = u.Quantity(image.number(f"CRVAL{n}"), mend_unit(cards.get(f"CUNIT{n}", "")) or "Hz")
     in_frame = u.Quantity(velocity, unit).to(u.Hz, _DOPPLER[convention](rest_hz * u.Hz))
     return frequency * (in_frame / observed).to_value(u.one)
-
-
-def _air_to_vacuum(air: u.Quantity) -> u.Quantity:
-    """Apply the refractive index of standard air (Edlen 1953), as WCSLIB does."""
-    vacuum = air
-    for _ in range(3):
-        wavenumber2 = vacuum.to_value(u.um) ** -2
-        vacuum = air * (
-            1.000064328 + 2.94981e-2 / (146 - wavenumber2) + 2.554e-4 / (41 - wavenumber2)
-        )
-    return vacuum
 
 
 def _to_velocity(frequency: u.Quantity, rest_hz: float, convention: str) -> Floats:
