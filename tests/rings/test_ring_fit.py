@@ -252,3 +252,9 @@ def test_a_given_centre_or_velocity_chooses_between_two_galaxies(given):
 )
 def test_a_given_value_that_contradicts_the_field_is_not_trusted(given, reason):
     assert reason in fit(disc()[0] + noise(), quick=True, fix=given).reason
+
+
+def test_no_ring_lies_beyond_the_galaxy():
+    (ring,) = fit(disc()[0] + noise(), quick=True, ring_width=5000).table
+    assert ring["radius_arcsec"] == pytest.approx(140, rel=0.05)
+    assert ring["vrot"] == pytest.approx(flat_curve(140), rel=0.05)

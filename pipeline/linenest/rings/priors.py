@@ -47,7 +47,7 @@ def plan_rings(
     outermost = max(min(radius.max(), 1.1 * np.abs(major).max()), frame.beam_arcsec)
     cell_arcsec = cells.side_pixels * frame.pixel_arcsec
     width = options.ring_width or max(frame.beam_arcsec, cell_arcsec, outermost / DEFAULT_RINGS)
-    width = max(width, outermost / MAX_RINGS)
+    width = np.clip(width, outermost / MAX_RINGS, outermost)
     edges = np.linspace(0, outermost, max(round(outermost / width), 1) + 1)
     # A curve turns over near the centre, where the first ring is split as finely as it is seen.
     finest = max(frame.beam_arcsec / 2, 0.75 * cell_arcsec)
