@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import profile_twin as twin
 import pytest
@@ -145,11 +146,15 @@ def test_a_survey_fits_mocks_and_its_result_trains_a_model(tmp_path):
     survey = linenest.fit_survey(tmp_path / "mocks.h5", workers=1, max_components=2, quiet=True)
     np.testing.assert_allclose(survey.absorbers["logn_total"][:22], logn[:22], atol=0.06)
     survey.save(tmp_path / "survey.h5")
-    for source in (survey, tmp_path / "survey.h5"):
-        trained = linenest.train_profiles(source, max_components=3, quiet=True)
-        used = trained.profiles["id"].astype(int)
-        assert set(used) <= set(range(22))
-        np.testing.assert_allclose(trained.profiles["logn"], logn[used], atol=0.06)
+    trained = linenest.train_profiles(survey, max_components=3, quiet=True)
+    assert list(trained.profiles["id"]) == [str(n) for n in range(22)]
+    np.testing.assert_allclose(trained.profiles["logn"], logn[:22], atol=0.06)
+    with h5py.File(tmp_path / "survey.h5", "r+") as file:
+        file["absorbers"][0, "logn_total"] += 0.3
+    assert read_library(tmp_path / "survey.h5", TrainOptions()).left_out == {
+        "saturated": 1,
+        "whose components hold too little of the total": 1,
+    }
 
 
 def _changed(**columns):

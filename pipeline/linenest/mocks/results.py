@@ -110,7 +110,7 @@ class MockProfiles(StoredResult):
             "log N": _span(truth["logn"]),
             "dv90": _percentiles(truth["dv90"], "km/s"),
             "Rest EW": _percentiles(truth["ew_rest"], "Angstrom"),
-            "Pixels": f"{self.velocity.size:,} of {attributes['pixel_kms']:.3g} km/s, from "
+            "Pixels": f"{self.velocity.size:,} of {attributes['pixel_kms']:.4g} km/s, from "
             f"{self.velocity[0]:.0f} to {self.velocity[-1]:.0f}; {blur}",
             "S/N": "no noise" if self.options.no_noise else f"{_span(truth['snr'])} in a pixel",
             "Result": str(self.stored.path or ""),
@@ -126,5 +126,5 @@ def _span(values: Any) -> str:
 
 
 def _percentiles(values: NDArray[Any], unit: str) -> str:
-    low, median, high = np.percentile(values, [16, 50, 84])
-    return f"median {median:.3g} {unit}; 68% from {low:.3g} to {high:.3g}"
+    low, median, high = (float(f"{value:.3g}") for value in np.percentile(values, [16, 50, 84]))
+    return f"median {median:g} {unit}; 68% from {low:g} to {high:g}"
