@@ -154,6 +154,16 @@ def test_a_very_strong_doublet_is_not_a_trough():
     assert named(systems) == [("CIV", 2.2), ("MgII", 1.2)]
 
 
+def test_wide_carbon_is_not_taken_for_magnesium():
+    # Its outer edges lie about as far apart as the lines of Mg II.
+    clouds = [(14.6, v, 50) for v in (-130, 0, 130)]
+    for seed in range(5):
+        spectrum = mock.quasar(
+            2.5, [("CIV", 2.2, clouds)], snr=7, seed=seed, wave_aa=mock.grid(4300, 5600)
+        )
+        assert named(find(spectrum, 2.5)) == [("CIV", 2.2)]
+
+
 def test_wrong_spacings_find_a_pair_at_that_spacing_and_not_the_real_doublet():
     z = 5000.0 / 1302.1685 * np.exp(np.array([0.0, 635.0]) / mock.C_KMS) - 1
     pair = [("OI", z[0], [(14.8, 0, 40)]), ("OI", z[1], [(14.5, 0, 40)])]

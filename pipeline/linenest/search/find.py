@@ -21,7 +21,7 @@ from linenest.search.species import Doublet, doublet
 
 # Gas that shows one doublet is this many times likelier than other gas to show another.
 _GUIDED_RATE_FACTOR = 30.0
-_WINDOW_SIGMAS, _WINDOW_MARGIN_KMS = 1.5, 50.0
+_WINDOW_SIGMAS, _WINDOW_MARGIN_KMS = 1.8, 50.0
 
 
 @dataclass(frozen=True)

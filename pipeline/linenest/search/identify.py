@@ -15,7 +15,7 @@ from linenest.search.scan import Candidate, Scan
 from linenest.search.sightline import Sightline
 from linenest.search.spans import Bools
 from linenest.search.species import usual_lines
-from linenest.search.surroundings import EXPECTED, NEIGHBOURHOOD_KMS, REACH, Surroundings, profile
+from linenest.search.surroundings import EXPECTED, NEIGHBOURHOOD_KMS, Surroundings, profile
 
 _LEAST_SNR = 2.0  # of either line
 _MAX_ROUNDS = 3
@@ -69,14 +69,14 @@ class Identifier:
         """Judge a doublet again, against later ones and against other uses of its lines."""
         del self._accepted[found]
         again, own, kept = self._judge(found.candidate), found.candidate, dict(self._accepted)
-        taken = {other.candidate for other in kept}
+        holds, taken = self._holds(again), {other.candidate for other in kept}
         self._accept_in_turn(
             [other for other in candidates if other not in taken and _is_rival(other, own)]
         )
         ln_odds_of_rivals = sum(
             other.verdict.ln_odds for other in self._accepted if other not in kept
         )
-        if self._holds(again) and again.verdict.ln_odds >= ln_odds_of_rivals:
+        if holds and again.verdict.ln_odds >= ln_odds_of_rivals:
             self._accepted = kept
             self._accept(again)
 
@@ -109,7 +109,7 @@ class Identifier:
         return Found(candidate, self._verdicts[key])
 
     def _surroundings(self, candidate: Candidate) -> Surroundings:
-        reach_kms, ions = REACH * candidate.sigma_kms, usual_lines().ion
+        reach_kms, ions = candidate.reach_kms, usual_lines().ion
         ends = np.searchsorted(
             self._position_kms, candidate.members_kms[:, None] + [-reach_kms, reach_kms]
         )

@@ -7,8 +7,15 @@ from typing import TYPE_CHECKING
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import (
+    FormatStrFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from linenest.absorbers.records import Records
 from linenest.atomic.instrument import Floats
@@ -41,7 +48,7 @@ def plot_search(result: SearchResult) -> Figure:
     systems.set(xlabel="Redshift", ylabel=_EW_LABEL, title=title)
     if np.any(result["absorbers"]["ew_rest"] > 0):
         systems.set_yscale("log")
-        systems.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+        _plain_log_ticks(systems.yaxis)
     systems.legend()
     path.set(xlabel="Redshift", ylabel="Sightlines", title="Path", ylim=(0, None))
     path.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -91,7 +98,12 @@ def _plot_completeness(axes: list[Axes], result: SearchResult) -> None:
         axis.set(xlabel=label, title=title, ylim=(-0.03, 1.03))
         axis.yaxis.set_major_formatter(PercentFormatter(1))
     axes[0].set(xscale="log", xlim=options.injected_ew, ylabel="Recovered")
-    axes[0].xaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+    _plain_log_ticks(axes[0].xaxis)
+
+
+def _plain_log_ticks(axis: Axis) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
 
 
 def _plot_share(axis: Axes, mocks: Records, column: str, edges: Floats, colour: str) -> None:

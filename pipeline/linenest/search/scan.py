@@ -20,6 +20,7 @@ _LEAST_MEMBER_SNR = 1.7
 _LEAST_GUIDED_SNR, _USUAL_RATIO, _GUIDED_REACH_KMS = 3.3, 0.6, 60.0
 _WIDEST_PER_SPACING = 0.5
 _FEATURE_SNR = 4.0
+_REACH, _CROWDED_SPACING = 5.0, 10.0  # in units of a candidate's width
 _MOST_TAKEN_UP = 0.6  # of the noise, by the continuum
 _SQRT_2PI = math.sqrt(2.0 * math.pi)
 
@@ -37,6 +38,13 @@ class Candidate:
     @property
     def members_kms(self) -> Floats:
         return np.array([self.position_kms, self.position_kms + self.doublet.spacing_kms])
+
+    @property
+    def reach_kms(self) -> float:
+        """How far to either side of each line the pixels are weighed."""
+        # Where the lines nearly touch, a second component's may lie between them and beyond.
+        is_crowded = self.doublet.spacing_kms < _CROWDED_SPACING * self.sigma_kms
+        return max(_REACH * self.sigma_kms, self.doublet.spacing_kms * is_crowded)
 
 
 @dataclass(frozen=True)

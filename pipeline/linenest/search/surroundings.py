@@ -11,8 +11,7 @@ from scipy import linalg
 from linenest.atomic.instrument import Floats
 from linenest.search.scan import Candidate
 
-REACH = 5.0  # to either side of each line, in units of the candidate's width
-_BIN = 0.4
+_BIN = 0.4  # of the candidate's width
 NEIGHBOURHOOD_KMS = 4000.0  # unexplained lines this near raise the rate of those of their strength
 # Real lines are not Gaussian. This error, relative to their depth, holds a line's S/N under 15.
 _SHAPE_ERROR = 0.14

@@ -16,7 +16,7 @@ from linenest.search.scan import Candidate
 from linenest.search.surroundings import COMPONENT, NEIGHBOURHOOD_KMS, Dips, Surroundings, gaussian
 
 # Lengths are in units of the candidate's width.
-_OFFSETS = np.arange(-10, 11) / 3.0
+_STEP, _MARGIN = 1.0 / 3.0, 1.6
 _CORE = 1.4
 _LN_WIDTH_STEP = math.log(2.0) / 3.0
 _WIDTHS = np.exp(_LN_WIDTH_STEP * np.arange(-4, 6))
@@ -47,13 +47,15 @@ class Terms:
         unit_kms, spacing_kms = candidate.sigma_kms, candidate.doublet.spacing_kms
         widths_kms = unit_kms * _WIDTHS
         widths_kms = widths_kms[widths_kms > 0.55 * bins.resolution_kms]
-        offset, sigma_kms = (grid.ravel() for grid in np.meshgrid(_OFFSETS, widths_kms))
+        n_steps = int((candidate.reach_kms / unit_kms - _MARGIN) / _STEP)
+        offsets = _STEP * np.arange(-n_steps, n_steps + 1)
+        offset, sigma_kms = (grid.ravel() for grid in np.meshgrid(offsets, widths_kms))
         centre_kms = candidate.members_kms[:, None] + unit_kms * offset
         whitening = bins.whitening()
         shapes = gaussian((bins.position_kms - centre_kms[..., None]) / sigma_kms[:, None])
         strong, weak = shapes @ whitening.T
 
-        cell_kms = unit_kms * (_OFFSETS[1] - _OFFSETS[0])
+        cell_kms = unit_kms * _STEP
         share = cell_kms * _LN_WIDTH_STEP * _ln_width_density(sigma_kms, bins.resolution_kms)
         on_sky = np.interp(centre_kms, bins.position_kms, bins.sky_share)
         is_new = centre_kms[1] > centre_kms[0].max()  # where the two grids overlap, one serves

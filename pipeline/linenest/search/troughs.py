@@ -23,7 +23,8 @@ _ENVELOPE_KMS, _ENVELOPE_STEP = 40_000.0, 5
 _EMISSION_AA = ((1200, 1265), (1385, 1415), (1520, 1580), (1870, 1930), (2760, 2840), (4800, 5030))
 _OPAQUE_AIR_AA = ((7570.0, 7720.0), (13_200.0, 15_100.0), (17_700.0, 19_900.0))
 _OXYGEN_AA = (7620.0, 6880.0)
-_BAND_PARTS, _LEAST_BAND_SHARE = 5, 0.15
+_A_BAND_CORE_AA = (7594.0, 7665.0)
+_LEAST_BAND_SHARE, _LEAST_A_BAND_SHARE = 0.15, 0.75  # of pixels in lines
 _FASTEST_OUTFLOW_KMS = 30_000.0
 _ECHOING_LINES = ("SiIV 1393", "SiIV 1402", "NV 1238", "NV 1242", "AlIII 1854", "AlIII 1862")
 
@@ -100,16 +101,21 @@ def find_outflows(arms: list[Troughs], quasar_kms: float) -> Floats:
 
 def absorbing_bands(pixel_kms: Floats, is_line: Bools) -> Floats:
     """Return the telluric bands that were not corrected: those with lines nearly all along them."""
+
+    def absorbed_shares(band_kms: Floats, n_parts: int) -> Floats:
+        if band_kms[0] < pixel_kms[0] or pixel_kms[-1] < band_kms[1]:
+            return np.zeros(n_parts)
+        edges = np.searchsorted(pixel_kms, np.linspace(band_kms[0], band_kms[1], n_parts + 1))
+        # A part with no pixels went with a trough.
+        return np.array(
+            [is_line[a:b].mean() if b > a else 1.0 for a, b in itertools.pairwise(edges)]
+        )
+
     bands_kms = position_kms(np.array(TELLURIC_BANDS_AA))
-    n_parts = np.zeros(len(bands_kms), int)
-    for index, (low_kms, high_kms) in enumerate(bands_kms):
-        if pixel_kms[0] < low_kms and high_kms < pixel_kms[-1]:
-            edges = np.searchsorted(pixel_kms, np.linspace(low_kms, high_kms, _BAND_PARTS + 1))
-            n_lines = [np.count_nonzero(is_line[a:b]) for a, b in itertools.pairwise(edges)]
-            # A part with no pixels went with a trough.
-            n_parts[index] = np.count_nonzero(n_lines >= _LEAST_BAND_SHARE * np.diff(edges))
-    is_absorbing = n_parts >= _BAND_PARTS - 1
+    is_absorbing = np.array(
+        [np.sum(absorbed_shares(own, 5) > _LEAST_BAND_SHARE) >= 4 for own in bands_kms]
+    )
     # Oxygen's B band can look like one doublet, but never comes without the A band.
-    a_band, b_band = np.searchsorted(bands_kms[:, 1], position_kms(np.array(_OXYGEN_AA)))
-    is_absorbing[[a_band, b_band]] |= n_parts[a_band] > _BAND_PARTS // 2
+    if absorbed_shares(position_kms(np.array(_A_BAND_CORE_AA)), 8).mean() > _LEAST_A_BAND_SHARE:
+        is_absorbing[np.searchsorted(bands_kms[:, 1], position_kms(np.array(_OXYGEN_AA)))] = True
     return np.asarray(bands_kms[is_absorbing] + [-_MARGIN_KMS, _MARGIN_KMS])
