@@ -125,7 +125,7 @@ def start_numba() -> None:
 
 def run_compiled(dispatcher: Any, *args: Any) -> Any:
     """Call a `cached_jit` dispatcher, silently making it ready on its first call."""
-    if not dispatcher.signatures:
+    if not dispatcher.overloads:
         ensure_compiled(dispatcher, args, lambda: None)
     return dispatcher(*args)
 

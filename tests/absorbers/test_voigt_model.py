@@ -14,6 +14,8 @@ from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.system import Plan, cut_system
 from linenest.atomic.lines import LineList
 from linenest.io.spectrum import Spectrum
+from linenest.samplers import make_sampler
+from linenest_kernels.workspace import Settings
 
 Z = 2.0
 COMPONENTS = st.lists(
@@ -114,3 +116,54 @@ def test_evidence_and_percentiles_match_quadrature():
         np.interp([0.1587, 0.5, 0.8413], below, logn + 0.02),
         atol=0.015,
     )
+
+
+def joint_model(tie):
+    """Return two ions in two arms, with a curved continuum and correlated noise, and a point."""
+    rng, arms = np.random.default_rng(0), []
+    for ion in ("CIV", "SiIV"):
+        wave_aa = twin.pixel_grid(ion, Z, 10, 4000)
+        flux = twin.observe(wave_aa, twin.LINES[ion], Z, [(13.5, 0, 15)], 25, 2.5)
+        flux += np.convolve(rng.normal(size=flux.size), [0.02, 0.015, 0.01], "same")
+        arms.append(Spectrum.of("", wave_aa, flux * (2 + np.sin(wave_aa / 8)), 0.04))
+    options = AbsorberOptions(fwhm=25, tie=tie, fillers=1)
+    plan = Plan(("CIV", "SiIV"), Z, (-100, 100))
+    system = cut_system(with_resolutions(arms, options), plan, LineList.load(), options)
+    model = Model.of(system, options)
+    sources = np.array([[[[13.4, 3, 14], [13.4, 3, 12]], [[12.9, -30, 20], [12.5, -30, 16]]]])
+    return model, model.point([-0.4, 150.0, 0.2], sources)
+
+
+def test_the_likelihood_integrates_over_the_continuum_under_correlated_noise():
+    model, point = joint_model("z")
+    best, expected = model.predict(point), 0.0
+    for region, passed in zip(
+        model.system.regions, np.split(best.passed[0], model.system.starts[1:-1]), strict=True
+    ):
+        noise, n = region.noise, len(passed)
+        assert noise.gain > 0
+        lags = np.subtract.outer(np.arange(n), np.arange(n))
+        drift = noise.gain * (noise.gain + noise.decay) ** np.maximum(lags - 1, 0) * (lags > 0)
+        root = noise.scale * region.pixels["error"][:, None] * (np.eye(n) + drift)
+        modes = region.continuum.modes * passed
+        expected += stats.multivariate_normal.logpdf(
+            region.pixels["flux"], region.continuum.level * passed, root @ root.T + modes.T @ modes
+        )
+    assert best.ln_likelihood[0] == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("tie", ["z,b", "z", "thermal", "all"])
+def test_the_samplers_likelihood_and_the_searchs_peak_agree_with_it(tie):
+    model, point = joint_model(tie)
+    settings = Settings(min_components=2, max_components=2)
+    fits = make_sampler(AbsorberOptions()).fit(
+        model.started_from(point[0]).kernel, [0], settings, 400
+    )
+    peak, samples = fits.best[0, 2], fits.samples[0, 2].T.astype(float)
+    highest = model.predict(peak[None]).ln_likelihood[0]
+    assert fits.ln_likelihood[0, 2] == pytest.approx(highest, abs=0.02)
+    # Posterior samples lie about half a unit of ln L below the peak for each measured parameter.
+    assert 1 < highest - model.predict(samples).ln_likelihood.mean() < 0.5 * len(peak) + 4
+    steps = 0.01 * samples.std(axis=0) * np.vstack([np.eye(len(peak)), -np.eye(len(peak))])
+    nearby = np.clip(peak + steps, samples.min(axis=0), samples.max(axis=0))
+    assert model.predict(nearby).ln_likelihood.max() < highest + 0.05

@@ -109,13 +109,15 @@ class Description:
             "ln_evidence": posterior.ln_evidence,
             "chi2": np.sum(self.best.residual**2),
             "n_pixels": len(system.pixels),
-            "error_scale": np.mean([self._region(own).error_scale for own in lines]),
+            "error_scale": _mean_scale([region for own in lines for region in self._regions(own)]),
             "flags": flags,
         }
 
-    def _region(self, line: Transition) -> Region:
-        distance_kms = np.abs(self.system.velocity_kms(line, self.system.pixels["wave"]))
-        return self.system.regions[int(self.system.pixels["region"][np.argmin(distance_kms)])]
+    def _regions(self, line: Transition) -> list[Region]:
+        """Return those in which a line lies, one for each arm."""
+        (low, high), system = self.system.window_kms, self.system
+        near = system.near(line, (low - system.fwhm_kms[1], high + system.fwhm_kms[1]))
+        return [system.regions[k] for k in set(system.pixels["region"][near].tolist())]
 
     def _components(self, ion: str) -> list[Row]:
         ranges = self.ranges[:, :, self.system.ions.index(ion)]
@@ -130,8 +132,9 @@ class Description:
             row |= {"reason": own.reason, "source": line.source, **self._widths.get(line, {})}
             if not own.reason:
                 row["chi2"] = np.sum(self.best.residual[0, self.system.near(line)] ** 2)
-                region = self._region(line)
-                row |= {"error_scale": region.error_scale, "shift_kms": region.shift_kms}
+                regions = self._regions(line)
+                row["error_scale"] = _mean_scale(regions)
+                row["shift_kms"] = max((own.shift_kms for own in regions), key=abs, default=0.0)
                 if line.ion not in self.totals:
                     row["reason"] = "its ion has a line among those asked for"
             rows.append(row)
@@ -237,3 +240,7 @@ class Description:
         components["ion"].reshape(-1, len(fitted))[:] = [ions.index(ion) for ion in self.totals]
         arrays["samples/shared"] = np.concatenate(shared, dtype=np.float32)
         return arrays
+
+
+def _mean_scale(regions: list[Region]) -> float:
+    return sum(own.error_scale for own in regions) / len(regions) if regions else math.nan

@@ -21,8 +21,8 @@ from linenest_kernels.workspace import Fits, Settings, new_fits, new_labels
 
 N_SAMPLES = 1000  # behind each summary
 _LEAST_ESS = 200.0  # of all models together
-_MAX_REFINEMENTS, _MAX_TAIL_ROUNDS = 5, 2
-_TAIL_ERROR = 0.13  # of the 84th percentile of total log N, in half-widths of its interval
+_MAX_REFINEMENTS = 5
+_TAIL_ERROR = 0.17  # of the 84th percentile of total log N, in half-widths of its interval
 _MISSED_MODE = 6.0  # in ln L
 _SPENT = 0.04  # no more components are tried if they would hold less probability than this
 
@@ -126,7 +126,7 @@ def settings_for(least: int, most: int, expected: int = -1, share: float = 1.0) 
         margin=6.0,
         n_starts=6 if most <= 6 else 6 + most,
         target_ess=target_ess,
-        rival_ess=0.2 * target_ess,
+        rival_ess=0.4 * target_ess,
         max_tiles=20 if share > 0.2 else 12,
         max_batches=32 if share > 0.2 else 16,
     )
@@ -182,12 +182,13 @@ def _refine(
 ) -> Posterior:
     """Sample again each model whose few effective samples limit the posterior or its upper tail."""
     fits, n_repeats = posterior.fits, np.zeros(len(posterior.probability), int)
+    n_tail_rounds = int((options.samples or 0) >= N_SAMPLES)  # a survey, with fewer, wants speed
     for attempt in range(1, _MAX_REFINEMENTS + 1):
         variance = posterior.probability**2 / np.maximum(np.nan_to_num(fits.ess[0]), 1.0)
         variance[0] = variance[n_repeats == 3] = 0.0
         if variance.sum() * _LEAST_ESS > 1.0:
             m = int(np.argmax(variance))
-        elif attempt > _MAX_TAIL_ROUNDS or not (m := _noisiest_in_tail(posterior)):
+        elif attempt > n_tail_rounds or not (m := _noisiest_in_tail(posterior)):
             break
         settings = settings_for(m, m)._replace(target_ess=1500.0, max_batches=64, least_share=0.05)
         settings = _thorough(m, int(n_repeats[m])) if n_repeats[m] else settings

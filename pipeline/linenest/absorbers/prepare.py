@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from linenest.absorbers.alignment import align
 from linenest.absorbers.apparent import apparent_columns
@@ -119,8 +120,10 @@ def _unexplained(scout: Scout, sketch: Sketch, options: AbsorberOptions) -> Bool
     misfit = (pixels["flux"] - best.continuum[0] * best.passed[0]) / error
     if options.method == "paper" or np.abs(misfit).max() < 3.0:
         return np.zeros(len(misfit), bool)
-    size = np.abs(np.concatenate([[0.0], misfit, [0.0]]))
-    is_stray = size[1:-1] > np.maximum(_OUTLIER_SIGMAS, 2.5 * np.maximum(size[2:], size[:-2]))
+    # A line that the model lacks is blurred, so it stands less far from the pixels beside it.
+    size, bend = np.abs(misfit), np.abs(np.convolve(misfit, [-0.5, 1.0, -0.5], "same"))
+    is_stray = (size > _OUTLIER_SIGMAS) & (bend > 0.85 * size)
+    is_stray &= size >= ndimage.maximum_filter1d(size, 3)
     is_stray |= pixels["flux"] > best.continuum[0] + _OUTLIER_SIGMAS * error
     if is_stray.mean() > 0.05:  # then the model is at fault
         is_stray[:] = False

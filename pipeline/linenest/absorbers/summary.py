@@ -95,7 +95,7 @@ def _describe_fit(result: AbsorberResult, row: Any) -> list[str]:
     ]
     shifts_kms = used["shift_kms"] if "shift_kms" in (used.dtype.names or ()) else np.zeros(1)
     text += [
-        f"Shifted by {shift:+.1f} km/s, to match the other spectra: "
+        f"A spectrum was shifted by {shift:+.1f} km/s to match the others, in "
         f"{_listed(used['line'][shifts_kms == shift])}"
         for shift in np.unique(shifts_kms[shifts_kms != 0.0])
     ]

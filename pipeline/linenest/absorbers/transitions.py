@@ -23,7 +23,6 @@ TELLURIC_BANDS_AA = (
 MIN_PIXELS = 3  # in a window, for a transition to be used
 BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
-_NEGLIGIBLE = 300.0  # a line this much weaker than its ion's strongest is not expected to show
 
 
 @dataclass(frozen=True)
@@ -136,17 +135,9 @@ def explain_absence(arms: Sequence[Spectrum], choices: Sequence[Choice], z: floa
 
 def intruding_ions(used: Sequence[Transition], range_kms: Pair, line_list: LineList) -> list[str]:
     """Return the other ions that, at the same redshift, have a line in a range about a used one."""
+    ions, wavelengths_aa = line_list.noticeable
+    ratios = wavelengths_aa / np.array([[line.wavelength_aa] for line in used])
     low, high = (math.exp(velocity / C_KMS) for velocity in range_kms)
-    spans_aa = [(low * line.wavelength_aa, high * line.wavelength_aa) for line in used]
+    found = np.flatnonzero(((low < ratios) & (ratios < high)).any(axis=0))
     own = {line.ion for line in used}
-    return [
-        ion
-        for ion, lines in line_list.by_ion.items()
-        if ion not in own
-        and any(
-            blue < line.wavelength_aa < red
-            and line.area_kms_cm2 * _NEGLIGIBLE > lines[0].area_kms_cm2
-            for line in lines
-            for blue, red in spans_aa
-        )
-    ]
+    return [ion for ion in dict.fromkeys(ions[k] for k in found) if ion not in own]

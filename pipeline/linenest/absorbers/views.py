@@ -66,7 +66,7 @@ class View:
         self.row, self.rows = result.part("systems", index), result.part("absorbers", index)
         self.ions = [row["ion"].decode() for row in self.rows if row["status"] != b"failed"]
         self.pixels = result.part("pixels", index)
-        self._n_idle = 0  # shared parameters that stand for nothing
+        self._level: Floats | float = 1.0  # of a continuum that is in none of the samples
         if self.ions and "model" not in self.pixels.dtype.names:
             self._add_model()
 
@@ -120,35 +120,35 @@ class View:
         ones, options = np.ones(len(self.pixels)), self.options
         unit = ones if options.levels else self.pixels["continuum"]
         passed = self.pixels["neighbours"] if options.finds_neighbours else ones
-        system = replace(self._system(self.ions, unit, passed), fwhm_range_kms=options.fwhm_range)
+        system = self._system(self.ions, unit, self._level * passed)
+        system = replace(system, fwhm_range_kms=options.fwhm_range)
         model = Model.of(system, options.model_copy(update={"tie": "z"})).flat()
-        shared = self.result.part("samples/shared", self.index).reshape(options.samples, -1)
-        return model, shared[:, self._n_idle :][:, : model.kernel.n_shared].astype(float)
+        return model, self._shared[:, : model.kernel.n_shared]
+
+    @functools.cached_property
+    def _shared(self) -> Floats:
+        shared = self.result.part("samples/shared", self.index)
+        return np.array(shared.reshape(self.options.samples, -1), float)
 
     def _add_model(self) -> None:
-        """Work out the continuum and the model, which the first release did not store."""
+        """Work out the continuum and the model, which the first release did not store.
+
+        Its shared parameters began with a level for each region, or with one idle term.
+        """
         stored, self.pixels = self.pixels, np.zeros(len(self.pixels), PIXEL)
         for name in stored.dtype.names:
             self.pixels[name] = stored[name]
-        self.pixels["fwhm_kms"] = self.row["fwhm_kms"]
         low, high = self.options.levels or _FIRST_LEVELS
-        # It had a level in each region, as the default method still has, or else an idle one.
-        self._n_idle = int(low == high)
-        if low < high:
-            own = {"continuum_range": (low, high), "method": "default"}
-            fillers, self.options = self.options, self.options.model_copy(update=own)
-            model, shared = self._sampled()
-            prior = Model.of(model.system, fillers).filler_prior
-            model = replace(model, filler_prior=prior).flat()
-        else:
-            model, shared = self._sampled()
+        regions, region = np.unique(stored["region"], return_inverse=True)
+        offsets = np.median(self._shared, axis=0)[region] if low < high else 0.0
+        self._shared = self._shared[:, len(regions) if low < high else 1 :]
+        self._level = self.pixels["continuum"] = 0.5 * (low + high) + offsets
+        self.pixels["fwhm_kms"] = self.row["fwhm_kms"]
+        self.options = self.options.model_copy(update={"continuum": 1.0})
+        model, shared = self._sampled()
         components = self.sources(self.result.part("components", self.index))
         point = model.point(np.median(shared, axis=0), components[None, :, None])
-        best = model.predict(point)
-        self.pixels["continuum"], self.pixels["model"] = (
-            best.continuum,
-            best.continuum * best.passed,
-        )
+        self.pixels["model"] = self._level * model.predict(point).passed
         self.pixels["neighbours"] = np.prod(model.fillers_alone(point[0]), axis=0)
 
     def panels(self, *, band: bool) -> list[Panel]:

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from linenest.errors import InputError
 from linenest.io.named_columns import read_named_columns
 from linenest.io.resolution import C_KMS as C_KMS
@@ -27,8 +30,9 @@ _NAME = re.compile(r"(?P<ion>.*?[a-z*])[\s_λ-]*(?P<wavelength>\d{3,5}(?:\.\d*)?
 _ION = re.compile(r"[A-Za-z][A-Za-z0-9*+]*")
 _SILICON_OR_NICKEL = re.compile(r"[SN]i[IVX]+")
 # A list's ions are apart by punctuation, or by spaces before anything but a stage or a wavelength.
-_BETWEEN_IONS = re.compile(r"[,;|/]|(?:\+\s*|\s+)(?=[a-z])(?![ivx]+(?![a-z]))", re.IGNORECASE)
+_BETWEEN_IONS = re.compile(r"[,;|/]|\+\s*(?=[a-z])|\s+(?=[a-z])(?![ivx]+(?![a-z]))", re.IGNORECASE)
 _NAME_TOLERANCE_AA = 1.0  # names truncate or round the wavelength
+_NEGLIGIBLE = 300.0  # in optical depth
 _MAX_DAMPING_KMS = 0.1  # the Voigt function is a series in this over b
 
 
@@ -61,11 +65,24 @@ class LineList:
 
     by_ion: dict[str, tuple[Transition, ...]]
 
+    @functools.cached_property
+    def noticeable(self) -> tuple[list[str], NDArray[np.float64]]:
+        """The ion and the wavelength of each line that is not far weaker than its ion's first."""
+        lines = [
+            line
+            for own in self.by_ion.values()
+            for line in own
+            if line.area_kms_cm2 * _NEGLIGIBLE > own[0].area_kms_cm2
+        ]
+        return [line.ion for line in lines], np.array([line.wavelength_aa for line in lines])
+
     @classmethod
     def load(cls, path: str | Path | None = None) -> LineList:
         """Return the built-in list, with each ion in a user's file replaced or added."""
-        built_in = _built_in()
-        return cls(built_in | _read(Path(path), Path(path).name, built_in) if path else built_in)
+        if not path:
+            return _built_in()
+        built_in = _built_in().by_ion
+        return cls(built_in | _read(Path(path), Path(path).name, built_in))
 
     def of_ion(self, name: str) -> tuple[Transition, ...]:
         """Return the transitions of `CIV`, `C IV`, `civ` or `CIV 1548`."""
@@ -135,8 +152,8 @@ def _spelt(ion: str, known_ions: Collection[str]) -> str:
 
 
 @functools.cache
-def _built_in() -> dict[str, tuple[Transition, ...]]:
-    return _read(Path(__file__).with_name("morton2003.csv"), BUILT_IN_SOURCE)
+def _built_in() -> LineList:
+    return LineList(_read(Path(__file__).with_name("morton2003.csv"), BUILT_IN_SOURCE))
 
 
 def _read(
