@@ -125,10 +125,10 @@ def test_a_known_line_of_another_ion_in_the_window_is_fitted_with_it():
 
 
 def test_lines_in_the_forest_a_telluric_band_or_a_blend_are_left_out():
-    z, truth = 1.95, {"FeII": [(13.6, 0, 12)]}  # which puts 2586 and 2600 in the A band
+    z, truth = 1.79, {"FeII": [(13.4, 0, 15)]}  # which puts 2586 and 2600 in a band of water
     wave_aa, flux, error = arm(1590, 2620, truth, 40, z=z)
     flux *= 1 - 0.7 * np.exp(-0.5 * ((wave_aa - 2374.6 * (1 + z)) / 0.8) ** 2)
-    options = {"fwhm": 40, "z_qso": 3.1, "max_components": 2}
+    options = {"fwhm": 40, "z_qso": 2.8, "max_components": 2}
     result = linenest.fit_absorber((wave_aa, flux, error), "FeII", z, **options)
     reasons = dict(result.lines["line", "reason"].as_array().tolist())
     assert [reasons[f"FeII {name}"] for name in (1608, 2600, 2374, 2382)] == [

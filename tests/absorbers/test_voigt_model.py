@@ -29,7 +29,7 @@ def model_of(ion, wave_aa, **options):
     options = AbsorberOptions(
         **options if "continuum_range" in options else options | {"continuum": 1}
     )
-    arms = with_resolutions([Spectrum.of("", wave_aa, np.ones(len(wave_aa)), 0.1)], options)
+    arms = with_resolutions([Spectrum.of("", wave_aa, np.ones(len(wave_aa)), 0.003)], options)
     plan = Plan((ion,), Z, (-300, 300))
     return Model.of(cut_system(arms, plan, LineList.load(), options), options)
 

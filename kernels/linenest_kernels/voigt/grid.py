@@ -33,7 +33,6 @@ BY_COLUMN, BY_FIRST_COLUMN, BY_WIDTH, BY_HEAT = range(10, 14)
 Point = Singles | Doubles
 LN_10 = f32(math.log(10.0))
 MAX_STEPS_PER_B = 6.0
-_FAINTEST = 3e-5  # the optical depth at which a lone line is cut off
 _DAMPED = 300.0  # in peak depth times a: beyond it the edges of the core are hidden
 _HALF_BAND = f32(1225 / 4096), f32(-245 / 4096), f32(49 / 4096), f32(-5 / 4096)
 
@@ -68,7 +67,7 @@ def _broadening(model: Absorber, kind: int, at: int, theta: Point) -> tuple[f32,
 @kernel
 def list_profiles(model: Absorber, n_sources: int, theta: Point, profiles: Singles) -> int:
     """List the profiles of `n_sources` sources by their first cell, and return how many."""
-    faintest, count = f32(_FAINTEST / math.sqrt(max(n_sources, 1))), 0
+    faintest, count = f32(model.faintest / math.sqrt(max(n_sources, 1))), 0
     for source in range(n_sources):
         at, kind = source_at(model, source), -1
         velocity = float(theta[at + VELOCITY])

@@ -92,6 +92,7 @@ class Absorber(NamedTuple):
     placements: Records
     species: Records  # the components' ions, then the fillers'
     heat_at: int  # where a block has the thermal share of its first ion's b**2, or 0 for nowhere
+    faintest: float  # the optical depth at which a lone line is cut off
     n_levels: int  # the most halvings of a cell
     pixel_after: Ints  # by cell: the first pixel whose weights start at or beyond it
     first_cell: Ints  # by pixel, never decreasing

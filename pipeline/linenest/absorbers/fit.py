@@ -67,7 +67,7 @@ def run_absorber(
     quiet: bool,
 ) -> AbsorberResult:
     """Do the work of `fit_absorber`, on the root."""
-    ions = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)
+    ions: list[Any] = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)
     if not ions or not all(isinstance(name, str) for name in ions):
         raise InputError(f"ion={ion!r} is not valid. Give one ion, such as 'CIV', or a list.")
     options = options.model_copy(update={"samples": options.samples or _SAMPLES})

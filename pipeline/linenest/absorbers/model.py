@@ -33,6 +33,8 @@ from linenest_kernels.voigt.model import (
     Absorber,
 )
 
+# Wings are cut off at this share of the least error, within these optical depths.
+_UNSEEN, _FAINTEST = 0.01, (3e-5, 1e-3)
 _N_UNSETTLED = 3  # the last components of a guess, which the search tries anew
 _WIDTH_CELL_KMS, _WIDTH_MARGIN_KMS = 32.0, 2000.0  # the grid for equivalent widths
 
@@ -80,6 +82,9 @@ class Model:
             boxes = np.hstack([boxes, [[-1.0], [1.0]]])
         lower, upper = np.hstack([boxes, layout.box(system.window_kms)])
         least_b_kms = min(layout.priors[0].b_range_kms[0], filler_prior.b_range_kms[0])
+        least_error = min(
+            own.noise.scale * float(own.pixels["error"].min()) for own in system.regions
+        )
         widest_cell_kms = max(own.cell_kms for own in grid.cells)
         kernel = Absorber(
             n_shared=boxes.shape[1],
@@ -94,6 +99,7 @@ class Model:
             placements=np.array(lines + fillers, PLACEMENT),
             species=_species(layout, filler_prior),
             heat_at=layout.heat_at,
+            faintest=max(min(_UNSEEN * least_error, _FAINTEST[1]), _FAINTEST[0]),
             n_levels=_n_levels(widest_cell_kms, min(least_b_kms, options.limit_b)),
             pixel_after=np.searchsorted(grid.first_cell, np.arange(grid.n_cells + 1)),
             first_cell=grid.first_cell,
@@ -225,6 +231,7 @@ class Model:
             n_fillers=0,
             n_lines=len(lines),
             placements=np.array(placements, PLACEMENT),
+            faintest=_FAINTEST[0],
             n_levels=_n_levels(_WIDTH_CELL_KMS, 0.5),
             pixel_after=np.zeros(len(lines) * (n_cells + 2 * PAD), np.int64),
         )

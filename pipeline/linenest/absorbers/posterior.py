@@ -204,7 +204,7 @@ def _noisiest_in_tail(posterior: Posterior) -> int:
     numbers = np.flatnonzero(posterior.probability[1:] > 0.01) + 1
     if not posterior.n_components:
         return 0
-    logn = [posterior.model.sources(posterior.points(m)[::4])[:, :, 0, 0] for m in numbers]
+    logn = [posterior.model.sources(posterior.points(m)[::4])[:, :, 0, 0] for m in numbers.tolist()]
     totals = np.log10([np.sum(10.0**own, axis=1) for own in logn])
     shares, order = posterior.probability[numbers], np.argsort(totals, axis=None)
     below = np.cumsum(np.repeat(shares / shares.sum(), totals.shape[1])[order]) / totals.shape[1]

@@ -22,7 +22,7 @@ from linenest.absorbers.normalised import binned
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.scout import Scout, Sketch
 from linenest.absorbers.system import MARGIN_KMS, Plan, System, aim_kms, cut_system
-from linenest.absorbers.transitions import BLENDED, intruding_ions, span_about
+from linenest.absorbers.transitions import BLENDED, can_spare, intruding_ions, span_about
 from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import C_KMS, LineList, Transition
 from linenest.io.spectrum import Spectrum
@@ -217,7 +217,8 @@ def _with_companions(
 
 def _blended(sketch: Sketch) -> dict[Transition, str]:
     """Return the lines that neighbours cover, where two others of the ion are clear."""
-    model, system, found = sketch.model, sketch.model.system, {}
+    model, system = sketch.model, sketch.model.system
+    found: dict[Transition, str] = {}
     if not (model.kernel.n_fillers and sketch.n_components and len(system.used) > 2):
         return {}
     own = 1.0 - model.sources_alone(sketch.theta, sketch.sources[None])[0]
@@ -229,6 +230,6 @@ def _blended(sketch: Sketch) -> dict[Transition, str]:
             for line, near in lines.items()
             if own[near] @ other[near] > _BLEND_SHARE * (own[near] @ own[near])
         ]
-        if len(lines) - len(covered) >= 2:
+        if can_spare(list(lines), covered, 2):
             found |= dict.fromkeys(covered, BLENDED)
     return found

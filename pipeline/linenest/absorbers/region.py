@@ -87,7 +87,8 @@ class _Pixels:
     error: Floats
 
     def keeping(self, is_kept: Bools) -> _Pixels:
-        return _Pixels(*(a[is_kept] for a in (self.index, self.wave_aa, self.flux, self.error)))
+        values = (own[is_kept] for own in (self.wave_aa, self.flux, self.error))
+        return _Pixels(self.index[is_kept], *values)
 
 
 def cut_region(

@@ -60,7 +60,8 @@ def headlines(result: AbsorberResult, system: int) -> list[str]:
 
 
 def _of_system(result: AbsorberResult) -> list[str]:
-    rows, components, text = result["absorbers"], result["components"], []
+    rows, components = result["absorbers"], result["components"]
+    text: list[str] = []
     for row, found in zip(rows, headlines(result, 0), strict=True):
         text.append(found if text else f"{result.provenance.input_name}, {found}")
         width = f"Rest equivalent width of {row['ew_line'].decode()}"

@@ -21,6 +21,7 @@ TELLURIC_BANDS_AA = (
 )
 """The strong bands of oxygen and water in the air."""
 MIN_PIXELS = 3  # in a window, for a transition to be used
+_USEFUL = 0.03  # of the optical depth of the strongest line
 BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
 
@@ -93,12 +94,18 @@ def _locate(
 
 
 def _drop(choices: list[Choice], is_bad: list[bool], reason: str, least: int) -> list[Choice]:
-    """Leave out the bad lines, if at least `least` others remain."""
-    stricter = [
-        replace(own, reason=own.reason or reason) if bad else own
-        for own, bad in zip(choices, is_bad, strict=True)
-    ]
-    return stricter if sum(not own.reason for own in stricter) >= least else choices
+    """Leave out the bad lines, if at least `least` others serve."""
+    used = [own.line for own in choices if not own.reason]
+    bad = [own.line for own, flag in zip(choices, is_bad, strict=True) if flag and own.line in used]
+    if not can_spare(used, bad, least):
+        return choices
+    return [replace(own, reason=reason) if own.line in bad else own for own in choices]
+
+
+def can_spare(used: Sequence[Transition], bad: Collection[Transition], least: int) -> bool:
+    """Whether enough of an ion's lines remain, that are not far weaker than its first."""
+    rest = [line for line in used if line not in bad]
+    return sum(own.area_kms_cm2 > _USEFUL * used[0].area_kms_cm2 for own in rest) >= least
 
 
 def lines_named(names: Sequence[str], ions: Sequence[str], line_list: LineList) -> set[Transition]:
