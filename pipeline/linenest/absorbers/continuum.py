@@ -46,6 +46,10 @@ class Continuum:
         return cls(np.ones(n_pixels), np.ones(n_pixels), np.empty((0, n_pixels)))
 
 
+def looks_normalised(level: float) -> bool:
+    return math.isclose(level, 1.0, abs_tol=0.2)
+
+
 def find_dips(significance: Floats, sigmas: float = _DIP_SIGMAS) -> Bools:
     """Return the pixels in dips of a given depth, out to their skirts."""
     run = np.cumsum(significance > -_SKIRT_SIGMAS)
@@ -117,16 +121,16 @@ def fit_locally(
     noise: Noise,
     level: float,
     pixels: tuple[Bools, Bools, Bools],
-    most_order: int = len(_PRIOR) - 1,
+    order: int | None = None,
 ) -> Continuum:
-    """Return a polynomial continuum, of the order that the evidence asks.
+    """Return a polynomial continuum, of the given order or of that which the evidence asks.
 
     `pixels` are the clear ones, those of them that lie beside the fit, and the fitted ones.
     Only those beside go into the prior, since the fit itself sees the rest.
     """
     is_clear, is_beside, is_fitted = pixels
     place = np.interp(velocity_kms, velocity_kms[[0, -1]], [-1.0, 1.0])
-    basis = np.polynomial.legendre.legvander(place, most_order).T * _PRIOR[: most_order + 1, None]
+    basis = np.polynomial.legendre.legvander(place, len(_PRIOR) - 1).T * _PRIOR[:, None]
     rows = np.vstack([basis, flux / level - 1.0]) * (level / error)
 
     def solve(chosen: Bools) -> tuple[Floats, Floats]:
@@ -138,7 +142,9 @@ def fit_locally(
 
     inverse, pulls = solve(is_clear)
     n = 1 + int(np.argmax(np.cumsum(0.5 * pulls**2 + np.log(inverse.diagonal()) - _ORDER_PRICE)))
-    if n > 1 or not math.isclose(level, 1.0, abs_tol=0.2):  # not normalised, so never quite flat
+    if order is not None:
+        n = order + 1
+    elif n > 1 or not looks_normalised(level):  # then it is never quite flat
         n = min(max(n + 1, 3), len(basis))
     basis_fitted = basis[:n, is_fitted]
     unit = np.maximum(1.0 + pulls[:n] @ inverse[:n, :n] @ basis_fitted, 0.05)

@@ -18,6 +18,7 @@ SATURATED_DEPTH = 3.0  # at the centre of the weakest line
 _SATURATED_SHARE = 0.16  # of the samples: enough to set the upper percentile
 _N_WIDTHS = 128  # samples behind an equivalent width
 _MAJOR_SHARE = 0.2  # of the column: such a component is listed however it roams
+_DAMPED_LOGN = 19.0  # which no unrelated line imitates
 _MIN_ESS = 50.0
 _POOR_FIT_CHANCE = 1e-4
 
@@ -115,7 +116,7 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.FEW_SAMPLES: m > 0 and min(posterior.ess, posterior.fits.ess[0, m]) < _MIN_ESS,
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
         Flag.BLENDED: options.finds_neighbours and model.kernel.n_fillers > 0,
-        Flag.SINGLE_LINE: m > 0 and len(system.used) == 1,
+        Flag.SINGLE_LINE: m > 0 and len(system.used) == 1 and np.all(low[:, LOGN] < _DAMPED_LOGN),
     }
     return Flag(sum(flag for flag, is_raised in raised.items() if is_raised))
 

@@ -29,7 +29,7 @@ from linenest.io.spectrum import Spectrum
 
 DEFAULT_WINDOW_KMS = (-300.0, 300.0)
 _GROWTH_KMS, _MAX_REVISIONS = 150.0, 5
-_WING_DEPTH = 0.03  # the fitted pixels reach to where damping wings are this faint
+_WING_DEPTH = 0.06  # the fitted pixels reach to where damping wings are this faint
 _MAX_WINGS_KMS = 20_000.0
 _COMPANION_SNR = 4.0
 _BLEND_SHARE = 0.5  # of a line's own absorption

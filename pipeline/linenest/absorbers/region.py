@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from linenest.absorbers.arms import good_pixels, resolution_of, within
-from linenest.absorbers.continuum import Continuum, Trace, fit_locally, trace
+from linenest.absorbers.continuum import Continuum, Trace, fit_locally, looks_normalised, trace
 from linenest.absorbers.noise import (
     AS_STATED,
     Bools,
@@ -40,6 +40,7 @@ _WIDEST_DIP_KMS, _WIDEST_DIP_PIXELS = 1200.0, 25
 _LINE_SIGMA_KMS = 14.0  # of a usual component, before the instrument
 _MIN_ERROR = 1e-6  # of the continuum: single precision resolves no less
 _DEPTH_ERROR, _SHIFT_ERROR = 0.015, 0.04  # shares of the absorption, and of the FWHM
+_DAMPED_ORDER = 4
 _SKY_POWER = 0.2
 _MIN_POOL = 30  # pixels outside the windows, for the noise to rest on them alone
 
@@ -113,6 +114,8 @@ def cut_region(
     velocity_kms = C_KMS * np.log(near.wave_aa / near.wave_aa[0])
     traced = trace(velocity_kms, near.flux, near.error, scatter or 1.0, line_pixels, widest)
     is_outside = ~within(near.wave_aa, setting.windows_aa)
+    if setting.is_damped and options.finds_neighbours:
+        is_fitted &= ~_forest(traced.is_clear, is_outside)
     is_exact = resolution_of(arm).origin == "mock"  # its continuum and its errors are the truth
     is_doubted = bool(scatter) and not is_exact
     noise = _noise(near, traced, is_outside, line_pixels, options, is_doubted=is_doubted)
@@ -201,6 +204,12 @@ def _without_strays(
     return near, scatter * has_noise(scatter)
 
 
+def _forest(is_clear: Bools, is_outside: Bools) -> Bools:
+    """Return the dips that do not reach a window. Damping wings cross too many to fit them."""
+    run = np.cumsum(is_clear)
+    return np.asarray(~is_clear & ~np.isin(run, run[~is_clear & ~is_outside]))
+
+
 def _noise(
     near: _Pixels,
     traced: Trace,
@@ -241,15 +250,17 @@ def _continuum(
     level = float(weight @ near.flux[counted] / weight.sum())
     level_error = noise.pixel_scale / math.sqrt(weight.sum())
     is_unseen = level < 3.0 * level_error
-    most_order = 1 if setting.is_damped else 8
+    order = None
+    if setting.is_damped:  # no pixel is clear of its wings, so the fit itself finds the shape
+        order, is_clear = 1 if looks_normalised(level) else _DAMPED_ORDER, np.zeros_like(is_clear)
     if (arm.continuum is not None and level < 0.5) or (is_unseen and 6.0 * level_error > 1.0):
         # The data hide the continuum, so that of the file, or of a normalised spectrum, stands.
-        level, is_clear, most_order = 1.0, np.zeros_like(is_clear), 0
+        level, is_clear, order = 1.0, np.zeros_like(is_clear), 0
     elif is_unseen:
         return None
     is_beside = is_clear & ~within(near.wave_aa, setting.fitted_aa) & ~is_fitted
     velocity_kms, pixels = C_KMS * np.log(near.wave_aa), (is_clear, is_beside, is_fitted)
-    return fit_locally(velocity_kms, near.flux, near.error, noise, level, pixels, most_order)
+    return fit_locally(velocity_kms, near.flux, near.error, noise, level, pixels, order)
 
 
 def _instrument_error(pixels: Records) -> Floats:
