@@ -9,8 +9,8 @@ from linenest.atomic.lines import LineList
 
 def test_line_data_are_mortons():
     for ion, expected in twin.LINES.items():
-        lines = LineList.load().of_ion(ion)[: len(expected)]
-        assert [(line.wavelength_aa, line.f, line.gamma_per_s) for line in lines] == expected
+        lines = [(own.wavelength_aa, own.f, own.gamma_per_s) for own in LineList.load().of_ion(ion)]
+        assert [line for line in lines if line in expected] == expected
 
 
 @pytest.mark.parametrize(

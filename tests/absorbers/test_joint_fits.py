@@ -158,7 +158,8 @@ def test_commands_take_several_files_ions_and_resolutions(tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path)
     for name, spectrum in zip("ab", arms(TWO), strict=True):
         np.savetxt(f"{name}.txt", np.transpose(np.broadcast_arrays(*spectrum)))
-    flags = "absorber a.txt b.txt --ion CIV --ion SiIV --z 2 -o one.h5 --fwhm 20 10".split()
+    command = "absorber a.txt b.txt --ion CIV --ion SiIV --z 2 -o one.h5 --fwhm 20 10"
+    flags = command.split()
     assert run([*flags, "5"]) == 2
     assert "3 resolutions are given" in capsys.readouterr().err
     assert run(flags) == 0

@@ -84,8 +84,11 @@ def trace(
     # Closing fills the dips and keeps slopes, steps and emission lines.
     smoothed, scale = smooth(flux), max(1.5 * scatter, 1.2)
     lid = ndimage.maximum_filter1d(smoothed - 1.5 * scale * spread, widest_pixels, mode="mirror")
-    curve = ndimage.minimum_filter1d(lid, widest_pixels, mode="mirror")
-    in_dip = find_dips((smoothed - curve) / (scale * spread))
+    envelope = ndimage.minimum_filter1d(lid, widest_pixels, mode="mirror")
+    in_dip = find_dips((smoothed - envelope) / (scale * spread))
+    # Pixels that touch the envelope stay clear, or a curve that strayed high would never come
+    # down. In a short spectrum, though, the envelope may itself be absorbed.
+    is_anchor = (smoothed > envelope) & (len(flux) > 3 * widest_pixels)
     basis = _waves(velocity_kms) * max(median(np.abs(smoothed)), median(lid))
     for _ in range(3):
         weighted = basis * (weight * ~in_dip / scale**2)
@@ -94,7 +97,7 @@ def trace(
         significance = (smoothed - smooth(curve)) / spread
         scale = max(scatter, median(np.abs(significance[~in_dip])) / 0.6745)
         scale = min(scale, 2.5 * max(scatter, 0.7))  # beyond that it is absorption
-        now = find_dips(significance / scale)
+        now = find_dips(significance / scale) & ~is_anchor
         if now.all() or (now == in_dip).all():
             break
         in_dip = now

@@ -71,6 +71,17 @@ class AbsorberResult:
         with self._opened() as arrays:
             return np.array(arrays[path.lstrip("/")][()])
 
+    def column(self, path: str, name: str) -> NDArray[Any] | None:
+        """Return one column of a table without reading the rest, or None if it has no such."""
+        with self._opened() as arrays:
+            records = arrays[path]
+            return np.array(records[name]) if name in records.dtype.names else None
+
+    def rows(self, path: str, indices: NDArray[np.intp]) -> NDArray[Any]:
+        """Return some rows of a table, given in increasing order."""
+        with self._opened() as arrays:
+            return np.array(arrays[path][indices])
+
     def __len__(self) -> int:
         with self._opened() as arrays:
             return len(arrays["systems"])

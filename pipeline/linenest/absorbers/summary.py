@@ -107,14 +107,12 @@ def _describe_fit(result: AbsorberResult, row: Any) -> list[str]:
 
 
 def _conventions(result: AbsorberResult) -> str:
-    systems = result["systems"]
-    medium, origin = (
-        _listed(np.unique(systems[name][systems[name] != b""]))
-        if name in (systems.dtype.names or ())
-        else before
-        for name, before in (("medium", "vacuum"), ("resolution", "given"))
-    )
-    return f"Input wavelengths: {medium or 'none read'}; resolution: {origin or 'none read'}"
+    said = []
+    for name, before in (("medium", b"vacuum"), ("resolution", b"given")):
+        values = result.column("systems", name)  # which the first release lacks
+        distinct = [before] if values is None else list(filter(None, np.unique(values)))
+        said.append(_listed(distinct) or "none read")
+    return f"Input wavelengths: {said[0]}; resolution: {said[1]}"
 
 
 def _listed(names: Any) -> str:
@@ -129,7 +127,9 @@ def _describe_component(row: Any) -> str:
 
 
 def _of_survey(result: AbsorberResult) -> list[str]:
-    rows = result["absorbers"]
+    rows: Any = {
+        name: result.column("absorbers", name) for name in ("status", "saturated", "flags")
+    }
     n_detected, n_limits, n_failed = (
         np.count_nonzero(rows["status"] == status)
         for status in (b"detected", b"upper_limit", b"failed")
@@ -141,7 +141,9 @@ def _of_survey(result: AbsorberResult) -> list[str]:
     for flag, advice in ADVICE.items():
         if count := np.count_nonzero(rows["flags"] & int(flag)):
             text.append(f"In {count}, {advice}.")
-    for row in rows[rows["status"] == b"failed"][:_MAX_FAILURES_SHOWN]:
+    for row in result.rows(
+        "absorbers", np.flatnonzero(rows["status"] == b"failed")[:_MAX_FAILURES_SHOWN]
+    ):
         text.append(f"Row {row['id'].decode()} failed: {row['message'].decode()}")  # noqa: PERF401
     if n_failed > _MAX_FAILURES_SHOWN:
         text.append("The column `message` of /absorbers explains the other failures.")
