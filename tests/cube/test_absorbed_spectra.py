@@ -28,6 +28,14 @@ def test_a_dip_is_not_taken_for_the_baseline(continuum, centre_kms):
     assert np.median(found.samples()["velocity_1"]) == pytest.approx(290, abs=2)
 
 
+def test_a_cube_in_absorption_has_no_components():
+    hdu = linenest.mock_cube(n_pixels=10, radius_arcsec=40, snr=1e-3).hdus()[0]
+    hdu.data[:, 4:7, 4:7] -= line(0.02, 180, 20).astype("f4")[:, None, None]
+    found = linenest.fit_cube(hdu, workers=1, quiet=True, effort=0.25)
+    assert not found.n_gauss[4:7, 4:7].any()
+    assert "9 with absorption" in repr(found)
+
+
 def test_the_gap_between_two_broad_lines_is_no_dip():
     found = fit(line(8, 72, 56) + line(8, 328, 56))
     assert Flag.ABSORPTION not in found.flags

@@ -200,6 +200,10 @@ def test_the_users_beam_wins(beam):
     assert cube.pixels_per_beam == pytest.approx(1.1331 * 6, rel=1e-4)
 
 
+def test_a_prefixed_flux_unit_may_have_a_capital_beam():
+    assert open_cube(cube_hdu(BUNIT="mJy/Beam")).unit == "mJy/beam"
+
+
 def test_a_cube_with_no_sky_coordinates_opens():
     cube = open_cube(cube_hdu(**dict.fromkeys(SKY)))
     assert (cube.wcs, cube.pixel_arcsec, cube.shape) == (None, None, (12, 7, 5))

@@ -120,6 +120,10 @@ def test_beam_smearing_does_not_lower_the_inclination():
     assert_recovers(fit(seen, beam=True, maps={"intensity": intensity}), inc=60, within_deg=1)
     guessed = fit(seen, beam=True)
     assert abs(guessed.inc - 60) < min(5, 2 * guessed.inc_err)
+    clumps = np.where(noise(1, beams=1) > 0, 4, 1)  # of gas that is not in the field
+    misled = fit(seen, beam=True, maps={"intensity": intensity * clumps})
+    assert misled.smearing == 0
+    assert abs(misled.inc - 60) < 2 * misled.inc_err
 
 
 @pytest.mark.parametrize(("beams", "in_header"), [(1, True), (2, True), (1, False)])

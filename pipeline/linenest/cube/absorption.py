@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.cube.baseline import Floats
 from linenest.cube.decompose import Records, decompose
+from linenest.cube.model import Floats
 from linenest.cube.noise import Bools, find_line_free, sum_variance
 from linenest.cube.options import ProfileOptions
 from linenest.cube.records import Flag
@@ -42,7 +42,7 @@ def decompose_emission(
     return records
 
 
-def absorbed_channels(flux: Floats, rho: Floats, baseline_order: int) -> Bools:
+def absorbed_channels(flux: NDArray[Any], rho: Floats, baseline_order: int) -> Bools:
     """Mark the significant dips of spectra, shape (n_spectra, n_channels)."""
     noise = find_line_free(flux, rho, baseline_order)
     is_low = ndimage.uniform_filter1d(noise.residual, 3) < 0
@@ -70,4 +70,4 @@ def _sunken(flux: NDArray[np.floating[Any]], records: Records) -> NDArray[np.int
     baseline, rms = records["baseline"][rows, 0], records["rms"][rows]
     # A baseline near zero is right, and the band is full of emission.
     is_zero = np.abs(baseline) < np.maximum(_NEAR_ZERO * level, np.minimum(level, 3 * rms))
-    return rows[(baseline < level - rms) & ~is_zero]
+    return np.compress((baseline < level - rms) & ~is_zero, rows)

@@ -36,10 +36,11 @@ def sample_profile(fit: ProfileResult) -> Table:
     options, axis = fit.options, Axis.of(fit.velocity_kms.astype(float), fit.options.baseline_order)
     load_kernels(options, quiet=False)
     flux = np.where(np.isfinite(fit.flux), fit.flux, np.nan).astype(float)
+    rho = fit.rho.astype(float)
     if Flag.ABSORPTION in fit.flags:
-        flux[absorbed_channels(flux[None], fit.rho, options.baseline_order)[0]] = np.nan
+        flux[absorbed_channels(flux[None], rho, options.baseline_order)[0]] = np.nan
     scaled, offset, span = normalise(flux[None, axis.order])
-    batch = as_spectra(scaled, axis, fit.rho.astype(float), options)
+    batch = as_spectra(scaled, axis, rho, options)
     keys = np.array([fit.key], np.int64)
     fits = make_sampler(options).fit(batch, keys, settings_for(options), N_SAMPLES)
     if fits.failure[0]:

@@ -107,7 +107,7 @@ def _median(values: Floats, pixels_per_beam: float) -> tuple[float, float]:
     if values.size < 2:
         return math.nan, math.nan
     median = float(np.median(values))
-    scatter = robust_rms(values - median)
+    scatter = robust_rms(values.astype(float) - median)
     return median, _MEDIAN_PER_MEAN_ERROR * scatter / math.sqrt(
         max(values.size / pixels_per_beam, 1)
     )

@@ -165,6 +165,8 @@ class _Search:
         rim_share = min(on_edge.sum() * step / max(2 * (nx + ny) - 4, 1), 1.0)
         off_centre = math.hypot(y.mean() / ny - 0.5, x.mean() / nx - 0.5)
         score = x.size * rotation * max(1 - 2 * rim_share, 0.05) / (1 + (off_centre / 0.15) ** 2)
-        score *= 1e-6 ** len(outside(self.known, x, y, self.patch.velocity[member], slack=0.0))
+        score *= 1e-6 ** len(
+            outside(self.known, x, y, self.patch.velocity[member].astype(float), slack=0.0)
+        )
         order = ordered / max(float(np.var(velocity_kms)), 1e-12)
         return replace(source, rim_share=rim_share, order=order, score=score)

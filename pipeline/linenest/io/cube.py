@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -173,7 +174,7 @@ def open_cube(
 
 def _unit(cards: dict[str, Any]) -> str:
     text = str(cards.get("BUNIT", "")).strip()
-    return _UNITS.get(text.replace(" ", "").lower(), text)
+    return _UNITS.get(text.replace(" ", "").lower(), re.sub(r"(?i)/beam$", "/beam", text))
 
 
 def _in_float32_range(volume: Volume, unit: str, notes: list[str]) -> tuple[Volume, str]:

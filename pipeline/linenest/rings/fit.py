@@ -123,9 +123,9 @@ def _pose(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> t
     east, north = frame.to_sky(*centre)
     sketch = galaxy.sketch._replace(east=east, north=north)
     patches = Patches.of(field, frame, galaxy.pixels)
-    smearing, smearing_err = SMEARING_GUESSED if field.intensity is None else SMEARING_MAPPED
+    smearing, *errors = SMEARING_GUESSED if field.intensity is None else SMEARING_MAPPED
     if not frame.has_beam or "smearing" in options.priors():
-        smearing, smearing_err = float(frame.has_beam), 0.0
+        smearing, errors = float(frame.has_beam), [0.0, 0.0]
     temper = max(2 * frame.pixels_per_beam * frame.has_beam / cells.side_pixels**2, 1.0)
     problems = []
     for is_solid in (False, True):
@@ -133,7 +133,7 @@ def _pose(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> t
         disc = Disc(frame, splines, patches, sketch.vsys)
         parameters = plan_parameters(disc, cells, sketch, options, smearing)
         problems.append(Problem(disc, cells, parameters, temper))
-    return Task(problems[0], problems[1], smearing_err), width_arcsec
+    return Task(problems[0], problems[1], errors[0], errors[1]), width_arcsec
 
 
 def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> list[str]:

@@ -20,8 +20,10 @@ from linenest_kernels.rings.model import FLOOR, INC, LN_SCALE, ROTATION, SMEARIN
 
 # The share of the modelled smearing that is applied, and its error: with an intensity map, and
 # with a brightness guessed from the outline, when an even disc would be hardly smeared at all.
-SMEARING_MAPPED = 1.0, 0.25
-SMEARING_GUESSED = 0.55, 0.6
+# The third is the error if the field is better fitted as sharp. With a map that proves little,
+# since clumps at other velocities spoil the weights and leave the field as smeared as before.
+SMEARING_MAPPED = 1.0, 0.25, 1.0
+SMEARING_GUESSED = 0.55, 0.6, 0.0
 _CLEARLY_SHARP = 8.0  # gain in ln L by which a field shows that it is not smeared
 _LEAST_BEND = 0.02  # of the rotation; streaming motions give departures from a solid body this big
 
@@ -33,6 +35,8 @@ class Task:
     """The same with a straight rotation curve."""
     smearing_err: float
     """If it is not zero, the smearing is a fixed default that is uncertain by this much."""
+    sharp_err: float
+    """The same, if the field is better fitted with no smearing."""
 
 
 def solve(task: Task, sampling: FitOptions, *, quick: bool) -> Posterior:
@@ -43,10 +47,11 @@ def solve(task: Task, sampling: FitOptions, *, quick: bool) -> Posterior:
     if task.smearing_err:
         sharp = _with_smearing(problem, 0.0)
         sharp_best, sharp_ln_l = sharp.search(best[None])
-        if sharp_ln_l > ln_l + _CLEARLY_SHARP:
+        is_sharp = sharp_ln_l > ln_l + _CLEARLY_SHARP
+        error = task.sharp_err if is_sharp else task.smearing_err
+        drift = (best - sharp_best) / best[SMEARING] * error
+        if is_sharp:
             problem, best, ln_l = sharp, sharp_best, sharp_ln_l
-        else:
-            drift = (best - sharp_best) / best[SMEARING] * task.smearing_err
 
     solid = _with_smearing(task.solid, best[SMEARING])
     solid_best, solid_ln_l = solid.search(solid.parameters.start[None])

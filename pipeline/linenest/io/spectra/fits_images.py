@@ -113,7 +113,7 @@ def _read_errors(path: Path, header: Any, n_pixels: int, label: str) -> dict[str
         if image is not None and is_matched and has_axis(header) and has_axis(image.header):
             one, other = (header_axis(own, n_pixels, label) for own in (header, image.header))
             is_matched = np.allclose(one, other, rtol=1e-6, atol=0)
-        if not is_matched:
+        if image is None or not is_matched:
             raise InputError(
                 f"{path} does not have the pixels of {label}. Name the file that holds its errors "
                 "with --error-file."

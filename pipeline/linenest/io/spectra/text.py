@@ -54,7 +54,8 @@ def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
                 f"{label} has no numbers in its {kind} column. Fill it, or name another with "
                 "--columns."
             )
-    facts = _facts(remarks) | {"notes": tuple(named.set_aside_flags(values, names, places))}
+    facts = _facts(remarks)
+    facts["notes"] = tuple(named.set_aside_flags(values, names, places))
     if not (header or chosen) and len(table.first_row) == 5:
         (expected,) = table.columns([], [3])
         if expected is not None and is_popler_text(values["flux"], values["error"], expected):
