@@ -114,10 +114,13 @@ def test_bad_options_are_named(field, options, message):
     ("name", "vsys", "pa", "inc"), [("ngc4451", 849, 178, 49), ("ngc4701", 725, 230, 49)]
 )
 def test_co_fields_agree_with_their_paper(shared_data, name, vsys, pa, inc):
-    """Cooke et al. (2022) give relativistic velocities, 1 km/s above the maps' radio ones."""
+    """Cooke et al. (2022) give relativistic velocities, 1 km/s above the maps' radio ones.
+
+    Their inclinations are uncertain by 3 degrees.
+    """
     velocity, errors = (shared_data / "fields" / f"{name}_{kind}.fits" for kind in ("vel", "err"))
     found = linenest.fit_rings(velocity, errors=errors)
     assert found.trustworthy
     assert found.vsys + 1 == pytest.approx(vsys, abs=6)
     assert angle_between(found.pa, pa) < 5
-    assert found.inc == pytest.approx(inc, abs=max(5, found.inc_err))
+    assert found.inc == pytest.approx(inc, abs=np.hypot(3, found.inc_err))

@@ -16,6 +16,7 @@ from linenest_kernels.rings.model import EXPANSION, INC, PA, ROTATION, SMEARING,
 SIDES = {"vrot_approaching": -1, "vrot_receding": 1}
 _ONE_SIGMA = 0.6827
 _N_REWEIGHTINGS = 8
+_LEAST_COVERED = 0.75  # of the last ring's width; with less, its middle is extrapolated
 _OFF_MINOR_AXIS = 0.3  # least |cos(azimuth)| at which a pixel shows a ring's rotation
 
 
@@ -60,7 +61,7 @@ def ring_table(posterior: Posterior, galaxy: Mask, width_arcsec: float) -> Table
     outermost = min(
         radius[np.abs(cosine) >= min(0.7, np.abs(cosine).max())].max(), disc.splines.reach_arcsec
     )
-    n_rings = max(round(outermost / width_arcsec), 1)
+    n_rings = max(int(outermost / width_arcsec + 1 - _LEAST_COVERED), 1)
     middles = (np.arange(n_rings) + 0.5) * width_arcsec
 
     def count(chosen: Mask) -> Floats:
