@@ -12,6 +12,7 @@ from linenest.search.species import INFALL_KMS, Doublet, rest_kms, usual_lines
 from linenest.search.surroundings import EXPECTED
 
 _NOT_LOW_IONS = ("HI", "CIV", "SiIV", "NV")
+_LEAST_TELLING, _LN_PER_LINE = 0.25, 2.5  # of strength; chance gives one such line in a dozen
 _LOW_ION_SLACK = 1.5
 
 
@@ -34,6 +35,18 @@ def expected_lines(doublet: Doublet, components: NDArray[np.void], scan: Scan) -
         own["depth"] = lines.strength * np.minimum(component["depth"] / doublet.strength, allowed)
     expected["depth"] += 1e-4
     return expected
+
+
+def ln_support(doublet: Doublet, main: np.void, scan: Scan) -> float:
+    """Return ln of how much likelier the other ions' lines make a doublet's redshift."""
+    lines = usual_lines()
+    lines = lines[(lines.strength >= _LEAST_TELLING) & (lines.ion != doublet.ion)]
+    at_kms = main["position_kms"] + lines.rest_kms - doublet.rest_kms
+    depth, error = scan.depth_at(at_kms, main["sigma_kms"])
+    is_there = (depth > 4.0 * error) & (
+        depth < 3.0 * main["depth"] * lines.strength / doublet.strength
+    )
+    return _LN_PER_LINE * np.count_nonzero(is_there)
 
 
 @functools.cache

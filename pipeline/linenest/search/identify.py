@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.atomic.instrument import Floats
-from linenest.search.companions import expected_lines, is_oxygen_and_silicon
+from linenest.search.companions import expected_lines, is_oxygen_and_silicon, ln_support
 from linenest.search.evidence import Verdict, judge
 from linenest.search.scan import Candidate, Scan
 from linenest.search.sightline import Sightline
@@ -19,6 +19,7 @@ from linenest.search.surroundings import EXPECTED, NEIGHBOURHOOD_KMS, Surroundin
 
 _LEAST_SNR = 2.0  # of either line
 _MAX_ROUNDS = 3
+_LN_CHANCE_SUPPORT = 5.0  # support up to this only settles rivals
 _SYSTEM_KMS = 400.0
 
 
@@ -26,6 +27,11 @@ _SYSTEM_KMS = 400.0
 class Found:
     candidate: Candidate
     verdict: Verdict
+    ln_support: float  # from the lines of other ions
+
+    @property
+    def ln_merit(self) -> float:
+        return self.verdict.ln_odds + self.ln_support
 
 
 class Identifier:
@@ -35,31 +41,39 @@ class Identifier:
         self._sightline, self._scan, self._least_ln_odds = sightline, scan, least_ln_odds
         self._position_kms = sightline.pixels["position_kms"].copy()
         self._accepted: dict[Found, NDArray[np.void]] = {}  # each with its expected lines
-        self._verdicts: dict[tuple[Candidate, bytes], Verdict] = {}
+        self._judged: dict[tuple[Candidate, bytes], Found] = {}
 
     def settle(self, candidates: Iterable[Candidate]) -> list[Found]:
         """Return the candidates that hold, given each other and those of earlier calls."""
         earlier, candidates = set(self._accepted), list(candidates)
         for _ in range(_MAX_ROUNDS):
-            before = {found.candidate for found in self._accepted}
-            self._accept_in_turn([own for own in candidates if own not in before])
+            # A new doublet may have hidden another, or made its stretch look crowded.
+            while self._accept_in_turn(candidates):
+                pass
+            before = self._taken()
             for found in sorted(set(self._accepted) - earlier, key=_rank):
                 self._review(found, candidates)
-            # A new doublet may have hidden another, or made its stretch look crowded.
-            if before == {found.candidate for found in self._accepted}:
+            if before == self._taken():
                 break
         return [found for found in self._accepted if found not in earlier]
 
-    def _accept_in_turn(self, candidates: list[Candidate]) -> None:
-        waiting = list(filter(self._holds, map(self._judge, candidates)))
+    def _taken(self) -> set[Candidate]:
+        return {found.candidate for found in self._accepted}
+
+    def _accept_in_turn(self, candidates: list[Candidate]) -> bool:
+        """Accept the best, and then those that still hold. Say whether there were any."""
+        taken = self._taken()
+        judged = (self._judge(own) for own in candidates if own not in taken)
+        waiting = list(filter(self._holds, judged))
         while waiting:
             waiting.sort(key=_rank)
             found = waiting.pop()
             again = self._judge(found.candidate)
-            if again.verdict is found.verdict:
+            if again is found:
                 self._accept(found)
             elif self._holds(again):
                 waiting.append(again)
+        return len(self._accepted) > len(taken)
 
     def _accept(self, found: Found) -> None:
         components = found.verdict.components
@@ -69,21 +83,17 @@ class Identifier:
         """Judge a doublet again, against later ones and against other uses of its lines."""
         del self._accepted[found]
         again, own, kept = self._judge(found.candidate), found.candidate, dict(self._accepted)
-        holds, taken = self._holds(again), {other.candidate for other in kept}
-        self._accept_in_turn(
-            [other for other in candidates if other not in taken and _is_rival(other, own)]
-        )
-        ln_odds_of_rivals = sum(
-            other.verdict.ln_odds for other in self._accepted if other not in kept
-        )
-        if holds and again.verdict.ln_odds >= ln_odds_of_rivals:
+        holds = self._holds(again)
+        self._accept_in_turn([other for other in candidates if _is_rival(other, own)])
+        ln_merit_of_rivals = sum(other.ln_merit for other in self._accepted if other not in kept)
+        if holds and again.ln_merit >= ln_merit_of_rivals:
             self._accepted = kept
             self._accept(again)
 
     def _holds(self, found: Found) -> bool:
         verdict, quasar_kms = found.verdict, self._sightline.quasar_kms
         return (
-            verdict.ln_odds > self._least_ln_odds
+            verdict.ln_odds + max(found.ln_support - _LN_CHANCE_SUPPORT, 0.0) > self._least_ln_odds
             and min(verdict.snr) > (0.0 if found.candidate.is_guided else _LEAST_SNR)
             and not self._is_substructure(found)
             and not is_oxygen_and_silicon(
@@ -104,9 +114,11 @@ class Identifier:
         """Weigh a candidate, unless nothing that bears on it has changed since the last time."""
         known = self._surroundings(candidate)
         key = candidate, known.digest()
-        if key not in self._verdicts:
-            self._verdicts[key] = judge(candidate, known)
-        return Found(candidate, self._verdicts[key])
+        if key not in self._judged:
+            verdict = judge(candidate, known)
+            support = (ln_support(candidate.doublet, own, self._scan) for own in verdict.components)
+            self._judged[key] = Found(candidate, verdict, max(support, default=0.0))
+        return self._judged[key]
 
     def _surroundings(self, candidate: Candidate) -> Surroundings:
         reach_kms, ions = candidate.reach_kms, usual_lines().ion
@@ -137,7 +149,7 @@ class Identifier:
             < 1.5 * lines["sigma_kms"]
         )
         is_known &= features["area_kms"][:, None] < 6.0 * lines["depth"] * lines["sigma_kms"]
-        near = lines[_is_near(lines["position_kms"], candidate, 3.0 * candidate.sigma_kms)]
+        near = lines[_is_near(lines["position_kms"], candidate, reach_kms)]
         near = near[near["depth"] > 0.3 / np.sqrt(pixels["weight"].sum())]
         is_in_system = any(
             found.candidate.doublet == candidate.doublet
@@ -148,7 +160,7 @@ class Identifier:
 
 
 def _rank(found: Found) -> tuple[float, float]:
-    return found.verdict.ln_odds, found.candidate.position_kms
+    return found.ln_merit, found.candidate.position_kms
 
 
 def _area(found: Found) -> float:

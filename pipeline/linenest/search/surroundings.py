@@ -33,6 +33,13 @@ class Surroundings:
     unexplained: NDArray[np.void]  # the features of the neighbourhood
     is_in_system: bool  # a doublet of the same kind lies close by
 
+    def accounts_for(self, main: np.void, spacing_kms: float) -> bool:
+        """Say whether known systems should have a line, about as deep, at both of a doublet's."""
+        lines_kms = main["position_kms"] + np.array([[0.0], [spacing_kms]])
+        depths = main["depth"] * np.array([[1.0], [main["ratio"]]])
+        is_there = np.abs(self.expected["position_kms"] - lines_kms) < self.expected["sigma_kms"]
+        return bool(np.all(np.any(is_there & (depths < 2.5 * self.expected["depth"]), axis=1)))
+
     def digest(self) -> bytes:
         """Return what tells this apart from the same pixels at another stage of the search."""
         arrays = self.explained, self.expected, self.unexplained, np.array(self.is_in_system)
