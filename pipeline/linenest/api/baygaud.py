@@ -115,7 +115,7 @@ def _load(path: Path) -> dict[str, Any]:
         raise InputError(f"it is not valid YAML: {' '.join(str(error).split())}.") from None
     if not isinstance(content, dict):
         raise InputError("it holds no `key: value` lines. Give baygaud-PI's parameter file.")
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in content.items():
         if isinstance(value, dict) and value:
             values |= {f"{name}.{inner}".lower(): each for inner, each in value.items()}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from linenest.api.commands import COMMANDS, Job
 from linenest.errors import InputError
@@ -30,9 +30,7 @@ def input_names(job: type[Job]) -> list[str]:
 
 def options_type(job: type[Job]) -> type[Options]:
     """Return the model of a job's options."""
-    model = job.model_fields["options"].annotation
-    assert model is not None
-    return model
+    return cast("type[Options]", job.model_fields["options"].annotation)
 
 
 def make_job(keys: Mapping[str, Any], folders: Mapping[str, Path] | None = None) -> Job:

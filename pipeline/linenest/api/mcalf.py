@@ -127,8 +127,10 @@ def read_mcalf(path: Path, settings: Keys) -> JobFile:
         **_fillers(config, filler_shift),
         **_sampler(config, settings, notes),
     }
+    chain_root, plot_root = _roots(config, keys["fillers"])
     outputs = Outputs(
-        *(Path(absolute(root, folder)) for root in _roots(config, keys["fillers"])),
+        chain_root=Path(absolute(chain_root, folder)),
+        plot_root=Path(absolute(plot_root, folder)),
         n_triples=int(ncomp[-1]),
         filler_shift=filler_shift,
         fits=config.is_true("run.dofit", "True"),
@@ -212,7 +214,7 @@ def _filler_shift(lines: list[Transition]) -> float:
 def _fillers(config: _Config, shift: float) -> Keys:
     (number,) = config.numbers("components.nfill", (1,), "0")
     logn_range = config.limits("components.nrangefill", "11.5, 16")
-    keys = {
+    keys: Keys = {
         "filler_logn_range": [logn + shift for logn in logn_range],
         "filler_b_range": config.limits("components.brangefill", "1, 30"),
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ class Outputs:
     def run(self, job: Job, output: Path, running: RunOptions) -> AbsorberResult:
         """Fit and plot, or with `dofit = False` plot the earlier fit."""
         assert isinstance(job, Absorber)
-        wanted = {}
+        wanted: dict[Path, Callable[[AbsorberResult, Path], object]] = {}
         if self.fits:
             job = job if self.insists_on_sampler else _with_usable_sampler(job, running.quiet)
             wanted[Path(f"{self.chain_root}_equal_weights.txt")] = self._write_chain
