@@ -110,17 +110,30 @@ def test_bad_options_are_named(field, options, message):
         linenest.fit_rings(field, **options)
 
 
-@pytest.mark.parametrize(
-    ("name", "vsys", "pa", "inc"), [("ngc4451", 849, 178, 49), ("ngc4701", 725, 230, 49)]
-)
-def test_co_fields_agree_with_their_paper(shared_data, name, vsys, pa, inc):
+def fit_co_field(shared_data, name, **options):
+    velocity, errors = (shared_data / "fields" / f"{name}_{kind}.fits" for kind in ("vel", "err"))
+    return linenest.fit_rings(velocity, errors=errors, **options)
+
+
+@pytest.mark.parametrize(("name", "vsys", "pa"), [("ngc4451", 849, 178), ("ngc4701", 725, 230)])
+def test_co_fields_agree_with_their_paper(shared_data, name, vsys, pa):
     """Cooke et al. (2022) give relativistic velocities, 1 km/s above the maps' radio ones.
 
-    Their inclinations are uncertain by 3 degrees.
+    Both of their inclinations are 49 +- 3 degrees.
     """
-    velocity, errors = (shared_data / "fields" / f"{name}_{kind}.fits" for kind in ("vel", "err"))
-    found = linenest.fit_rings(velocity, errors=errors)
+    found = fit_co_field(shared_data, name)
     assert found.trustworthy
     assert found.vsys + 1 == pytest.approx(vsys, abs=6)
     assert angle_between(found.pa, pa) < 5
-    assert found.inc == pytest.approx(inc, abs=np.hypot(3, found.inc_err))
+    assert found.inc == pytest.approx(49, abs=np.hypot(3, found.inc_err))
+
+
+KNOWN_MISS = pytest.mark.xfail(reason="the correction for beam smearing puts it 6 degrees higher")
+
+
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [("ngc4451", {}), ("ngc4701", {"smearing": 0}), pytest.param("ngc4701", {}, marks=KNOWN_MISS)],
+)
+def test_co_inclinations_are_within_five_degrees_of_their_papers(shared_data, name, fix):
+    assert fit_co_field(shared_data, name, fix=fix).inc == pytest.approx(49, abs=5)
