@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scipy import optimize
+from scipy import ndimage, optimize
 
 import linenest
 
@@ -60,17 +60,41 @@ def match(truth, found):
 
 
 def fit_from_truth(ion, truth, spectrum):
-    """Least squares from the true components, then dropping each that BIC does not want."""
+    """Least squares from the true components, then dropping each that BIC does not want.
+
+    These lines have no damping wings to speak of, so Doppler cores on half pixels serve.
+    """
     wave_aa, flux, error = spectrum
+    line_aa, f, _ = np.array(twin.LINES[ion]).T[..., None, None]
+    centres_kms = twin.C_KMS * np.log(np.repeat(wave_aa, 2) / (line_aa * (1 + Z)))
+    halves_kms = centres_kms + np.tile([-0.25, 0.25], len(wave_aa)) * PIXEL_KMS
+
+    def observed(light):
+        blurred = ndimage.gaussian_filter1d(light, 2 * FWHM_KMS / 2.3548 / PIXEL_KMS)
+        return 0.5 * (blurred[..., ::2] + blurred[..., 1::2]) / error
+
+    def depths(values):
+        logn, velocity_kms, b_kms = values.reshape(-1, 3).T[..., None]
+        x = (halves_kms - velocity_kms) / b_kms
+        return (
+            1.4974e-15 * f * line_aa * 10**logn / b_kms * np.exp(-np.minimum(x * x, 50)),
+            x,
+            b_kms,
+        )
+
+    def misfit(values):
+        return observed(np.exp(-depths(values)[0].sum(axis=(0, 1)))) - flux / error
+
+    def slopes(values):
+        depth, x, b_kms = depths(values)
+        parts = [np.log(10) * depth, 2 * x / b_kms * depth, (2 * x * x - 1) / b_kms * depth]
+        light = np.exp(-depth.sum(axis=(0, 1)))
+        return observed(-light * np.stack(parts, axis=2).sum(axis=0)).reshape(-1, len(flux)).T
 
     def solve(start):
-        def misfit(values):
-            model = twin.observe(wave_aa, twin.LINES[ion], Z, values.reshape(-1, 3), FWHM_KMS, 1.3)
-            return (model - flux) / error
-
-        low, high = np.tile([[10, -300, 1], [17, 300, 150]], len(start))
+        bounds = np.tile([[10, -300, 1], [17, 300, 150]], len(start))
         found = optimize.least_squares(
-            misfit, start.ravel(), bounds=(low, high), x_scale="jac", ftol=1e-4, max_nfev=15
+            misfit, start.ravel(), slopes, bounds, x_scale="jac", ftol=1e-5, max_nfev=40
         )
         return found.x.reshape(-1, 3), 2 * found.cost, found.jac
 
@@ -86,8 +110,8 @@ def fit_from_truth(ion, truth, spectrum):
 
 def recovery(arguments):
     for snr in arguments.snr:
-        counts, errors, seconds = np.zeros(4), [], 0.0
-        for index in range(arguments.n or 12):
+        counts, errors, seconds = np.zeros(5), [], 0.0
+        for index in range(arguments.n or 30):
             ion, truth = profile(index)
             instrument = {"fwhm_kms": FWHM_KMS, "pixel_kms": PIXEL_KMS, "reach_kms": 400.0}
             spectrum = twin.mock(ion, Z, truth, snr=snr, seed=[4, index], **instrument)
@@ -96,14 +120,14 @@ def recovery(arguments):
             seconds += time.process_time() - start
             found = np.c_[rows["logn"], twin.C_KMS * np.log((1 + rows["z"]) / (1 + Z)), rows["b"]]
             true, own = match(truth, found)
-            ideal = match(truth, fit_from_truth(ion, truth, spectrum))[0] if arguments.ideal else []
-            counts += len(truth), len(found), len(own), len(ideal)
+            ideal = fit_from_truth(ion, truth, spectrum)
+            counts += len(truth), len(found), len(own), len(ideal), len(match(truth, ideal)[0])
             errors.append(np.abs(own - true)[:, [2, 0]] / true[:, [2, 0]])
         b_error, logn_error = np.vstack(errors).mean(axis=0)
-        ideal = f" (from the truth {counts[3] / counts[0]:.3f})" if arguments.ideal else ""
         print(
-            f"S/N {snr:g}: {counts[2] / counts[0]:.3f} of {counts[0]:.0f} recovered{ideal}, "
-            f"{1 - counts[2] / counts[1]:.3f} spurious; mean relative error {b_error:.4f} in b "
+            f"S/N {snr:g}: {counts[2] / counts[0]:.3f} of {counts[0]:.0f} recovered, "
+            f"{1 - counts[2] / counts[1]:.3f} spurious (from the truth {counts[4] / counts[0]:.3f} and "
+            f"{1 - counts[4] / counts[3]:.3f}); mean relative error {b_error:.4f} in b "
             f"and {logn_error:.5f} in log N; {seconds / len(errors):.1f} CPU s each",
             flush=True,
         )
@@ -135,6 +159,5 @@ if __name__ == "__main__":
     parser.add_argument("file", nargs="?")
     parser.add_argument("-n", type=int)
     parser.add_argument("--snr", type=float, nargs="+", default=[5, 10, 20, 30, 500])
-    parser.add_argument("--ideal", action="store_true", help="also fit from the truth (slow)")
     parsed = parser.parse_args()
     tests[parsed.test](parsed)
