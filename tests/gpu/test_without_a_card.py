@@ -93,9 +93,9 @@ def test_the_launched_kernels_compile_for_an_h100():
 
 @pytest.mark.needs("numba-cuda")
 def test_a_simulated_card_gives_the_cpus_result(tmp_path):
-    spectra = np.zeros((2, 2, 26))
-    spectra[0] = gaussian(26, [20, 15], [8, 12], [1.5, 2]) + gaussian(26, [12, 0], 18, 2)
-    spectra[0, 1, 3] = spectra[1, 1] = np.nan
+    spectra = np.full((1, 66, 26), np.nan)  # two blocks of sky, and so two threads
+    spectra[0, [0, 65]] = gaussian(26, [20, 15], [8, 12], [1.5, 2]) + gaussian(26, [12, 0], 18, 2)
+    spectra[0, 1], spectra[0, 65, 3] = 0.0, np.nan
     cube, card, cpu = (
         write_cube(tmp_path / "cube.fits", spectra),
         tmp_path / "a.h5",
@@ -109,7 +109,7 @@ def test_a_simulated_card_gives_the_cpus_result(tmp_path):
     linenest.fit_cube(cube, cpu, workers=1, quiet=True, reference="none", **options)
 
     assert done.returncode == 0, done.stderr[-3000:]
-    assert read(card, "maps/n_gauss")[0].tolist() == [[2, 1], [0, -1]]
+    assert read(card, "maps/n_gauss")[0][0, [0, 1, 2, 65]].tolist() == [2, 0, -1, 1]
     for name in ("maps/flags", "models/method"):
         np.testing.assert_array_equal(*read(card, name), *read(cpu, name))
     # Both draw the same random numbers, so they part only by rounding.

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from linenest_kernels.gaussians.summary import (
     new_summaries,
     summarise_range,
 )
+from linenest_kernels.jit import Ints
 from linenest_kernels.workspace import CLEAR, DOUBTFUL, EMPTY, Fits, Settings
 
 Records = NDArray[np.void]
@@ -85,47 +86,59 @@ def decompose(
     axis = Axis.of(velocity_kms, options.baseline_order)
     records = blank_records(len(flux), options)
     values = np.asarray(flux, np.float64)[:, axis.order]
-    records["flags"] = data_flags = _blank_out_bad_data(values, options)
+    records["flags"] = _blank_out_bad_data(values, options)
     (usable,) = np.nonzero((records["flags"] & (Flag.BLANK | Flag.CONSTANT)) == 0)
     if not usable.size:
         return records
     scaled, offset, span = normalise(values[usable])
-
-    settings = settings_for(options)
     verdicts = np.full(len(usable), CLEAR)
     if skip_empty:
         verdicts = judge(scaled, axis, rho, options, device)
+    block = _Block(scaled, offset, span, keys[usable], verdicts, records["flags"][usable])
 
-    def fit(rows: NDArray[np.intp], n_samples: int, *, natively: bool) -> None:
+    def fit(is_wanted: NDArray[np.bool_], n_samples: int, how: ProfileOptions) -> None:
         size = 1 + len(axis.basis) + BLOCK_SIZE * options.max_components
-        at_once = max(
-            device.sample_bytes // (4 * n_samples * size * (options.max_components + 1)), 1
-        )
+        bytes_each = 4 * n_samples * size * (options.max_components + 1)
+        rows, at_once = np.flatnonzero(is_wanted), max(device.sample_bytes // bytes_each, 1)
         for first in range(0, len(rows), at_once):
             some = rows[first : first + at_once]
-            batch, own = as_spectra(scaled[some], axis, rho, options), usable[some]
-            if natively:
-                sampler = NativeSampler(options, device, keeps_samples=True)
-                fits = sampler.fit(batch, keys[own], settings, n_samples, verdicts[some])
-            else:
-                fits = make_sampler(options).fit(batch, keys[own], settings, n_samples)
-            part, summaries = (
-                blank_records(len(some), options),
-                summarise(batch, fits, options, device),
-            )
-            is_skipped = (fits.method[:, 1] == Method.NOT_FITTED) & natively
-            part["flags"] = data_flags[own] | is_skipped * np.uint16(Flag.SKIPPED_EMPTY)
-            fill_records(part, batch, fits, summaries, axis, offset[some], span[some], options)
-            records[own] = part
+            part = _Block(*(column[some] for column in block))
+            records[usable[some]] = _fit(part, axis, rho, n_samples, how, device)
 
     # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
-    fit(np.flatnonzero(verdicts == EMPTY), 1, natively=True)
+    native = options.model_copy(update={"sampler": "native"})
+    fit(verdicts == EMPTY, 1, native)
+    if options.sampler != "native":
+        fit(verdicts == DOUBTFUL, 1, native)
+    fit((records["flags"][usable] & Flag.SKIPPED_EMPTY) == 0, N_SAMPLES, options)
+    return records
+
+
+class _Block(NamedTuple):
+    """Normalised spectra, and what is known of each before its fit."""
+
+    scaled: Floats
+    offset: Floats
+    span: Floats
+    keys: Ints
+    verdicts: Ints
+    flags: NDArray[np.uint16]
+
+
+def _fit(
+    block: _Block, axis: Axis, rho: Floats, n_samples: int, options: ProfileOptions, device: Device
+) -> Records:
+    batch, settings = as_spectra(block.scaled, axis, rho, options), settings_for(options)
+    records = blank_records(len(block.keys), options)
+    records["flags"] = block.flags
     if options.sampler == "native":
-        fit(np.flatnonzero(verdicts != EMPTY), N_SAMPLES, natively=True)
+        sampler = NativeSampler(options, device, keeps_samples=True)
+        fits = sampler.fit(batch, block.keys, settings, n_samples, block.verdicts)
+        records["flags"][fits.method[:, 1] == Method.NOT_FITTED] |= np.uint16(Flag.SKIPPED_EMPTY)
     else:
-        fit(np.flatnonzero(verdicts == DOUBTFUL), 1, natively=True)
-        has_line = (records["flags"][usable] & Flag.SKIPPED_EMPTY) == 0
-        fit(np.flatnonzero(has_line), N_SAMPLES, natively=False)
+        fits = make_sampler(options).fit(batch, block.keys, settings, n_samples)
+    summaries = summarise(batch, fits, options, device)
+    fill_records(records, batch, fits, summaries, axis, block.offset, block.span, options)
     return records
 
 

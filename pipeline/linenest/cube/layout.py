@@ -1,5 +1,7 @@
 """Where each field of a spectrum's record lies in the result file, and its unit."""
 
+import zlib
+from concurrent.futures import Executor
 from enum import Enum
 from typing import Any
 
@@ -12,6 +14,7 @@ from linenest.cube.records import QUANTITIES, Flag
 from linenest.io.hdf5 import describe_codes
 from linenest.samplers.protocol import Failure, Method
 
+_GZIP_LEVEL = 1
 _MODEL_FIELDS = ("bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method")
 _CODES: dict[str, type[Enum]] = {"flags": Flag, "failure": Failure, "method": Method}
 
@@ -49,7 +52,7 @@ def create_map(
         dtype,
         chunks=(*shape[:-2], *(min(length, BLOCK_PIXELS) for length in shape[-2:])),
         compression="gzip",
-        compression_opts=1,
+        compression_opts=_GZIP_LEVEL,
         shuffle=True,
         fillvalue=np.nan if np.dtype(dtype).kind == "f" else 0,
     )
@@ -79,9 +82,25 @@ class RecordMaps:
             for name in dtype.names or ()
         }
 
-    def write(self, where: tuple[slice, slice], records: NDArray[np.void]) -> None:
-        for name, dataset in self._datasets.items():
-            write_part(dataset, where, np.moveaxis(records[name], (0, 1), (-2, -1)))
+    def write(self, where: tuple[slice, slice], records: NDArray[np.void], pool: Executor) -> None:
+        """Write one of `blocks`. The pool compresses, which HDF5 would do on one core."""
+        fields = [records[name] for name in self._datasets]
+        shapes = [dataset.chunks for dataset in self._datasets.values()]
+        chunks = pool.map(_as_chunk, fields, shapes)
+        for dataset, shape, chunk in zip(self._datasets.values(), shapes, chunks, strict=True):
+            if chunk:
+                corner = *[0] * (len(shape) - 2), where[0].start, where[1].start
+                dataset.id.write_direct_chunk(corner, chunk)
+
+
+def _as_chunk(field: NDArray[Any], shape: tuple[int, ...]) -> bytes | None:
+    """Return a block's field as the filters of `create_map` store it; None if it is all NaN."""
+    if np.isnan(field).all():
+        return None
+    padded = np.zeros(shape, field.dtype)
+    padded[..., : field.shape[0], : field.shape[1]] = np.moveaxis(field, (0, 1), (-2, -1))
+    shuffled = padded.view(np.uint8).reshape(-1, field.itemsize).T
+    return zlib.compress(np.ascontiguousarray(shuffled).data, _GZIP_LEVEL)
 
 
 def write_record(file: h5py.File, record: np.void) -> None:

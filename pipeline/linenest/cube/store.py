@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
@@ -41,12 +42,13 @@ def write_cube(
             mask_name = printable(Path(job.mask.name).name)
             file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
         CubeHeader.of(job.cube, job.noise).write(file)
-        _write_records(file, job, read_cubelet)
+        with ThreadPoolExecutor() as pool:
+            _write_records(file, job, read_cubelet, pool)
         _classify_or_say_why(file, options, given, job.quiet)
 
 
 def _write_records(
-    file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArrays]
+    file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArrays], pool: Executor
 ) -> None:
     """Gather the cubelets one block of sky at a time, so that memory stays flat."""
     _, ny, nx = job.cube.shape
@@ -63,7 +65,7 @@ def _write_records(
             for name, array in read_cubelet(index).items():
                 gathered[name][job.cubelets[index].within(block)] = array
         for name, array in gathered.items():
-            maps[name].write(block.slices, array)
+            maps[name].write(block.slices, array, pool)
 
 
 def _classify_or_say_why(
