@@ -65,7 +65,9 @@ def plan_cubelets(
     line_s = seconds_per_line(n_channels, options)
     empty_s = 60e-6 * n_channels / 80
     pixel_s = line_share * line_s + empty_s
-    task_s = np.clip(chosen.sum() * pixel_s / LEAST_TASKS, SHORTEST_TASK_S, TASK_S)
+    # Every task smooths a margin of sky for its moments, at a cost that grows with the channels.
+    limits_s = SHORTEST_TASK_S * max(n_channels / 80, 1), TASK_S * max(n_channels / 400, 1)
+    task_s = np.clip(chosen.sum() * pixel_s / LEAST_TASKS, min(limits_s), limits_s[1])
     # A card is filled by whole blocks, however few there are.
     wanted = np.inf if _is_on_card(options) else task_s / pixel_s
     most_chosen = max(1.0, min(wanted, LONGEST_TASK_S / line_s))
@@ -85,7 +87,8 @@ def plan_cubelets(
 def seconds_per_line(n_channels: int, options: ProfileOptions) -> float:
     """Return a rough cost of one spectrum with a line. Only the sizes of tasks depend on it."""
     at_three_components_s = {"native": 2e-3 * options.effort, "multinest": 2.0, "polychord": 10.0}
-    size = max(n_channels / 80, 0.5) * (options.max_components / 3) ** 2
+    length = max(min(n_channels / 80, 0.8 + n_channels / 400), 0.5)  # a line fills few channels
+    size = length * (options.max_components / 3) ** 2
     return at_three_components_s[options.sampler] * size * (0.03 if _is_on_card(options) else 1.0)
 
 
