@@ -127,7 +127,10 @@ def test_status_1_if_every_cube_fails_and_2_if_there_is_none(tmp_path, capsys):
     output = ["-o", str(tmp_path / "out.h5"), "--workers", "1"]
     assert run(["cube", str(tmp_path), *output]) == 2
     assert "holds no FITS cube" in capsys.readouterr().err
-    assert run(["cube", "absent.fits", "gone.fits", *output]) == 1
+    for shard in ("0/2", "1/2"):
+        assert run(["cube", "absent.fits", "gone.fits", *output, "--shard", shard]) == 0
+    assert linenest.status(tmp_path / "out.h5").n_failed == 2
+    assert run(["merge", *output[1:]]) == 1
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ class Part:
         is_live = is_locked(folder)
         found = ((file.stem, read_log(file)) for file in folder.glob(f"*{LOG_SUFFIX}"))
         logs = sorted(((name, log) for name, log in found if log), key=lambda pair: pair[1].began)
-        return cls(is_live, read_record(folder), dict(logs))
+        # A stage that was begun anew, with another tag after its name, replaces the first.
+        return cls(is_live, read_record(folder), {name.split(".")[0]: log for name, log in logs})
 
     @property
     def state(self) -> str:
@@ -86,8 +87,8 @@ class Unfinished:
     def failures(self) -> tuple[int, list[str]]:
         """Return how many items have failed, and what is known of some."""
         by_task = {
-            (stage, task): failed
-            for part in self.parts
+            (stage, 0 if log.whole else number, task): failed  # else each numbers its own tasks
+            for number, part in enumerate(self.parts)
             for stage, log in part.logs.items()
             for task, failed in log.failures.items()
         }
@@ -112,8 +113,7 @@ class Unfinished:
         """Return each stage's logs. A whole run counts the work of earlier shards as its own."""
         stages = defaultdict(list)
         for part in self.parts:
-            # A stage that was begun anew under another tag replaces the first.
-            for name, log in {s.partition(".")[0]: log for s, log in part.logs.items()}.items():
+            for name, log in part.logs.items():
                 if part is not self.whole:
                     stages[name].append(log)
                 elif all(log.time >= other.time for other in stages[name]):
