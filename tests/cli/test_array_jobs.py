@@ -11,7 +11,12 @@ from astropy.io import fits
 import linenest
 from linenest.cli import run
 from linenest.cube import job
+from linenest.cube.costs import estimate_costs
+from linenest.cube.options import CubeOptions
+from linenest.cube.plan import plan_cube
 from linenest.cube.records import Flag
+from linenest.io.cube import open_cube
+from linenest.runner.shards import assign_shards
 from linenest.samplers.protocol import Failure
 
 differences = runpy.run_path(Path(__file__).parents[1] / "runner/same_results.py")["differences"]
@@ -123,3 +128,15 @@ def test_a_disk_that_fills_during_the_merge_gives_no_result_and_loses_no_fit(cap
         assert (status, "Make room" in capsys.readouterr().err) == (1, True)
     assert linenest_command("merge out.h5") == 0
     assert differences("out.h5", "one.h5") == []
+
+
+def test_shards_get_equal_shares_of_a_small_galaxy_in_a_wide_field():
+    mock = linenest.mock_cube(**GALAXY | {"n_pixels": 64, "radius_arcsec": 110})
+    mock.save("wide.fits")
+    cube, options = open_cube("wide.fits"), CubeOptions()
+    plan, _ = plan_cube(cube, None, options, quiet=True)
+    costs = estimate_costs(plan.job(cube, None, options, quiet=True), plan.sizes)
+    has_line = mock.data.max(axis=0) > 6 * mock.options.rms
+    n_lines = [has_line[box.slices].sum() for box in plan.cubelets]
+    by_shard = np.bincount(assign_shards(costs, 5), n_lines)
+    assert by_shard.max() < 1.2 * by_shard.mean()

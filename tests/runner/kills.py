@@ -66,6 +66,7 @@ class Started:
             return True
         roots, workers = self._roots_and_workers()
         victims = {"kill root": roots[:1], "kill worker": workers[:1], "kill all": self.processes()}
+        victims["kill launcher"] = [self.process.pid]
         for pid in victims[blow]:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

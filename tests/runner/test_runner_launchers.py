@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import toy_jobs
-from kills import BLOWS, Started, mpich, open_mpi, runs_of_each_task, toy_command
+from kills import Started, mpich, open_mpi, runs_of_each_task, toy_command
 from toy_jobs import Squares, expected_rows, wait_until
 
 from linenest.runner import run, run_tasks
@@ -24,10 +24,11 @@ needs_open_mpi = pytest.mark.needs("openmpi")
         (mpich, "kill all"),
         (mpich, "Ctrl-C"),
         pytest.param(open_mpi, "kill worker", marks=needs_open_mpi),
+        pytest.param(open_mpi, "kill launcher", marks=needs_open_mpi),
     ],
 )
 def test_a_blow_in_mid_run_costs_only_the_tasks_in_flight(tmp_path, launcher, blow):
-    n_begun = random.Random(BLOWS.index(blow)).randrange(4, 20)
+    n_begun = random.Random(blow).randrange(4, 20)
     (tmp_path / "stall").touch()
     command = toy_command(
         tmp_path, n_tasks=24, workers=2, n_processes=2, stall_from=21, task_s=0.01

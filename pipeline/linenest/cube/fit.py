@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from linenest.cube.costs import estimate_costs
 from linenest.cube.failures import failures_of_cubelet
 from linenest.cube.inputs import open_inputs
 from linenest.cube.many import run_cubes
@@ -95,6 +96,7 @@ def run_one_cube(
             workers=running.workers,
             quiet=running.quiet,
             failures=functools.partial(failures_of_cubelet, plan.cubelets),
+            costs=lambda: estimate_costs(job, plan.sizes),
             threaded=options.device == "cuda",
         )
         if output.shard:

@@ -43,7 +43,7 @@ def run_cubes(
             "order": _digest(list(stamps)),
         }
         costs = [(stamp["cube"] or [0])[0] + _FIXED_COST_BYTES for stamp in stamps.values()]
-        last = Stage(output, "cubes", [1] * len(sources), fingerprint, costs=costs)
+        last = Stage(output, "cubes", [1] * len(sources), fingerprint, costs=lambda: costs)
         taken = {place for place in last.share if last.journal.is_inherited(place)}
         own = {place: sources[place] for place in last.share if place not in taken}
         cubes = Cubes(own, options, output.scratch, running.quiet)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar, cast
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 POLL_S = 0.002  # a blocking MPI call spins a core; polling at this pace costs about 1% of one
 _FIRST_POLL_S = 0.00005
+_ORPHAN_POLL_S = 1.0
 
 # mpiexec's come first: inside a SLURM job it starts its own daemons through srun.
 _MPIEXEC_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
@@ -108,7 +110,15 @@ def world() -> World | None:
             "the mpiexec of the MPI that mpi4py loads, or srun with --mpi=pmi2 for MPICH or "
             f"--mpi=pmix for Open MPI; or unset {variable} if only this copy runs."
         )
+    threading.Thread(target=_die_with_launcher, args=(os.getppid(),), daemon=True).start()
     return World(MPI.COMM_WORLD.Dup())
+
+
+def _die_with_launcher(parent_pid: int) -> None:
+    """Open MPI's ranks outlive a killed mpiexec, and the root would keep the output locked."""
+    while os.getppid() == parent_pid:
+        time.sleep(_ORPHAN_POLL_S)
+    os._exit(1)
 
 
 def _would_abort(library: str) -> bool:

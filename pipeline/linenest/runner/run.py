@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     from linenest.runner.crew import Crew
 
+Costs = Callable[[], Sequence[float]]
+
 _JOURNAL_FORMAT = 2
 _THREADS_PER_RANK, _MAX_THREADS = 4, 16
 
@@ -42,6 +44,7 @@ def run_tasks(
     stage: str = "fit",
     failures: "Failures | None" = None,
     threaded: bool = False,
+    costs: Costs | None = None,
 ) -> Journal:
     """Run every task of `job` not yet in the journal, and return the journal to read them from.
 
@@ -65,8 +68,12 @@ def run_tasks(
         A picklable function that names a task's failed items, for `linenest status`.
     threaded
         Run several tasks at once on threads of one process, or of each rank, as suits a GPU.
+    costs
+        Returns a better guess than `task_sizes` at each task's cost. Only shards call it.
     """
-    opened = Stage(output or Output(None, overwrite=False), stage, task_sizes, fingerprint or {})
+    opened = Stage(
+        output or Output(None, overwrite=False), stage, task_sizes, fingerprint or {}, costs=costs
+    )
     running = RunOptions(workers=workers, quiet=quiet)
     return opened.run(job, running, unit=unit, failures=failures, threaded=threaded)
 
@@ -84,7 +91,7 @@ class Stage:
         task_sizes: Iterable[int],
         fingerprint: Mapping[str, Any],
         *,
-        costs: Sequence[float] | None = None,
+        costs: Costs | None = None,
         private: bool = False,
     ) -> None:
         from importlib.metadata import version
@@ -99,12 +106,13 @@ class Stage:
         self.journal = output.open_journal(name, len(sizes), identity, private=private)
         self._log = output.folder and output.folder / (name + LOG_SUFFIX)
         self._whole = None if private else sum(sizes)
+        costs = costs or sizes.copy
         self.share: Sequence[int] = range(len(sizes))
         if output.shard and not private:
-            owners = assign_shards(costs or sizes, output.shard.n_shards)
+            owners = assign_shards(costs(), output.shard.n_shards)
             self.share = [index for index in self.share if owners[index] == output.shard.number]
         elif output.path and is_merging() and not private:
-            self._require_shards_whole(output.path, name, costs or sizes)
+            self._require_shards_whole(output.path, name, costs)
 
     def run(
         self,
@@ -133,11 +141,11 @@ class Stage:
                     log(finished)
         return self.journal
 
-    def _require_shards_whole(self, path: Path, name: str, costs: Sequence[float]) -> None:
+    def _require_shards_whole(self, path: Path, name: str, costs: Costs) -> None:
         shards = started_shards(path)
         is_sharded = any((run_folder(path, s) / (name + LOG_SUFFIX)).exists() for s in shards)
         if is_sharded and (lost := self.journal.unfinished()):
-            owners = assign_shards(costs, shards[0].n_shards)
+            owners = assign_shards(costs(), shards[0].n_shards)
             raise InputError(
                 f"{path}: work is missing from the journals of shards "
                 f"{as_ranges({owners[index] for index in lost})} of {shards[0].n_shards}. Run "
