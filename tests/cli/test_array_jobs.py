@@ -131,7 +131,7 @@ def test_a_disk_that_fills_during_the_merge_gives_no_result_and_loses_no_fit(cap
 
 
 def test_shards_get_equal_shares_of_a_small_galaxy_in_a_wide_field():
-    mock = linenest.mock_cube(**GALAXY | {"n_pixels": 64, "radius_arcsec": 110})
+    mock = linenest.mock_cube(**GALAXY | {"n_pixels": 64, "radius_arcsec": 200})
     mock.save("wide.fits")
     cube, options = open_cube("wide.fits"), CubeOptions()
     plan, _ = plan_cube(cube, None, options, quiet=True)

@@ -39,7 +39,7 @@ _NUMBERS = {
         for suffix in ("", "_err")
     },
 }
-_BLANK_ROW = {
+_BLANK_ROW: dict[str, Any] = {
     **dict.fromkeys(("id", "status", "message"), ""),
     **dict.fromkeys(("n_pixels", "n_lines", "n_blends", "n_failed"), 0),
     "has_bulk": False,

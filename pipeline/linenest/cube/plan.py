@@ -46,7 +46,7 @@ class CubePlan:
     @classmethod
     def from_arrays(cls, arrays: TaskArrays) -> CubePlan:
         rest = json.loads(arrays["rest"].item())
-        noise = CubeNoise(**{name: arrays[name] for name in _NOISE_ARRAYS}, **rest.pop("noise"))
+        noise = CubeNoise(**rest.pop("noise") | {name: arrays[name] for name in _NOISE_ARRAYS})
         cubelets = list(map(Box._make, arrays["cubelets"].tolist()))
         return cls(noise, cubelets, arrays["sizes"].tolist(), **rest)
 
