@@ -126,9 +126,10 @@ def recovery(arguments):
         b_error, logn_error = np.vstack(errors).mean(axis=0)
         print(
             f"S/N {snr:g}: {counts[2] / counts[0]:.3f} of {counts[0]:.0f} recovered, "
-            f"{1 - counts[2] / counts[1]:.3f} spurious (from the truth {counts[4] / counts[0]:.3f} and "
-            f"{1 - counts[4] / counts[3]:.3f}); mean relative error {b_error:.4f} in b "
-            f"and {logn_error:.5f} in log N; {seconds / len(errors):.1f} CPU s each",
+            f"{1 - counts[2] / counts[1]:.3f} spurious (from the truth "
+            f"{counts[4] / counts[0]:.3f} and {1 - counts[4] / counts[3]:.3f}); mean "
+            f"relative error {b_error:.4f} in b and {logn_error:.5f} in log N; "
+            f"{seconds / len(errors):.1f} CPU s each",
             flush=True,
         )
 

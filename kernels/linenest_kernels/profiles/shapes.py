@@ -151,7 +151,7 @@ def _place_of(shape: Singles, share: float) -> float:
         cell, area = start, _sum(shape[start : start + LANES])
         if area >= left:
             break
-        left -= area
+        left -= float(area)
     while shape[cell] < left and cell + 1 < shape.size:
-        left, cell = left - shape[cell], cell + 1
+        left, cell = left - float(shape[cell]), cell + 1
     return float(cell + (left / shape[cell] if left < shape[cell] else 1.0))
