@@ -127,7 +127,7 @@ def host(arguments: argparse.Namespace, folder: Path) -> list[bool]:
             shared_us < 160,
         ),
         report(
-            "Host, on the root alone", f"{serial_us:.0f} us a spectrum", "10 us", serial_us < 10
+            "Host, before and after the fits", f"{serial_us:.0f} us a spectrum", "10 us", serial_us < 10
         ),
     ]
 
