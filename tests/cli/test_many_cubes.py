@@ -158,3 +158,16 @@ def test_masks_may_lie_elsewhere_or_be_one_for_all(field, tmp_path):
     (mask := tmp_path / "FIELD_10_mask.fits").touch()
     assert [each.mask for each in find_sources(field, tmp_path)] == [None, None, str(mask)]
     assert [each.mask for each in find_sources(field, mask)] == [str(mask)] * 3
+
+
+def test_a_table_names_cubes_whatever_their_files_are_called(tmp_path):
+    (tmp_path / "list.csv").write_text("cube\nhigh_snr.fits\n")
+    assert [each.id for each in find_sources(tmp_path / "list.csv", None)] == ["high_snr"]
+
+
+def test_a_table_does_not_open_the_result_of_another_run(whole, tmp_path):
+    whole.save(tmp_path / "copy.h5")
+    (tmp_path / "out_cubes").mkdir()
+    whole["field_10"].save(tmp_path / "out_cubes/field_2.h5")
+    with pytest.raises(linenest.InputError, match="from another run"):
+        linenest.load(tmp_path / "copy.h5")["field_2"]

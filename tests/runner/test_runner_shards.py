@@ -14,7 +14,7 @@ import linenest
 from linenest.errors import InputError
 from linenest.options.fitting import FitOptions
 from linenest.options.running import ShardOptions
-from linenest.runner import Command, claim_run, progress, run_tasks
+from linenest.runner import Command, claim_output, claim_run, progress, run_tasks
 from linenest.runner.folders import as_ranges
 from linenest.runner.shards import assign_shards, merging
 
@@ -170,3 +170,16 @@ def test_status_of_shards_in_every_state(tmp_path):
     assert status.shards == {"done": [0], "running": [3], "stopped": [1], "not started": [2]}
     assert (status.state, status.counts) == ("running", [(100, 200, "spectra")])
     assert status.time_left_s == pytest.approx(5 * 10)
+
+
+@pytest.mark.parametrize("shard", [None, "0/2"])
+def test_another_command_does_not_sweep_away_unfinished_work(tmp_path, shard):
+    interrupt(tmp_path, shard, stop_after=4)
+    with pytest.raises(InputError, match="another command"), claim_output(tmp_path / "out.npy"):
+        pass
+    assert work(tmp_path) == N_TASKS - 4
+    (tmp_path / "out.npy").unlink()
+    interrupt(tmp_path, shard, stop_after=4)
+    with claim_output(tmp_path / "out.npy", overwrite=True) as output, output.writing() as partial:
+        partial.touch()
+    assert not (tmp_path / "out.npy.journal").exists()

@@ -34,7 +34,7 @@ def run_cubes(
     arguments = files_among(cube=source, mask=mask)
     names = [*(name for each in sources for name in (each.cube, each.mask)), options.reference]
     inputs = map(file_of, [*names, *(source if several else [source])])
-    with claim_run(path, Command("cube", arguments, options), running, inputs=inputs) as output:
+    with claim_run(path, Command("cubes", arguments, options), running, inputs=inputs) as output:
         folder = _claim_results_folder(output, sources)
         stamps = {each.id: _stamp(each) for each in sources}
         fingerprint = options.model_dump(mode="json") | {

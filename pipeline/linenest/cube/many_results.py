@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
+from linenest.cube.options import ClassOptions, CubeOptions
 from linenest.cube.records import Flag
 from linenest.cube.results import CubeResult
 from linenest.cube.sources import Source
+from linenest.errors import InputError
 from linenest.io.hdf5 import ResultFile, printable, read_table
 from linenest.runner import TaskArrays
 from linenest.runner.stored import StoredResult, labelled
@@ -138,7 +140,17 @@ class CubesResult(StoredResult):
         if not len(rows) or not rows["result"][0]:
             raise KeyError(f"{name}: {rows['message'][0] if len(rows) else 'no cube has this id'}")
         assert self.stored.path is not None
-        return CubeResult.read(ResultFile.at(self.stored.path.resolve().parent / rows["result"][0]))
+        path = self.stored.path.resolve().parent / rows["result"][0]
+        result = CubeResult.read(ResultFile.at(path))
+        options = CubeOptions.model_validate_json(self.stored.attributes["options"])
+        free = {*ClassOptions.model_fields, "baseline_order"}  # by `classify`, and by each cube
+        is_same = result.options.model_dump(exclude=free) == options.model_dump(exclude=free)
+        if not is_same or result.stored.attributes["input_checksum"] != rows["checksum"][0]:
+            raise InputError(
+                f"{path} is from another run than {self.stored.path}. Keep each table beside "
+                "the folder that was written with it."
+            )
+        return result
 
     def summary(self) -> str:
         """Return a few lines on what was fitted and what failed."""

@@ -97,7 +97,7 @@ def _only_cubes(rows: list[dict[str, str]]) -> list[dict[str, str]]:
             _NEVER_A_CUBE.search(stem) or (by_product and stem[: by_product.start()] in ids)
         )
 
-    return [row for row in rows if is_cube(_stem(row["cube"]))]
+    return [row for row in rows if "is_named" in row or is_cube(_stem(row["cube"]))]
 
 
 def _fits_files(folder: Path) -> list[Path]:
@@ -117,12 +117,13 @@ def _read_list(path: Path) -> Iterator[dict[str, str]]:
     if any(map(_names_columns, lines[:MAX_HEADER_LINES])):
         columns = read_named_columns(path, {"cube": _CUBE_COLUMN[1:]}, _OPTIONAL_COLUMNS)
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        rows = [row | {"is_named": ""} for row in rows]  # a cube, whatever its file is called
     else:
         rows = [_bare_row(line, path, n) for n, line in enumerate(lines, 1) if holds_data(line)]
     for row in rows:
         paths = {key: absolute(row[key], path.parent) for key in ("cube", "mask") if row.get(key)}
         if "cube" not in paths:
-            raise InputError(f"{path} has a row with no cube: {row}. Give its file, or remove it.")
+            raise InputError(f"{path} has a row with no cube. Give its file, or remove it.")
         yield row | paths
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from linenest.options.running import Shard
 
-LOCK, RECORD, SCRATCH = "lock", "job.json", "unpacked"
+LOCK, KIND, RECORD, SCRATCH = "lock", "kind", "job.json", "unpacked"
 TASKS_SUFFIX, LOG_SUFFIX = ".tasks", ".log"
 
 

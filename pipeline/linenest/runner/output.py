@@ -17,7 +17,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from linenest.errors import InputError
 from linenest.options.running import RunOptions, Shard
 from linenest.runner import folders
-from linenest.runner.folders import LOCK, LOG_SUFFIX, RECORD, SCRATCH, TASKS_SUFFIX, run_folder
+from linenest.runner.folders import (
+    KIND,
+    LOCK,
+    LOG_SUFFIX,
+    RECORD,
+    SCRATCH,
+    TASKS_SUFFIX,
+    run_folder,
+)
 from linenest.runner.job import RunError, want_of_room
 from linenest.runner.journal import Journal, agrees, has_tasks
 from linenest.runner.shards import is_merging
@@ -82,6 +90,8 @@ class Output:
         """Yield a path to write the result to; rename it into place if the block succeeds."""
         if self.path is None or self.folder is None or self.shard:
             raise ValueError("there is no output path to write to, or this is only a shard")
+        if not (self._journals or self.overwrite) and _holds_work(self.folder):
+            raise _other_kind(self.folder)
         with replacing(self.path, self.folder / f"partial{self.path.suffix}") as partial:
             yield partial
             # A file of this name may have appeared during the run.
@@ -99,9 +109,9 @@ class Output:
             for shard in folders.started_shards(self.path):
                 shutil.rmtree(run_folder(self.path, shard), ignore_errors=True)
             _remove(self.folder, f"*{TASKS_SUFFIX}")
-        is_idle = not any(map(has_tasks, self.folder.glob(f"*{TASKS_SUFFIX}")))
+        is_idle = not _holds_work(self.folder)
         if is_idle and not (self.folder / RECORD).exists():
-            _remove(self.folder, f"*{TASKS_SUFFIX}", f"*{LOG_SUFFIX}", f"{RECORD}*", LOCK)
+            _remove(self.folder, f"*{TASKS_SUFFIX}", f"*{LOG_SUFFIX}", f"{RECORD}*", KIND, LOCK)
 
 
 @contextmanager
@@ -138,6 +148,7 @@ def claim_output(
     inputs: Files = (),
     overwrite: bool = False,
     shard: Shard | None = None,
+    kind: str = "",
 ) -> Iterator[Output]:
     """Check that `path` may be written, and keep other jobs off it. Enter before any long work.
 
@@ -149,6 +160,8 @@ def claim_output(
         Files that must never be replaced, even with `overwrite`; None entries are ignored.
     shard
         Claim only this part, and let the job's other shards run beside it.
+    kind
+        That of the result. The unfinished work of another kind is kept, unless `overwrite`.
     """
     if path is None:
         if shard:
@@ -177,6 +190,7 @@ def claim_output(
         claim.callback(output._tidy)
         _check_replaceable(target, [], overwrite)  # the last holder may just have finished
         _check_other_parts(target, shard, overwrite)
+        _check_kind(output, kind)
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)  # left by a killed run
         yield output
 
@@ -195,7 +209,9 @@ def claim_run(
     reads the journal. The rest of the workflow is then done by the merge.
     """
     shard, overwrite = running.parsed_shard(), running.overwrite
-    with claim_output(path, inputs=inputs, overwrite=overwrite, shard=shard) as output:
+    with claim_output(
+        path, inputs=inputs, overwrite=overwrite, shard=shard, kind=command.kind
+    ) as output:
         yield output
         if shard and output.folder:
             for journal in output._journals:
@@ -228,6 +244,37 @@ def _check_other_parts(path: Path, shard: Shard | None, overwrite: bool) -> None
         )
     for other in others if shard else ():
         shutil.rmtree(run_folder(path, other), ignore_errors=True)
+
+
+def _check_kind(output: Output, kind: str) -> None:
+    """Refuse, or with `overwrite` drop, the work of another command, whose stages may differ."""
+    path, own = output.path, output.folder
+    assert path is not None
+    assert own is not None
+    shards = [run_folder(path, shard) for shard in folders.started_shards(path)]
+    for folder in [run_folder(path), *([own, *shards[:2]] if output.shard else shards)]:
+        marked = ""
+        with suppress(FileNotFoundError):
+            marked = (folder / KIND).read_text()
+        if marked == kind or not _holds_work(folder):
+            continue
+        if not output.overwrite or is_merging():
+            raise _other_kind(folder)
+        if not output.shard or folder in (own, run_folder(path)):
+            _remove(folder, f"*{TASKS_SUFFIX}", f"*{LOG_SUFFIX}", RECORD, KIND)
+    if not _holds_work(own):
+        (own / KIND).write_text(kind)
+
+
+def _holds_work(folder: Path) -> bool:
+    return any(map(has_tasks, folder.glob(f"*{TASKS_SUFFIX}")))
+
+
+def _other_kind(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} holds the unfinished work of another command or version. Finish that, choose "
+        "another name with -o, or add --overwrite to discard it."
+    )
 
 
 def _busy(path: str | os.PathLike[str], shard: Shard | None) -> InputError:
