@@ -8,20 +8,15 @@ from linenest.cube.mock import mock_cube
 from linenest.cube.mock_truth import MockCube
 from linenest.cube.options import CubeOptions
 from linenest.cube.plots import plot_maps
-from linenest.errors import InputError
 from linenest.io.figures import finish
 from linenest.options.running import RunOptions
+from linenest.paths import make_folder
 from linenest.runner import claim_output
 
 
 def run_demo(folder: Path, running: RunOptions) -> str:
     """Leave a mock cube, its result and a picture in `folder`, and return a summary."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{folder}: cannot make this folder ({error.strerror}). Choose another with -o."
-        ) from error
+    make_folder(folder, "Choose another with -o.")
     cube, result_path, picture = (folder / f"galaxy.{end}" for end in ("fits", "h5", "png"))
     with claim_output(picture, overwrite=running.overwrite) as picture_output:
         mock = mock_cube()

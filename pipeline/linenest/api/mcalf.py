@@ -8,7 +8,8 @@ from pathlib import Path
 from linenest.api.job import Keys
 from linenest.api.job_file import JobFile, read_text, starting_folder, unused_notes
 from linenest.api.mcalf_outputs import FILLER_REST_AA, Outputs
-from linenest.atomic.lines import C_KMS, LineList, Transition
+from linenest.atomic.lines import LineList, Transition
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.options.paths import absolute
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,12 +13,14 @@ import numpy as np
 from linenest.api.commands import Absorber, Job
 from linenest.api.results import load
 from linenest.errors import InputError
+from linenest.notices import tell
 from linenest.options.running import RunOptions
+from linenest.paths import make_folder
 from linenest.runner import claim_output
 
 if TYPE_CHECKING:
     from linenest.absorbers.results import AbsorberResult
-    from linenest.atomic.instrument import Floats
+    from linenest.arrays import Floats
 
 FILLER_REST_AA = 250.0
 
@@ -61,7 +62,7 @@ class Outputs:
             for claim, (path, write) in zip(claims, wanted.items(), strict=True):
                 with claim.writing() as partial:
                     write(result, partial)
-                _tell(f"Wrote {path}", running.quiet)
+                tell(f"Wrote {path}", quiet=running.quiet)
         return result
 
     def _write_chain(self, result: AbsorberResult, path: Path) -> None:
@@ -100,8 +101,9 @@ def _with_usable_sampler(job: Absorber, quiet: bool) -> Absorber:
     try:
         load_kernels(job.options, quiet=quiet)
     except InputError:
-        _tell(
-            f"Note: {job.options.sampler} is not installed, so the native sampler is used.", quiet
+        tell(
+            f"Note: {job.options.sampler} is not installed, so the native sampler is used.",
+            quiet=quiet,
         )
         options = job.options.model_copy(update={"sampler": "native"})
         return job.model_copy(update={"options": options})
@@ -118,15 +120,5 @@ def _earlier(output: Path) -> AbsorberResult:
 
 
 def _with_folder(path: Path) -> Path:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{path.parent}: cannot make this folder ({error.strerror}). Change outdir."
-        ) from None
+    make_folder(path.parent, "Change outdir.")
     return path
-
-
-def _tell(message: str, quiet: bool) -> None:
-    if not quiet:
-        print(message, file=sys.stderr)

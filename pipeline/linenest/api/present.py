@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from linenest.api.results import load
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, ResultFile
+from linenest.io.hdf5 import ResultFile
 from linenest.options.parsing import parse_options
+from linenest.paths import PathLike, expanded
 from linenest.report.options import ExportOptions, ReportOptions
 from linenest.report.subject import Subject
 from linenest.runner import claim_output
@@ -36,7 +37,7 @@ def write_report(result: Any, path: PathLike, *, cube: Any = None, **options: An
     from linenest.report.page import run_report
 
     parsed = parse_options(ReportOptions, options)
-    return run_report(_subject(result, cube), Path(path).expanduser(), parsed)
+    return run_report(_subject(result, cube), expanded(path), parsed)
 
 
 def export(result: Any, folder: PathLike, *, cube: Any = None, **options: Any) -> Exported:
@@ -54,7 +55,7 @@ def export(result: Any, folder: PathLike, *, cube: Any = None, **options: Any) -
     from linenest.report.export import run_export
 
     parsed = parse_options(ExportOptions, options)
-    return run_export(_subject(result, cube), Path(folder).expanduser(), parsed)
+    return run_export(_subject(result, cube), expanded(folder), parsed)
 
 
 def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrite: bool) -> None:

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import Any
 
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, ResultFile
+from linenest.io.hdf5 import ResultFile
+from linenest.paths import PathLike
 
 # For each `kind`: the module, and in it the class whose `read` takes a ResultFile.
 _RESULT_CLASSES = {

@@ -1,7 +1,6 @@
 """Running a job from a file of any of the formats."""
 
 import dataclasses
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +17,12 @@ from linenest.api.mcalf import read_mcalf
 from linenest.api.result_job import read_result
 from linenest.api.toml_job import format_toml, read_toml
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike
+from linenest.notices import print_notes
 from linenest.options.fitting import Options
 from linenest.options.parsing import parse_options, require_known
 from linenest.options.paths import File, absolute
 from linenest.options.running import ShardOptions
+from linenest.paths import PathLike
 from linenest.runner import on_root
 
 # Each reader takes the settings that name keys of its own format out of the mapping.
@@ -66,8 +66,7 @@ def run_job_file(path: PathLike, settings: Keys) -> tuple[Any, Path]:
             raise InputError(f"a `{job.command}` job cannot be split. Leave out --shard.")
         if output.exists() and output.samefile(absolute(path)) and not _is_result(path):
             raise InputError("it would be replaced by its own output. Choose another with -o.")
-    for note in () if running.quiet else source.notes:
-        print(f"Note: {note}", file=sys.stderr)
+    print_notes(source.notes, quiet=running.quiet)
     return source.run(job, output, running) if source.run else job.run(output, running), output
 
 

@@ -14,10 +14,11 @@ from linenest.calibrate.results import CalibrationResult
 from linenest.cube.header import CubeHeader
 from linenest.cube.inputs import opened_cube, prepare_fits
 from linenest.cube.layout import unit_of
-from linenest.io.hdf5 import PathLike, create_result, printable, write_table
+from linenest.io.hdf5 import create_result, printable, write_table
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
+from linenest.paths import PathLike
 from linenest.runner import Output, claim_output, on_root, run_tasks
 from linenest.runner.stored import file_of, store
 

@@ -7,11 +7,11 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats
 from linenest.calibrate.noise_pool import NoisePool
 from linenest.calibrate.options import CalibrateOptions
 from linenest.cube.absorption import decompose_emission
 from linenest.cube.job import load_kernels
-from linenest.cube.model import Floats
 from linenest.runner import TaskArrays
 
 MEASURED = ("intensity", "velocity", "dispersion")

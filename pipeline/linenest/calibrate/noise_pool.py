@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.cube.baseline import Floats, fit_baseline
+from linenest.arrays import Bools, Reals
+from linenest.cube.baseline import fit_baseline
 from linenest.cube.cube_noise import CubeNoise
 from linenest.cube.cubelets import blocks
 from linenest.cube.emission import EmissionFinder
-from linenest.cube.noise import Bools, correlation_factor, prepare, scatter
+from linenest.cube.noise import correlation_factor, prepare, scatter
 from linenest.errors import InputError
 from linenest.io.cube import Cube
 
@@ -36,14 +37,14 @@ class NoisePool:
     """Negated spectra, shape (n, n_channels), with NaN in place of lines and blanks."""
 
     flux: NDArray[np.float32]
-    rms: Floats
+    rms: Reals
     stretch: NDArray[np.intp]  # (n, 2): the longest run of channels, as start and stop
     pixel: NDArray[np.intp]  # (n, 2): y and x
     cell: NDArray[np.intp]  # spectra in different cells have nearly independent noise
     is_whole: bool  # no spectrum had a line cut out of it
 
     @property
-    def band_share(self) -> Floats:
+    def band_share(self) -> Reals:
         """The part of its band that each spectrum covers."""
         return np.asarray(np.isfinite(self.flux).mean(axis=1))
 
@@ -92,7 +93,7 @@ def longest_runs(free: Bools) -> NDArray[np.intp]:
     return np.stack([stop - length.max(axis=1), stop], axis=1)
 
 
-def _tiles(cube: Cube, finder: EmissionFinder) -> Iterator[tuple[Floats, Bools, NDArray[np.intp]]]:
+def _tiles(cube: Cube, finder: EmissionFinder) -> Iterator[tuple[Reals, Bools, NDArray[np.intp]]]:
     """Yield spectra with their lines blanked, which had one, and their pixels, tile by tile."""
     tiles = list(blocks(cube.shape[1:], max(8, math.isqrt(TILE_VOXELS // cube.shape[0]))))
     for index in np.random.default_rng(0).permutation(len(tiles)):

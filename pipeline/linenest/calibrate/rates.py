@@ -6,10 +6,9 @@ import numpy as np
 from astropy.table import Table
 from numpy.typing import NDArray
 
+from linenest.arrays import Bools, Reals
 from linenest.calibrate.injections import MEASURED, Kind, Trials
 from linenest.calibrate.noise_pool import NoisePool
-from linenest.cube.baseline import Floats
-from linenest.cube.noise import Bools
 
 CLEAR_SNR = 5  # fainter lines are found only when noise helps, which biases what is measured
 RESOLVED_SIGMA = 4
@@ -39,10 +38,10 @@ def trial_table(trials: Trials, records: NDArray[np.void], pool: NoisePool) -> T
         table[name] = trials[name]
     table["n_gauss"], table["flags"] = records["n_gauss"], records["flags"]
 
-    def first_two(name: str) -> Floats:
+    def first_two(name: str) -> Reals:
         return np.pad(records[name], ((0, 0), (0, 1)), constant_values=np.nan)[:, :2]
 
-    def falls(velocity: Floats, dispersion: Floats) -> Bools:
+    def falls(velocity: Reals, dispersion: Reals) -> Bools:
         is_nested = (trials["kind"] == Kind.NARROW_ON_BROAD)[:, None]
         return np.diff(np.where(is_nested, dispersion, velocity)) < 0
 

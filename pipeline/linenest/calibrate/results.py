@@ -11,7 +11,8 @@ from linenest.calibrate.injections import MEASURED
 from linenest.calibrate.options import CalibrateOptions
 from linenest.cube.header import CubeHeader
 from linenest.cube.noise import correlation_factor
-from linenest.io.hdf5 import PathLike, ResultFile, read_table
+from linenest.io.hdf5 import ResultFile, read_table
+from linenest.paths import PathLike
 from linenest.runner.stored import StoredResult, labelled
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.cube.decompose import Records, decompose
-from linenest.cube.model import Floats
-from linenest.cube.noise import Bools, find_line_free, sum_variance
+from linenest.arrays import Bools, Floats, Records
+from linenest.cube.decompose import decompose
+from linenest.cube.noise import find_line_free, sum_variance
 from linenest.cube.options import ProfileOptions
 from linenest.cube.records import Flag
 

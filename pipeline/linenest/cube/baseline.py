@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
+from linenest.arrays import Reals
 
 
-def baseline_basis(velocity_kms: Floats, order: int) -> Floats:
+def baseline_basis(velocity_kms: Reals, order: int) -> Reals:
     """Return Legendre polynomials, shape (order + 1, n_channels), on the band mapped to -1, 1."""
     low, high = velocity_kms.min(), velocity_kms.max()
     return np.polynomial.legendre.legvander(2 * (velocity_kms - low) / (high - low) - 1, order).T
 
 
-def fit_baseline(flux: Floats, weight: NDArray[np.floating | np.bool_], basis: Floats) -> Floats:
+def fit_baseline(flux: Reals, weight: NDArray[np.floating | np.bool_], basis: Reals) -> Reals:
     """Return the weighted least-squares baseline of each row of `flux`, which must be finite.
 
     A row with no weight gets a baseline of zero.
@@ -24,5 +24,5 @@ def fit_baseline(flux: Floats, weight: NDArray[np.floating | np.bool_], basis: F
     projection = np.einsum("nc,ic->ni", weight * flux, basis).astype(float)
     ridge = 1e-12 * normal[:, :1, :1] + np.finfo(float).tiny
     coefficients = np.linalg.solve(normal + ridge * np.eye(len(basis)), projection[..., None])
-    baseline: Floats = np.einsum("ni,ic->nc", coefficients[..., 0].astype(flux.dtype), basis)
+    baseline: Reals = np.einsum("ni,ic->nc", coefficients[..., 0].astype(flux.dtype), basis)
     return baseline

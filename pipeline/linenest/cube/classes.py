@@ -5,10 +5,9 @@ from enum import IntFlag
 import h5py
 import numpy as np
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, blocks
 from linenest.cube.layout import create_map, write_part
-from linenest.cube.noise import Bools
 from linenest.cube.options import ClassOptions
 from linenest.cube.patch import Grid, sum_members
 from linenest.cube.reference import Reference
@@ -81,7 +80,7 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
 
 
 def class_by_dispersion(
-    dispersion_kms: Floats, velocity_kms: Floats, options: ClassOptions
+    dispersion_kms: Reals, velocity_kms: Reals, options: ClassOptions
 ) -> dict[str, Bools]:
     """Return the members of each class, for arrays of shape (M, ...) that are NaN where absent."""
     if options.cold_below is not None:
@@ -99,7 +98,7 @@ def class_by_dispersion(
     return members
 
 
-def combine(components: dict[str, Floats], member: Bools, total_err: Floats) -> dict[str, Floats]:
+def combine(components: dict[str, Reals], member: Bools, total_err: Reals) -> dict[str, Reals]:
     """Return a class's maps: its members' summed intensity and intensity-weighted means.
 
     Errors are propagated as if independent, except that a class which holds all of a pixel's

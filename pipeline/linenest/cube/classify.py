@@ -1,9 +1,7 @@
 """All that follows the decomposition: the ring step, the classes and their tables. No refit."""
 
-import functools
 import os
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +13,6 @@ from astropy.table import hstack
 from linenest.cube.classes import DERIVED_PATHS, write_classes
 from linenest.cube.flux_scale import flux_scale
 from linenest.cube.header import CubeHeader
-from linenest.cube.inputs import naming, print_notes
 from linenest.cube.iteration import Kinematics, follow_given, iterate
 from linenest.cube.options import ClassifyOptions, ClassOptions
 from linenest.cube.radial import blank_profiles, radial_profiles
@@ -23,16 +20,18 @@ from linenest.cube.reference import GivenField, read_given_field
 from linenest.cube.results import CubeResult
 from linenest.cube.source import find_source
 from linenest.cube.trust import why_not_a_disc
-from linenest.errors import InputError
+from linenest.errors import InputError, naming
 from linenest.io.cube import CubeFacts
-from linenest.io.hdf5 import PathLike, ResultFile, new_file, printable, write_array
+from linenest.io.hdf5 import ResultFile, new_file, printable, write_array
+from linenest.notices import print_notes
 from linenest.options.fitting import FitOptions
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
+from linenest.paths import PathLike, expanded
 from linenest.rings.fit import load_kernels
 from linenest.rings.options import UNITS
 from linenest.runner import claim_output, on_root
-from linenest.runner.stored import file_of, store
+from linenest.runner.stored import file_of, input_files, store
 
 
 def classify(
@@ -72,7 +71,7 @@ def run_classify(
     in_place = not isinstance(source, CubeResult) and (path is None or _same_file(path, source))
     options = options.model_copy(update={"distance": options.distance or old.options.distance})
     own = options.model_dump(include=set(ClassOptions.model_fields))
-    inputs = [file_of(options.reference), file_of(old.stored.attributes.get("input_path"))]
+    inputs = [file_of(options.reference), *input_files(old.stored)]
     with claim_output(
         old.stored.path if in_place else path,
         inputs=inputs,
@@ -133,22 +132,10 @@ def find_kinematics(
 
     if given is None and (reason := why_not_a_disc(source, header, options)):
         return Kinematics.none(shape, reason)
-    load_ring_kernels(options, quiet=quiet)
+    load_kernels(options, quiet=quiet)
     if given is None:
         return iterate(file, header, source, options)
     return follow_given(file, header, source, given, options)
-
-
-def load_ring_kernels(options: FitOptions, *, quiet: bool) -> None:
-    """Load the ring fit's kernels, saying so if they must be compiled."""
-
-    @functools.cache
-    def announce() -> None:
-        if not quiet:
-            message = "Compiling the ring kernels. This takes about a minute, once."
-            print(message, file=sys.stderr, flush=True)
-
-    load_kernels(options, announce)
 
 
 def write_derived(
@@ -192,7 +179,7 @@ def _open_cube_result(path: PathLike) -> CubeResult:
 
 
 def _same_file(one: PathLike, other: PathLike) -> bool:
-    return len({os.path.realpath(Path(path).expanduser()) for path in (one, other)}) == 1
+    return len({os.path.realpath(expanded(path)) for path in (one, other)}) == 1
 
 
 def _dropped_settings(old: ClassOptions, new: ClassOptions) -> list[str]:

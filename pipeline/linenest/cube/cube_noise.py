@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linenest.cube.baseline import Floats, baseline_basis, fit_baseline
+from linenest.arrays import Bools, Reals
+from linenest.cube.baseline import baseline_basis, fit_baseline
 from linenest.cube.noise import (
-    Bools,
     correlation_factor,
     find_line_free,
     measure_correlation,
@@ -29,16 +29,16 @@ _MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; rel
 class CubeNoise:
     """Correlations at lags 1, 2, ... along the channels (`rho`), the columns and the rows."""
 
-    rho: Floats
-    rho_y: Floats
-    rho_x: Floats
+    rho: Reals
+    rho_y: Reals
+    rho_x: Reals
     pixels_per_independent_beam: float
     baseline_order: int
     line_share: float  # of the sampled spectra that are not blank
 
 
 def measure_cube_noise(
-    cube: Cube, baseline_order: int | None, rho: Floats | None = None
+    cube: Cube, baseline_order: int | None, rho: Reals | None = None
 ) -> CubeNoise:
     """Measure the noise in a sample that depends on the cube alone. What is given is kept."""
     patches = np.array(list(_sample_patches(cube)))
@@ -53,7 +53,7 @@ def measure_cube_noise(
     return _measure(cube, patches, 1, rho) if _slopes_show(patches, level) else level
 
 
-def _slopes_show(patches: Floats, level: CubeNoise) -> bool:
+def _slopes_show(patches: Reals, level: CubeNoise) -> bool:
     """Whether empty spectra slope more than noise makes them. Slopes pass for broad lines."""
     spectra = patches.reshape(-1, patches.shape[-1])
     spectra = spectra[_has_data(spectra)]
@@ -69,7 +69,7 @@ def _slopes_show(patches: Floats, level: CubeNoise) -> bool:
     return bool(np.median(chi2) / _MEDIAN_CHI2 > max(LEAST_SLOPE_POWER, 1 + 4 * error))
 
 
-def _measure(cube: Cube, patches: Floats, baseline_order: int, rho: Floats | None) -> CubeNoise:
+def _measure(cube: Cube, patches: Reals, baseline_order: int, rho: Reals | None) -> CubeNoise:
     spectra = patches.reshape(-1, cube.shape[0])
     present = _has_data(spectra)
     if rho is None:
@@ -95,11 +95,11 @@ def _measure(cube: Cube, patches: Floats, baseline_order: int, rho: Floats | Non
     )
 
 
-def _has_data(spectra: Floats) -> Bools:
+def _has_data(spectra: Reals) -> Bools:
     return np.asarray(usable_channels(spectra).any(axis=-1))
 
 
-def _sample_patches(cube: Cube) -> Iterator[Floats]:
+def _sample_patches(cube: Cube) -> Iterator[Reals]:
     """Yield patches (side, side, n_channels) in a fixed random order until there are enough."""
     n_channels, ny, nx = cube.shape
     side = int(np.clip(math.isqrt(PATCH_VOXELS // n_channels), *PATCH_SIDE_PIXELS))
@@ -118,7 +118,7 @@ def _sample_patches(cube: Cube) -> Iterator[Floats]:
             return
 
 
-def _spatial_correlation(scaled: Floats, free: Bools, axis: int) -> Floats:
+def _spatial_correlation(scaled: Reals, free: Bools, axis: int) -> Reals:
     """Return the correlation along one sky axis, up to the lag at which it is lost."""
     scaled, free = np.moveaxis(scaled, axis, 0), np.moveaxis(free, axis, 0)
     rho = []

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.model import Axis, Floats, as_spectra, normalise
+from linenest.arrays import Floats, Records
+from linenest.cube.model import Axis, as_spectra, normalise
 from linenest.cube.options import ProfileOptions
 from linenest.cube.readout import fill_records
 from linenest.cube.records import Flag, record_dtype
@@ -26,8 +27,6 @@ from linenest_kernels.gaussians.summary import (
 )
 from linenest_kernels.jit import Ints
 from linenest_kernels.workspace import CLEAR, DOUBTFUL, EMPTY, Fits, Settings
-
-Records = NDArray[np.void]
 
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
 

@@ -9,10 +9,9 @@ import numpy as np
 from astropy.wcs import WCS
 from numpy.typing import NDArray
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import Box
 from linenest.cube.header import CubeHeader
-from linenest.cube.noise import Bools
 from linenest.cube.options import ClassifyOptions
 from linenest.cube.patch import Grid
 from linenest.rings.field import Field, Frame
@@ -36,9 +35,9 @@ class RingFitter:
 
     def fit(
         self,
-        velocity_kms: Floats,
-        error_kms: Floats,
-        intensity: Floats,
+        velocity_kms: Reals,
+        error_kms: Reals,
+        intensity: Reals,
         hint: RingFit | None,
         *,
         quick: bool,
@@ -95,7 +94,7 @@ class RingFitter:
         return RingOptions(**own | {"fix": fix, "prior": prior})
 
 
-def field_on(header: CubeHeader, grid: Grid, velocity_kms: Floats) -> Field:
+def field_on(header: CubeHeader, grid: Grid, velocity_kms: Reals) -> Field:
     """Return a field with the sky coordinates and the beam that it has on a grid."""
     wcs = header.wcs
     if wcs is None and grid.step > 1:  # keep the ring fit's one arcsec to a pixel of the cube
@@ -119,7 +118,7 @@ def field_on(header: CubeHeader, grid: Grid, velocity_kms: Floats) -> Field:
     )
 
 
-def beam_covariance_pixels(header: CubeHeader, shape: tuple[int, int]) -> Floats:
+def beam_covariance_pixels(header: CubeHeader, shape: tuple[int, int]) -> Reals:
     """Return the covariance of the beam in (x, y); NaN if there is no known beam."""
     field = field_on(header, Grid(Box(0, shape[0], 0, shape[1])), np.zeros((1, 1)))
     frame = Frame.of(field, np.ones((2, 2), bool))
@@ -127,7 +126,7 @@ def beam_covariance_pixels(header: CubeHeader, shape: tuple[int, int]) -> Floats
     return np.asarray(to_pixels @ frame.beam_covariance @ to_pixels.T * (frame.has_beam or np.nan))
 
 
-def model_smearing(fit: RingFit, x: NDArray[np.intp], y: NDArray[np.intp]) -> Floats:
+def model_smearing(fit: RingFit, x: NDArray[np.intp], y: NDArray[np.intp]) -> Reals:
     """Return the scatter of the model's velocity over the gas that each pixel's beam covers."""
     if fit.disc is None or not fit.disc.frame.has_beam:
         return np.full(x.shape, np.nan)
@@ -144,7 +143,7 @@ def model_smearing(fit: RingFit, x: NDArray[np.intp], y: NDArray[np.intp]) -> Fl
 
 def model_maps(
     fit: RingFit, pixels: NDArray[np.intp], edge_arcsec: float, reach_arcsec: float
-) -> tuple[Floats, Floats, Bools]:
+) -> tuple[Reals, Reals, Bools]:
     """Return the model's velocity and smearing out to its reach, and what lies within the edge."""
     radius_arcsec = fit.polar(pixels[1], pixels[0])[0]
     inside = radius_arcsec <= reach_arcsec

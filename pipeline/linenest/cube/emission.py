@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.baseline import Floats, baseline_basis, fit_baseline
+from linenest.arrays import Bools, Reals
+from linenest.cube.baseline import baseline_basis, fit_baseline
 from linenest.cube.cube_noise import CubeNoise
-from linenest.cube.noise import Bools, find_line_free, sum_variance, usable_channels
+from linenest.cube.noise import find_line_free, sum_variance, usable_channels
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -45,14 +46,14 @@ class EmissionFinder:
         """How many pixels of data are needed around those whose mask is wanted."""
         return 2 * (3 * self.box_pixels // 2)
 
-    def find(self, data: Floats) -> Bools:
+    def find(self, data: Reals) -> Bools:
         """Return the mask. Empty sky keeps peaks of both signs, so noise adds no net flux."""
         highest, lowest = self.extremes(data)
         above, below = self.clip_and_grow(highest), self.clip_and_grow(-lowest)
         # Beside real emission a negative patch is a sidelobe, which would ruin moments 1 and 2.
         return np.where(above.any(axis=2, keepdims=True), above, below)
 
-    def extremes(self, data: Floats) -> tuple[Floats, Floats]:
+    def extremes(self, data: Reals) -> tuple[Reals, Reals]:
         """Return each voxel's highest and lowest S/N under all the smoothings."""
         highest, lowest = np.zeros((2, *data.shape), np.float32)
         for snr in self._smoothings(self._signal_to_noise(data)):
@@ -60,7 +61,7 @@ class EmissionFinder:
             np.minimum(lowest, snr, out=lowest)
         return highest, lowest
 
-    def _smoothings(self, snr: Floats) -> Iterator[Floats]:
+    def _smoothings(self, snr: Reals) -> Iterator[Reals]:
         """Yield the S/N under each box."""
         noise, box = self.noise, self.box_pixels
         for inner, width in pairwise((1, 1, box, 3 * box)):
@@ -70,7 +71,7 @@ class EmissionFinder:
                 smoothed = _widen(smoothed, *step, {2: noise.rho})
                 yield smoothed
 
-    def clip_and_grow(self, snr: Floats, threshold: float = THRESHOLD) -> Bools:
+    def clip_and_grow(self, snr: Reals, threshold: float = THRESHOLD) -> Bools:
         """Take what passes the threshold, and fainter emission near it."""
         near = snr > threshold
         if not near.any():
@@ -79,7 +80,7 @@ class EmissionFinder:
             near = _window_sum(near, width, axis)
         return near & (snr > NEARBY_THRESHOLD)
 
-    def _signal_to_noise(self, data: Floats) -> Floats:
+    def _signal_to_noise(self, data: Reals) -> Reals:
         """Return each spectrum less its baseline, over its own rms; zero where blank."""
         spectra = data.reshape(-1, data.shape[-1])
         snr = np.empty(spectra.shape, np.float32)
@@ -88,7 +89,7 @@ class EmissionFinder:
             snr[start : start + n_batch] = self._scale(spectra[start : start + n_batch])
         return snr.reshape(data.shape)
 
-    def _scale(self, spectra: Floats) -> Floats:
+    def _scale(self, spectra: Reals) -> Reals:
         # Plain least squares will do for empty sky; only the rest needs its lines left out.
         valid = usable_channels(spectra)
         flux = np.where(valid, spectra, 0)
@@ -96,7 +97,7 @@ class EmissionFinder:
         residual = (flux - fit_baseline(flux, valid, basis)) * valid
         n_dof = np.maximum(valid.sum(axis=1) - len(basis), 1)
         rms = np.sqrt(np.einsum("nc,nc->n", residual, residual, dtype=float) / n_dof)
-        snr: Floats = residual / np.where(rms > 0, rms, np.inf).astype(np.float32)[:, None]
+        snr: Reals = residual / np.where(rms > 0, rms, np.inf).astype(np.float32)[:, None]
         suspect = np.zeros(len(snr), bool)
         smoothed = snr
         for step in pairwise((1, *_spectral_widths(snr.shape[1]))):
@@ -112,7 +113,7 @@ def _spectral_widths(n_channels: int) -> list[int]:
     return [width for width in WIDTHS_CHANNELS if width <= max(1, n_channels // 5)]
 
 
-def _widen(snr: Floats, inner: int, width: int, rho_along: dict[int, Floats]) -> Floats:
+def _widen(snr: Reals, inner: int, width: int, rho_along: dict[int, Reals]) -> Reals:
     """Turn the S/N in boxes of `inner` values into that in boxes of `width`, a multiple of it."""
     if width == inner:
         return snr

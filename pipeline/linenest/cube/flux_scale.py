@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import astropy.units as u
 import numpy as np
 
+from linenest.constants import C_KMS, HI_REST_HZ
 from linenest.cube.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
-from linenest.io.resolution import C_KMS
 
-HI_HZ = 1420.405752e6
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
 
 
@@ -37,10 +36,12 @@ def flux_scale(cube: CubeFacts, distance_mpc: float | None) -> FluxScale:
             "a pixel size and, for K, a rest frequency. Add --beam or --rest-frequency, or leave "
             "out --distance."
         )
-    if cube.rest_frequency_hz and not math.isclose(cube.rest_frequency_hz, HI_HZ, rel_tol=1e-3):
+    if cube.rest_frequency_hz and not math.isclose(
+        cube.rest_frequency_hz, HI_REST_HZ, rel_tol=1e-3
+    ):
         raise InputError(
             f"--distance gives an HI mass, but the rest frequency is "
-            f"{cube.rest_frequency_hz / 1e6:.3f} MHz, not HI's {HI_HZ / 1e6:.3f}. Leave out "
+            f"{cube.rest_frequency_hz / 1e6:.3f} MHz, not HI's {HI_REST_HZ / 1e6:.3f}. Leave out "
             "--distance, or correct --rest-frequency."
         )
     radio_per_kms = _doppler(cube)[1]

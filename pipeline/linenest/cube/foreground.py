@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.baseline import Floats
-from linenest.cube.noise import Bools
+from linenest.arrays import Bools, Reals
 from linenest.cube.patch import Patch, nearest
 
 MAX_SHEETS = 4
@@ -24,14 +23,14 @@ REACH_SIGMA = 1.5
 class Sheet:
     """Gas whose velocity is a plane over the sky."""
 
-    plane: Floats  # km/s at pixel (0, 0), and its change per pixel in y and in x
+    plane: Reals  # km/s at pixel (0, 0), and its change per pixel in y and in x
     reach_kms: float
 
-    def velocity_kms(self, pixels: NDArray[np.intp]) -> Floats:
+    def velocity_kms(self, pixels: NDArray[np.intp]) -> Reals:
         return np.asarray(self.plane[0] + np.tensordot(self.plane[1:], pixels, 1))
 
 
-def in_sheets(sheets: list[Sheet], velocity_kms: Floats, pixels: NDArray[np.intp]) -> Bools:
+def in_sheets(sheets: list[Sheet], velocity_kms: Reals, pixels: NDArray[np.intp]) -> Bools:
     """Mark the component of each pixel that belongs to each sheet."""
     member = np.zeros(velocity_kms.shape, bool)
     for sheet in sheets:
@@ -68,7 +67,7 @@ def _fades_at_rim(sheet: Sheet, patch: Patch, rim: Bools) -> bool:
 
 
 def _commonest_plane(
-    velocity_kms: Floats, dispersion_kms: Floats, pixels: NDArray[np.intp], channel_kms: float
+    velocity_kms: Reals, dispersion_kms: Reals, pixels: NDArray[np.intp], channel_kms: float
 ) -> Sheet:
     present = np.isfinite(velocity_kms)
     ordered = np.sort(velocity_kms[present])

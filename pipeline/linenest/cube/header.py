@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 
 import h5py
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Reals
 from linenest.cube.cube_noise import CubeNoise
 from linenest.cube.noise import correlation_factor
 from linenest.io.beam import Beam
@@ -18,7 +18,7 @@ from linenest.io.hdf5 import printable, write_array
 class CubeHeader(CubeFacts):
     """A cube's facts, with those of its noise, which mean what they do in `CubeNoise`."""
 
-    rho: Floats
+    rho: Reals
     pixels_per_independent_beam: float
 
     @classmethod

@@ -1,8 +1,5 @@
 """Opening and checking a cube, and measuring its noise, before any of its spectra is fitted."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +10,10 @@ from linenest.cube.cube_noise import CubeNoise, measure_cube_noise
 from linenest.cube.noise import correlation_factor
 from linenest.cube.options import CubeFitOptions
 from linenest.cube.profile import require_enough_channels
-from linenest.errors import InputError
+from linenest.errors import naming
 from linenest.io.cube import Cube, open_cube
 from linenest.io.mask import Mask, open_mask
+from linenest.notices import print_notes
 
 Given = TypeVar("Given", bound=CubeFitOptions)
 
@@ -36,15 +34,6 @@ def open_inputs(
     """Open a cube and its mask. Unpacked copies go when these are closed or dropped."""
     cube = opened_cube(source, options, scratch)
     return cube, None if mask_source is None else open_mask(mask_source, cube, scratch=scratch)
-
-
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Put a file's name before the message of any `InputError`."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, CubeNoise, list[str]]:
@@ -71,8 +60,3 @@ def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, Cub
 def with_order(options: Given, baseline_order: int) -> Given:
     """Return the options with their baseline order settled."""
     return options.model_copy(update={"baseline_order": baseline_order})
-
-
-def print_notes(notes: list[str], *, quiet: bool) -> None:
-    for note in () if quiet else notes:
-        print(f"Note: {note}", file=sys.stderr)

@@ -9,11 +9,10 @@ import h5py
 import numpy as np
 from scipy import ndimage
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.disc_model import RingFitter, beam_covariance_pixels, model_maps
 from linenest.cube.header import CubeHeader
-from linenest.cube.noise import Bools
 from linenest.cube.options import ClassifyOptions
 from linenest.cube.patch import Grid, Patch, bounding_box, sum_members
 from linenest.cube.reference import GivenField, Reference, gradient_smearing
@@ -45,9 +44,9 @@ class Kinematics:
 class _Field:
     """A velocity field that rings are fitted to."""
 
-    velocity_kms: Floats
-    error_kms: Floats
-    intensity: Floats
+    velocity_kms: Reals
+    error_kms: Reals
+    intensity: Reals
     dispersion_kms: float
 
     @property

@@ -1,6 +1,5 @@
 """One task of a cube run: fit a cubelet and take its moments."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ from linenest.cube.options import CubeOptions, ProfileOptions
 from linenest.cube.records import Flag
 from linenest.io.cube import Cube
 from linenest.io.mask import Mask
+from linenest.notices import tell
 from linenest.runner import TaskArrays, rank_in_node
 from linenest.samplers import open_device
 from linenest.samplers.devices import CPU, Device
@@ -27,10 +27,8 @@ def load_kernels(options: ProfileOptions, n_channels: int = 8, *, quiet: bool) -
     device = _device(options)
 
     def announce() -> None:
-        if not quiet:
-            how_often = "once" if device is CPU else "once for each size of the model"
-            message = f"Compiling the kernels. This takes about a minute, {how_often}."
-            print(message, file=sys.stderr, flush=True)
+        how_often = "once" if device is CPU else "once for each size of the model"
+        tell(f"Compiling the kernels. This takes about a minute, {how_often}.", quiet=quiet)
         if isinstance(options, CubeOptions) and options.reference != "none":
             from linenest.rings.fit import compile_in_background
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from linenest.cube.classify import given_field, load_ring_kernels
+from linenest.cube.classify import given_field
 from linenest.cube.cubelets import TASK_S, seconds_per_line
 from linenest.cube.header import CubeHeader
 from linenest.cube.inputs import open_inputs
@@ -28,6 +28,7 @@ from linenest.io.hdf5 import ResultFile, printable
 from linenest.io.text_table import to_number
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
+from linenest.rings.fit import load_kernels as load_ring_kernels
 from linenest.runner import TaskArrays
 from linenest.runner.job import RunError, is_machine_fault
 from linenest.runner.journal import SavedTask

@@ -9,7 +9,7 @@ from functools import cached_property
 import h5py
 import numpy as np
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Reals
 from linenest.cube.cubelets import Box
 from linenest.cube.header import CubeHeader
 from linenest.cube.patch import Grid
@@ -52,12 +52,12 @@ class ShownMaps:
         self.grid = Grid(box, math.ceil(max(box.shape) / max_side))
         self.view = SkyView(*self.grid.slices, header.wcs, header.beam)
 
-    def __getitem__(self, path: str) -> Floats:
+    def __getitem__(self, path: str) -> Reals:
         """Return a map, or a stack of them, with NaN where there is nothing to show."""
         values = self.grid.read(self._file[path]).astype(np.float32)
         return np.where(values < 0, np.nan, values) if path == "maps/n_gauss" else values
 
-    def scale(self, path: str, spanned: Sequence[Floats] = ()) -> Scale:
+    def scale(self, path: str, spanned: Sequence[Reals] = ()) -> Scale:
         """Return the colours for a map, or those that suit some maps like it."""
         quantity = quantity_of(path)
         unit = self._file[path].attrs.get("unit", "")
@@ -75,7 +75,7 @@ class ShownMaps:
         return Scale.spanning(label, "viridis", values, 2)
 
     @cached_property
-    def _galaxy_kms(self) -> Floats:
+    def _galaxy_kms(self) -> Reals:
         """All velocity fields share the colours of the cleanest."""
         fields = (self[f"maps/{name}"] for name in ("bulk/velocity", "single/velocity", "moment1"))
         return next((f for f in fields if np.isfinite(f).any()), self._header.velocity_kms)

@@ -9,9 +9,11 @@ from astropy.table import Table
 from numpy.typing import NDArray
 from scipy import fft
 
+from linenest.arrays import Floats
+from linenest.constants import FWHM_PER_SIGMA
 from linenest.cube import mock_disc, mock_gas
 from linenest.cube.mock_options import MockCubeOptions
-from linenest.cube.mock_truth import Floats, MockCube, TrueMaps
+from linenest.cube.mock_truth import MockCube, TrueMaps
 from linenest.errors import InputError
 from linenest.options.parsing import parse_options
 
@@ -100,7 +102,7 @@ def _maps(moments: Floats, disc: MockCubeOptions, covered: NDArray[np.bool_]) ->
 
 def _beam_kernel(options: MockCubeOptions, less_variance: float = 0.0) -> Floats:
     """Return the beam on the pixel grid, with unit sum."""
-    major = options.beam_arcsec / options.pixel_arcsec / mock_gas.FWHM_PER_SIGMA
+    major = options.beam_arcsec / options.pixel_arcsec / FWHM_PER_SIGMA
     minor, angle = major * options.beam_axis_ratio, math.radians(options.beam_pa)
     reach = math.ceil(4.5 * major)
     north, west = np.indices((2 * reach + 1,) * 2) - reach

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats
 from linenest.cube.mock_options import MockCubeOptions
-
-Floats = NDArray[np.float64]
 
 _HEIGHTS = 4.5  # how many sigmas of the vertical profile are integrated
 _MAX_STEPS = 400

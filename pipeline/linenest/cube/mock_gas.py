@@ -6,20 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
+from linenest.arrays import Bools, Floats
+from linenest.constants import FWHM_PER_SIGMA
 from linenest.cube.mock_options import MockCubeOptions
-from linenest.cube.mock_truth import Floats, TrueMaps
+from linenest.cube.mock_truth import TrueMaps
 
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 # The ranges of Oh et al. (2019), section 3.1, relative to the disc's line.
 PEAK_RANGE = (0.2, 2.0)
 DISPERSION_RANGES = {"cold": (0.2, 0.7), "warm": (1.5, 2.0)}
 FOREGROUND_DISPERSION_KMS = 6.0
 
-Pixels = NDArray[np.bool_]
-
 
 def random_motions(
-    kind: str, options: MockCubeOptions, bulk: TrueMaps, disc: Pixels, rng: np.random.Generator
+    kind: str, options: MockCubeOptions, bulk: TrueMaps, disc: Bools, rng: np.random.Generator
 ) -> TrueMaps:
     """Return the `cold` or `warm` component."""
     size_pixels = options.patch_beams * (options.beam_arcsec / options.pixel_arcsec or 1)
@@ -37,7 +36,7 @@ def random_motions(
 
 
 def displaced_gas(
-    options: MockCubeOptions, bulk: TrueMaps, disc: Pixels, rng: np.random.Generator
+    options: MockCubeOptions, bulk: TrueMaps, disc: Bools, rng: np.random.Generator
 ) -> TrueMaps:
     """Return a few large patches that all move the same way, which no averaging removes."""
     size_pixels = 0.4 * options.radius_arcsec / options.pixel_arcsec
@@ -72,7 +71,7 @@ def _uniform_field(shape: tuple[int, ...], size_pixels: float, rng: np.random.Ge
     return np.asarray(special.ndtr((field - field.mean()) / field.std()), np.float64)
 
 
-def _depth_in_patches(field: Floats, disc: Pixels, share: float) -> Floats:
+def _depth_in_patches(field: Floats, disc: Bools, share: float) -> Floats:
     """Rank the share of the disc where `field` is lowest from 1 down towards 0; the rest is 0."""
     order = np.argsort(np.where(disc, field, np.inf), axis=None)
     depth, n_chosen = np.zeros(disc.shape), round(share * disc.sum())
@@ -80,5 +79,5 @@ def _depth_in_patches(field: Floats, disc: Pixels, share: float) -> Floats:
     return depth
 
 
-def _only_in(present: Pixels, *maps: Floats) -> TrueMaps:
+def _only_in(present: Bools, *maps: Floats) -> TrueMaps:
     return TrueMaps(*(np.where(present, values, np.nan) for values in maps))

@@ -11,11 +11,9 @@ from astropy.io import fits
 from astropy.table import Table
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats
+from linenest.constants import HI_REST_HZ
 from linenest.cube.mock_options import MockCubeOptions
-
-Floats = NDArray[np.float64]
-
-HI_REST_HZ = 1_420_405_751.768
 
 
 @dataclass(frozen=True)

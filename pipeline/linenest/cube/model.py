@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from linenest.arrays import Floats
 from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ProfileOptions
 from linenest_kernels.gaussians.model import BLOCK_SIZE, Noise, Spectra, padded
 from linenest_kernels.student_t import student_t
-
-Floats = NDArray[np.float64]
 
 MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
 MIN_SCALE = 3e-5  # of the flux range; single precision resolves no less

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.baseline import Floats, baseline_basis, fit_baseline
-from linenest.cube.noise import MIN_FREE_CHANNELS, Bools, sum_variance
+from linenest.arrays import Bools, Reals
+from linenest.cube.baseline import baseline_basis, fit_baseline
+from linenest.cube.noise import MIN_FREE_CHANNELS, sum_variance
 
 MOMENT_DTYPE = np.dtype([(name, "f4") for name in ("moment0", "moment0_err", "moment1", "moment2")])
 
@@ -17,7 +18,7 @@ def blank_moments(shape: int | tuple[int, ...]) -> NDArray[np.void]:
 
 
 def measure_moments(
-    flux: Floats, inside: Bools, records: NDArray[Any], velocity_kms: Floats, rho: Floats
+    flux: Reals, inside: Bools, records: NDArray[Any], velocity_kms: Reals, rho: Reals
 ) -> NDArray[np.void]:
     """Return the moments of each row of `flux` over its channels `inside`, unclipped.
 
@@ -50,13 +51,13 @@ def measure_moments(
     return moments
 
 
-def _baseline(flux: Floats, outside: Bools, records: NDArray[Any], velocity_kms: Floats) -> Floats:
+def _baseline(flux: Reals, outside: Bools, records: NDArray[Any], velocity_kms: Reals) -> Reals:
     """Return the fitted baseline, or where the fit found no line that of the channels outside.
 
     A baseline fitted alone takes up part of any emission too faint for a component.
     """
     basis = baseline_basis(velocity_kms, records["baseline"].shape[1] - 1)
-    baseline: Floats = np.einsum("ni,ic->nc", records["baseline"].astype(float), basis)
+    baseline: Reals = np.einsum("ni,ic->nc", records["baseline"].astype(float), basis)
     refit = (records["n_gauss"] == 0) & (outside.sum(axis=1) >= MIN_FREE_CHANNELS * len(basis))
     baseline[refit] = fit_baseline(flux[refit], outside[refit], basis)
     return baseline

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.cube.baseline import Floats, baseline_basis, fit_baseline
-
-Bools = NDArray[np.bool_]
+from linenest.arrays import Bools, Reals
+from linenest.cube.baseline import baseline_basis, fit_baseline
 
 MIN_FREE_CHANNELS = 8
 MAX_LAG = 16
@@ -23,32 +22,32 @@ WHITE = np.zeros(0)
 class LineFree:
     """Spectra with their baselines removed, and the channels that hold only noise."""
 
-    residual: Floats  # (n_spectra, n_channels); zero where blank
+    residual: Reals  # (n_spectra, n_channels); zero where blank
     free: Bools  # (n_spectra, n_channels); false in lines and blanks
-    rms: Floats  # (n_spectra,); NaN for a blank or constant spectrum
+    rms: Reals  # (n_spectra,); NaN for a blank or constant spectrum
     has_line: Bools  # (n_spectra,)
 
 
-def correlation_factor(rho: Floats) -> float:
+def correlation_factor(rho: Reals) -> float:
     """Return k = 1 + 2 sum(rho), by which correlation raises the variance of a long sum."""
     return max(1.0, 1.0 + 2.0 * float(np.sum(rho)))
 
 
-def sum_variance(rho: Floats, width: int | NDArray[np.integer]) -> Floats:
+def sum_variance(rho: Reals, width: int | NDArray[np.integer]) -> Reals:
     """Return the variance of a sum of `width` neighbouring values, each of variance one."""
     n_pairs = np.maximum(np.asarray(width)[..., None] - np.arange(1, len(rho) + 1), 0)
-    variance: Floats = width + 2 * (n_pairs * rho).sum(axis=-1)
+    variance: Reals = width + 2 * (n_pairs * rho).sum(axis=-1)
     return variance
 
 
-def usable_channels(flux: Floats) -> Bools:
+def usable_channels(flux: Reals) -> Bools:
     """Mark the finite channels of the spectra (on the last axis) that are not constant."""
     finite = np.isfinite(flux)
     first = np.take_along_axis(flux, finite.argmax(axis=-1, keepdims=True), axis=-1)
     return np.asarray(finite & (finite & (flux != first)).any(axis=-1, keepdims=True))
 
 
-def find_line_free(flux: Floats, rho: Floats = WHITE, baseline_order: int = 0) -> LineFree:
+def find_line_free(flux: Reals, rho: Reals = WHITE, baseline_order: int = 0) -> LineFree:
     """Mark the channels free of lines and measure the rms in them.
 
     Parameters
@@ -75,7 +74,7 @@ def find_line_free(flux: Floats, rho: Floats = WHITE, baseline_order: int = 0) -
     return noise
 
 
-def measure_correlation(flux: Floats, baseline_order: int = 0) -> tuple[Floats, LineFree]:
+def measure_correlation(flux: Reals, baseline_order: int = 0) -> tuple[Reals, LineFree]:
     """Return the noise correlation at lags 1, 2, ..., pooled over the rows of `flux`.
 
     Lags whose correlation is not significant are left off, so white noise gives an empty array.
@@ -89,7 +88,7 @@ def measure_correlation(flux: Floats, baseline_order: int = 0) -> tuple[Floats, 
     return _correlation_from_variogram(noise), noise
 
 
-def _correlation_from_variogram(noise: LineFree) -> Floats:
+def _correlation_from_variogram(noise: LineFree) -> Reals:
     """Compare the scatter of differences at short lags with the level at which it settles.
 
     A difference does not depend on the spectrum's offset. Products of residuals do, and give a
@@ -111,11 +110,11 @@ def _correlation_from_variogram(noise: LineFree) -> Floats:
     if error[0] < 0.01:  # enough pairs to measure that term and take it off
         lag_squared = np.arange(1.0, len(levels) + 1) ** 2
         levels = levels - lag_squared * max(0.0, steps[n_lags + 1] / (2 * n_lags + 3))
-    rho: Floats = 1 - levels[:n_lags] / levels[n_lags : n_lags + 2].mean()
+    rho: Reals = 1 - levels[:n_lags] / levels[n_lags : n_lags + 2].mean()
     return rho[np.logical_and.accumulate((rho > 0) & (rho < 1))]
 
 
-def _variogram(noise: LineFree) -> tuple[Floats, Floats]:
+def _variogram(noise: LineFree) -> tuple[Reals, Reals]:
     """Return the mean squared difference of free channels at lags 1, 2, ..., and the counts."""
     usable = noise.free.any(axis=1) & np.isfinite(noise.rms)
     levels, n_pairs = [], []
@@ -132,7 +131,7 @@ def _variogram(noise: LineFree) -> tuple[Floats, Floats]:
     return np.array(levels, float), np.array(n_pairs, float)
 
 
-def prepare(flux: Floats, baseline_order: int) -> tuple[Floats, Bools, Floats]:
+def prepare(flux: Reals, baseline_order: int) -> tuple[Reals, Bools, Reals]:
     """Return the flux with zero for blanks, where it is not blank, and the baseline's basis."""
     padding = ndimage.binary_opening(flux == 0, np.ones((1, 5), bool))
     valid = usable_channels(flux) & ~padding
@@ -140,11 +139,11 @@ def prepare(flux: Floats, baseline_order: int) -> tuple[Floats, Bools, Floats]:
     return np.where(valid, flux, 0.0).astype(float), valid, basis
 
 
-def _quietest_channels(flux: Floats, valid: Bools, basis: Floats) -> LineFree:
+def _quietest_channels(flux: Reals, valid: Bools, basis: Reals) -> LineFree:
     """Take as noise the part of each spectrum that varies least. This needs no rms and no rho."""
     window = int(np.clip(flux.shape[1] // 5, 5, 25))
 
-    def local_mean(values: Floats) -> Floats:
+    def local_mean(values: Reals) -> Reals:
         total = ndimage.convolve1d(values * valid, np.ones(window), mode="constant")
         count = ndimage.convolve1d(valid * 1.0, np.ones(window), mode="constant")
         return np.asarray(total / np.maximum(count, 1))
@@ -162,14 +161,14 @@ def _quietest_channels(flux: Floats, valid: Bools, basis: Floats) -> LineFree:
     )
 
 
-def scatter(residual: Floats, free: Bools, n_fitted: float) -> Floats:
+def scatter(residual: Reals, free: Bools, n_fitted: float) -> Reals:
     """Return the rms in the free channels of each spectrum; NaN where they cannot give one."""
     n_free = free.sum(axis=1)
     rms = np.sqrt((residual**2 * free).sum(axis=1) / np.maximum(n_free - n_fitted, 1))
     return np.where((n_free >= max(MIN_FREE_CHANNELS, n_fitted + 2)) & (rms > 0), rms, np.nan)
 
 
-def _mark_lines(snr: Floats, rho: Floats) -> Bools:
+def _mark_lines(snr: Reals, rho: Reals) -> Bools:
     """Mark lines of either sign, narrow ones first so that they do not spread when smoothed."""
     in_line = np.zeros(snr.shape, bool)
     for width in LINE_WIDTHS_CHANNELS:

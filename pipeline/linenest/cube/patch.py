@@ -10,9 +10,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import Box
-from linenest.cube.noise import Bools
 
 LEAST_MOMENT_SNR = 1.5  # the mask of the moments has already found the emission
 
@@ -56,10 +55,10 @@ class Patch:
     """Components of shape (M, ny, nx), NaN where absent, in the units of the result."""
 
     grid: Grid
-    intensity: Floats
-    velocity: Floats
-    velocity_err: Floats
-    dispersion: Floats
+    intensity: Reals
+    velocity: Reals
+    velocity_err: Reals
+    dispersion: Reals
     has_moments: bool = False
 
     @classmethod
@@ -88,18 +87,18 @@ class Patch:
     def present(self) -> Bools:
         return np.isfinite(self.velocity)
 
-    def mean(self, values: Floats, member: Bools) -> Floats:
+    def mean(self, values: Reals, member: Bools) -> Reals:
         """Return the intensity-weighted mean of `values` over each pixel's members."""
         weighted = sum_members(self.intensity.astype(float) * values, member)
         return weighted / sum_members(self.intensity.astype(float), member)
 
 
-def sum_members(values: Floats, member: Bools) -> Floats:
+def sum_members(values: Reals, member: Bools) -> Reals:
     """Sum over the first axis; NaN where there is no member."""
     return np.where(member.any(axis=0), values.sum(axis=0, where=member), np.nan)
 
 
-def nearest(velocity_kms: Floats, target_kms: Floats | float, limit_kms: Floats | float) -> Bools:
+def nearest(velocity_kms: Reals, target_kms: Reals | float, limit_kms: Reals | float) -> Bools:
     """Mark in each pixel the component nearest a velocity, if it is within a limit."""
     gap = np.abs(velocity_kms - target_kms)
     is_near = gap <= limit_kms

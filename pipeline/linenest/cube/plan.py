@@ -11,11 +11,11 @@ from linenest.cube.classify import check_options, given_field
 from linenest.cube.cube_noise import CubeNoise
 from linenest.cube.cubelets import Box, plan_cubelets
 from linenest.cube.header import CubeHeader
-from linenest.cube.inputs import naming, prepare_fits, with_order
+from linenest.cube.inputs import prepare_fits, with_order
 from linenest.cube.job import CubeJob
 from linenest.cube.options import CubeOptions
 from linenest.cube.reference import GivenField
-from linenest.errors import InputError
+from linenest.errors import InputError, naming
 from linenest.io.cube import Cube
 from linenest.io.mask import Mask
 from linenest.runner import TaskArrays

@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Reals
 from linenest.cube.maps import MOMENTS, ROWS, ShownMaps, quantity_of, title_of
 from linenest.io.figures import styled
 from linenest.io.sky_axes import Scale, SkyView, add_colour_bar
@@ -89,9 +89,9 @@ def plot_map(result: CubeResult, path: str) -> Figure:
 def _plot_grid(
     view: SkyView,
     title: str,
-    columns: dict[str, list[Floats]],
+    columns: dict[str, list[Reals]],
     scales: list[Scale],
-    side: Sequence[tuple[Floats, Scale]],
+    side: Sequence[tuple[Reals, Scale]],
 ) -> Figure:
     """Draw the columns with a scale for each row, then `side` maps with scales of their own."""
     # Placed in inches, since an automatic layout of many sky axes takes several times as long.

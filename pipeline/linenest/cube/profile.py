@@ -9,14 +9,16 @@ import astropy.units as u
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from linenest.cube.baseline import Floats, baseline_basis
+from linenest.arrays import Reals
+from linenest.cube.baseline import baseline_basis
 from linenest.cube.layout import path_of, read_record, unit_of, write_record
 from linenest.cube.noise import MIN_FREE_CHANNELS, measure_correlation
 from linenest.cube.options import ProfileOptions, SpectrumOptions
 from linenest.cube.records import QUANTITIES, Flag, record_dtype
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, ResultFile, create_result, write_array
+from linenest.io.hdf5 import ResultFile, create_result, write_array
 from linenest.options.parsing import parse_options
+from linenest.paths import PathLike
 from linenest.runner import claim_output
 
 if TYPE_CHECKING:
@@ -28,10 +30,10 @@ if TYPE_CHECKING:
 class ProfileResult:
     """One spectrum and its Gaussians. `record` has every field that a cube's pixel has."""
 
-    velocity_kms: Floats
-    flux: Floats
+    velocity_kms: Reals
+    flux: Reals
     unit: str
-    rho: Floats
+    rho: Reals
     record: np.void
     options: SpectrumOptions
     name: str = ""
@@ -83,17 +85,17 @@ class ProfileResult:
         return Table({"velocity": self.velocity_kms * u.km / u.s} | fluxes, units=units)
 
     @property
-    def baseline(self) -> Floats:
+    def baseline(self) -> Reals:
         """The baseline in each channel."""
         basis = baseline_basis(self.velocity_kms, self.options.baseline_order)
         return np.asarray(self.record["baseline"] @ basis)
 
     @property
-    def model(self) -> Floats:
+    def model(self) -> Reals:
         """The baseline plus all components, in each channel."""
         return np.asarray(self.baseline + self.gaussians(self.velocity_kms).sum(axis=0))
 
-    def gaussians(self, velocity_kms: Floats) -> Floats:
+    def gaussians(self, velocity_kms: Reals) -> Reals:
         """Return each component at the given velocities, shape (n_gauss, n_velocities)."""
         peak, centre_kms, sigma_kms = (
             self.record[name][: max(self.n_gauss, 0), None]
@@ -241,7 +243,7 @@ def _as_floats(values: Any, name: str) -> NDArray[np.float64]:
     return plain
 
 
-def _require_spectrum(velocity_kms: Floats, flux: Floats) -> None:
+def _require_spectrum(velocity_kms: Reals, flux: Reals) -> None:
     if flux.ndim != 1 or velocity_kms.shape != flux.shape:
         raise InputError(
             f"velocity has shape {velocity_kms.shape} and flux {flux.shape}. Give two "

@@ -7,7 +7,7 @@ import numpy as np
 from astropy.table import Table
 from astropy.units import Unit
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Reals
 from linenest.cube.classes import ComponentClass
 from linenest.cube.header import CubeHeader
 from linenest.cube.layout import unit_of
@@ -63,7 +63,7 @@ def blank_profiles(data_unit: str, n_rings: int) -> Table:
 
 def _pixel_values(
     file: h5py.File, patch: Patch, reference: Reference, options: ClassOptions
-) -> dict[str, Floats]:
+) -> dict[str, Reals]:
     grid = patch.grid
     codes = grid.read(file["components/class"])
     foreground = codes & int(ComponentClass.FOREGROUND) > 0
@@ -91,7 +91,7 @@ def _pixel_values(
     }
 
 
-def _ratio(top: Floats, bottom: Floats, pixels_per_beam: float) -> tuple[float, float]:
+def _ratio(top: Reals, bottom: Reals, pixels_per_beam: float) -> tuple[float, float]:
     """Return the ratio of two sums, and its error from the scatter around the ring."""
     known = np.isfinite(top + bottom)
     top, bottom = top[known], bottom[known]
@@ -102,7 +102,7 @@ def _ratio(top: Floats, bottom: Floats, pixels_per_beam: float) -> tuple[float, 
     return ratio, scatter / math.sqrt(max(top.size / pixels_per_beam, 1))
 
 
-def _median(values: Floats, pixels_per_beam: float) -> tuple[float, float]:
+def _median(values: Reals, pixels_per_beam: float) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     if values.size < 2:
         return math.nan, math.nan

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.model import Axis, Floats
+from linenest.arrays import Floats
+from linenest.cube.model import Axis
 from linenest.cube.options import ProfileOptions
 from linenest.cube.records import QUANTITIES, Flag
 from linenest_kernels.gaussians.model import BASELINE, BLOCK_SIZE, CENTRE, LN_SIGMA, PEAK, Spectra

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import blocks
 from linenest.cube.foreground import Sheet, in_sheets
 from linenest.cube.header import CubeHeader
-from linenest.cube.noise import Bools
 from linenest.cube.options import ClassOptions
 from linenest.cube.patch import Grid, nearest
 from linenest.errors import InputError
@@ -27,8 +26,8 @@ class Reference:
     """Maps on a grid, NaN where the reference does not reach."""
 
     grid: Grid
-    velocity_kms: Floats
-    smearing_kms: Floats  # NaN throughout if the beam is unknown
+    velocity_kms: Reals
+    smearing_kms: Reals  # NaN throughout if the beam is unknown
     in_disc: Bools  # elsewhere, foreground gas is never taken for the galaxy's
     dispersion_kms: float  # typical of the galaxy
     vsys_kms: float
@@ -48,12 +47,12 @@ class Reference:
             grid, maps[0], maps[1], maps[2], self.dispersion_kms, self.vsys_kms, self.sheets
         )
 
-    def limit_kms(self, options: ClassOptions) -> Floats | float:
+    def limit_kms(self, options: ClassOptions) -> Reals | float:
         """Return how far from the reference a bulk component may lie."""
         width_kms = np.hypot(self.dispersion_kms, np.nan_to_num(self.smearing_kms))
         return options.bulk_within or BULK_SIGMAS * width_kms
 
-    def classes(self, velocity_kms: Floats, options: ClassOptions) -> dict[str, Bools]:
+    def classes(self, velocity_kms: Reals, options: ClassOptions) -> dict[str, Bools]:
         """Return the members of each kinematic class, for velocities of shape (M, ny, nx)."""
         foreground = in_sheets(self.sheets, velocity_kms, self.grid.pixels)
         limit_kms = self.limit_kms(options)
@@ -108,7 +107,7 @@ def read_given_field(source: Any, header: CubeHeader, shape: tuple[int, ...]) ->
     return GivenField(given.name, given.checksum, velocity_kms, notes)
 
 
-def gradient_smearing(velocity_kms: Floats, beam_covariance: Floats) -> Floats:
+def gradient_smearing(velocity_kms: Reals, beam_covariance: Reals) -> Reals:
     """Return the width from a field's gradient across a beam, whose covariance is in (x, y)."""
     slopes = []
     for axis in (1, 0):

@@ -19,7 +19,8 @@ from linenest.cube.records import Flag, record_dtype
 from linenest.cube.summary import summarise
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
-from linenest.io.hdf5 import PathLike, ResultFile, read_table
+from linenest.io.hdf5 import ResultFile, read_table
+from linenest.paths import PathLike
 from linenest.runner.stored import StoredResult, dataset_paths, file_of, short_name
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from linenest.cube.model import Axis, Floats, least_snr
+from linenest.arrays import Floats
+from linenest.cube.model import Axis, least_snr
 from linenest.cube.options import ProfileOptions
 from linenest.cube.readout import papers_peak_snr
 from linenest.samplers.devices import Call, Device

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
+from linenest.arrays import Bools
 from linenest.cube.foreground import Sheet, find_sheets, in_sheets
 from linenest.cube.header import CubeHeader
-from linenest.cube.noise import Bools
 from linenest.cube.patch import Grid, Patch, bounding_box
 from linenest.rings.galaxy import outside
 

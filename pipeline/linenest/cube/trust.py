@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from linenest.cube.baseline import Floats
+from linenest.arrays import Reals
 from linenest.cube.disc_model import beam_covariance_pixels
 from linenest.cube.header import CubeHeader
 from linenest.cube.options import ClassOptions
@@ -56,7 +56,7 @@ def why_not_a_disc(source: Source, header: CubeHeader, options: ClassOptions) ->
     return ""
 
 
-def why_not_followed(start_kms: Floats, bulk_kms: Floats, reference: Reference) -> str:
+def why_not_followed(start_kms: Reals, bulk_kms: Reals, reference: Reference) -> str:
     """Return why the last model does not describe the source that it started from, or nothing."""
     in_source = np.isfinite(start_kms)
     share = float(np.isfinite(bulk_kms[in_source]).mean())
@@ -72,8 +72,8 @@ def why_not_followed(start_kms: Floats, bulk_kms: Floats, reference: Reference) 
 
 
 def why_a_cloud(
-    bulk_kms: Floats,
-    snr: Floats,
+    bulk_kms: Reals,
+    snr: Reals,
     reference: Reference,
     rings: RingFit,
     options: ClassOptions,
@@ -93,11 +93,11 @@ def why_a_cloud(
     return ""
 
 
-def _half_span(velocity_kms: Floats) -> float:
+def _half_span(velocity_kms: Reals) -> float:
     return float(np.ptp(np.nanpercentile(velocity_kms, [2, 98]))) / 2
 
 
-def _second_moments(source: Source) -> Floats:
+def _second_moments(source: Source) -> Reals:
     """Return the covariance of the source's intensity in (x, y)."""
     y, x = source.patch.grid.pixels[:, source.footprint]
     weight = sum_members(source.patch.intensity, source.member)[source.footprint]

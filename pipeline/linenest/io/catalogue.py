@@ -20,6 +20,7 @@ from linenest.io.spectra.fits_images import partner_names
 from linenest.io.spectra.mock import MockProfiles, open_mock_profiles
 from linenest.io.stored import Closing, ScratchFile
 from linenest.io.text_table import HDF5_START, first_bytes
+from linenest.paths import expanded
 
 REQUIRED = ("spectrum", "ion", "z")
 OPTIONAL = ("id", "target", "vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
@@ -45,7 +46,7 @@ class Catalogue(Closing):
     def rows(self, first: int, last: int) -> list[dict[str, str]]: ...
 
     def spectrum_path(self, name: str) -> Path:
-        return self.folder / os.path.expanduser(name)  # noqa: PTH111 (Path's can raise)
+        return self.folder / expanded(name)
 
     def files(self, cell: str) -> list[Path]:
         """Return the files of a `spectrum` cell, which has `;` between those of several arms."""
@@ -130,7 +131,7 @@ def open_catalogue(
     """Read a file or an astropy table, whose paths are then relative to the working folder."""
     name, folder = "the table", Path.cwd()
     if isinstance(source, str | os.PathLike):
-        source = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's can raise)
+        source = expanded(source)
         name, folder = str(source), source.absolute().parent
         is_hdf5 = first_bytes(source, len(HDF5_START)) == HDF5_START
         if is_hdf5 and (profiles := open_mock_profiles(source)):

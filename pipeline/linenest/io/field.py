@@ -11,13 +11,14 @@ from astropy.io import fits
 from astropy.wcs import WCS
 from scipy import ndimage
 
-from linenest.errors import InputError
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
+from linenest.errors import InputError, naming
 from linenest.io.axes import Axes, describe_axes, find_axes, mend_unit
 from linenest.io.beam import Beam, parse_beam, read_beam
 from linenest.io.cube import ALL
 from linenest.io.fits_image import FitsImage, opened_image
-from linenest.io.resolution import C_KMS
-from linenest.io.sky import Floats, matching_pixels, pixel_size_arcsec, read_sky_header
+from linenest.io.sky import matching_pixels, pixel_size_arcsec, read_sky_header
 from linenest.io.spectral_axis import convert_convention, header_rest_hz, stated_convention
 
 _BLANK_MARKERS = (-999.0, -999.9, -999.99, -9999.0, -99999.0, -999999.0, -32768.0)
@@ -104,10 +105,8 @@ def reproject_field(
     source: VelocityField, wcs: WCS | None, shape: tuple[int, int], convention: str | None = None
 ) -> VelocityField:
     """Return the field on an (ny, nx) sky grid, and in `convention` if its own is known."""
-    try:
+    with naming(source.name):
         velocity_kms = _resample(source.velocity_kms, source.wcs, wcs, shape)
-    except InputError as error:
-        raise InputError(f"{source.name}: {error}") from None
     error_kms, notes = source.error_kms, source.notes
     if error_kms is not None:
         error_kms = _resample(error_kms, source.wcs, wcs, shape)

@@ -1,14 +1,13 @@
 """The look that all figures share, and saving one."""
 
 from contextlib import ContextDecorator
-from pathlib import Path
 from typing import Any, cast
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike
+from linenest.paths import PathLike, expanded
 
 FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#8c8c00")
@@ -38,7 +37,7 @@ def finish(figure: Figure, path: PathLike | None) -> Figure:
     if path is None:
         return figure
     try:
-        figure.savefig(Path(path).expanduser(), dpi=150)
+        figure.savefig(expanded(path), dpi=150)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Choose an existing folder.") from error
     finally:

@@ -21,6 +21,7 @@ from astropy.utils.exceptions import AstropyWarning
 from linenest.errors import InputError
 from linenest.io.stored import SLAB_BYTES, ScratchFile, StoredArray
 from linenest.io.text_table import FITS_START, GZIP_START
+from linenest.paths import expanded
 
 Folder = str | os.PathLike[str] | None
 Cards = dict[str, Any]
@@ -90,7 +91,7 @@ def _name_of(source: Any) -> str:
 
 
 def _from_path(name: str, min_axes: int, scratch: Folder) -> FitsImage:
-    path, choice = Path(name).expanduser(), None
+    path, choice = expanded(name), None
     if name.endswith("]") and "[" in name and not path.exists():
         stem, _, choice = str(path)[:-1].rpartition("[")
         path = Path(stem)

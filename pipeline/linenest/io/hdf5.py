@@ -19,12 +19,13 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from linenest.errors import InputError
+from linenest.paths import PathLike as PathLike
+from linenest.paths import expanded
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
 FORMAT_VERSION = 1
-PathLike = str | os.PathLike[str]
 
 
 # What HDF5 holds back it writes as a dataset is dropped, where a full disk raises no error.
@@ -112,7 +113,7 @@ class ResultFile:
     @classmethod
     def at(cls, path: PathLike) -> ResultFile:
         """Open a result, or raise `InputError` saying why it is not one that can be read."""
-        path = Path(path).expanduser()
+        path = expanded(path)
         try:
             stored = cls(path.open("rb"), path.absolute())
         except OSError as error:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Indices
 from linenest.errors import InputError
 from linenest.io.cube import ALL, Cube
 from linenest.io.stored import Closing, Volume
-
-Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 from astropy.wcs import WCS
-from numpy.typing import NDArray
 
+from linenest.arrays import Floats, Indices
 from linenest.errors import InputError
 from linenest.io.axes import Axes, find_axes
 from linenest.io.cube import Cube
 from linenest.io.fits_image import FitsImage
-from linenest.io.sky import Floats, matching_pixels, read_sky_header
+from linenest.io.sky import matching_pixels, read_sky_header
 from linenest.io.spectral_axis import read_spectral_axis
 from linenest.io.stored import Volume
-
-Indices = NDArray[np.intp]
 
 _TOLERANCE_PIXELS = 0.2
 _REMEDY = "Give the mask made from this cube, or regrid the mask to it."

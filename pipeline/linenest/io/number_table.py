@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io import text_table
 from linenest.io.text_table import holds_data, is_number, split_fields
-
-Floats = NDArray[np.float64]
 
 MAX_BYTES = 2**28
 _MAX_FOOTER_LINES = 100

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from linenest.arrays import Floats
+from linenest.constants import C_KMS as C_KMS
+from linenest.constants import FWHM_PER_SIGMA as FWHM_PER_SIGMA
 
-C_KMS = 299792.458
-FWHM_PER_SIGMA = math.sqrt(8.0 * math.log(2.0))
 _REACH = 4.3  # in sigma; the tails beyond hold 2e-5 of the light
 _STEPS_PER_PIXEL = 8
 

@@ -11,12 +11,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io import number_table, text_table
-from linenest.io.number_table import Floats, NumberTable
-from linenest.io.resolution import C_KMS, Resolution, TabulatedResolution
+from linenest.io.number_table import NumberTable
+from linenest.io.resolution import Resolution, TabulatedResolution
 from linenest.io.spectra.cache import stamp_of
 from linenest.io.spectra.columns import named_unit_aa, recognise
+from linenest.paths import expanded
 
 ForSpectrum = Callable[[Floats], Resolution]
 """Gives the resolution on a spectrum's pixels."""
@@ -37,7 +40,7 @@ _FWHM_RANGE_KMS = (0.05, 5000.0)
 
 def read_resolution(path: str | os.PathLike[str], wave_aa: Floats) -> Resolution:
     """Return the resolution in a text table, for a spectrum whose pixels lie at `wave_aa`."""
-    file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's can raise)
+    file = expanded(path)
     stamp = stamp_of(file)
     resolution = (_read_once(file, stamp) if stamp else _read(file))(wave_aa)
     low, high = resolution.node_fwhm_kms.min(), resolution.node_fwhm_kms.max()

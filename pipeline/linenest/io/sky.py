@@ -9,13 +9,11 @@ import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
 from astropy.wcs.utils import pixel_to_pixel, wcs_to_celestial_frame
-from numpy.typing import NDArray
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.axes import Axes, axis_type, sub_wcs
 from linenest.io.fits_image import FitsImage
-
-Floats = NDArray[np.float64]
 
 _NOT_OF_THE_SKY = ("RESTFRQ", "RESTWAV", "MJDREF", "DATEREF", "SPECSYS")
 

@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats
 from linenest.io.beam import Beam
-from linenest.io.sky import Floats, sky_offset_matrix
+from linenest.io.sky import sky_offset_matrix
 
 VELOCITY_COLOURS = "RdYlBu_r"
 _BLANK_COLOUR = "0.92"

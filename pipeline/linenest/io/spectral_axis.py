@@ -8,15 +8,13 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from numpy.typing import NDArray
 
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.axes import axis_type, mend_unit, sub_wcs
 from linenest.io.fits_image import Cards, FitsImage, number
-from linenest.io.resolution import C_KMS
 from linenest.io.spectra.wavelengths import air_to_vacuum
-
-Floats = NDArray[np.float64]
 
 _DOPPLER = {
     "radio": u.doppler_radio,

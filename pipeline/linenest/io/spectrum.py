@@ -19,6 +19,7 @@ from linenest.io.spectra.fits_file import reading
 from linenest.io.spectra.layouts import holds_spectra
 from linenest.io.spectra.memory import is_table, read_object
 from linenest.io.spectra.wavelengths import in_vacuum
+from linenest.paths import PathLike, expanded
 
 __all__ = [
     "Columns",
@@ -29,7 +30,6 @@ __all__ = [
     "read_arms",
 ]
 
-PathLike = str | os.PathLike[str]
 
 _open_files = threading.Lock()  # an open file has one position, whichever thread reads it
 
@@ -93,7 +93,7 @@ def is_spectrum_file(path: PathLike, columns: Columns | None = None) -> bool:
 
 
 def _path(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's can raise)
+    return expanded(path)
 
 
 def _is_list_of_spectra(source: Any) -> bool:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats, Singles
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.profiles import shapes as kernels
 from linenest_kernels.profiles.rows import in_lanes
 
-Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
 Spans = NDArray[np.int64]
 
 _NEGLIGIBLE = 1e-9  # products of smaller values are subnormal, and slow

@@ -13,9 +13,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, create_result, printable, write_array
-from linenest.mocks.factors import Floats
+from linenest.io.hdf5 import create_result, printable, write_array
 from linenest.mocks.noise import add_noise
 from linenest.mocks.options import LIMITS, UNITS, ProfileOptions, plain
 from linenest.mocks.plan import Arrays, Plan
@@ -23,6 +23,7 @@ from linenest.mocks.results import KIND, MockProfiles
 from linenest.mocks.shapes import ShapeMaker, stream
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
+from linenest.paths import PathLike
 from linenest.runner import claim_output
 from linenest.runner.progress import Tally, show_progress
 from linenest.runner.stored import store

@@ -14,14 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from linenest.atomic.lines import C_KMS, LineList
+from linenest.arrays import Floats
+from linenest.atomic.lines import LineList
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.named_columns import read_named_columns
 from linenest.io.text_table import HDF5_START, first_bytes
-from linenest.mocks.factors import Floats, dv90_of
+from linenest.mocks.factors import dv90_of
 from linenest.mocks.options import TrainOptions
 from linenest.mocks.shapes import REACH_KMS
 from linenest.mocks.tables import numbers
+from linenest.paths import expanded
 
 Columns = dict[str, NDArray[Any]]
 
@@ -158,7 +161,7 @@ def _read_rows(source: Any) -> tuple[str, Columns]:
     if hasattr(source, "provenance"):
         return source.provenance.input_name, _from_result(source)
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
+        path = expanded(source)
         return str(path), _from_result_file(path) or _from_table(path, str(path))
     if not hasattr(source, "colnames"):
         raise InputError("Give the library as a path, an astropy Table or a survey's result.")

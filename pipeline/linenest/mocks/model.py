@@ -14,10 +14,11 @@ import h5py
 import numpy as np
 
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, ResultFile, read_table
+from linenest.io.hdf5 import ResultFile, read_table
 from linenest.mocks.factors import Factorisation, Part
 from linenest.mocks.nmfpm import read_dictionary
 from linenest.mocks.widths import Widths
+from linenest.paths import PathLike, expanded
 from linenest.runner.stored import StoredResult, labelled
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ def open_model(model: Any) -> Source:
     if model is None:
         return _built_in()
     if not isinstance(model, ProfileModel):
-        path = Path(model).expanduser()
+        path = expanded(model)
         if path.is_file() and not h5py.is_hdf5(path):
             return _source(path.name, read_dictionary(path), None)
         stored = ResultFile.at(path)

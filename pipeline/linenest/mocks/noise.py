@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from linenest.mocks.factors import Floats, Singles
+from linenest.arrays import Floats, Singles
 from linenest.mocks.options import ProfileOptions
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS

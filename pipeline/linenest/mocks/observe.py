@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats, Singles
 from linenest.atomic import instrument
-from linenest.atomic.lines import C_KMS, Transition
+from linenest.atomic.lines import Transition
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution
-from linenest.mocks.factors import Floats, Singles
 from linenest.mocks.options import MAX_WINDOW_KMS
 from linenest.mocks.shapes import Shapes
 from linenest_kernels.cache import cached_jit, run_compiled

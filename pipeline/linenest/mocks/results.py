@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.atomic.lines import C_KMS
+from linenest.constants import C_KMS
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, ResultFile, read_table
+from linenest.io.hdf5 import ResultFile, read_table
 from linenest.mocks.options import ProfileOptions
+from linenest.paths import PathLike
 from linenest.runner.stored import StoredResult, labelled
 
 if TYPE_CHECKING:

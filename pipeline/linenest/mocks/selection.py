@@ -12,7 +12,8 @@ from scipy import stats
 from sklearn.decomposition import non_negative_factorization
 from sklearn.exceptions import ConvergenceWarning
 
-from linenest.mocks.factors import Factorisation, Floats, dv90_of
+from linenest.arrays import Floats
+from linenest.mocks.factors import Factorisation, dv90_of
 from linenest.mocks.library import Library
 from linenest.mocks.model import LEAST_P
 from linenest.mocks.options import TrainOptions

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.mocks.factors import Floats, Part, Singles, Spans, dv90_of
+from linenest.arrays import Floats, Singles
+from linenest.mocks.factors import Part, Spans, dv90_of
 from linenest.mocks.model import open_model
 from linenest.mocks.options import Family
 from linenest.mocks.widths import Widths

@@ -7,7 +7,8 @@ import numpy as np
 from astropy.table import Table
 from scipy import special
 
-from linenest.mocks.factors import Floats, dv90_of
+from linenest.arrays import Floats
+from linenest.mocks.factors import dv90_of
 from linenest.mocks.model import BUILT_IN
 from linenest.mocks.train import train_profiles
 from linenest.mocks.widths import Widths

@@ -10,8 +10,9 @@ import numpy as np
 from astropy.table import Table
 from threadpoolctl import threadpool_limits
 
-from linenest.io.hdf5 import PathLike, create_result, write_table
-from linenest.mocks.factors import Floats, Part, dv90_of
+from linenest.arrays import Floats
+from linenest.io.hdf5 import create_result, write_table
+from linenest.mocks.factors import Part, dv90_of
 from linenest.mocks.library import Library, read_library
 from linenest.mocks.model import KIND, ProfileModel
 from linenest.mocks.options import TrainOptions
@@ -21,6 +22,7 @@ from linenest.mocks.widths import Widths
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
+from linenest.paths import PathLike
 from linenest.runner import claim_output
 from linenest.runner.progress import Tally, show_progress
 from linenest.runner.stored import file_of, store

@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io import text_table
 from linenest.io.named_columns import read_named_columns
 from linenest.io.number_table import NumberTable
 from linenest.mocks.options import LIMITS, Family, plain
 from linenest.mocks.tables import numbers
-
-Floats = NDArray[np.float64]
 
 # The inner five are percentiles of NMF-PM's distributions; the outer two close the tails.
 PERCENTILES = (0.05, 5, 16, 50, 84, 95, 99.95)

@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationInfo
 
+from linenest.paths import PathLike, expanded
+
 IN_MEMORY = "<in memory>"
 
 
-def absolute(path: str | os.PathLike[str], folder: Path | None = None) -> str:
+def absolute(path: PathLike, folder: Path | None = None) -> str:
     """Return `path` as seen from `folder`, or from the working folder."""
-    return str(Path(folder or "", os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's can raise)
+    return str(Path(folder or "", expanded(path)).absolute())
 
 
 def files_among(**inputs: Any) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import h5py
 import numpy as np
 
+from linenest.arrays import Bools, Singles
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.noise import Bools
 from linenest.cube.patch import Grid
 from linenest.io.cube import Cube
 from linenest.report.content import Content
-from linenest.report.packing import TEXT_PER_BYTE, Singles, to_bits, to_step
+from linenest.report.packing import TEXT_PER_BYTE, to_bits, to_step
 
 TILE = BLOCK_PIXELS
 _STEPS_PER_RMS = 8  # at least; the rounding then adds under 0.1% to the noise

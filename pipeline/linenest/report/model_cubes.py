@@ -13,7 +13,8 @@ import numpy as np
 from astropy.io import fits
 from numpy.typing import NDArray
 
-from linenest.cube.baseline import Floats, baseline_basis
+from linenest.arrays import Reals
+from linenest.cube.baseline import baseline_basis
 from linenest.cube.classes import ComponentClass
 from linenest.cube.cubelets import BLOCK_PIXELS
 from linenest.cube.results import CubeResult
@@ -98,7 +99,7 @@ def _strips(
             yield slice(top + first, top + first + strip[0].shape[1]), strip
 
 
-def _model(fitted: list[NDArray[Any]], velocity_kms: Floats, part: str) -> NDArray[np.float32]:
+def _model(fitted: list[NDArray[Any]], velocity_kms: Reals, part: str) -> NDArray[np.float32]:
     """Return the model of some rows, shape (n_channels, rows, nx); zero if not fitted."""
     peaks, centres_kms, sigmas_kms, codes, baseline = fitted
     is_member = np.isfinite(peaks)

@@ -6,9 +6,10 @@ import zlib
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Singles = NDArray[np.float32]
+from linenest.arrays import Singles
+
 TEXT_PER_BYTE = 4 / 3  # of base 64
 
 

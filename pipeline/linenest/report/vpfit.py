@@ -1,17 +1,16 @@
 """A system as VPFIT takes it: a summary in the form of fort.26, and the pixels that were fitted."""
 
-import math
 import re
 from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
 
-from linenest.absorbers.records import Records
 from linenest.absorbers.results import AbsorberResult
 from linenest.absorbers.views import Panel
+from linenest.arrays import Records
+from linenest.constants import FWHM_PER_SIGMA
 
-_SIGMA_PER_FWHM = 1 / math.sqrt(8 * math.log(2))
 _GAP_PIXELS = 20  # a longer run of missing pixels ends a region
 _LABELS = [first + second for first in "abcdefghij" for second in ascii_lowercase[:10]]
 
@@ -52,7 +51,7 @@ def _write_pixels(panels: list[Panel], path: Path) -> list[str]:
     regions = np.split(columns, np.flatnonzero(steps > _GAP_PIXELS * np.median(steps)) + 1, axis=1)
     return [
         f"%% {path.name} 1 {wave_aa[0]:.4f} {wave_aa[-1]:.4f} "
-        f"vsig={_SIGMA_PER_FWHM * fwhm_kms.mean():.4f}"
+        f"vsig={fwhm_kms.mean() / FWHM_PER_SIGMA:.4f}"
         for wave_aa, *_, fwhm_kms in regions
     ]
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from linenest.io.sky import Floats
-from linenest.rings.field import Field, Frame, Indices
+from linenest.arrays import Floats, Indices
+from linenest.rings.field import Field, Frame
 from linenest.rings.galaxy import Galaxy
 
 MAX_CELLS = 1000

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from linenest.io.sky import Floats
+from linenest.arrays import Floats
+from linenest.constants import FWHM_PER_SIGMA
 from linenest.rings.cells import Cells
-from linenest.rings.field import FWHM_PER_SIGMA, Frame
+from linenest.rings.field import Frame
 
 _SIGNIFICANCE = 2.5
 _WIDEST = 0.1  # of the galaxy's area; the fit absorbs too much of a wider pattern to measure it

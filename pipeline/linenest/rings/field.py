@@ -9,16 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Bools, Floats
+from linenest.constants import FWHM_PER_SIGMA
 from linenest.io.beam import Beam
-from linenest.io.sky import Floats, sky_offset_matrix
+from linenest.io.sky import sky_offset_matrix
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS
-
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
-
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +32,13 @@ class Field:
     """The area of a round beam, used if `beam` or `wcs` is missing."""
     intensity: Floats | None = None
     """The line's brightness, in any unit. It tells which way the beam smears the velocities."""
-    selection: Mask | None = None
-    """The pixels that may be used. The galaxy is looked for among them."""
 
     @property
-    def usable(self) -> Mask:
-        usable: Mask = np.isfinite(self.velocity_kms)
+    def usable(self) -> Bools:
+        usable: Bools = np.isfinite(self.velocity_kms)
         if self.error_kms is not None:
             usable &= np.isfinite(self.error_kms) & (self.error_kms > 0)
-        return usable if self.selection is None else usable & self.selection
+        return usable
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +51,7 @@ class Frame:
     """Of the beam in (east, north), in arcsec squared; zero if there is none."""
 
     @classmethod
-    def of(cls, field: Field, pixels: Mask) -> Frame:
+    def of(cls, field: Field, pixels: Bools) -> Frame:
         """Return the frame at the middle of some pixels."""
         origin = np.argwhere(pixels).mean(axis=0)[::-1]
         matrix = (

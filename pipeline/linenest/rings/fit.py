@@ -6,16 +6,17 @@ import atexit
 import math
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import ContextDecorator
 from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from linenest.arrays import Bools
+from linenest.notices import announcer
 from linenest.options.fitting import FitOptions
 from linenest.rings.cells import bin_galaxy
-from linenest.rings.field import Field, Frame, Mask
+from linenest.rings.field import Field, Frame
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
 from linenest.rings.model import Disc
 from linenest.rings.options import FieldOptions, RingOptions
@@ -86,8 +87,10 @@ def fit_field(
     return replace(fit, notes=tuple(_notes(fit, field, galaxy, options)))
 
 
-def load_kernels(sampling: FitOptions, announce: Callable[[], None]) -> None:
-    """Check that the sampler is there and load the kernels, calling `announce` if they compile."""
+def load_kernels(sampling: FitOptions, *, quiet: bool) -> None:
+    """Check that the sampler is there and load the kernels, saying so if they must be compiled."""
+    message = "Compiling the ring kernels. This takes about a minute, once."
+    announce = announcer(message, quiet=quiet)
     y, x = np.indices((6, 6)) - 2.5
     field, pixels = Field(x + 0.1 * y), np.ones(x.shape, bool)
     galaxy = Galaxy(pixels, Sketch(0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0))
@@ -96,7 +99,7 @@ def load_kernels(sampling: FitOptions, announce: Callable[[], None]) -> None:
         make_sampler(options).warm_up(problem.for_kernels(problem.parameters.start[None]), announce)
 
 
-def why_hopeless(field: Field, pixels: Mask) -> str:
+def why_hopeless(field: Field, pixels: Bools) -> str:
     """Return why no rings can be fitted to some pixels, or nothing if they can."""
     if (count := pixels.sum()) < MIN_PIXELS:
         return f"Too few pixels: {count} have a usable velocity, and rings need {MIN_PIXELS}."
@@ -167,6 +170,6 @@ def compile_in_background() -> None:
     """Have another core fill the kernel cache, for a ring fit that will come later."""
     code = (
         f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import FitOptions, load_kernels;"
-        "load_kernels(FitOptions(), lambda: None)"
+        "load_kernels(FitOptions(), quiet=True)"
     )
     atexit.register(subprocess.Popen([sys.executable, "-c", code, *sys.path]).kill)

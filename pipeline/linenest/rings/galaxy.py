@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, sparse
 
-from linenest.io.sky import Floats
-from linenest.rings.field import Frame, Indices, Mask
+from linenest.arrays import Bools, Floats, Indices
+from linenest.rings.field import Frame
 from linenest.rings.sketch import Sketch, fit_plane, fit_sketch, half_span, robust_rms
 
 MIN_PIXELS = 20
@@ -18,7 +18,7 @@ _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 
 @dataclass(frozen=True, eq=False)
 class Galaxy:
-    pixels: Mask
+    pixels: Bools
     sketch: Sketch
     share_followed: float = 1.0
     """Of the pixels within the galaxy's outline, foreground gas apart."""
@@ -33,13 +33,13 @@ class _Search:
     tolerance: float
     known: Mapping[str, float]
 
-    def fit(self, pixels: Mask, start: Sketch | None = None) -> Sketch:
+    def fit(self, pixels: Bools, start: Sketch | None = None) -> Sketch:
         return fit_sketch(self.sky[:, pixels], self.velocity_kms[pixels], start)
 
     def misses(self, sketch: Sketch) -> Floats:
         return np.abs(self.velocity_kms - sketch.velocity(self.sky))
 
-    def following(self, sketch: Sketch, fitted: Mask) -> Mask:
+    def following(self, sketch: Sketch, fitted: Bools) -> Bools:
         """Return the pixels that are near a disc, by the standard of those it was fitted to."""
         misses = self.misses(sketch)
         amplitude = half_span(sketch.velocity(self.sky[:, fitted]))
@@ -111,7 +111,7 @@ def find_galaxy(
     )
 
 
-def _trim(pixels: Mask, candidates: Mask, rings: Indices) -> Mask:
+def _trim(pixels: Bools, candidates: Bools, rings: Indices) -> Bools:
     """Drop the outer rings that are nearly empty, and in which much else is noise."""
     own, offered, area = (
         np.bincount(rings.ravel(), chosen.ravel()) for chosen in (pixels, candidates, rings >= 0)
@@ -121,7 +121,7 @@ def _trim(pixels: Mask, candidates: Mask, rings: Indices) -> Mask:
     return np.asarray(pixels & (rings <= np.flatnonzero(is_sound)[-1]))
 
 
-def _enough(pixels: Mask, otherwise: Mask) -> Mask:
+def _enough(pixels: Bools, otherwise: Bools) -> Bools:
     return pixels if pixels.sum() >= MIN_PIXELS else otherwise
 
 
@@ -132,7 +132,7 @@ def _shifted(values: Floats, dy: int, dx: int) -> Floats:
     return padded[reach + dy : reach + dy + ny, reach + dx : reach + dx + nx]
 
 
-def _smooth_pixels(velocity_kms: Floats, lag: int, limit_kms: float) -> Mask:
+def _smooth_pixels(velocity_kms: Floats, lag: int, limit_kms: float) -> Bools:
     """Return the pixels that mostly lie midway between their neighbours a beam away."""
     votes = np.zeros(velocity_kms.shape, int)
     for dy, dx in _DIRECTIONS:
@@ -159,7 +159,7 @@ def _link(velocity_kms: Floats, lag: int, limit_kms: float) -> Indices:
     return np.asarray(labels, np.intp).reshape(velocity_kms.shape)
 
 
-def _commonest_band(velocity_kms: Floats, pixels: Mask, widest_kms: float) -> Mask:
+def _commonest_band(velocity_kms: Floats, pixels: Bools, widest_kms: float) -> Bools:
     ordered = np.sort(velocity_kms[pixels])
     count = ordered.size // 6
     widths = ordered[count:] - ordered[:-count]
@@ -167,11 +167,11 @@ def _commonest_band(velocity_kms: Floats, pixels: Mask, widest_kms: float) -> Ma
     return np.asarray(np.abs(velocity_kms - middle_kms) <= min(7 * widths.min(), widest_kms))
 
 
-def _most_rotating(search: _Search, regions: Indices, pixels: Mask) -> Mask:
+def _most_rotating(search: _Search, regions: Indices, pixels: Bools) -> Bools:
     sizes = np.bincount(regions[pixels])
-    largest: list[Mask] = [regions == label for label in np.argsort(-sizes)[:8] if sizes[label]]
+    largest: list[Bools] = [regions == label for label in np.argsort(-sizes)[:8] if sizes[label]]
 
-    def rank(region: Mask) -> tuple[bool, float]:
+    def rank(region: Bools) -> tuple[bool, float]:
         (y, x), own = np.nonzero(region), region & pixels
         is_wanted = not outside(search.known, x, y, search.velocity_kms[region])
         rotation = fit_plane(search.sky[:, own], search.velocity_kms[own])[1]
@@ -181,8 +181,8 @@ def _most_rotating(search: _Search, regions: Indices, pixels: Mask) -> Mask:
 
 
 def _join_fragments(
-    search: _Search, seed: Mask, everything: Mask, sketch: Sketch
-) -> tuple[Mask, Sketch]:
+    search: _Search, seed: Bools, everything: Bools, sketch: Sketch
+) -> tuple[Bools, Sketch]:
     """Take the seed for a part of one patchy disc if that fits all pixels nearly as well."""
     others = everything & ~seed
     if others.sum() < 0.2 * seed.sum():
@@ -196,15 +196,15 @@ def _join_fragments(
 
 
 def _grow(
-    search: _Search, sketch: Sketch, following: Mask, candidates: Mask, seed: Mask, lag: int
-) -> Mask:
+    search: _Search, sketch: Sketch, following: Bools, candidates: Bools, seed: Bools, lag: int
+) -> Bools:
     """Return the large patches that follow the disc and touch the seed, and all within them."""
     # Noise follows the disc here and there by chance, but not over most of a neighbourhood.
     votes = np.where(following, 1.0, -1.0) * candidates
     solid = following & candidates & (ndimage.uniform_filter(votes, 4 * lag + 1) > 0)
     patches = ndimage.label(ndimage.maximum_filter(solid, lag + 1))[0]
     sizes = np.bincount(patches[solid & seed], minlength=patches.max() + 1)
-    core: Mask = solid & (sizes > 0.15 * sizes.max())[patches]
+    core: Bools = solid & (sizes > 0.15 * sizes.max())[patches]
     if not core.any():
         return core
     radius, misses = sketch.in_plane(search.sky)[1], search.misses(sketch)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BSpline
 
-from linenest.io.sky import Floats
-from linenest.rings.field import Frame, Indices
+from linenest.arrays import Floats, Indices
+from linenest.rings.field import Frame
 from linenest.rings.smearing import Patches, gaussian_nodes
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS

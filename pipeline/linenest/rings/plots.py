@@ -12,8 +12,8 @@ from astropy.wcs import WCS
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linenest.arrays import Floats
 from linenest.io.figures import COLOURS, styled
-from linenest.io.sky import Floats
 from linenest.io.sky_axes import VELOCITY_COLOURS, Scale, SkyView, add_colour_bar, place
 from linenest.io.units import unit_text
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linenest.io.sky import Floats
+from linenest.arrays import Floats, Indices
 from linenest.options.fitting import FitOptions
 from linenest.rings.correlation import score_covariance
-from linenest.rings.field import Indices
 from linenest.rings.problem import N_SAMPLES, TAILS, Problem
 from linenest_kernels.rings.model import FLOOR, INC, LN_SCALE, PA, VSYS
 from linenest_kernels.workspace import Settings

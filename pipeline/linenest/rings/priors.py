@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linenest.io.sky import Floats
+from linenest.arrays import Floats, Indices
 from linenest.rings.cells import Cells
-from linenest.rings.field import Frame, Indices
+from linenest.rings.field import Frame
 from linenest.rings.model import CURVE_DEGREE, Disc, Splines
 from linenest.rings.options import Prior, RingOptions
 from linenest.rings.sketch import Sketch, half_span, robust_rms

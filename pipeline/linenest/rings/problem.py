@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linenest.io.sky import Floats
+from linenest.arrays import Floats
 from linenest.options.fitting import FitOptions
 from linenest.rings.cells import Cells
 from linenest.rings.model import FINE_CIRCLES, Disc

@@ -11,10 +11,11 @@ import numpy as np
 from astropy.table import Table
 from numpy.typing import ArrayLike
 
+from linenest.arrays import Bools, Floats
+from linenest.constants import FWHM_PER_SIGMA
 from linenest.io.beam import Beam
 from linenest.io.hdf5 import read_table, write_table
-from linenest.io.sky import Floats
-from linenest.rings.field import FWHM_PER_SIGMA, Frame, Mask
+from linenest.rings.field import Frame
 from linenest.rings.model import Disc, Splines
 from linenest.rings.options import UNITS
 from linenest.rings.smearing import Patches
@@ -54,7 +55,7 @@ class RingFit:
     notes: tuple[str, ...] = ()
     table: Table = field(default_factory=blank_table)
     """A row for each ring, outward from the centre."""
-    galaxy: Mask
+    galaxy: Bools
     """The pixels that were fitted."""
     disc: Disc | None = None
     values: Floats = field(default_factory=lambda: np.zeros(0))

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.field import VelocityField, read_field, read_intensity
-from linenest.io.hdf5 import PathLike, ResultFile, create_result, write_array
-from linenest.io.sky import Floats, wcs_of
+from linenest.io.hdf5 import ResultFile, create_result, write_array
+from linenest.io.sky import wcs_of
+from linenest.notices import print_notes
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
+from linenest.paths import PathLike
 from linenest.rings.field import Field
 from linenest.rings.fit import fit_field, load_kernels, why_hopeless
 from linenest.rings.options import FieldOptions
@@ -119,11 +121,6 @@ def run_rings(
     source: Any, path: PathLike | None, errors: Any, options: FieldOptions, running: RunOptions
 ) -> RingResult:
     """Do the work of `fit_rings`."""
-
-    def tell(message: str) -> None:
-        if not running.quiet:
-            print(message, file=sys.stderr, flush=True)
-
     inputs = file_of(source), file_of(errors), file_of(options.intensity)
     with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
         given = read_field(source, errors, beam=options.beam)
@@ -132,7 +129,7 @@ def run_rings(
             given.velocity_kms, given.error_kms, given.wcs, given.beam, intensity=intensity
         )
         _refuse(given, why_hopeless(field, field.usable))
-        load_kernels(options, lambda: tell("Compiling the ring fit. This takes a minute, once."))
+        load_kernels(options, quiet=running.quiet)
         fit = fit_field(field, options, options)
         _refuse(given, fit.reason if fit.disc is None else "")
         result = RingResult(
@@ -145,8 +142,7 @@ def run_rings(
             sky_cards="" if given.sky_header is None else given.sky_header.tostring(),
             convention=given.convention or "",
         )
-        for note in result.notes:
-            tell(f"Note: {note}")
+        print_notes(result.notes, quiet=running.quiet)
         if output.path is not None:
             result._publish(output)
     return result

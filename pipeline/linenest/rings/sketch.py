@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from linenest.io.sky import Floats
+from linenest.arrays import Floats
+from linenest.constants import RMS_PER_MAD
 
 _MAX_POINTS = 400
-RMS_PER_MAD = 1.4826
 
 
 class Sketch(NamedTuple):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage, special
 
-from linenest.io.sky import Floats
-from linenest.rings.field import Field, Frame, Mask
+from linenest.arrays import Bools, Floats
+from linenest.rings.field import Field, Frame
 
 _N_DECONVOLUTIONS = 12
 _FAINTEST = 1e-3  # of the typical brightness; it leaves the plain beam far from any gas
@@ -27,7 +27,7 @@ class Patches:
     step_pixels: float
 
     @classmethod
-    def of(cls, field: Field, frame: Frame, galaxy: Mask) -> Patches:
+    def of(cls, field: Field, frame: Frame, galaxy: Bools) -> Patches:
         """Without an intensity map, the gas is taken to fade towards the field's outline."""
         if not frame.has_beam:
             return cls(np.zeros((5, 1, 1)), np.zeros(2), 1.0)
@@ -65,7 +65,7 @@ def gaussian_nodes(n_circles: int) -> Floats:
     return np.column_stack([places.real, places.imag, np.repeat(weights / n_angles, n_angles)])
 
 
-def _brightness(field: Field, frame: Frame, galaxy: Mask) -> Floats:
+def _brightness(field: Field, frame: Frame, galaxy: Bools) -> Floats:
     if field.intensity is not None:
         intensity = np.nan_to_num(field.intensity.astype(np.float64), posinf=0.0).clip(0)
         if (typical := np.median(intensity[galaxy])) > 0:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linenest.io.sky import Floats
+from linenest.arrays import Floats
 from linenest.options.fitting import FitOptions
 from linenest.rings.posterior import Expansion, Posterior, sample_about
 from linenest.rings.problem import Problem

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
-from linenest.io.sky import Floats
-from linenest.rings.field import Mask
+from linenest.arrays import Bools, Floats
 from linenest.rings.options import UNITS
 from linenest.rings.posterior import Posterior
 from linenest_kernels.rings.model import EXPANSION, INC, PA, ROTATION, SMEARING, VSYS, X0, Y0
@@ -52,7 +51,7 @@ def blank_table() -> Table:
     return _with_units({name: np.zeros(0) for name in ("radius_arcsec", "n_beams", *names)})
 
 
-def ring_table(posterior: Posterior, galaxy: Mask, width_arcsec: float) -> Table:
+def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Table:
     """Return a row for each ring from the centre to the last that shows rotation."""
     disc, rows = posterior.problem.disc, np.vstack([posterior.values, posterior.samples])
     y, x = np.array(np.nonzero(galaxy), np.float64)
@@ -64,7 +63,7 @@ def ring_table(posterior: Posterior, galaxy: Mask, width_arcsec: float) -> Table
     n_rings = max(int(outermost / width_arcsec + 1 - _LEAST_COVERED), 1)
     middles = (np.arange(n_rings) + 0.5) * width_arcsec
 
-    def count(chosen: Mask) -> Floats:
+    def count(chosen: Bools) -> Floats:
         return np.bincount(ring[chosen & (ring < n_rings)], minlength=n_rings).astype(np.float64)
 
     columns = {"radius_arcsec": middles, "n_beams": count(ring >= 0) / disc.frame.pixels_per_beam}

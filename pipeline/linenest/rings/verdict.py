@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from linenest.io.sky import Floats
-from linenest.rings.field import Frame, Mask
+from linenest.arrays import Bools, Floats
+from linenest.rings.field import Frame
 from linenest.rings.galaxy import Galaxy, outside
 from linenest.rings.posterior import Posterior
 from linenest.rings.sketch import half_span, robust_rms
@@ -70,7 +70,7 @@ def judge(posterior: Posterior, galaxy: Galaxy, found: Mapping[str, float]) -> s
     return ""
 
 
-def _extent_beams(pixels: Mask, frame: Frame) -> tuple[float, float]:
+def _extent_beams(pixels: Bools, frame: Frame) -> tuple[float, float]:
     """Return the axes of the evenly filled ellipse that has the pixels' second moments."""
     y, x = np.nonzero(pixels)
     variances = np.linalg.eigvalsh(np.cov(frame.to_sky(x, y))).clip(0)

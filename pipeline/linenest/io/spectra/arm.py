@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Bools, Floats
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution
-
-Floats = NDArray[np.float64]
-Bools = NDArray[np.bool_]
 
 MAX_PIXELS = 4_000_000
 ASSUMED_VACUUM = "vacuum (assumed)"

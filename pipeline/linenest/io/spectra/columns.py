@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from linenest.arrays import Bools, Floats
 from linenest.errors import InputError
-from linenest.io.spectra.arm import Bools, Floats, Spectrum, cover_the_same, error_from_ivar, floats
+from linenest.io.spectra.arm import Spectrum, cover_the_same, error_from_ivar, floats
 from linenest.io.spectra.contents import Columns
 from linenest.io.spectra.wavelengths import aa_per_word, stated_medium
 from linenest.io.text_table import plain_name

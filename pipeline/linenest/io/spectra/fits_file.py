@@ -16,9 +16,10 @@ import numpy as np
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.fits_image import unpack_gzip
-from linenest.io.spectra.arm import Floats, floats, require_few_pixels
+from linenest.io.spectra.arm import floats, require_few_pixels
 from linenest.io.spectra.contents import sky_position
 from linenest.io.text_table import GZIP_START
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
-from linenest.io.spectra.arm import Floats
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, kinds_of, recognise
 from linenest.io.spectra.contents import Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, reading

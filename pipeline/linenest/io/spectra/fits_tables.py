@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from linenest.io.resolution import C_KMS, Resolution
+from linenest.constants import C_KMS
+from linenest.io.resolution import Resolution
 from linenest.io.spectra.arm import Spectrum, cover_the_same
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, names_a_spectrum
 from linenest.io.spectra.contents import (

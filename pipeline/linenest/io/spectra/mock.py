@@ -8,8 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from linenest.constants import C_KMS
 from linenest.errors import InputError
-from linenest.io.resolution import C_KMS, Resolution
+from linenest.io.resolution import Resolution
 from linenest.io.spectra.arm import Spectrum
 from linenest.io.spectra.contents import Contents, Target, no_such_target
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from linenest.io.resolution import C_KMS, FWHM_PER_SIGMA, Resolution
-from linenest.io.spectra.arm import Floats, floats
+from linenest.arrays import Floats
+from linenest.constants import C_KMS, FWHM_PER_SIGMA
+from linenest.io.resolution import Resolution
+from linenest.io.spectra.arm import floats
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns
 from linenest.io.spectra.contents import Contents, OneTarget, Request, sky_position
 from linenest.io.spectra.fits_file import FitsFile, column_names, first_cells

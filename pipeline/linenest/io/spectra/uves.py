@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from linenest.io.resolution import C_KMS, Resolution
-from linenest.io.spectra.arm import Floats, Spectrum, floats
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
+from linenest.io.resolution import Resolution
+from linenest.io.spectra.arm import Spectrum, floats
 from linenest.io.spectra.contents import Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, column_names
 from linenest.io.spectra.wavelengths import has_axis, header_axis

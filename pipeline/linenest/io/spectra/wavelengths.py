@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from linenest.arrays import Floats
 from linenest.errors import InputError
-from linenest.io.spectra.arm import ASSUMED_VACUUM, Floats, Spectrum
+from linenest.io.spectra.arm import ASSUMED_VACUUM, Spectrum
 
 UNCLEAR = "unclear"
 _AA_PER_UNIT = {
