@@ -86,6 +86,7 @@ def trace(
     lid = ndimage.maximum_filter1d(smoothed - 1.5 * scale * spread, widest_pixels, mode="mirror")
     envelope = ndimage.minimum_filter1d(lid, widest_pixels, mode="mirror")
     in_dip = find_dips((smoothed - envelope) / (scale * spread))
+    in_dip &= not in_dip.all()
     # Pixels that touch the envelope stay clear, or a curve that strayed high would never come
     # down. In a short spectrum, though, the envelope may itself be absorbed.
     is_anchor = (smoothed > envelope) & (len(flux) > 3 * widest_pixels)

@@ -19,6 +19,7 @@ from linenest.atomic.instrument import Floats, width_at
 from linenest.atomic.lines import Transition
 from linenest.io.spectrum import Spectrum
 
+_LEAST_CONTINUUM = 1e-3  # over its first estimate; plots divide by it
 _LIKELY = 0.8
 Row = dict[str, Any]
 Parts = dict[str, Any]
@@ -175,13 +176,14 @@ class Description:
     @property
     def _continuum(self) -> Floats:
         unit, fixed = self.system.pixels["continuum"], np.maximum(self.problem.fixed, 1e-20)
-        return np.asarray(unit * (self.best.continuum[0] / fixed))
+        return np.asarray(unit * np.maximum(self.best.continuum[0] / fixed, _LEAST_CONTINUUM))
 
     def _system(self, arms: Sequence[Spectrum]) -> Row:
         system, posterior = self.system, self.posterior
         media = [arms[int(own.pixels["arm"][0])].medium for own in system.regions]
         ln_z, prior = posterior.fits.ln_evidence[0], posterior.prior[1:]
         ln_any = float(np.logaddexp.reduce(ln_z[1:][prior > 0] + np.log(2.0 * prior[prior > 0])))
+        ln_any += self.problem.ln_aim
         has_singles = math.isfinite(posterior.ln_singles)
         return {
             "z": system.z,
@@ -218,7 +220,6 @@ class Description:
         arrays["pixels"], arrays["models/probability"][:] = self._pixels(), 0.0
         arrays["models/probability"][0, :n_tried] = posterior.probability
         arrays["models/ln_evidence"][0, :n_tried] = ln_z
-        arrays["models/ln_evidence"][0, 0] = np.logaddexp(ln_z[0], posterior.ln_singles)
         arrays["models/ln_evidence_err"][0, :n_tried] = posterior.fits.ln_evidence_err[0]
 
         numbers = np.repeat(list(self.mixture), [len(own) for own in self.mixture.values()])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.absorbers.options import Pair
+from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.region import Region
 from linenest.absorbers.system import System
 from linenest.atomic.instrument import (
@@ -19,6 +19,7 @@ from linenest.atomic.instrument import (
     weight_series,
 )
 from linenest.atomic.lines import C_KMS, Transition
+from linenest.errors import InputError
 from linenest.io.resolution import Resolution
 from linenest_kernels.jit import Singles
 from linenest_kernels.voigt.model import CELLS_PER_SIGMA, LOGN_UNIT, PAD, TAP_VECTOR
@@ -169,3 +170,22 @@ def _edges(region: Region, cell_kms: float, free: Pair | None) -> tuple[Floats, 
         for edge in ("wave_low", "wave_high")
     )
     return low, high, float(resolution.reach_kms(pixels["wave"]).max()) / cell_kms
+
+
+def roaming_limits(zones: list[Zone], options: AbsorberOptions) -> list[Pair]:
+    """Return where along the fillers' axis each of the user's fillers may lie."""
+    regions, limits = [zone for zone in zones if not zone.ion], []
+    for range_aa in options.filler_range or [(1e-9, math.inf)]:
+        parts = [
+            np.clip(
+                C_KMS * np.log(np.maximum(range_aa, 1e-9) / own.zero_aa), own.low_kms, own.high_kms
+            )
+            for own in regions
+        ]
+        if not (parts := [part for part in parts if part[0] < part[1]]):
+            raise InputError(
+                f"--filler-range {range_aa[0]:g} {range_aa[1]:g} holds no fitted pixel. Give "
+                "observed wavelengths in Angstrom."
+            )
+        limits.append((float(parts[0][0]), float(parts[-1][1])))
+    return limits * ((options.fillers or 0) // len(limits))

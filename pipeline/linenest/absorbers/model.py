@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linenest.absorbers.grid import Cells, Grid, Zone
+from linenest.absorbers.grid import Cells, Grid, Zone, roaming_limits
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.priors import Layout, SourcePrior
 from linenest.absorbers.system import System
 from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import C_KMS
-from linenest.errors import InputError
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS, Singles
 from linenest_kernels.voigt import readout
@@ -111,7 +110,7 @@ class Model:
         model = cls(system, layout, filler_prior, zones, kernel)
         if not options.fillers:
             return model
-        return model.with_fillers(_roaming_limits(zones, options), n_roaming=options.fillers)
+        return model.with_fillers(roaming_limits(zones, options), n_roaming=options.fillers)
 
     @property
     def n_nuisances(self) -> int:
@@ -283,22 +282,3 @@ def _levels(system: System, options: AbsorberOptions) -> tuple[Singles, Floats]:
     n_terms = 0 if low == high else 1 if options.method == "paper" else len(system.regions)
     basis = np.minimum(region, n_terms - 1) == np.arange(n_terms)[:, None]
     return basis.astype(np.float32), np.outer([-0.5, 0.5], np.full(n_terms, high - low))
-
-
-def _roaming_limits(zones: list[Zone], options: AbsorberOptions) -> list[Pair]:
-    """Return where along the fillers' axis each of the user's fillers may lie."""
-    regions, limits = [zone for zone in zones if not zone.ion], []
-    for range_aa in options.filler_range or [(1e-9, math.inf)]:
-        parts = [
-            np.clip(
-                C_KMS * np.log(np.maximum(range_aa, 1e-9) / own.zero_aa), own.low_kms, own.high_kms
-            )
-            for own in regions
-        ]
-        if not (parts := [part for part in parts if part[0] < part[1]]):
-            raise InputError(
-                f"--filler-range {range_aa[0]:g} {range_aa[1]:g} holds no fitted pixel. Give "
-                "observed wavelengths in Angstrom."
-            )
-        limits.append((float(parts[0][0]), float(parts[-1][1])))
-    return limits * ((options.fillers or 0) // len(limits))

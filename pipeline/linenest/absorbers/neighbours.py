@@ -10,6 +10,7 @@ import numpy as np
 from linenest.absorbers.model import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare import Prepared
+from linenest.absorbers.scout import ln_aim
 from linenest.absorbers.system import aim_kms
 from linenest.atomic.instrument import Floats
 from linenest_kernels.voigt.model import SOURCE_SIZE
@@ -25,6 +26,7 @@ class Problem:
     fixed: Floats  # by pixel: what the neighbours that are held fixed let through
     n_expected: int  # components
     ln_singles: float  # the evidence of unrelated lines in place of those, over theirs
+    ln_aim: float  # what their nearness to z adds to the odds of a system
     least_p_detect: float
 
 
@@ -32,9 +34,9 @@ def pose(prepared: Prepared, options: AbsorberOptions, least_p_detect: float) ->
     """Fix the neighbours that do not touch the system, and start the search from the sketch."""
     sketch, scout = prepared.sketch, prepared.scout
     model, theta, m = sketch.model, sketch.theta, sketch.n_components
-    fixed, ln_singles = np.ones(len(model.kernel.flux)), -math.inf
+    fixed, ln_singles, aim = np.ones(len(model.kernel.flux)), -math.inf, 0.0
     if scout.zones and m:
-        ln_singles = scout.rivals(sketch)[1]
+        ln_singles, aim = scout.rivals(sketch)[1], ln_aim(sketch)
     if scout.zones and model.kernel.n_fillers:
         passed = model.fillers_alone(theta)
         is_free = _overlaps(model, theta, 1.0 - passed) > _LEAST_OVERLAP
@@ -44,7 +46,7 @@ def pose(prepared: Prepared, options: AbsorberOptions, least_p_detect: float) ->
         limits = [own for own, free in zip(sketch.limits_kms, is_free, strict=True) if free]
         model, theta = model.with_fillers(limits).dimmed(fixed), theta[is_kept]
     n_guessed = model.kernel.n_shared + model.layout.size * m * (m <= options.max_components)
-    return Problem(model.started_from(theta[:n_guessed]), fixed, m, ln_singles, least_p_detect)
+    return Problem(model.started_from(theta[:n_guessed]), fixed, m, ln_singles, aim, least_p_detect)
 
 
 def _overlaps(model: Model, theta: Floats, absorbed: Floats) -> Floats:

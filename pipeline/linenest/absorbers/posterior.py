@@ -125,6 +125,7 @@ def settings_for(least: int, most: int, expected: int = -1, share: float = 1.0) 
         always_sampled=expected,
         margin=6.0,
         n_starts=6 if most <= 6 else 6 + most,
+        n_parents=1 if most <= 4 else 2,
         target_ess=target_ess,
         rival_ess=0.4 * target_ess,
         max_tiles=20 if share > 0.2 else 12,
@@ -136,6 +137,7 @@ def _thorough(m: int, boost: int) -> Settings:
     """Return settings for one number of components that the usual ones left undersampled."""
     return settings_for(m, m)._replace(
         n_starts=6 + m,
+        n_parents=2,
         n_modes=12,
         target_ess=600.0 * boost,
         least_share=0.4,
@@ -151,7 +153,9 @@ def sample_posterior(problem: Problem, key: int, options: AbsorberOptions) -> Po
     """Fit ever more components, until the posterior of their number has fallen away."""
     model, least = problem.model, max(options.min_components, 1)
     expected = max(problem.n_expected, least)
-    most, share = min(expected + 2, options.max_components), 1.0
+    # Where the scout saw nothing, the draws mostly serve to weigh an absorber against none.
+    n_spare, share = (2, 1.0) if problem.n_expected else (1, 0.25)
+    most = min(expected + n_spare, options.max_components)
     fits = _fit_none(model, key, options)
     while True:
         fits, earlier = _fit(model, key, settings_for(least, most, expected, share), options), fits
@@ -252,7 +256,7 @@ def _weigh(problem: Problem, fits: Fits, options: AbsorberOptions) -> Posterior:
     prior = number_prior(options)[: len(ln_z)]
     expected = min(max(problem.n_expected, options.min_components), len(ln_z) - 1)
     ln_singles = float(ln_z[expected]) + problem.ln_singles
-    ln_z[0] = np.logaddexp(ln_z[0], ln_singles)
+    ln_z[0] = np.logaddexp(ln_z[0], ln_singles) - problem.ln_aim
     ln_weight = np.full(len(prior), -np.inf)
     ln_weight[prior > 0] = ln_z[prior > 0] + np.log(prior[prior > 0])
     ln_evidence = float(np.logaddexp.reduce(ln_weight))

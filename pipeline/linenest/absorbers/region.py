@@ -41,6 +41,7 @@ _LINE_SIGMA_KMS = 14.0  # of a usual component, before the instrument
 _MIN_ERROR = 1e-6  # of the continuum: single precision resolves no less
 _DEPTH_ERROR, _SHIFT_ERROR = 0.015, 0.04  # shares of the absorption, and of the FWHM
 _DAMPED_ORDER = 4
+_WILD = 1e4  # times the usual flux: no continuum, even if several such pixels lie together
 _SKY_POWER = 0.2
 _MIN_POOL = 30  # pixels outside the windows, for the noise to rest on them alone
 
@@ -132,10 +133,8 @@ def cut_region(
     pixels["wave_low"], pixels["wave_high"] = edges_aa[:, rows]
     pixels["fwhm_kms"] = fwhm_kms[rows]
     if options.error_scale == "auto" and noise != AS_STATED:
-        # Sky lines and telluric bands raise the errors, and leave residuals that are larger still.
         raised = near.error[is_fitted] / median(near.error[traced.is_clear | is_fitted])
-        error = pixels["error"] * np.maximum(raised, 1.0) ** _SKY_POWER
-        pixels["error"] = np.hypot(error, _instrument_error(pixels) / noise.scale)
+        pixels["error"] = _instrument_error(pixels, raised, noise)
     return Region(
         pixels,
         resolution_of(arm),
@@ -195,6 +194,7 @@ def _without_strays(
         error = near.error * max(scatter, 1.0)
         running = ndimage.median_filter(near.flux, 7, mode="mirror")
         top = ndimage.maximum_filter1d(running, widest, mode="mirror")
+        top = np.minimum(top, _WILD * median(np.abs(near.flux) + error))
         if is_fine:
             is_stray = spikes(near.flux, error, top, blur_pixels)
             is_stray[1:-1] &= near.index[2:] - near.index[:-2] == 2
@@ -263,15 +263,18 @@ def _continuum(
     return fit_locally(velocity_kms, near.flux, near.error, noise, level, pixels, order)
 
 
-def _instrument_error(pixels: Records) -> Floats:
-    """Return what a real spectrograph's zero level, wings and wavelengths leave unknown.
+def _instrument_error(pixels: Records, raised: Floats, noise: Noise) -> Floats:
+    """Return the errors, with what a real spectrograph leaves unknown.
 
-    At a high S/N these exceed the noise in a strong line, and would pass for more components.
+    Where sky lines have `raised` the errors, residuals are larger still. And at a high S/N the zero
+    level, wings and wavelengths exceed the noise in a strong line, and would pass for components.
     """
     slope = np.gradient(pixels["flux"], C_KMS * np.log(pixels["wave"]))
-    return np.asarray(
-        np.hypot(_DEPTH_ERROR * (1.0 - pixels["flux"]), _SHIFT_ERROR * pixels["fwhm_kms"] * slope)
+    extra = np.hypot(
+        _DEPTH_ERROR * (1.0 - pixels["flux"]), _SHIFT_ERROR * pixels["fwhm_kms"] * slope
     )
+    stated = pixels["error"] * np.maximum(raised, 1.0) ** _SKY_POWER
+    return np.asarray(np.hypot(stated, extra / noise.scale))
 
 
 def _records(arm: Spectrum, fitted: _Pixels, unit: Floats, options: AbsorberOptions) -> Records:

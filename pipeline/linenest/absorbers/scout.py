@@ -27,6 +27,9 @@ _PRIOR_SPACING_KMS = 3000.0  # between unrelated lines, until the surroundings s
 _LONE_SHARE = 0.5  # of the dips around: the rest are the partners of others, as in a doublet
 _LEAST_GAIN = 3.0  # in ln L: Laplace overrates a source that the data barely see
 _AIM_SHARE, _AIM_SIGMA = 0.85, 0.1  # of systems, and of the window: how near to z they lie
+# Components cluster, so among other lines one far from the rest is more readily unrelated.
+_GROUP_KMS, _ISOLATED_SHARE = 100.0, 0.1
+_MANY_LINES = 5
 _HOPELESS = 12.0  # in ln Z
 
 
@@ -80,6 +83,7 @@ class Scout:
         # Lines come in groups, so each that is found makes the next likelier (a Polya process).
         self._single_kms = (_PRIOR_SPACING_KMS + searched_kms) / n_dips
         self._single_kms += sum(own.high_kms - own.low_kms for own in model.zones if not own.ion)
+        self._is_crowded = any(own.n_dips for own in system.regions)
         self._dips = np.zeros((1 + len(self.zones), B_KMS + 1))
         self._dips[:, :3] = [
             (0.0, *system.window_kms),
@@ -96,9 +100,12 @@ class Scout:
         arguments = theta, np.empty((n_starts, len(theta))), dips, work.stream, work.local
         ln_z, ln_l = run_compiled(compiled(settle), kernel, m, *arguments, work.scratch)
         sketch = Sketch(model, theta, ln_z + math.lgamma(m + 1.0), ln_l, dips)
-        if not self.zones or not kernel.n_fillers:
+        if not self.zones:
             return sketch
-        ln_chance, n_singles = 0.0, 0
+        ln_chance, n_singles = (
+            _n_isolated(sketch) * math.log(_ISOLATED_SHARE) if self._is_crowded else 0.0,
+            0,
+        )
         for low, high in sketch.limits_kms:
             is_single = not model.zone_of(0.5 * (low + high)).ion
             n_singles += is_single
@@ -166,6 +173,10 @@ class Scout:
             if (pruned := self._prune(sketch)) is sketch:
                 break
             sketch = pruned
+        if self.zones and len(sketch.model.system.used) >= _MANY_LINES:
+            for index in reversed(range(sketch.model.kernel.n_fillers)):
+                fewer = self.without_neighbour(sketch, index)
+                sketch = fewer if _only_reshapes(sketch, index, fewer) else sketch
         return sketch
 
     def _prune(self, sketch: Sketch) -> Sketch:
@@ -183,8 +194,7 @@ class Scout:
     def rivals(self, sketch: Sketch) -> tuple[float, float]:
         """Return ln Z without the components, and with single lines for them, less the sketch's.
 
-        The second is -inf if no line is worth adding. It allows for a system being expected near
-        its stated redshift, where unrelated lines may lie anywhere.
+        The second is -inf if no line is worth adding.
         """
         bare = best = self.settle(sketch.model, sketch.theta[: sketch.model.kernel.n_shared])
         most_cost = sketch.ln_likelihood - sketch.score + _HOPELESS
@@ -195,12 +205,39 @@ class Scout:
             if (more := _better(best, self.with_neighbour(best, singles[0]))) is best:
                 break
             best = more
-        ln_singles = -math.inf if best is bare else best.ln_evidence - _ln_aim(sketch)
+        ln_singles = -math.inf if best is bare else best.ln_evidence
         return bare.ln_evidence - sketch.ln_evidence, ln_singles - sketch.ln_evidence
 
 
-def _ln_aim(sketch: Sketch) -> float:
-    """Return the prior density of where the system's column lies, over that of an even one."""
+def _only_reshapes(sketch: Sketch, index: int, without: Sketch) -> bool:
+    """Whether a neighbour lies within a line that has no absorption to spare without it.
+
+    It then mends the local resolution or wavelengths, and takes column from the system to do so.
+    Only where many other lines hold the components is the lack of an excess a sign of that.
+    """
+    system, best = without.model.system, without.model.predict(without.theta[None])
+    error = system.pixels["error"] * system.by_region([own.error_scale for own in system.regions])
+    centre = int(np.argmin(sketch.model.fillers_alone(sketch.theta)[index]))
+    is_absorbed = 1.0 - best.passed[0] > error
+    run = np.cumsum(~is_absorbed)
+    in_line = is_absorbed & (run == run[centre])
+    excess = ((best.continuum[0] * best.passed[0] - system.pixels["flux"]) / error)[in_line]
+    return bool(is_absorbed[centre] and excess.sum() < _NEIGHBOUR_SNR * math.sqrt(len(excess)))
+
+
+def _n_isolated(sketch: Sketch) -> int:
+    """Return how many times the components part into groups."""
+    if sketch.n_components < 2:
+        return 0
+    gaps_kms = np.diff(np.sort(sketch.sources[:, 0, 1]))
+    return int(np.sum(gaps_kms > max(_GROUP_KMS, sketch.model.system.fwhm_kms[1] * 2.0)))
+
+
+def ln_aim(sketch: Sketch) -> float:
+    """Return the prior density of where the system's column lies, over that of an even one.
+
+    A system is expected near its stated redshift. Noise and unrelated lines may lie anywhere.
+    """
     logn, velocity_kms, _ = sketch.sources[:, 0].T
     low, high = window_kms = sketch.model.system.window_kms
     offsets = (velocity_kms - aim_kms(window_kms)) / (_AIM_SIGMA * (high - low))

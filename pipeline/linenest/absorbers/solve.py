@@ -19,7 +19,7 @@ from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.posterior import sample_posterior
 from linenest.absorbers.prepare import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
 from linenest.absorbers.records import TABLES, blank_arrays
-from linenest.absorbers.scout import new_work
+from linenest.absorbers.scout import ln_aim, new_work
 from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import LineList, Transition, split_ions
 from linenest.errors import InputError
@@ -132,7 +132,7 @@ def glance(
     components, ln_bayes = sketch.sources[:, 0], [-math.inf, -math.inf]
     components[:, 1] = system.redshift(components[:, 1])
     if sketch.n_components:
-        ln_prior = sketch.score - sketch.ln_evidence
+        ln_prior = sketch.score - sketch.ln_evidence + ln_aim(sketch)
         ln_bayes = list(ln_prior - np.logaddexp.accumulate(prepared.scout.rivals(sketch)))
     scale = float(np.mean([own.error_scale for own in system.regions]))
     return Glance(components, ln_bayes[0], ln_bayes[1], system.window_kms, scale)
