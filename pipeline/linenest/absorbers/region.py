@@ -191,7 +191,7 @@ def _without_strays(
         if len(near.flux) < MIN_PIXELS:
             return near, 0.0
         scatter = pixel_scatter(near.flux, near.error)
-        error = near.error * max(scatter, 1.0)
+        error = near.error * min(max(scatter, 1.0), _WILD)
         running = ndimage.median_filter(near.flux, 7, mode="mirror")
         top = ndimage.maximum_filter1d(running, widest, mode="mirror")
         top = np.minimum(top, _WILD * median(np.abs(near.flux) + error))
