@@ -197,3 +197,9 @@ def test_a_chain_holds_each_samples_likelihood_in_physical_units():
     model *= single(filler_logn, np.interp(wave_aa, WAVE_AA, VELOCITY_KMS), filler_b)
     terms = -0.5 * (30 * (flux - model)) ** 2 + np.log(30 / np.sqrt(2 * np.pi))
     assert chain.ln_likelihood[7] == pytest.approx(terms[is_fitted].sum(), abs=0.1)
+
+
+def test_the_default_window_grows_to_hold_a_close_companion():
+    result = fit(absorbed([(13.2, -270, 10), (13.5, -335, 12)]) + noise(15))
+    assert_total(result, np.log10(10**13.2 + 10**13.5))
+    assert result.absorbers["flags"][0] == Flag.REGION_GROWN

@@ -97,3 +97,16 @@ def test_a_bad_catalogue_is_refused(text, cause, tmp_path):
 def test_a_spectrum_is_never_replaced_by_the_output(folder):
     with pytest.raises(linenest.InputError, match="is an input"):
         linenest.fit_survey(folder / "list.csv", folder / "spectra/a.txt", overwrite=True)
+
+
+def test_an_unforeseen_error_fails_only_its_row(folder, monkeypatch):
+    def break_down(*_, **__):
+        raise IndexError("odd data")
+
+    monkeypatch.setattr("linenest.absorbers.job.solve", break_down)
+    table = Table({"spectrum": [str(folder / "spectra/a.txt")], "ion": ["CIV"], "z": [3.0]})
+    result = linenest.fit_survey(table, workers=1, quiet=True, fwhm=60)
+    assert result.absorbers["message"][0] == "IndexError: odd data"
+    assert result.all_failed
+    with pytest.raises(linenest.InputError, match="no system -1"):
+        result.samples(-1)

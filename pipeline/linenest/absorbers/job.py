@@ -23,6 +23,7 @@ from linenest.io.catalogue import Catalogue
 from linenest.io.text_table import to_number
 from linenest.options.parsing import parse_options
 from linenest.runner import RunError, TaskArrays
+from linenest.runner.job import is_machine_fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,10 @@ class SurveyJob:
             return solve(arms, target, self.line_list, options, quiet=True)
         except (InputError, RunError) as error:
             return failed(target, str(error), self.options)
+        except Exception as error:  # or every resumed run would end at this row too
+            if is_machine_fault(error):
+                raise
+            return failed(target, f"{type(error).__name__}: {error}", self.options)
 
     def _options_of(self, row: dict[str, str]) -> AbsorberOptions:
         """Return the options with a row's own values in place."""

@@ -36,7 +36,7 @@ def pose(prepared: Prepared, options: AbsorberOptions, least_p_detect: float) ->
     model, theta, m = sketch.model, sketch.theta, sketch.n_components
     fixed, ln_singles, aim = np.ones(len(model.kernel.flux)), -math.inf, 0.0
     if scout.zones and m:
-        ln_singles, aim = scout.rivals(sketch)[1], ln_aim(sketch)
+        ln_singles, aim = scout.ln_rival(sketch), ln_aim(sketch)
     if scout.zones and model.kernel.n_fillers:
         passed = model.fillers_alone(theta)
         is_free = _overlaps(model, theta, 1.0 - passed) > _LEAST_OVERLAP

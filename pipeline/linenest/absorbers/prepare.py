@@ -20,7 +20,7 @@ from linenest.absorbers.model import Model
 from linenest.absorbers.noise import Bools
 from linenest.absorbers.normalised import binned
 from linenest.absorbers.options import AbsorberOptions, Pair
-from linenest.absorbers.scout import Scout, Sketch
+from linenest.absorbers.scout import GROUP_KMS, Scout, Sketch
 from linenest.absorbers.system import MARGIN_KMS, Plan, System, aim_kms, cut_system
 from linenest.absorbers.transitions import BLENDED, can_spare, intruding_ions, span_about
 from linenest.atomic.instrument import Floats
@@ -57,6 +57,9 @@ def first_cut(
     if "HI" in ions and not options.fit_range:
         centre_aa = line_list.by_ion["HI"][0].wavelength_aa * (1.0 + z)
         plan = replace(plan, wings_kms=max(_trough_kms(a, centre_aa, options) for a in arms))
+        if plan.wings_kms and not options.lines:
+            weaker = line_list.by_ion["HI"][1:]
+            plan = replace(plan, left_out=dict.fromkeys(weaker, "weaker than a damped line"))
     return plan, cut_system(arms, plan, line_list, options)
 
 
@@ -135,11 +138,13 @@ def _unexplained(scout: Scout, sketch: Sketch, options: AbsorberOptions) -> Bool
 
 
 def _core_kms(sketch: Sketch) -> Pair:
-    """Return the range of the strongest component, or the window if there is none."""
+    """Return the range of the strongest component near z, or else anywhere, or the window."""
     system = sketch.model.system
     if not sketch.n_components:
         return system.window_kms
-    _, velocity_kms, b_kms = max(sketch.sources[:, 0].tolist())
+    # One far from z may be another ion's line, as C II* is beside C II.
+    sources, aim = sketch.sources[:, 0].tolist(), aim_kms(system.window_kms)
+    _, velocity_kms, b_kms = max(sources, key=lambda own: (abs(own[1] - aim) < GROUP_KMS, own[0]))
     reach_kms = math.hypot(1.2 * b_kms, 0.7 * system.fwhm_kms[1])
     return velocity_kms - reach_kms, velocity_kms + reach_kms
 
@@ -147,12 +152,14 @@ def _core_kms(sketch: Sketch) -> Pair:
 def edges_crossed(sketch: Sketch) -> tuple[bool, bool]:
     """Return whether a fitted ion's absorption runs across the window's blue and red edges."""
     model, system = sketch.model, sketch.model.system
-    cores = sketch.sources[:, 0, 1:].tolist()
+    counted = sketch.sources[:, 0, 1:].tolist()
+    spans = [(v - 1.5 * b, v + 1.5 * b) for v, b in counted]
     for _, place_kms, b_kms in model.fillers(sketch.theta[None])[0].tolist():
         if (zone := model.zone_of(place_kms)).ion:
-            line = system.used_of(zone.ion)[0]
-            cores.append([float(system.velocity_kms(line, zone.wave_aa(place_kms))), b_kms])
-    blue, red = (any(abs(v - edge) < 1.5 * b for v, b in cores) for edge in system.window_kms)
+            v = float(system.velocity_kms(system.used_of(zone.ion)[0], zone.wave_aa(place_kms)))
+            spans.append((v - 1.5 * b_kms, v + 1.5 * b_kms))
+            spans += [(min(v, own), max(v, own)) for own, _ in counted if abs(v - own) < GROUP_KMS]
+    blue, red = (any(low < edge < high for low, high in spans) for edge in system.window_kms)
     return blue, red
 
 

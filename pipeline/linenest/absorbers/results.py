@@ -19,6 +19,7 @@ from linenest.absorbers.summary import summarise
 from linenest.errors import InputError
 from linenest.io.hdf5 import PathLike, ResultFile
 from linenest.runner import claim_output
+from linenest.runner.stored import input_files
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -46,7 +47,9 @@ class AbsorberResult:
         options = cls.options_class.model_validate_json(root["options"])
         names = root["input_name"], root["input_checksum"]
         arguments = json.loads(root.get("arguments", "{}"))
-        return cls(stored, Provenance(root["kind"], options, *names, arguments=arguments))
+        return cls(
+            stored, Provenance(root["kind"], options, *names, tuple(input_files(stored)), arguments)
+        )
 
     def in_memory(self) -> Self:
         """Return a copy that reads no file, which makes a loop over many systems quick."""
@@ -91,6 +94,10 @@ class AbsorberResult:
         return self.provenance.options
 
     @property
+    def all_failed(self) -> bool:
+        return bool(np.all(self.column("absorbers", "status") == b"failed"))
+
+    @property
     def absorbers(self) -> Table:
         """A row for each system and ion: its status, total column density and equivalent width."""
         return as_table(self["absorbers"])
@@ -115,7 +122,8 @@ class AbsorberResult:
     def part(self, path: str, system: int = 0) -> Any:
         """Return one system's share of an array, reading no more than that."""
         with self._opened() as arrays:
-            if not 0 <= system < (n := len(arrays["systems"])):
+            n = len(arrays["systems"])
+            if not 0 <= system < n:
                 raise InputError(f"There is no system {system}. Give one from 0 to {n - 1}.")
             if f"starts/{path}" in arrays:
                 first, last = arrays[f"starts/{path}"][system : system + 2]

@@ -28,7 +28,7 @@ _LONE_SHARE = 0.5  # of the dips around: the rest are the partners of others, as
 _LEAST_GAIN = 3.0  # in ln L: Laplace overrates a source that the data barely see
 _AIM_SHARE, _AIM_SIGMA = 0.85, 0.1  # of systems, and of the window: how near to z they lie
 # Components cluster, so among other lines one far from the rest is more readily unrelated.
-_GROUP_KMS, _ISOLATED_SHARE = 100.0, 0.1
+GROUP_KMS, _ISOLATED_SHARE = 100.0, 0.1
 _MANY_LINES = 5
 _HOPELESS = 12.0  # in ln Z
 
@@ -191,12 +191,12 @@ class Scout:
             sketch = _better(sketch, self.without_component(sketch, index), 0.1)
         return sketch
 
-    def rivals(self, sketch: Sketch) -> tuple[float, float]:
-        """Return ln Z without the components, and with single lines for them, less the sketch's.
+    def ln_rival(self, sketch: Sketch) -> float:
+        """Return ln Z with unrelated lines in the components' place, less the sketch's own.
 
-        The second is -inf if no line is worth adding.
+        It is -inf if no line is there or worth adding, since that is the model with no absorber.
         """
-        bare = best = self.settle(sketch.model, sketch.theta[: sketch.model.kernel.n_shared])
+        best = self.settle(sketch.model, sketch.theta[: sketch.model.kernel.n_shared])
         most_cost = sketch.ln_likelihood - sketch.score + _HOPELESS
         for _ in range(self.most_fillers):
             singles = [k for k in self._best_zones(best, _NEIGHBOUR_SNR) if not self.zones[k].ion]
@@ -205,8 +205,7 @@ class Scout:
             if (more := _better(best, self.with_neighbour(best, singles[0]))) is best:
                 break
             best = more
-        ln_singles = -math.inf if best is bare else best.ln_evidence
-        return bare.ln_evidence - sketch.ln_evidence, ln_singles - sketch.ln_evidence
+        return best.ln_evidence - sketch.ln_evidence if best.model.kernel.n_fillers else -math.inf
 
 
 def _only_reshapes(sketch: Sketch, index: int, without: Sketch) -> bool:
@@ -230,7 +229,7 @@ def _n_isolated(sketch: Sketch) -> int:
     if sketch.n_components < 2:
         return 0
     gaps_kms = np.diff(np.sort(sketch.sources[:, 0, 1]))
-    return int(np.sum(gaps_kms > max(_GROUP_KMS, sketch.model.system.fwhm_kms[1] * 2.0)))
+    return int(np.sum(gaps_kms > max(GROUP_KMS, sketch.model.system.fwhm_kms[1] * 2.0)))
 
 
 def ln_aim(sketch: Sketch) -> float:

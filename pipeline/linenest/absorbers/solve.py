@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +14,11 @@ from linenest.absorbers.arms import with_resolutions
 from linenest.absorbers.describe import Description, Parts
 from linenest.absorbers.model import Model, compiled, readout_arguments
 from linenest.absorbers.neighbours import pose
-from linenest.absorbers.options import AbsorberOptions, Pair
+from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import sample_posterior
 from linenest.absorbers.prepare import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
 from linenest.absorbers.records import TABLES, blank_arrays
-from linenest.absorbers.scout import ln_aim, new_work
-from linenest.atomic.instrument import Floats
+from linenest.absorbers.scout import new_work
 from linenest.atomic.lines import LineList, Transition, split_ions
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
@@ -29,8 +27,7 @@ from linenest_kernels.cache import ensure_compiled
 from linenest_kernels.voigt import readout
 from linenest_kernels.voigt.scout import settle
 
-__all__ = ["DEFAULT_WINDOW_KMS", "Glance", "Parts", "Target"]
-__all__ += ["failed", "glance", "load_kernels", "name_ions", "solve"]
+__all__ = ["DEFAULT_WINDOW_KMS", "Parts", "Target", "failed", "load_kernels", "name_ions", "solve"]
 
 MAX_IONS = 20
 
@@ -45,21 +42,6 @@ class Target:
     ion: str
     z: float
     least_p_detect: float = 0.99  # above which it is detected
-
-
-@dataclass(frozen=True)
-class Glance:
-    """The best fit and Laplace's evidences, without a posterior."""
-
-    components: Floats  # (components, 3): log N, z and b of the best measured ion
-    ln_bayes_none: float  # of the absorber against nothing; -inf if it has no component
-    ln_bayes_singles: float  # against unrelated single lines, or nothing if that is likelier
-    window_kms: Pair
-    error_scale: float
-
-    @property
-    def p_detect(self) -> float:
-        return float(np.exp(-np.logaddexp(0.0, -self.ln_bayes_singles)))
 
 
 def load_kernels(options: AbsorberOptions, *, quiet: bool) -> None:
@@ -121,21 +103,6 @@ def solve(
     posterior = sample_posterior(problem, target.system, options)
     description = Description(prepared, posterior, options)
     return _labelled(description.parts(arms, name_ions(target.ion, line_list)), target)
-
-
-def glance(
-    arms: Sequence[Spectrum], target: Target, line_list: LineList, options: AbsorberOptions
-) -> Glance:
-    """Look at a system as `solve` does before it samples."""
-    prepared = _prepare(arms, target, line_list, options, quiet=True)
-    sketch, system = prepared.sketch, prepared.sketch.model.system
-    components, ln_bayes = sketch.sources[:, 0], [-math.inf, -math.inf]
-    components[:, 1] = system.redshift(components[:, 1])
-    if sketch.n_components:
-        ln_prior = sketch.score - sketch.ln_evidence + ln_aim(sketch)
-        ln_bayes = list(ln_prior - np.logaddexp.accumulate(prepared.scout.rivals(sketch)))
-    scale = float(np.mean([own.error_scale for own in system.regions]))
-    return Glance(components, ln_bayes[0], ln_bayes[1], system.window_kms, scale)
 
 
 def _prepare(
