@@ -40,3 +40,14 @@ def test_the_gap_between_two_broad_lines_is_no_dip():
     found = fit(line(8, 72, 56) + line(8, 328, 56))
     assert Flag.ABSORPTION not in found.flags
     assert list(found.components["velocity"]) == pytest.approx([72, 328], abs=10)
+
+
+def test_a_skewed_line_across_half_the_band_keeps_its_flux():
+    rise = np.clip(VELOCITY - 8, 0, None) / 70
+    skewed, ratios, n_floored = 10 * rise**1.5 * np.exp(1.5 * (1 - rise)) * (rise < 4), [], 0
+    for noise in np.random.default_rng(2).standard_normal((12, VELOCITY.size)):
+        found = linenest.fit_profile(VELOCITY, skewed + noise, rho=0, baseline_order=1, quiet=True)
+        ratios.append(np.sum(found.components["intensity"]) / (4 * skewed.sum()))
+        n_floored += Flag.FLOORED in found.flags
+    assert n_floored
+    assert max(ratios) < 1.5

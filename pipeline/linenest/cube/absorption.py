@@ -1,7 +1,8 @@
-"""Keeping absorption out of a fit of emission.
+"""Keeping the baseline from sinking under broad lines that are not there.
 
 Gaussians that only add can copy a dip: the baseline sinks to its floor, and broad lines fill the
-band on both sides. Such a spectrum is fitted again without the absorbed channels.
+band on both sides. Such a spectrum is fitted again without the absorbed channels. A skewed
+line that fills much of the band can be copied in the same way, and is fitted again with a floor.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from scipy import ndimage
 
 from linenest.arrays import Bools, Floats, Records
 from linenest.cube.decompose import decompose
+from linenest.cube.model import lowest_level
 from linenest.cube.noise import find_line_free, sum_variance
 from linenest.cube.options import ProfileOptions
 from linenest.cube.records import Flag
@@ -36,10 +38,25 @@ def decompose_emission(
         absorbed = absorbed_channels(flux[rows], rho, options.baseline_order)
         rows, absorbed = rows[absorbed.any(axis=1)], absorbed[absorbed.any(axis=1)]
     if rows.size:
-        rest = np.where(absorbed, np.nan, flux[rows])
-        records[rows] = decompose(rest, velocity_kms, keys[rows], rho, options, **how)
+        flux = flux.copy()
+        flux[rows] = np.where(absorbed, np.nan, flux[rows])
+        records[rows] = decompose(flux[rows], velocity_kms, keys[rows], rho, options, **how)
         records["flags"][rows] |= np.uint16(Flag.ABSORPTION)
+    if options.method != "paper" and (rows := _under_all(flux, records)).size:
+        again = decompose(flux[rows], velocity_kms, keys[rows], rho, options, floored=True, **how)
+        again["flags"] |= records["flags"][rows] & np.uint16(Flag.ABSORPTION) | int(Flag.FLOORED)
+        records[rows] = again
     return records
+
+
+def _under_all(flux: NDArray[np.floating[Any]], records: Records) -> NDArray[np.intp]:
+    """Return the rows whose fitted baseline lies under zero, and under all of the spectrum."""
+    baseline = records["baseline"][:, 0]
+    (rows,) = np.nonzero((records["n_gauss"] > 0) & (baseline < -records["rms"]))
+    floor = lowest_level(np.where(np.isfinite(flux[rows]), flux[rows], np.nan)) if rows.size else 0
+    return np.compress(
+        (baseline[rows] < floor - 0.5 * records["rms"][rows]) & (floor < -baseline[rows]), rows
+    )
 
 
 def absorbed_channels(flux: NDArray[Any], rho: Floats, baseline_order: int) -> Bools:

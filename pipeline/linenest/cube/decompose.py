@@ -65,6 +65,7 @@ def decompose(
     options: ProfileOptions,
     *,
     skip_empty: bool,
+    floored: bool = False,
     device: Device = CPU,
 ) -> Records:
     """Return one record for each row of `flux`.
@@ -81,6 +82,8 @@ def decompose(
         Correlation of the noise between channels 1, 2, ... apart.
     skip_empty
         Fit only a baseline where matched filters find no line. It needs evenly spaced channels.
+    floored
+        Keep the baseline from sinking under the whole spectrum.
     """
     axis = Axis.of(velocity_kms, options.baseline_order)
     records = blank_records(len(flux), options)
@@ -102,7 +105,8 @@ def decompose(
         for first in range(0, len(rows), at_once):
             some = rows[first : first + at_once]
             part = _Block(*(column[some] for column in block))
-            records[usable[some]] = _fit(part, axis, rho, n_samples, how, device)
+            batch = as_spectra(part.scaled, axis, rho, how, floored=floored)
+            records[usable[some]] = _fit(part, batch, axis, n_samples, how, device)
 
     # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
     native = options.model_copy(update={"sampler": "native"})
@@ -125,10 +129,14 @@ class _Block(NamedTuple):
 
 
 def _fit(
-    block: _Block, axis: Axis, rho: Floats, n_samples: int, options: ProfileOptions, device: Device
+    block: _Block,
+    batch: Spectra,
+    axis: Axis,
+    n_samples: int,
+    options: ProfileOptions,
+    device: Device,
 ) -> Records:
-    batch, settings = as_spectra(block.scaled, axis, rho, options), settings_for(options)
-    records = blank_records(len(block.keys), options)
+    settings, records = settings_for(options), blank_records(len(block.keys), options)
     records["flags"] = block.flags
     if options.sampler == "native":
         sampler = NativeSampler(options, device, keeps_samples=True)

@@ -4,13 +4,14 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import special
 
 from linenest.arrays import Floats
 from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ProfileOptions
-from linenest_kernels.gaussians.model import BLOCK_SIZE, Noise, Spectra, padded
+from linenest_kernels.gaussians.model import BASELINE, BLOCK_SIZE, Noise, Spectra, padded
 from linenest_kernels.student_t import student_t
 
 MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
@@ -52,8 +53,20 @@ def normalise(flux: Floats) -> tuple[Floats, Floats, Floats]:
     return (flux - median) / span, median[:, 0], span[:, 0]
 
 
-def as_spectra(flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions) -> Spectra:
-    """Return the model of normalised spectra, shape (n, channels), with NaN for blanks."""
+def lowest_level(flux: Floats) -> Floats:
+    """Return each spectrum's lowest mean over a twelfth of its band. Blanks count as its mean."""
+    filled = np.where(np.isnan(flux), np.nanmean(flux, axis=1, keepdims=True), flux)
+    runs = sliding_window_view(filled, max(flux.shape[1] // 12, 3), axis=1)
+    return np.asarray(runs.mean(axis=2).min(axis=1))
+
+
+def as_spectra(
+    flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions, *, floored: bool = False
+) -> Spectra:
+    """Return the model of normalised spectra, shape (n, channels), with NaN for blanks.
+
+    If `floored`, the baseline's mean may not lie under `lowest_level`.
+    """
     n_spectra, n_channels = flux.shape
     length, n_terms = padded(n_channels), len(axis.basis)
     is_blank = np.isnan(flux)
@@ -82,6 +95,8 @@ def as_spectra(flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions) -
     ]
     upper[:] = [np.log(2.0), *[1.0] * n_terms, 2.0, axis.x[-1] + 0.5, np.log(band / 4.0)]
     lower[:, -2], upper[:, -2] = (axis.x[channels[:, [0, -1]]] + [-0.5, 0.5])[pattern].T
+    if floored:
+        lower[:, BASELINE] = lowest_level(flux)
     return Spectra(
         n_shared=1 + n_terms,
         block_size=BLOCK_SIZE,

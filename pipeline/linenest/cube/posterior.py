@@ -40,7 +40,7 @@ def sample_profile(fit: ProfileResult) -> Table:
     if Flag.ABSORPTION in fit.flags:
         flux[absorbed_channels(flux[None], rho, options.baseline_order)[0]] = np.nan
     scaled, offset, span = normalise(flux[None, axis.order])
-    batch = as_spectra(scaled, axis, rho, options)
+    batch = as_spectra(scaled, axis, rho, options, floored=Flag.FLOORED in fit.flags)
     keys = np.array([fit.key], np.int64)
     fits = make_sampler(options).fit(batch, keys, settings_for(options), N_SAMPLES)
     if fits.failure[0]:

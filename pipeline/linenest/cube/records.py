@@ -22,6 +22,7 @@ class Flag(IntFlag):
     POORLY_SAMPLED = 512  # the errors rest on few independent samples
     FAILED = 1024  # the sampler failed; `failure` gives the cause
     ABSORPTION = 2048  # absorbed channels were left out
+    FLOORED = 4096  # the baseline was kept from sinking under the whole spectrum
 
 
 def record_dtype(max_components: int, baseline_order: int) -> np.dtype[np.void]:
