@@ -44,8 +44,7 @@ def test_any_axis_order_box_and_slab(tmp_path_factory, order, y, x, channels, sl
         assert block.dtype == np.float32
         assert block.flags.c_contiguous
         assert_array_equal(block, expected[channels, y, x])
-        rows, columns = cube.sample_pixels(20)
-        assert len(set(zip(rows, columns, strict=True))) == 20
+        rows, columns = np.random.default_rng(0).integers(cube.shape[1:], size=(20, 2)).T
         assert_array_equal(cube.read_pixels(rows, columns), expected[:, rows, columns])
     assert_allclose(cube.velocity_kms, VELOCITY_KMS)
     assert cube.pixel_arcsec == pytest.approx(10)
@@ -153,7 +152,8 @@ def test_a_worker_reads_a_large_cube_in_flat_memory_without_astropy(tmp_path):
         file.truncate(2880 + 300 * 2**20)
     script = (
         "import pickle, sys; cube = pickle.load(sys.stdin.buffer);"
-        "cube.read(slice(None), slice(0, 8)); cube.read_pixels(*cube.sample_pixels(3000));"
+        "cube.read(slice(None), slice(0, 8)); import numpy;"
+        "cube.read_pixels(*numpy.random.default_rng(0).integers(512, size=(2, 3000)));"
         "assert 'astropy' not in sys.modules;"
         "print(open('/proc/self/status').read() if sys.platform == 'linux' else 'VmHWM: 0')"
     )

@@ -19,12 +19,12 @@ from linenest.cube.results import CubeResult
 from linenest.cube.sources import Source
 from linenest.errors import InputError
 from linenest.io.hdf5 import ResultFile, printable, read_table
+from linenest.rings.options import GEOMETRY
 from linenest.runner import TaskArrays
 from linenest.runner.stored import StoredResult, labelled
 from linenest.runner.worker import N_FAILURES_SHOWN
 
 _FLUXES = ("data", "model", "bulk", "non_circular", "high_velocity", "cold", "warm")
-_RINGS = {"x0": "pix", "y0": "pix", "vsys": "km/s", "pa": "deg", "inc": "deg"}
 _NUMBERS = {
     "ra": "deg",
     "dec": "deg",
@@ -35,7 +35,7 @@ _NUMBERS = {
         for name, unit in {
             **dict.fromkeys((f"flux_{name}" for name in _FLUXES), ""),
             "hi_mass": "solMass",
-            **_RINGS,
+            **GEOMETRY,
             "vrot_outer": "km/s",
         }.items()
         for suffix in ("", "_err")
@@ -77,7 +77,7 @@ def describe_cube(result: CubeResult) -> dict[str, Any]:
     for suffix in ("", "_err"):
         row |= {f"flux_{n}{suffix}": by_name[n][f"flux{suffix}"] for n in _FLUXES if n in by_name}
         row[f"hi_mass{suffix}"] = by_name["data"].get(f"hi_mass{suffix}", math.nan)
-        row |= {name + suffix: getattr(rings, name + suffix) for name in _RINGS}
+        row |= {name + suffix: getattr(rings, name + suffix) for name in GEOMETRY}
         if len(rings.table):
             row[f"vrot_outer{suffix}"] = rings.table[f"vrot{suffix}"][-1]
     return {name: type(_BLANK_ROW[name])(value) for name, value in row.items()}

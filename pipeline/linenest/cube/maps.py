@@ -12,7 +12,7 @@ import numpy as np
 from linenest.arrays import Reals
 from linenest.cube.cubelets import Box
 from linenest.cube.header import CubeHeader
-from linenest.cube.patch import Grid
+from linenest.cube.patch import Grid, bounding_box
 from linenest.io.sky_axes import VELOCITY_COLOURS, Scale, SkyView
 
 GROUP_TITLES = {"single": "Single Gaussian", "non_circular": "Non-circular"} | {
@@ -46,8 +46,7 @@ class ShownMaps:
         fitted = file["maps/n_gauss"][()] >= 0
         box = Box(0, fitted.shape[0], 0, fitted.shape[1])
         if fitted.any():
-            y, x = (np.flatnonzero(fitted.any(axis=axis)) for axis in (1, 0))
-            tight = Box(int(y[0]), int(y[-1]) + 1, int(x[0]), int(x[-1]) + 1)
+            tight = bounding_box(fitted)
             box = tight.grown(math.ceil(0.1 * max(tight.shape)), fitted.shape)
         self.grid = Grid(box, math.ceil(max(box.shape) / max_side))
         self.view = SkyView(*self.grid.slices, header.wcs, header.beam)

@@ -9,7 +9,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
-    PositiveFloat,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -17,7 +16,7 @@ from pydantic import (
 
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import as_file
-from linenest.options.types import AS_BEAM, AS_NUMBERS, AS_TEXT, in_unit
+from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit
 from linenest.rings.options import RingOptions
 
 
@@ -109,7 +108,7 @@ class CubeFitOptions(SpectrumOptions):
     """Velocity convention (default: that of a velocity axis; radio for a frequency axis)."""
     rest_frequency: Annotated[str, AS_TEXT] | None = None
     """Rest frequency of the line, such as 1420.405752MHz, in place of the header's."""
-    beam: Annotated[tuple[PositiveFloat, PositiveFloat, float], AS_BEAM] | None = None
+    beam: BeamShape | None = None
     """BMAJ and BMIN in arcsec and BPA in degrees, in place of the header's."""
 
     def for_reading(self) -> dict[str, Any]:

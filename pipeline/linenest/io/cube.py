@@ -97,12 +97,6 @@ class Cube(CubeFacts, Closing):
         """Return the spectra at the pixels (y[i], x[i]), shape (n_channels, n_pixels)."""
         return self.volume.spectra(np.ravel(y).astype(np.intp), np.ravel(x).astype(np.intp))
 
-    def sample_pixels(self, n_pixels: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Return (y, x) of up to `n_pixels` scattered pixels, which depend on the shape alone."""
-        _, ny, nx = self.shape
-        chosen = np.random.default_rng(0).choice(ny * nx, min(n_pixels, ny * nx), replace=False)
-        return np.divmod(np.sort(chosen).astype(np.intp), nx)
-
     def checksum(self) -> str:
         """Return a SHA-256 of header and data; for a primary HDU, that of the unzipped file."""
         return self.volume.stored.checksum()

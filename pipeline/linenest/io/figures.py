@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from linenest.errors import InputError
 from linenest.paths import PathLike, expanded
 
-FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg")
+FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#8c8c00")
 """For lines and components; readers with the common kinds of colour blindness tell them apart."""
 

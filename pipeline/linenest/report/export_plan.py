@@ -22,9 +22,8 @@ from linenest.report.options import ExportOptions
 from linenest.report.subject import Subject
 from linenest.report.table_files import write_table_file
 from linenest.report.vpfit import vpfit_names, write_vpfit
+from linenest.rings.options import GEOMETRY
 from linenest.runner.stored import dataset_paths, file_of, short_name
-
-_GEOMETRY = {"x0": "pix", "y0": "pix", "vsys": "km/s", "pa": "deg", "inc": "deg"}
 
 
 class Item(NamedTuple):
@@ -125,7 +124,7 @@ class Plan:
             yield self._table("components", lambda: subject.result.components)
         if subject.kind in ("cube", "rings"):
             rings = getattr(subject.result, "rings", subject.result)
-            units = {name + end: unit for name, unit in _GEOMETRY.items() for end in ("", "_err")}
+            units = {name + end: unit for name, unit in GEOMETRY.items() for end in ("", "_err")}
             row = {name: [getattr(rings, name)] for name in (*units, "trustworthy", "reason")}
             yield self._table("geometry", lambda: Table(row, units=units))
 

@@ -14,6 +14,7 @@ from astropy.io import fits
 from numpy.typing import DTypeLike, NDArray
 
 from linenest.io.beam import Beam
+from linenest.io.stored import Closing
 
 STRIP_VALUES = 2**21
 _BLOCK_BYTES = 2880
@@ -52,7 +53,7 @@ def beam_cards(beam: Beam | None) -> fits.Header:
     return cards({key: (float(value), "[deg]") for key, value in sizes.items()})
 
 
-class ImageFile:
+class ImageFile(Closing):
     """A FITS image that is filled in any order. Use it in a `with` block."""
 
     def __init__(
@@ -76,10 +77,7 @@ class ImageFile:
             self._file.seek(self._start + place * self._dtype.itemsize)
             self._file.write(np.ascontiguousarray(part, self._dtype).data)
 
-    def __enter__(self) -> ImageFile:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._file.close()
 
 

@@ -1,16 +1,13 @@
 """What the user sets for a report or an export."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from linenest.options.fitting import Options
+from linenest.options.types import ONE_OR_MORE
 
 Part = Literal["maps", "cubes", "tables", "barolo", "vpfit", "samples"]
-
-
-def _one_or_more(value: Any) -> Any:
-    return value if hasattr(value, "__iter__") and not isinstance(value, str) else [value]
 
 
 class ReportOptions(Options):
@@ -27,13 +24,13 @@ class ExportOptions(Options):
 
     format: Literal["fits", "csv", "ecsv"] = "fits"
     """The format of the tables. Maps and cubes are always FITS."""
-    only: Annotated[tuple[Part, ...], BeforeValidator(_one_or_more)] = ()
+    only: Annotated[tuple[Part, ...], ONE_OR_MORE] = ()
     """Write just this part (default: all that the result has). May be repeated."""
     classes: bool = False
     """Also write a model and a residual cube for each class."""
     pixel: tuple[int, int] | None = None
     """Write just the spectrum and the posterior samples at X Y of a cube."""
-    system: Annotated[tuple[int, ...], BeforeValidator(_one_or_more)] = ()
+    system: Annotated[tuple[int, ...], ONE_OR_MORE] = ()
     """Write just the VPFIT files and the posterior samples of this system. May be repeated."""
     overwrite: bool = False
     """Replace existing files."""

@@ -5,22 +5,15 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from linenest.options.fitting import FitOptions, Options
 from linenest.options.paths import File
-from linenest.options.types import AS_BEAM, in_unit
+from linenest.options.types import BeamShape, in_unit, value_in
 
-UNITS = {
-    "x0": "pix",
-    "y0": "pix",
-    "vsys": "km/s",
-    "pa": "deg",
-    "inc": "deg",
-    "vrot": "km/s",
-    "vexp": "km/s",
-    "smearing": "",
-}
+GEOMETRY = {"x0": "pix", "y0": "pix", "vsys": "km/s", "pa": "deg", "inc": "deg"}
+"""What places the whole disc, with the units."""
+UNITS = GEOMETRY | {"vrot": "km/s", "vexp": "km/s", "smearing": ""}
 """The parameters that can be fixed or given a prior."""
 _LIMITS = {"inc": (1.0, 89.0), "vrot": (0.0, 1e5), "smearing": (0.0, 4.0)}
 
@@ -47,7 +40,7 @@ def _as_assignments(value: Any) -> Any:
 def _as_text(given: Any, unit: str) -> str:
     if isinstance(given, tuple | list):
         return ",".join(_as_text(part, unit) for part in given)
-    return str(given.to_value(unit) if hasattr(given, "to_value") else given)
+    return str(value_in(given, unit))
 
 
 def _parse(text: str, *, is_fixed: bool) -> tuple[str, Prior]:
@@ -115,5 +108,5 @@ class FieldOptions(RingOptions, FitOptions):
     intensity: File | None = None
     """A FITS map of the line's brightness, such as moment 0, for the correction for beam smearing
     (default: the gas is taken to fade towards its outline)."""
-    beam: Annotated[tuple[PositiveFloat, PositiveFloat, float], AS_BEAM] | None = None
+    beam: BeamShape | None = None
     """BMAJ and BMIN in arcsec and BPA in degrees, in place of the header's."""

@@ -17,7 +17,7 @@ from linenest.io.beam import Beam
 from linenest.io.hdf5 import read_table, write_table
 from linenest.rings.field import Frame
 from linenest.rings.model import Disc, Splines
-from linenest.rings.options import UNITS
+from linenest.rings.options import GEOMETRY
 from linenest.rings.smearing import Patches
 from linenest.rings.table import blank_table
 
@@ -98,8 +98,8 @@ class RingFit:
         if self.disc is None:
             return f"No ring fit. {self.reason}"
         values = [
-            f"{name} {getattr(self, name):.2f} +- {getattr(self, f'{name}_err'):.2f} {UNITS[name]}"
-            for name in ("x0", "y0", "vsys", "pa", "inc")
+            f"{name} {getattr(self, name):.2f} +- {getattr(self, f'{name}_err'):.2f} {unit}"
+            for name, unit in GEOMETRY.items()
         ]
         rings = f"{len(self.table)} rings of {self.ring_width_arcsec:.3g} arcsec"
         lines = [
