@@ -5,9 +5,11 @@ from typing import Any
 
 import yaml
 
+from linenest.api.commands import Cube, Job
 from linenest.api.job import Keys
 from linenest.api.job_file import JobFile, read_text, starting_folder, unused_notes
 from linenest.errors import InputError
+from linenest.options.running import RunOptions
 
 _REGION = ("naxis1_s0", "naxis1_e0", "naxis2_s0", "naxis2_e0")
 _LIMITS = ("g_sigma_lower", "g_sigma_upper", "g_vlos_lower", "g_vlos_upper")
@@ -103,7 +105,17 @@ def read_baygaud(path: Path, settings: Keys) -> JobFile:
         keys["workers"] = given.number("num_cpus_ray") * cores_each
     given.is_on("_hvc_extraction", *_HVC_LIMITS)  # if it is, they are left to be named
     notes += unused_notes(given.left, _WHY_UNUSED, "linenest knows no such keys of baygaud-PI.")
-    return JobFile(keys, starting_folder(path, keys["cube"]), notes)
+    return JobFile(keys, starting_folder(path, keys["cube"]), notes, _run)
+
+
+def _run(job: Job, output: Path, running: RunOptions) -> Any:
+    """The output lies in `wdir` too, and a wrong `wdir` must not be blamed on it."""
+    assert isinstance(job, Cube)
+    if isinstance(job.cube, str) and not (folder := Path(job.cube).parent).is_dir():
+        raise InputError(
+            f"{folder}, the folder of the cube, is not there. Correct wdir, or add --set wdir=PATH."
+        )
+    return job.run(output, running)
 
 
 def _load(path: Path) -> dict[str, Any]:

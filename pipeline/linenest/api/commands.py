@@ -4,7 +4,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from linenest.absorbers.options import AbsorberOptions
 from linenest.calibrate.options import CalibrateOptions
@@ -14,11 +14,10 @@ from linenest.mocks.options import ProfileOptions, TrainOptions
 from linenest.options.fitting import Options
 from linenest.options.paths import File
 from linenest.options.running import RunOptions
+from linenest.options.types import ONE_OR_MORE
 from linenest.report.options import ExportOptions, ReportOptions
 from linenest.rings.options import FieldOptions
 from linenest.search.options import SearchOptions
-
-_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Job(Options):
@@ -82,8 +81,8 @@ class Rings(Job):
 
 class Absorber(Job):
     command, kind = "absorber", "absorber"
-    spectrum: Annotated[list[File], _ONE_OR_MORE, Field(min_length=1)]
-    ion: Annotated[list[str], _ONE_OR_MORE]
+    spectrum: Annotated[list[File], ONE_OR_MORE, Field(min_length=1)]
+    ion: Annotated[list[str], ONE_OR_MORE]
     z: float
     options: AbsorberOptions
 
@@ -122,14 +121,9 @@ class MockCube(Job):
     options: MockCubeOptions
 
     def run(self, output: Path, running: RunOptions) -> Any:
-        from linenest.cube.mock import mock_cube
-        from linenest.runner import claim_output
+        from linenest.cube.mock import run_mock_cube
 
-        with claim_output(output, overwrite=running.overwrite) as claim:
-            mock = mock_cube(self.options)
-            with claim.writing() as partial:
-                mock.save(partial)
-        return mock
+        return run_mock_cube(output, self.options, overwrite=running.overwrite)
 
 
 class MockProfiles(Job):

@@ -9,19 +9,20 @@ from linenest.cube.mock_truth import MockCube
 from linenest.cube.options import CubeOptions
 from linenest.cube.plots import plot_maps
 from linenest.io.figures import finish
+from linenest.options.fitting import FitOptions
 from linenest.options.running import RunOptions
 from linenest.paths import make_folder
 from linenest.runner import claim_output
 
 
-def run_demo(folder: Path, running: RunOptions) -> str:
+def run_demo(folder: Path, options: FitOptions, running: RunOptions) -> str:
     """Leave a mock cube, its result and a picture in `folder`, and return a summary."""
     make_folder(folder, "Choose another with -o.")
     cube, result_path, picture = (folder / f"galaxy.{end}" for end in ("fits", "h5", "png"))
     with claim_output(picture, overwrite=running.overwrite) as picture_output:
         mock = mock_cube()
         _write_mock(mock, cube, running.overwrite)
-        result = run_one_cube(cube, result_path, None, CubeOptions(), running)
+        result = run_one_cube(cube, result_path, None, CubeOptions(**dict(options)), running)
         assert result is not None  # only a shard has none
         with picture_output.writing() as partial:
             finish(plot_maps(result, mock.maps["bulk"]), partial)

@@ -6,11 +6,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.cli.flags import DEFAULT_RUNNING, Output, Running
+from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN_LISTS, Output, Running
 from linenest.errors import InputError
 
 DEFAULTS = AbsorberOptions()
-AbsorberFlags = Annotated[AbsorberOptions, Parameter(name="*", consume_multiple=True)]
 
 
 def absorber(
@@ -18,7 +17,7 @@ def absorber(
     output: Output,
     ion: Annotated[list[str], Parameter(consume_multiple=True)],
     z: float,
-    options: AbsorberFlags = DEFAULTS,
+    options: Annotated[AbsorberOptions, FLATTEN_LISTS] = DEFAULTS,
     running: Running = DEFAULT_RUNNING,
 ) -> None:
     """Fit Voigt components to one absorber, their number included.

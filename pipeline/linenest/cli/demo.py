@@ -5,12 +5,16 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from linenest.cli.flags import DEFAULT_RUNNING, Running
+from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Running
+from linenest.options.fitting import FitOptions
+
+DEFAULTS = FitOptions()
 
 
 def demo(
     *,
     output: Annotated[Path, Parameter(name=["--output", "-o"])] = Path("linenest-demo"),
+    options: Annotated[FitOptions, FLATTEN] = DEFAULTS,
     running: Running = DEFAULT_RUNNING,
 ) -> None:
     """Fit a mock galaxy, and leave its cube, the result and a picture.
@@ -22,4 +26,4 @@ def demo(
     """
     from linenest.api.demo import run_demo
 
-    print(run_demo(output, running))
+    print(run_demo(output, options, running))

@@ -9,6 +9,11 @@ from linenest.options.running import RunOptions, ShardOptions
 
 FLATTEN = Parameter(name="*")
 """Turns each field of an options model into a flag: `Annotated[Model, FLATTEN]`."""
+FLATTEN_LISTS = Parameter(name="*", consume_multiple=True)
+"""The same, but a flag of many values takes all that follow it, as in `--lines 1548 1550`."""
+
+Overwrite = Annotated[bool, Parameter(help="Replace the file if it exists.")]
+Quiet = Annotated[bool, Parameter(help="Print no progress.")]
 
 Output = Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")]
 Running = Annotated[RunOptions, Parameter(name="*", group="Running")]

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from linenest.cli.flags import FLATTEN, Output
+from linenest.cli.flags import FLATTEN, FLATTEN_LISTS, Output, Overwrite, Quiet
 from linenest.cube.mock_options import MockCubeOptions
 from linenest.mocks.options import ProfileOptions, TrainOptions
 from linenest.options.running import RunOptions
@@ -15,50 +15,30 @@ app = App(name="mock", help="Make data with a known truth.")
 CUBE_DEFAULTS = MockCubeOptions()
 PROFILE_DEFAULTS = ProfileOptions()
 TRAIN_DEFAULTS = TrainOptions()
-_FLATTEN_LISTS = Parameter(name="*", consume_multiple=True)
 
 
 @app.command
 def cube(
     *,
     output: Output,
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
     options: Annotated[MockCubeOptions, FLATTEN] = CUBE_DEFAULTS,
 ) -> None:
-    """Write a FITS cube of a rotating disc, with its truth in the extensions.
+    """Write a FITS cube of a rotating disc, with its truth in the extensions."""
+    from linenest.cube.mock import run_mock_cube
 
-    Parameters
-    ----------
-    overwrite
-        Replace the file if it exists.
-    """
-    from linenest.cube.mock import mock_cube
-    from linenest.runner.output import claim_output
-
-    with claim_output(output, overwrite=overwrite) as claim:
-        mock = mock_cube(options)
-        with claim.writing() as path:
-            mock.save(path)
-    print(f"{output}: {mock.summary()}")
+    print(f"{output}: {run_mock_cube(output, options, overwrite=overwrite).summary()}")
 
 
 @app.command
 def profiles(
     *,
     output: Output,
-    overwrite: bool = False,
-    quiet: bool = False,
-    options: Annotated[ProfileOptions, _FLATTEN_LISTS] = PROFILE_DEFAULTS,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+    options: Annotated[ProfileOptions, FLATTEN_LISTS] = PROFILE_DEFAULTS,
 ) -> None:
-    """Write realistic absorber profiles with their truth. `linenest survey` fits the file.
-
-    Parameters
-    ----------
-    overwrite
-        Replace the file if it exists.
-    quiet
-        Print no progress.
-    """
+    """Write realistic absorber profiles with their truth. `linenest survey` fits the file."""
     from linenest.mocks.generate import run_profiles
 
     print(run_profiles(output, options, RunOptions(overwrite=overwrite, quiet=quiet)).summary())
@@ -70,8 +50,8 @@ def train(
     /,
     *,
     output: Output,
-    overwrite: bool = False,
-    quiet: bool = False,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
     options: Annotated[TrainOptions, FLATTEN] = TRAIN_DEFAULTS,
 ) -> None:
     """Train a model for `mock profiles` on fitted absorbers. `linenest plot` draws its tests.
@@ -81,10 +61,6 @@ def train(
     library
         A result of `linenest survey`, or a table with a row for each Voigt component: id, dv_kms
         or z, logn and b, and optionally ion and saturated.
-    overwrite
-        Replace the file if it exists.
-    quiet
-        Print no progress.
     """
     from linenest.mocks.train import run_training
 

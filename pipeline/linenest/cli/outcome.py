@@ -1,5 +1,6 @@
 """How a command that fits ends."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,6 @@ def conclude(result: Any, output: Path) -> None:
         return
     print(result.summary())
     if getattr(result, "all_failed", False):
-        raise RunError(f"every fit failed; `linenest status {output}` gives the causes.")
+        raise RunError(f"every fit failed; `linenest status {shlex.quote(str(output))}` says why.")
     if getattr(result, "ring_step_failed", False):
         raise RunError(f"the ring step failed; {output} has the components, but no bulk field.")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from linenest.cli.flags import Output
+from linenest.cli.flags import Output, Overwrite
 
 
 def plot(
@@ -15,7 +15,7 @@ def plot(
     system: int | None = None,
     corner: bool = False,
     cube: Path | None = None,
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw a figure of a result, as PNG, PDF, SVG, EPS or JPEG by the output's suffix.
 
@@ -33,8 +33,6 @@ def plot(
         Draw the posterior of the pixel or the system instead of its fit.
     cube
         The cube that was fitted, if it has moved.
-    overwrite
-        Replace an existing file.
     """
     from linenest.api.present import run_plot
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.cli.flags import DEFAULT_SHARDING, FLATTEN, Output, Sharding
+from linenest.cli.flags import DEFAULT_SHARDING, FLATTEN_LISTS, Output, Sharding
 from linenest.cli.outcome import conclude
 
 DEFAULTS = AbsorberOptions()
@@ -15,7 +15,7 @@ def survey(
     /,
     *,
     output: Output,
-    options: Annotated[AbsorberOptions, FLATTEN] = DEFAULTS,
+    options: Annotated[AbsorberOptions, FLATTEN_LISTS] = DEFAULTS,
     running: Sharding = DEFAULT_SHARDING,
 ) -> None:
     """Fit every absorber of a catalogue.

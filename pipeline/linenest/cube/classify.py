@@ -1,6 +1,5 @@
 """All that follows the decomposition: the ring step, the classes and their tables. No refit."""
 
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -27,10 +26,11 @@ from linenest.notices import print_notes
 from linenest.options.fitting import FitOptions
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
-from linenest.paths import PathLike, expanded
+from linenest.paths import PathLike
 from linenest.rings.fit import load_kernels
 from linenest.rings.options import UNITS
 from linenest.runner import claim_output, on_root
+from linenest.runner.folders import has_saved_work, resolve
 from linenest.runner.stored import file_of, input_files, store
 
 
@@ -68,7 +68,9 @@ def run_classify(
 ) -> CubeResult:
     """Do the work of `classify`, on the root."""
     old = source if isinstance(source, CubeResult) else _open_cube_result(source)
-    in_place = not isinstance(source, CubeResult) and (path is None or _same_file(path, source))
+    in_place = not isinstance(source, CubeResult) and resolve(path or source) == resolve(source)
+    if in_place and old.stored.path and not running.overwrite:
+        _refuse_unfinished_run(old.stored.path)
     options = options.model_copy(update={"distance": options.distance or old.options.distance})
     own = options.model_dump(include=set(ClassOptions.model_fields))
     inputs = [file_of(options.reference), *input_files(old.stored)]
@@ -178,8 +180,13 @@ def _open_cube_result(path: PathLike) -> CubeResult:
     return CubeResult.read(stored)
 
 
-def _same_file(one: PathLike, other: PathLike) -> bool:
-    return len({os.path.realpath(expanded(path)) for path in (one, other)}) == 1
+def _refuse_unfinished_run(path: Path) -> None:
+    """Replacing a result would discard the work of a run that is to replace it."""
+    if has_saved_work(resolve(path)):
+        raise InputError(
+            f"{path}: a run that is to replace it is unfinished. Finish that, choose another name "
+            "with -o, or add --overwrite to discard its work."
+        )
 
 
 def _dropped_settings(old: ClassOptions, new: ClassOptions) -> list[str]:

@@ -16,6 +16,8 @@ from linenest.cube.mock_options import MockCubeOptions
 from linenest.cube.mock_truth import MockCube, TrueMaps
 from linenest.errors import InputError
 from linenest.options.parsing import parse_options
+from linenest.paths import PathLike
+from linenest.runner import claim_output
 
 _RAYS_PER_BEAM = 6
 _FAINTEST_MAPPED = 1e-4  # of the highest intensity
@@ -64,6 +66,15 @@ def mock_cube(options: MockCubeOptions | None = None, /, **changes: Any) -> Mock
         unsmeared_velocity=galaxy.unsmeared_velocity,
         rings=_ring_table(options, galaxy.central_brightness),
     )
+
+
+def run_mock_cube(path: PathLike, options: MockCubeOptions, *, overwrite: bool) -> MockCube:
+    """Make a mock and save it. A path that cannot be written is refused before the work."""
+    with claim_output(path, overwrite=overwrite) as output:
+        mock = mock_cube(options)
+        with output.writing() as partial:
+            mock.save(partial)
+    return mock
 
 
 def _centre(options: MockCubeOptions) -> tuple[float, float]:

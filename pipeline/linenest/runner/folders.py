@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from linenest.options.running import Shard
+from linenest.paths import PathLike, expanded
 
 LOCK, KIND, RECORD, SCRATCH = "lock", "kind", "job.json", "unpacked"
 TASKS_SUFFIX, LOG_SUFFIX = ".tasks", ".log"
 
 
-def resolve(path: str | os.PathLike[str]) -> Path:
+def resolve(path: PathLike) -> Path:
     """Return the one name that all jobs have for an output."""
-    return Path(os.path.realpath(Path(path).expanduser()))
+    return Path(os.path.realpath(expanded(path)))
 
 
 def run_folder(path: Path, shard: Shard | None = None) -> Path:
