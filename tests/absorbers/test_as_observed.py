@@ -203,3 +203,9 @@ def test_the_default_window_grows_to_hold_a_close_companion():
     result = fit(absorbed([(13.2, -270, 10), (13.5, -335, 12)]) + noise(15))
     assert_total(result, np.log10(10**13.2 + 10**13.5))
     assert result.absorbers["flags"][0] == Flag.REGION_GROWN
+
+
+def test_a_detection_among_forest_lines_is_flagged():
+    forest = single(14.0, -2000, 30) * single(13.9, 1500, 25) * single(14.2, 2600, 35)
+    clear, within = (fit(DOUBLET * forest + noise(16), z_qso=z_qso) for z_qso in (3.1, 4.5))
+    assert [own.absorbers["flags"][0] for own in (clear, within)] == [0, Flag.CONTAMINATED]

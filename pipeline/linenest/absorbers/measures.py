@@ -115,6 +115,9 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.GAP_IN_WINDOW: _widest_gap_kms(model) > system.fwhm_kms[1],
         Flag.FEW_SAMPLES: m > 0 and min(posterior.ess, posterior.fits.ess[0, m]) < _MIN_ESS,
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
+        Flag.CONTAMINATED: m > 0
+        and system.is_contaminated
+        and any(own.n_dips for own in system.regions),
         Flag.BLENDED: options.finds_neighbours and model.kernel.n_fillers > 0,
         Flag.SINGLE_LINE: m > 0 and len(system.used) == 1 and np.all(low[:, LOGN] < _DAMPED_LOGN),
     }

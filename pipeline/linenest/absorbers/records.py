@@ -26,6 +26,7 @@ class Flag(IntFlag):
     PIXELS_REJECTED = 512
     BLENDED = 1024
     SINGLE_LINE = 2048
+    CONTAMINATED = 4096
 
 
 PIXEL = np.dtype(

@@ -24,6 +24,7 @@ MOST_COMPONENTS = 30
 _COMPONENT_SNR, _NEIGHBOUR_SNR = 2.3, 3.0  # a weaker dip cannot pay for a source
 _SAME_ION_KMS = 1000.0  # between absorbers of a fitted ion, so near to one of its systems
 _PRIOR_SPACING_KMS = 3000.0  # between unrelated lines, until the surroundings show it
+_FOREST_SPACING_KMS = 300.0  # whose lines blend, so that counting dips misses most
 _LONE_SHARE = 0.5  # of the dips around: the rest are the partners of others, as in a doublet
 _LEAST_GAIN = 3.0  # in ln L: Laplace overrates a source that the data barely see
 _AIM_SHARE, _AIM_SIGMA = 0.85, 0.1  # of systems, and of the window: how near to z they lie
@@ -84,6 +85,8 @@ class Scout:
         self._single_kms = (_PRIOR_SPACING_KMS + searched_kms) / n_dips
         self._single_kms += sum(own.high_kms - own.low_kms for own in model.zones if not own.ion)
         self._is_crowded = any(own.n_dips for own in system.regions)
+        if self._is_crowded and system.in_forest.all():
+            self._single_kms = _FOREST_SPACING_KMS
         self._dips = np.zeros((1 + len(self.zones), B_KMS + 1))
         self._dips[:, :3] = [
             (0.0, *system.window_kms),

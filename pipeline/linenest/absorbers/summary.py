@@ -24,6 +24,8 @@ ADVICE = {
     Flag.REGION_GROWN: "the fitted range was grown to hold the absorption",
     Flag.FWHM_AT_LIMIT: "the resolution reaches the edge of its prior (--fwhm-range)",
     Flag.PIXELS_REJECTED: "pixels that no line can explain were left out",
+    Flag.CONTAMINATED: "every fitted line lies in the Lyman-alpha forest or a telluric band, whose "
+    "own lines can imitate an absorber",
     Flag.BLENDED: "other absorption overlaps the system, and was fitted with it",
     Flag.SINGLE_LINE: "the detection rests on one transition, which could be an unrelated line",
 }

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from linenest.absorbers.arms import resolution_of
+from linenest.absorbers.arms import resolution_of, within
 from linenest.absorbers.noise import Bools
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.records import Records
@@ -17,6 +17,7 @@ from linenest.absorbers.region import Region, Setting, cut_region
 from linenest.absorbers.transitions import (
     MIN_PIXELS,
     NO_CONTINUUM,
+    TELLURIC_BANDS_AA,
     Choice,
     choose_lines,
     explain_absence,
@@ -56,10 +57,26 @@ class System:
     choices: tuple[Choice, ...]  # every line of every ion, the strongest of each first
     regions: tuple[Region, ...]
     fwhm_range_kms: Pair | None = None  # if the resolution is fitted
+    forest_edge_aa: float = 0.0
 
     @functools.cached_property
     def used(self) -> list[Transition]:
         return [own.line for own in self.choices if not own.reason]
+
+    @property
+    def in_forest(self) -> Bools:
+        """Which of the used lines are metal lines in the Lyman-alpha forest."""
+        is_metal = np.array([line.ion != "HI" for line in self.used])
+        return np.asarray(is_metal & (self._centres_aa < self.forest_edge_aa))
+
+    @property
+    def is_contaminated(self) -> bool:
+        """Whether every used line lies in the forest or in a telluric band."""
+        return bool(np.all(self.in_forest | within(self._centres_aa, TELLURIC_BANDS_AA)))
+
+    @property
+    def _centres_aa(self) -> Floats:
+        return np.array([line.wavelength_aa * (1.0 + self.z) for line in self.used])
 
     def used_of(self, ion: str) -> list[Transition]:
         return [line for line in self.used if line.ion == ion]
@@ -146,7 +163,10 @@ def cut_system(
         )
     window_kms = max(low, float(first)), min(high, float(last))
     ions = tuple(dict.fromkeys(own.line.ion for own in used))
-    return System(plan.z, window_kms, margin_kms, ions, choices, regions, options.fwhm_range)
+    edge_aa = forest_edge_aa(arms, plan.z, options)
+    return System(
+        plan.z, window_kms, margin_kms, ions, choices, regions, options.fwhm_range, edge_aa
+    )
 
 
 def _choose(
