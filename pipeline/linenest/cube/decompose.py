@@ -104,7 +104,7 @@ def decompose(
         rows, at_once = np.flatnonzero(is_wanted), max(device.sample_bytes // bytes_each, 1)
         for first in range(0, len(rows), at_once):
             some = rows[first : first + at_once]
-            part = _Block(*(column[some] for column in block))
+            part = _Block._make(np.asarray(column)[some] for column in block)
             batch = as_spectra(part.scaled, axis, rho, how, floored=floored)
             records[usable[some]] = _fit(part, batch, axis, n_samples, how, device)
 
