@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linenest.arrays import Floats
 from linenest.cube.cube_noise import measure_cube_noise
 from linenest.cube.decompose import decompose, settings_for
-from linenest.cube.model import Axis, Floats, as_spectra, normalise
+from linenest.cube.model import Axis, as_spectra, normalise
 from linenest.cube.options import ProfileOptions
 from linenest.io.cube import open_cube
 from linenest.samplers import make_sampler

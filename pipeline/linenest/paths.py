@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from linenest.errors import InputError
 
@@ -20,3 +21,19 @@ def make_folder(folder: Path, remedy: str) -> None:
     except OSError as error:
         message = f"{folder}: cannot make this folder ({error.strerror}). {remedy}"
         raise InputError(message) from error
+
+
+def file_of(source: Any) -> Path | None:
+    """Return the file that an input is read from, if any. A name may end in `[HDU]`."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    names = os.fspath(source), os.fspath(source).rpartition("[")[0]
+    return next(filter(os.path.isfile, map(expanded, names)), None)
+
+
+def size_and_time(source: Any) -> list[int] | None:
+    """Return what shows, with no reading, that an input file has changed; None if it is absent."""
+    if (file := file_of(source)) is None:
+        return None
+    status = file.stat()
+    return [status.st_size, status.st_mtime_ns]

@@ -12,8 +12,8 @@ from linenest.absorbers.model import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.scout import Scout, Sketch
 from linenest.absorbers.system import System
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 
 _N_COMPONENTS, _N_ROUNDS = 4, 6
 _TRIALS = np.linspace(-1.0, 1.0, 81)  # in units of the FWHM

@@ -6,8 +6,8 @@ import numpy as np
 
 from linenest.absorbers.options import Pair
 from linenest.absorbers.system import System
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 
 _SATURATED_FLUX = 0.25  # under it, the apparent depth is only a lower limit
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution
 from linenest.io.spectrum import Spectrum, read_arms

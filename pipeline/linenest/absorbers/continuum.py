@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, ndimage
 
-from linenest.absorbers.noise import Bools, Noise, gaussian, median
-from linenest.atomic.instrument import Floats
+from linenest.absorbers.noise import Noise, gaussian, median
+from linenest.arrays import Bools, Floats
+from linenest.constants import RMS_PER_MAD
 from linenest_kernels.voigt.model import MAX_MODES
 
 _FINEST_KMS, _FINEST_PIXELS = 700.0, 14  # half the shortest wave in the flexible curve
@@ -96,7 +97,7 @@ def trace(
         normal = weighted @ basis.T + np.eye(len(basis))
         curve = np.linalg.solve(normal, weighted @ flux) @ basis
         significance = (smoothed - smooth(curve)) / spread
-        scale = max(scatter, median(np.abs(significance[~in_dip])) / 0.6745)
+        scale = max(scatter, RMS_PER_MAD * median(np.abs(significance[~in_dip])))
         scale = min(scale, 2.5 * max(scatter, 0.7))  # beyond that it is absorption
         now = find_dips(significance / scale) & ~is_anchor
         if now.all() or (now == in_dip).all():

@@ -12,10 +12,11 @@ from linenest.absorbers import limits, measures
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import Posterior, mix, percentiles, thin
 from linenest.absorbers.prepare import Prepared, edges_crossed
-from linenest.absorbers.records import SAMPLED_COMPONENT, Flag, Records, blank_arrays
+from linenest.absorbers.records import SAMPLED_COMPONENT, Flag, blank_arrays
 from linenest.absorbers.region import Region
 from linenest.absorbers.transitions import explain_absence
-from linenest.atomic.instrument import Floats, width_at
+from linenest.arrays import Floats, Records
+from linenest.atomic.instrument import width_at
 from linenest.atomic.lines import Transition
 from linenest.io.spectrum import Spectrum
 

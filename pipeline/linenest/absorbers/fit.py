@@ -14,9 +14,10 @@ from linenest.absorbers.solve import Target, solve
 from linenest.absorbers.store import Provenance, join
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike
 from linenest.options.parsing import parse_options
 from linenest.options.paths import absolute
+from linenest.options.running import RunOptions
+from linenest.paths import PathLike
 from linenest.runner import claim_output, on_root
 
 _SAMPLES = 1000
@@ -51,9 +52,8 @@ def fit_absorber(
         file states its resolution, give `fwhm` in km/s, `resolving_power`, `lsf` or `fwhm_range`.
     """
     parsed = parse_options(AbsorberOptions, options)
-    return on_root(
-        lambda: run_absorber(source, ion, z, output, parsed, overwrite=overwrite, quiet=quiet)
-    )
+    running = RunOptions(overwrite=overwrite, quiet=quiet)
+    return on_root(lambda: run_absorber(source, ion, z, output, parsed, running))
 
 
 def run_absorber(
@@ -62,9 +62,7 @@ def run_absorber(
     z: float,
     path: PathLike | None,
     options: AbsorberOptions,
-    *,
-    overwrite: bool,
-    quiet: bool,
+    running: RunOptions,
 ) -> AbsorberResult:
     """Do the work of `fit_absorber`, on the root."""
     ions: list[Any] = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)
@@ -74,12 +72,12 @@ def run_absorber(
     sources = source if isinstance(source, list | tuple) and len(source) < 100 else [source]
     files = [absolute(own) for own in sources if isinstance(own, str | os.PathLike)]
     inputs = (*files, *options.files)
-    with claim_output(path, inputs=inputs, overwrite=overwrite) as output:
+    with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
         line_list, arms = LineList.load(options.line_list), read_with(options, source)
         name = ", ".join(dict.fromkeys(Path(arm.name).name for arm in arms))
         target = Target(0, "0", name, ",".join(ions), _as_redshift(z))
         gathered = Gathered()
-        gathered.add(solve(arms, target, line_list, options, quiet=quiet))
+        gathered.add(solve(arms, target, line_list, options, quiet=running.quiet))
         checksum, *others = (arm.checksum() for arm in arms)
         if others:
             checksum = hashlib.sha256("".join([checksum, *others]).encode()).hexdigest()

@@ -11,14 +11,10 @@ from numpy.typing import NDArray
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.region import Region
 from linenest.absorbers.system import System
-from linenest.atomic.instrument import (
-    SIGMA_PER_FWHM,
-    Floats,
-    footprint,
-    pixel_weights,
-    weight_series,
-)
-from linenest.atomic.lines import C_KMS, Transition
+from linenest.arrays import Floats
+from linenest.atomic.instrument import SIGMA_PER_FWHM, footprint, pixel_weights, weight_series
+from linenest.atomic.lines import Transition
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution
 from linenest_kernels.jit import Singles

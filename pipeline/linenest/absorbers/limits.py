@@ -12,7 +12,7 @@ from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import Posterior
 from linenest.absorbers.priors import SourcePrior
 from linenest.absorbers.system import aim_kms
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 
 _LIMIT_SIGMAS = 3.0
 _GRID_DEX = np.concatenate([np.arange(-4.0, 2.5, 0.125), np.arange(2.5, 9.1, 0.5)])

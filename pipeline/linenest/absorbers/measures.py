@@ -10,8 +10,8 @@ from linenest.absorbers.model import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import Posterior, percentiles, thin
 from linenest.absorbers.records import Flag
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 
 LOGN, VELOCITY, B = range(3)  # the columns of a source
 SATURATED_DEPTH = 3.0  # at the centre of the weakest line

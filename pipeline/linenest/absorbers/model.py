@@ -14,8 +14,8 @@ from linenest.absorbers.grid import Cells, Grid, Zone, roaming_limits
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.priors import Layout, SourcePrior
 from linenest.absorbers.system import System
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS, Singles
 from linenest_kernels.voigt import readout

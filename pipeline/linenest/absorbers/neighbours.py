@@ -12,7 +12,7 @@ from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare import Prepared
 from linenest.absorbers.scout import ln_aim
 from linenest.absorbers.system import aim_kms
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest_kernels.voigt.model import SOURCE_SIZE
 
 _LEAST_OVERLAP = 0.05  # the correlation with a component below which a neighbour is held fixed

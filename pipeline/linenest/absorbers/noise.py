@@ -11,12 +11,10 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.atomic.instrument import Floats
-
-Bools = NDArray[np.bool_]
+from linenest.arrays import Bools, Floats
+from linenest.constants import RMS_PER_MAD
 
 _N_LAGS = 48
 _MEMORIES = (0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.87, 0.92, 0.95)  # of the drift, pixel to pixel
@@ -75,7 +73,7 @@ def pixel_scatter(flux: Floats, error: Floats) -> float:
         return 1.0
     bends = flux[1:-1] - 0.5 * (flux[2:] + flux[:-2])
     spread = np.sqrt(error[1:-1] ** 2 + 0.25 * (error[2:] ** 2 + error[:-2] ** 2))
-    return median(np.abs(bends) / spread) / 0.6745
+    return RMS_PER_MAD * median(np.abs(bends) / spread)
 
 
 def has_noise(scatter: float) -> bool:
@@ -121,7 +119,7 @@ def measure_noise(residual: Floats, is_clear: Bools, sigma_pixels: float) -> Noi
 
 def _roughness(residual: Floats) -> float:
     """Return the scatter that fourth differences show, which no resolved line raises."""
-    return median(np.abs(np.diff(residual, 4))) / (0.6745 * math.sqrt(70.0))
+    return RMS_PER_MAD * median(np.abs(np.diff(residual, 4))) / math.sqrt(70.0)
 
 
 def impossible_pixels(flux: Floats, error: Floats, top: Floats) -> Bools:

@@ -4,7 +4,7 @@ import numpy as np
 
 from linenest.absorbers.options import Pair
 from linenest.absorbers.transitions import span_about
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 

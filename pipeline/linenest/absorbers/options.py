@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import File
-from linenest.options.types import AS_NUMBERS, AS_TEXT, in_unit
+from linenest.options.types import AS_NUMBERS, AS_TEXT, in_unit, value_in
 
 MAX_WINDOW_KMS = 5000.0
 MAX_FWHM_KMS = 3000.0
@@ -30,7 +30,7 @@ def _as_names(value: Any) -> Any:
 
 def _as_plain(value: Any, unit: str) -> Any:
     """Return the numbers of a Quantity or an array, or of lists of them, in one flat list."""
-    value = value.to_value(unit) if hasattr(value, "to_value") else value
+    value = value_in(value, unit)
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, tuple | list):
         return [number for part in value for number in _as_plain(part, unit)]

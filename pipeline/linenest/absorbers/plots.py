@@ -15,7 +15,7 @@ from linenest.absorbers.summary import headlines
 from linenest.absorbers.views import Panel, View
 from linenest.errors import InputError
 from linenest.io.figures import finish, styled
-from linenest.io.hdf5 import PathLike
+from linenest.paths import PathLike
 
 if TYPE_CHECKING:
     from linenest.absorbers.results import AbsorberResult

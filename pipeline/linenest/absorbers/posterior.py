@@ -11,7 +11,7 @@ from linenest.absorbers.model import Model, compiled
 from linenest.absorbers.neighbours import Problem
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.priors import number_prior
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest.runner import RunError
 from linenest.samplers import make_sampler
 from linenest.samplers.protocol import Failure

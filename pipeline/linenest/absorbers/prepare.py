@@ -17,14 +17,14 @@ from linenest.absorbers.apparent import apparent_columns
 from linenest.absorbers.arms import good_pixels
 from linenest.absorbers.continuum import find_dips, line_significance
 from linenest.absorbers.model import Model
-from linenest.absorbers.noise import Bools
 from linenest.absorbers.normalised import binned
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.scout import GROUP_KMS, Scout, Sketch
 from linenest.absorbers.system import MARGIN_KMS, Plan, System, aim_kms, cut_system
 from linenest.absorbers.transitions import BLENDED, can_spare, intruding_ions, span_about
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS, LineList, Transition
+from linenest.arrays import Bools, Floats
+from linenest.atomic.lines import LineList, Transition
+from linenest.constants import C_KMS
 from linenest.io.spectrum import Spectrum
 
 DEFAULT_WINDOW_KMS = (-300.0, 300.0)

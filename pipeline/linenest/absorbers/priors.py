@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linenest.absorbers.options import AbsorberOptions, Pair
+from linenest.arrays import Floats
 from linenest.atomic.elements import mass_amu
-from linenest.atomic.instrument import Floats
 from linenest.atomic.lines import Transition
 
 TYPICAL_AREA_KMS = 20.0  # log N is centred where the strongest line's depth integrates to this

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Records = NDArray[np.void]
+from linenest.arrays import Records as Records
+
 Arrays = dict[str, NDArray[Any]]
 
 

@@ -14,7 +14,6 @@ from linenest.absorbers.arms import good_pixels, resolution_of, within
 from linenest.absorbers.continuum import Continuum, Trace, fit_locally, looks_normalised, trace
 from linenest.absorbers.noise import (
     AS_STATED,
-    Bools,
     Noise,
     has_noise,
     impossible_pixels,
@@ -25,10 +24,11 @@ from linenest.absorbers.noise import (
 )
 from linenest.absorbers.normalised import require_normalised
 from linenest.absorbers.options import AbsorberOptions, Pair
-from linenest.absorbers.records import PIXEL, Records
+from linenest.absorbers.records import PIXEL
 from linenest.absorbers.transitions import MIN_PIXELS
-from linenest.atomic.instrument import SIGMA_PER_FWHM, Floats
-from linenest.atomic.lines import C_KMS
+from linenest.arrays import Bools, Floats, Records
+from linenest.atomic.instrument import SIGMA_PER_FWHM
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution
 from linenest.io.spectrum import Spectrum

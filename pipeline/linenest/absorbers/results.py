@@ -17,9 +17,10 @@ from linenest.absorbers.records import Arrays, table
 from linenest.absorbers.store import Provenance, write_chunks
 from linenest.absorbers.summary import summarise
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, ResultFile
+from linenest.io.hdf5 import ResultFile
+from linenest.io.result_index import input_files
+from linenest.paths import PathLike
 from linenest.runner import claim_output
-from linenest.runner.stored import input_files
 
 if TYPE_CHECKING:
     from astropy.table import Table

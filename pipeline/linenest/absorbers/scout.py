@@ -14,7 +14,7 @@ import numpy as np
 from linenest.absorbers.model import Model, compiled
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.system import aim_kms
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest_kernels.cache import run_compiled
 from linenest_kernels.voigt.model import SOURCE_SIZE
 from linenest_kernels.voigt.scout import B_KMS, LOGN, SNR, VELOCITY, settle

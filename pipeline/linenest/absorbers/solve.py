@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +21,7 @@ from linenest.absorbers.scout import new_work
 from linenest.atomic.lines import LineList, Transition, split_ions
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
+from linenest.notices import announcer
 from linenest.samplers import make_sampler
 from linenest_kernels.cache import ensure_compiled
 from linenest_kernels.voigt import readout
@@ -51,12 +51,7 @@ def load_kernels(options: AbsorberOptions, *, quiet: bool) -> None:
 
 @functools.cache
 def _load_kernels(sampler: Any, quiet: bool) -> None:
-    @functools.cache
-    def announce() -> None:
-        if not quiet:
-            message = "Compiling the kernels. This takes a minute or two, once."
-            print(message, file=sys.stderr, flush=True)
-
+    announce = announcer("Compiling the kernels. This takes a minute or two, once.", quiet=quiet)
     plain = AbsorberOptions(fwhm=(60.0,), sampler=sampler)
     arms = with_resolutions([Spectrum.of("", np.linspace(1545, 1555, 99), np.ones(99), 0.1)], plain)
     model = Model.of(first_cut(arms, ["CIV"], 0.0, LineList.load(), plain)[1], plain)

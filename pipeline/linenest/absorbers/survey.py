@@ -14,13 +14,13 @@ from linenest.absorbers.store import Provenance, write_chunks
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue, open_catalogue
-from linenest.io.hdf5 import PathLike
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
+from linenest.paths import PathLike, file_of, size_and_time
 from linenest.runner import Command, TaskArrays, claim_run, on_root, run_tasks
 from linenest.runner.failures import describe_failed_rows
-from linenest.runner.stored import file_of, size_and_time, store
+from linenest.runner.stored import store
 
 _SAMPLES = 100
 _ROWS_PER_TASK, _MIN_TASKS = 64, 64

@@ -10,9 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from linenest.absorbers.arms import resolution_of, within
-from linenest.absorbers.noise import Bools
 from linenest.absorbers.options import AbsorberOptions, Pair
-from linenest.absorbers.records import Records
 from linenest.absorbers.region import Region, Setting, cut_region
 from linenest.absorbers.transitions import (
     MIN_PIXELS,
@@ -25,8 +23,9 @@ from linenest.absorbers.transitions import (
     lines_named,
     span_about,
 )
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS, LineList, Transition
+from linenest.arrays import Bools, Floats, Records
+from linenest.atomic.lines import LineList, Transition
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from linenest.absorbers.arms import good_pixels, resolution_of, within
 from linenest.absorbers.options import AbsorberOptions, Pair
-from linenest.atomic.lines import C_KMS, LineList, Transition
+from linenest.atomic.lines import LineList, Transition
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 

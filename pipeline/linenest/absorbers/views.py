@@ -12,12 +12,14 @@ from linenest.absorbers.continuum import Continuum
 from linenest.absorbers.model import Model
 from linenest.absorbers.options import Pair
 from linenest.absorbers.posterior import percentiles, thin
-from linenest.absorbers.records import PIXEL, Records
+from linenest.absorbers.records import PIXEL
 from linenest.absorbers.region import Region
 from linenest.absorbers.system import MARGIN_KMS, System
 from linenest.absorbers.transitions import Choice
-from linenest.atomic.instrument import Floats, width_at
-from linenest.atomic.lines import C_KMS, Transition
+from linenest.arrays import Floats, Records
+from linenest.atomic.instrument import width_at
+from linenest.atomic.lines import Transition
+from linenest.constants import C_KMS
 from linenest.io.resolution import Resolution
 
 if TYPE_CHECKING:

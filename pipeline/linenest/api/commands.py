@@ -89,8 +89,7 @@ class Absorber(Job):
     def run(self, output: Path, running: RunOptions) -> Any:
         from linenest.absorbers.fit import run_absorber
 
-        how = {"overwrite": running.overwrite, "quiet": running.quiet}
-        return run_absorber(self.spectrum, self.ion, self.z, output, self.options, **how)
+        return run_absorber(self.spectrum, self.ion, self.z, output, self.options, running)
 
 
 class Survey(Job):

@@ -1,7 +1,6 @@
 """Joining the shards of an array job: the same job again, which finds its fits done."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from linenest.api.job import stored_job
 from linenest.errors import InputError
 from linenest.options.paths import IN_MEMORY
 from linenest.options.running import RunOptions
+from linenest.paths import PathLike
 from linenest.runner import on_root
 from linenest.runner.folders import as_ranges, resolve
 from linenest.runner.journal import OtherRunError, describe_changes
@@ -18,7 +18,7 @@ from linenest.runner.status import Unfinished
 
 
 def merge(
-    output: str | os.PathLike[str],
+    output: PathLike,
     workers: int | None = None,
     *,
     overwrite: bool = False,

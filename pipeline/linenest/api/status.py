@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from linenest.errors import InputError
+from linenest.notices import labelled
+from linenest.paths import PathLike
 from linenest.runner.failures import describe_failed_rows
 from linenest.runner.folders import as_ranges, resolve, run_folder
 from linenest.runner.progress import clock
 from linenest.runner.status import Count, Unfinished
-from linenest.runner.stored import labelled
 from linenest.runner.worker import N_FAILURES_SHOWN
 
 # By kind of result: the table that has a `status` for each item, the items' unit, and its key.
@@ -83,7 +83,7 @@ class Status:
         return "repeat the command, which resumes the run"
 
 
-def status(output: str | os.PathLike[str]) -> Status:
+def status(output: PathLike) -> Status:
     """Report on the run that makes `output`, be it live, dead, sharded or finished."""
     path, target = Path(output), resolve(output)
     run = Unfinished.read(target)

@@ -8,9 +8,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.io.resolution import FWHM_PER_SIGMA, Resolution
-
-Floats = NDArray[np.float64]
+from linenest.arrays import Floats as Floats
+from linenest.constants import FWHM_PER_SIGMA
+from linenest.io.resolution import Resolution
 
 SIGMA_PER_FWHM = 1.0 / FWHM_PER_SIGMA
 _N_NODES = 24

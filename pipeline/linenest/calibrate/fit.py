@@ -18,9 +18,9 @@ from linenest.io.hdf5 import create_result, printable, write_table
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
-from linenest.paths import PathLike
+from linenest.paths import PathLike, file_of
 from linenest.runner import Output, claim_output, on_root, run_tasks
-from linenest.runner.stored import file_of, store
+from linenest.runner.stored import store
 
 
 def calibrate(

@@ -12,8 +12,9 @@ from linenest.calibrate.options import CalibrateOptions
 from linenest.cube.header import CubeHeader
 from linenest.cube.noise import correlation_factor
 from linenest.io.hdf5 import ResultFile, read_table
+from linenest.notices import labelled
 from linenest.paths import PathLike
-from linenest.runner.stored import StoredResult, labelled
+from linenest.runner.stored import StoredResult
 
 if TYPE_CHECKING:
     from astropy.table import Table

@@ -36,5 +36,4 @@ def absorber(
 
     if not spectrum:
         raise InputError("no spectrum is named. Give its file before the options.")
-    how = {"overwrite": running.overwrite, "quiet": running.quiet}
-    print(run_absorber(list(spectrum), ion, z, output, options, **how).summary())
+    print(run_absorber(list(spectrum), ion, z, output, options, running).summary())

@@ -22,16 +22,17 @@ from linenest.cube.trust import why_not_a_disc
 from linenest.errors import InputError, naming
 from linenest.io.cube import CubeFacts
 from linenest.io.hdf5 import ResultFile, new_file, printable, write_array
+from linenest.io.result_index import input_files
 from linenest.notices import print_notes
 from linenest.options.fitting import FitOptions
 from linenest.options.parsing import parse_options
 from linenest.options.running import RunOptions
-from linenest.paths import PathLike
+from linenest.paths import PathLike, file_of
 from linenest.rings.fit import load_kernels
 from linenest.rings.options import UNITS
 from linenest.runner import claim_output, on_root
 from linenest.runner.folders import has_saved_work, resolve
-from linenest.runner.stored import file_of, input_files, store
+from linenest.runner.stored import store
 
 
 def classify(

@@ -15,13 +15,13 @@ from linenest.cube.plan import plan_cube
 from linenest.cube.results import CubeResult
 from linenest.cube.sources import is_many
 from linenest.cube.store import write_cube
-from linenest.io.hdf5 import PathLike
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
+from linenest.paths import PathLike, file_of
 from linenest.runner import Command, claim_run, on_root, run_tasks
 from linenest.runner.shards import is_merging
-from linenest.runner.stored import file_of, store
+from linenest.runner.stored import store
 from linenest.samplers import require_device
 
 

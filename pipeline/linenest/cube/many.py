@@ -13,12 +13,13 @@ from linenest.cube.many_results import CubesResult, results_folder, summary_tabl
 from linenest.cube.options import CubeOptions
 from linenest.cube.sources import Source, find_sources
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, create_result, write_table
+from linenest.io.hdf5 import create_result, write_table
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
+from linenest.paths import PathLike, file_of, size_and_time
 from linenest.runner import Command, Output, Stage, claim_run
 from linenest.runner.folders import has_saved_work
-from linenest.runner.stored import file_of, size_and_time, store
+from linenest.runner.stored import store
 
 _FIXED_COST_BYTES = 500_000  # the noise and the rings of a cube cost as much as fitting this much
 

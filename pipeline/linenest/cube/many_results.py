@@ -19,9 +19,10 @@ from linenest.cube.results import CubeResult
 from linenest.cube.sources import Source
 from linenest.errors import InputError
 from linenest.io.hdf5 import ResultFile, printable, read_table
+from linenest.notices import labelled
 from linenest.rings.options import GEOMETRY
 from linenest.runner import TaskArrays
-from linenest.runner.stored import StoredResult, labelled
+from linenest.runner.stored import StoredResult
 from linenest.runner.worker import N_FAILURES_SHOWN
 
 _FLUXES = ("data", "model", "bulk", "non_circular", "high_velocity", "cold", "warm")

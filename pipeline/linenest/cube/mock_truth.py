@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from linenest.arrays import Floats
 from linenest.constants import HI_REST_HZ
 from linenest.cube.mock_options import MockCubeOptions
+from linenest.paths import PathLike
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class MockCube:
         hdus.append(fits.BinTableHDU(Table([parameters]), name="TRUE_PARAMETERS"))
         return hdus
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         self.hdus().writeto(path, overwrite=overwrite)
 
     def _sky_header(self, unit: str) -> fits.Header:

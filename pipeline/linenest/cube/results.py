@@ -20,8 +20,9 @@ from linenest.cube.summary import summarise
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
 from linenest.io.hdf5 import ResultFile, read_table
-from linenest.paths import PathLike
-from linenest.runner.stored import StoredResult, dataset_paths, file_of, short_name
+from linenest.io.result_index import dataset_paths, short_name
+from linenest.paths import PathLike, file_of
+from linenest.runner.stored import StoredResult
 
 if TYPE_CHECKING:
     from astropy.coordinates import SkyCoord

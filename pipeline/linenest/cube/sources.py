@@ -21,7 +21,7 @@ from linenest.io.text_table import (
     split_header,
 )
 from linenest.options.paths import absolute
-from linenest.runner.stored import file_of
+from linenest.paths import file_of
 
 _FITS = re.compile(r"\.(fits?|fts)(\.(gz|fz))?(\[[^\]]*\])?$", re.IGNORECASE)
 # What SoFiA writes beside a cube. Names of the second kind may also be those of real cubes.

@@ -11,7 +11,7 @@ from linenest.cube.noise import correlation_factor
 from linenest.cube.options import ClassOptions
 from linenest.cube.records import Flag
 from linenest.io.units import unit_text
-from linenest.runner.stored import labelled
+from linenest.notices import labelled
 from linenest.samplers.protocol import Failure
 
 if TYPE_CHECKING:

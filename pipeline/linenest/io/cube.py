@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from linenest.errors import InputError
 from linenest.io.beam import Beam, parse_beam, read_beam
 from linenest.io.stored import Closing, Volume
+from linenest.paths import PathLike
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS
@@ -111,7 +111,7 @@ def open_cube(
     convention: str | None = None,
     rest_frequency: Any = None,
     beam: Any = None,
-    scratch: str | os.PathLike[str] | None = None,
+    scratch: PathLike | None = None,
 ) -> Cube:
     """Open a cube and check it, reading no more than is needed to find a value that is not blank.
 

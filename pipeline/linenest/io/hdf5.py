@@ -19,8 +19,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from linenest.errors import InputError
-from linenest.paths import PathLike as PathLike
-from linenest.paths import expanded
+from linenest.paths import PathLike, expanded
 
 if TYPE_CHECKING:
     from astropy.table import Table

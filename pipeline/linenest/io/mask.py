@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +12,7 @@ from linenest.arrays import Indices
 from linenest.errors import InputError
 from linenest.io.cube import ALL, Cube
 from linenest.io.stored import Closing, Volume
+from linenest.paths import PathLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Mask(Closing):
         self.volume.stored.close()
 
 
-def open_mask(source: Any, cube: Cube, *, scratch: str | os.PathLike[str] | None = None) -> Mask:
+def open_mask(source: Any, cube: Cube, *, scratch: PathLike | None = None) -> Mask:
     """Open a mask that covers all or part of `cube`; `source` and `scratch` are as for a cube."""
     from linenest.io.fits_image import opened_image
     from linenest.io.mask_alignment import align_mask

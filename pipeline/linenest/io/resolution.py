@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from linenest.arrays import Floats
-from linenest.constants import C_KMS as C_KMS
-from linenest.constants import FWHM_PER_SIGMA as FWHM_PER_SIGMA
+from linenest.constants import C_KMS, FWHM_PER_SIGMA
 
 _REACH = 4.3  # in sigma; the tails beyond hold 2e-5 of the light
 _STEPS_PER_PIXEL = 8

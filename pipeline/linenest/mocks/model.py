@@ -18,8 +18,9 @@ from linenest.io.hdf5 import ResultFile, read_table
 from linenest.mocks.factors import Factorisation, Part
 from linenest.mocks.nmfpm import read_dictionary
 from linenest.mocks.widths import Widths
+from linenest.notices import labelled
 from linenest.paths import PathLike, expanded
-from linenest.runner.stored import StoredResult, labelled
+from linenest.runner.stored import StoredResult
 
 if TYPE_CHECKING:
     from astropy.table import Table

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from linenest.options.fitting import Options
 from linenest.options.paths import File
-from linenest.options.types import AS_NUMBERS, in_unit
+from linenest.options.types import AS_NUMBERS, ONE_OR_MORE, in_unit
 
 LIMITS = {
     "logn": (8.0, 22.5),
@@ -42,10 +42,6 @@ def plain(value: Any, unit: str) -> Any:
     if getattr(value, "unit", None) is None:
         return value
     return getattr(value, "quantity", value).to_value(unit)
-
-
-def _as_tuple(value: Any) -> Any:
-    return (value,) if isinstance(value, str) else value
 
 
 Span = Annotated[tuple[float, ...], AS_NUMBERS]
@@ -121,7 +117,7 @@ class ProfileOptions(Options):
 class TrainOptions(Options):
     """How a model of profiles is trained."""
 
-    ion: Annotated[tuple[str, ...], BeforeValidator(_as_tuple)] = ()
+    ion: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """Train only on these ions (default: all in the library)."""
     max_components: int = Field(30, ge=2, le=30)
     """Most NMF components tried in a bin."""

@@ -13,8 +13,9 @@ from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.hdf5 import ResultFile, read_table
 from linenest.mocks.options import ProfileOptions
+from linenest.notices import labelled
 from linenest.paths import PathLike
-from linenest.runner.stored import StoredResult, labelled
+from linenest.runner.stored import StoredResult
 
 if TYPE_CHECKING:
     from astropy.table import Table

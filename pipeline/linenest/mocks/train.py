@@ -22,10 +22,10 @@ from linenest.mocks.widths import Widths
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
-from linenest.paths import PathLike
+from linenest.paths import PathLike, file_of
 from linenest.runner import claim_output
 from linenest.runner.progress import Tally, show_progress
-from linenest.runner.stored import file_of, store
+from linenest.runner.stored import store
 
 
 def train_profiles(

@@ -14,6 +14,8 @@ from astropy.table import Table
 from linenest.cube.classes import ComponentClass
 from linenest.cube.profile import ProfileResult
 from linenest.errors import InputError
+from linenest.io.result_index import dataset_paths, short_name
+from linenest.paths import file_of
 from linenest.report import barolo
 from linenest.report.chains import chain_names, write_chain, write_system_chains
 from linenest.report.fits_files import beam_cards, cards, provenance_cards, write_dataset
@@ -23,7 +25,6 @@ from linenest.report.subject import Subject
 from linenest.report.table_files import write_table_file
 from linenest.report.vpfit import vpfit_names, write_vpfit
 from linenest.rings.options import GEOMETRY
-from linenest.runner.stored import dataset_paths, file_of, short_name
 
 
 class Item(NamedTuple):

@@ -9,7 +9,8 @@ from typing import Any
 from astropy.table import Table
 
 from linenest.io.hdf5 import ResultFile, read_table
-from linenest.runner.stored import file_of, input_files, short_name, table_paths
+from linenest.io.result_index import input_files, short_name, table_paths
+from linenest.paths import file_of
 
 _PLUMBING = ("samples/", "pixels")  # rows that mean nothing without their system's offsets
 

@@ -18,13 +18,12 @@ from linenest.notices import print_notes
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
-from linenest.paths import PathLike
+from linenest.paths import PathLike, file_of
 from linenest.rings.field import Field
 from linenest.rings.fit import fit_field, load_kernels, why_hopeless
 from linenest.rings.options import FieldOptions
 from linenest.rings.results import RingFit
 from linenest.runner import Output, claim_output, on_root
-from linenest.runner.stored import file_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,7 +13,8 @@ from linenest.absorbers.records import Records
 from linenest.absorbers.results import AbsorberResult, as_table
 from linenest.absorbers.store import Provenance
 from linenest.errors import InputError
-from linenest.io.hdf5 import PathLike, ResultFile
+from linenest.io.hdf5 import ResultFile
+from linenest.paths import PathLike
 from linenest.search import path as paths
 from linenest.search.options import SearchOptions, as_ions
 from linenest.search.statistics import Incidence, counted, incidence

@@ -8,13 +8,14 @@ from typing import IO, Any
 import numpy as np
 
 from linenest.absorbers.survey import chunk_rows, stamp_spectra
-from linenest.io.hdf5 import PathLike, create_result, printable
+from linenest.io.hdf5 import create_result, printable
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
+from linenest.paths import PathLike, file_of
 from linenest.runner import Command, TaskArrays, claim_output, claim_run, on_root, run_tasks
 from linenest.runner.failures import describe_failed_rows
-from linenest.runner.stored import file_of, store
+from linenest.runner.stored import store
 from linenest.search.inputs import open_quasars
 from linenest.search.job import SearchJob
 from linenest.search.options import SearchOptions

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.notices import labelled
 from linenest.runner.failures import describe_failed_rows
-from linenest.runner.stored import labelled
 from linenest.search.species import N_WRONG_SPACINGS
 from linenest.search.statistics import counted, half_complete_aa
 
