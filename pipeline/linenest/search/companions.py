@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.atomic.instrument import Floats
+from linenest.atomic.lines import LineList
 from linenest.search.scan import Scan
 from linenest.search.spans import Bools
-from linenest.search.species import INFALL_KMS, Doublet, rest_kms, usual_lines
+from linenest.search.species import INFALL_KMS, Doublet, position_kms, rest_kms, usual_lines
 from linenest.search.surroundings import EXPECTED
 
 _NOT_LOW_IONS = ("HI", "CIV", "SiIV", "NV")
 _LEAST_TELLING, _LN_PER_LINE = 0.25, 2.5  # of strength; chance gives one such line in a dozen
+_MILKY_WAY = ((20.0, 0.4), (80.0, 0.15))  # sigma in km/s and depth, when resolved and when not
 _LOW_ION_SLACK = 1.5
 
 
@@ -35,6 +37,14 @@ def expected_lines(doublet: Doublet, components: NDArray[np.void], scan: Scan) -
         own["depth"] = lines.strength * np.minimum(component["depth"] / doublet.strength, allowed)
     expected["depth"] += 1e-4
     return expected
+
+
+@functools.cache
+def milky_way_lines() -> NDArray[np.void]:
+    """Return the lines of Ca II and Na I that our own galaxy may put into any spectrum."""
+    lines = [line for ion in ("CaII", "NaI") for line in LineList.load().of_ion(ion)[:2]]
+    rows = [(position_kms(line.wavelength_aa), *own) for line in lines for own in _MILKY_WAY]
+    return np.array(rows, EXPECTED)
 
 
 def ln_support(doublet: Doublet, main: np.void, scan: Scan) -> float:

@@ -9,13 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.atomic.instrument import Floats
-from linenest.search.companions import expected_lines, is_oxygen_and_silicon, ln_support
+from linenest.search.companions import (
+    expected_lines,
+    is_oxygen_and_silicon,
+    ln_support,
+    milky_way_lines,
+)
 from linenest.search.evidence import Verdict, judge
 from linenest.search.scan import Candidate, Scan
 from linenest.search.sightline import Sightline
 from linenest.search.spans import Bools
 from linenest.search.species import usual_lines
-from linenest.search.surroundings import EXPECTED, NEIGHBOURHOOD_KMS, Surroundings, profile
+from linenest.search.surroundings import NEIGHBOURHOOD_KMS, Surroundings, profile
 
 _LEAST_SNR = 2.0  # of either line
 _MAX_ROUNDS = 3
@@ -92,8 +97,10 @@ class Identifier:
 
     def _holds(self, found: Found) -> bool:
         verdict, quasar_kms = found.verdict, self._sightline.quasar_kms
+        # The odds of a guided doublet already count the lines of other ions.
+        ln_help = max(found.ln_support - _LN_CHANCE_SUPPORT, 0.0) * (not found.candidate.is_guided)
         return (
-            verdict.ln_odds + max(found.ln_support - _LN_CHANCE_SUPPORT, 0.0) > self._least_ln_odds
+            verdict.ln_odds + ln_help > self._least_ln_odds
             and min(verdict.snr) > (0.0 if found.candidate.is_guided else _LEAST_SNR)
             and not self._is_substructure(found)
             and not is_oxygen_and_silicon(
@@ -131,7 +138,7 @@ class Identifier:
         features = features[
             ~_is_near(features["position_kms"], candidate, 3.0 * candidate.sigma_kms)
         ]
-        explained, expected = np.zeros(len(pixels)), [np.empty(0, EXPECTED)]
+        explained, expected = np.zeros(len(pixels)), [milky_way_lines()]
         for found in sorted(self._accepted, key=lambda found: found.candidate.position_kms):
             own = found.candidate
             if abs(own.position_kms - candidate.position_kms) < 2.0 * NEIGHBOURHOOD_KMS:
