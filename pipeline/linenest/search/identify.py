@@ -109,12 +109,17 @@ class Identifier:
         )
 
     def _is_substructure(self, found: Found) -> bool:
-        """Say whether both lines lie among those of a stronger system of another ion."""
+        """Say whether both lines lie among stronger doublets, or among one system's other lines."""
         own, is_among = found.candidate, np.zeros(2, bool)
-        for other in self._accepted:
-            is_near = _is_near(own.members_kms, other.candidate, _SYSTEM_KMS)
-            if other.candidate.doublet.spacing_kms != own.doublet.spacing_kms and is_near.any():
+        for other, expected in self._accepted.items():
+            if other.candidate.doublet.spacing_kms != own.doublet.spacing_kms:
+                is_near = _is_near(own.members_kms, other.candidate, _SYSTEM_KMS)
                 is_among |= is_near & (_area(other) > _area(found))
+            lines = expected[usual_lines().ion != own.doublet.ion].ravel()
+            lines_kms = lines["position_kms"][lines["depth"] * lines["sigma_kms"] > _area(found)]
+            is_among |= np.all(
+                np.any(np.abs(lines_kms - own.members_kms[:, None]) < _SYSTEM_KMS, axis=1)
+            )
         return bool(is_among.all())
 
     def _judge(self, candidate: Candidate) -> Found:

@@ -23,9 +23,7 @@ from linenest.search.find import System
 _MAX_Z_QSO = 15.0
 _SAME_Z = 0.01
 _FEWEST_TRIED = 3
-_LEAST_P_DETECT = (
-    0.1  # the fit knows nothing of the sightline, so only a firm no overrules the search
-)
+_LEAST_P_DETECT = 0.5  # the search has already weighed the system, with priors that the fit lacks
 # No such ion reaches the column of a damped line, whose wings would only mend the continuum.
 _LOGN_RANGE = (10.5, 17.0)
 
