@@ -122,6 +122,19 @@ def test_a_search_that_finds_nothing_is_a_whole_result(folder, tmp_path):
     result.plot(tmp_path / "nothing.png")
 
 
+def test_an_unforeseen_error_fails_one_quasar_whole(folder, monkeypatch):
+    def fail_after_a_system(arms, z_qso, sightline, systems, *others):
+        if systems:
+            raise np.linalg.LinAlgError("singular")
+        return []
+
+    monkeypatch.setattr("linenest.search.job.try_mocks", fail_after_a_system)
+    files = [str(folder / name) for name in ("rich.txt", "empty.txt")]
+    result = linenest.search(Table({"spectrum": files, "z_qso": [2.5] * 2}), fwhm=150, **FAST)
+    assert list(result.sightlines["status"]) == ["failed"] * 3 + ["searched"] * 3
+    assert (len(result), result.sightlines["message"][0]) == (0, "LinAlgError: singular")
+
+
 def write_sdss(path, spectrum, z, ra, warning=0):
     wave_aa, flux, error = spectrum
     pixels = {"flux": flux, "loglam": np.log10(wave_aa), "ivar": error**-2}

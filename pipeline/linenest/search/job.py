@@ -17,6 +17,7 @@ from linenest.atomic.lines import C_KMS
 from linenest.io.catalogue import Catalogue
 from linenest.io.spectrum import Spectrum
 from linenest.runner import TaskArrays
+from linenest.runner.job import is_machine_fault
 from linenest.search import path
 from linenest.search.completeness import try_mocks
 from linenest.search.find import Finder, System
@@ -50,10 +51,7 @@ class SearchJob:
                 (own,) = self.catalogue.rows(other, other + 1)
                 by_id[own["id"]].append(own)
             if by_id:
-                fits = self.options.of_fits()
-                chunk.search(
-                    number, [Entry.read(rows, self.catalogue, fits) for rows in by_id.values()]
-                )
+                chunk.add(number, list(by_id.values()), self.catalogue)
         return chunk.arrays()
 
 
@@ -62,19 +60,40 @@ class _Chunk:
 
     def __init__(self, options: SearchOptions) -> None:
         self._options, self._fit_options = options, options.of_fits()
-        self._gathered = Gathered()
+        self._fits: list[Parts] = []
         self._rows: dict[str, list[Row]] = {name: [] for name in TABLES}
         self._n_groups = 0
 
     def arrays(self) -> TaskArrays:
-        own = {name: records(name, rows) for name, rows in self._rows.items()}
-        if self._rows["detections"]:
-            return self._gathered.arrays() | own
-        blank = Gathered()
-        blank.add(failed(Target(0, "", "", "CIV", 0.0), "", self._fit_options))
-        return {name: array[:0] for name, array in blank.arrays().items()} | own
+        gathered = Gathered()
+        for parts in self._fits or [failed(Target(0, "", "", "CIV", 0.0), "", self._fit_options)]:
+            gathered.add(parts)
+        kept = slice(None if self._fits else 0)  # with no system, the tables have just columns
+        fitted = {name: array[kept] for name, array in gathered.arrays().items()}
+        return fitted | {name: records(name, rows) for name, rows in self._rows.items()}
 
-    def search(self, number: int, entries: list[Entry]) -> None:
+    def add(
+        self, number: int, rows_by_id: list[list[dict[str, str]]], catalogue: Catalogue
+    ) -> None:
+        """Search one quasar. If that goes wrong in any way, it alone fails."""
+        sizes = [(rows, len(rows)) for rows in (self._fits, *self._rows.values())]
+        try:
+            self._search(
+                number, [Entry.read(own, catalogue, self._fit_options) for own in rows_by_id]
+            )
+        except Exception as error:
+            if is_machine_fault(error):
+                raise
+            for rows, size in sizes:
+                del rows[size:]
+            cause = f"{type(error).__name__}: {error}"
+            firsts = (own[0] for own in rows_by_id)
+            self._search(
+                number,
+                [Entry(row["id"], row["spectrum"], (), math.nan, False, cause) for row in firsts],
+            )
+
+    def _search(self, number: int, entries: list[Entry]) -> None:
         """Search a quasar's arms together, and credit each stretch to its best entry."""
         distinct: dict[str, tuple[int, Spectrum]] = {}
         for owner, entry in enumerate(entries):
@@ -138,7 +157,7 @@ class _Chunk:
         self._rows["path"] += [label | {"z_min": low, "z_max": high} for low, high in path_z]
 
     def _add_system(self, label: Row, system: System, parts: Parts, z_qso: float) -> None:
-        self._gathered.add(parts)
+        self._fits.append(parts)
         v_qso = float(shift_kms(parts["absorbers"][0]["z"]) - shift_kms(z_qso))
         self._rows["detections"].append(
             label

@@ -12,7 +12,7 @@ from linenest.io.hdf5 import create_result, printable
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
-from linenest.paths import PathLike, file_of
+from linenest.paths import PathLike, file_of, size_and_time
 from linenest.runner import Command, TaskArrays, claim_output, claim_run, on_root, run_tasks
 from linenest.runner.failures import describe_failed_rows
 from linenest.runner.stored import store
@@ -77,7 +77,11 @@ def run_search(
             other_files,
         ),
     ):
-        stamps = {"catalogue": catalogue.checksum, "spectra": stamp_spectra(catalogue, output.path)}
+        stamps = {
+            "catalogue": catalogue.checksum,
+            "spectra": stamp_spectra(catalogue, output.path),
+            "lsf": options.lsf and size_and_time(options.lsf),
+        }
         size, sizes = chunk_rows(
             catalogue.n_rows, math.ceil(_ROWS_PER_TASK / (1 + options.completeness))
         )
