@@ -46,6 +46,19 @@ def with_resolutions(arms: Sequence[Spectrum], options: AbsorberOptions) -> list
     ]
 
 
+def without_copies(arms: Sequence[Spectrum]) -> list[Spectrum]:
+    """Keep each arm once. Its pixels would count twice, and shrink every error."""
+    if len(arms) == 1:
+        return list(arms)
+    kept: dict[str, Spectrum] = {}
+    for arm in arms:
+        if first := kept.get(checksum := arm.checksum()):
+            note = f"{arm.name} repeats the data of {first.name}, which count once."
+            arm = replace(first, notes=(*first.notes, note))
+        kept[checksum] = arm
+    return list(kept.values())
+
+
 def _as_resolution(given: Any, arm: Spectrum, options: AbsorberOptions) -> Resolution:
     if options.lsf:
         from linenest.io.resolution_table import read_resolution

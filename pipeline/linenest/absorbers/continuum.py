@@ -22,6 +22,8 @@ _FINEST_KMS, _FINEST_PIXELS = 700.0, 14  # half the shortest wave in the flexibl
 _DIP_SIGMAS, _SKIRT_SIGMAS = 3.0, 0.5  # a dip reaches the first, and ends at the second
 _LINE_SIGMAS = 5.0
 _PRIOR = np.array([0.3, *(0.15 * 0.6 ** np.arange(8))])  # on Legendre terms, over the level
+# On an emission line, whose flank a stiffer curve would bridge and so make into an absorber.
+_PEAK_PRIOR, _PEAK_HEIGHT = 0.5 * 0.75 ** np.arange(18), 0.3
 _ORDER_PRICE = 1.0  # in ln Z
 _IDLE_MODE = 0.15  # in S/N: a smaller uncertainty changes nothing
 
@@ -135,25 +137,39 @@ def fit_locally(
     """
     is_clear, is_beside, is_fitted = pixels
     place = np.interp(velocity_kms, velocity_kms[[0, -1]], [-1.0, 1.0])
-    basis = np.polynomial.legendre.legvander(place, len(_PRIOR) - 1).T * _PRIOR[:, None]
-    rows = np.vstack([basis, flux / level - 1.0]) * (level / error)
 
-    def solve(chosen: Bools) -> tuple[Floats, Floats]:
-        white = noise.whiten(rows[:, chosen]) if chosen.any() else rows[:, :0]
+    def solve(basis: Floats, chosen: Bools) -> tuple[Floats, Floats]:
+        rows = (np.vstack([basis, flux / level - 1.0]) * (level / error))[:, chosen]
+        white = noise.whiten(rows) if chosen.any() else rows
         sums = white[:-1] @ white.T
         factor = np.linalg.cholesky(sums[:, :-1] + np.eye(len(basis)))
         inverse = linalg.lapack.dtrtri(factor, lower=1)[0]
         return inverse, inverse @ sums[:, -1]
 
-    inverse, pulls = solve(is_clear)
-    n = 1 + int(np.argmax(np.cumsum(0.5 * pulls**2 + np.log(inverse.diagonal()) - _ORDER_PRICE)))
+    def weigh(prior: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return ln Z by number of terms, the terms, and their solution."""
+        basis = np.polynomial.legendre.legvander(place, len(prior) - 1).T * prior[:, None]
+        inverse, pulls = solve(basis, is_clear)
+        ln_z = np.cumsum(0.5 * pulls**2 + np.log(inverse.diagonal()) - _ORDER_PRICE)
+        return ln_z, basis, inverse, pulls
+
+    ln_z, basis, inverse, pulls = weigh(_PRIOR)
+    if (
+        order is None
+        and is_clear.any()
+        and np.ptp(pulls @ inverse @ basis[:, is_clear]) > _PEAK_HEIGHT
+    ):
+        peaked = weigh(_PEAK_PRIOR)
+        if peaked[0].max() > ln_z.max():
+            ln_z, basis, inverse, pulls = peaked
+    n = 1 + int(np.argmax(ln_z))
     if order is not None:
         n = order + 1
     elif n > 1 or not looks_normalised(level):  # then it is never quite flat
         n = min(max(n + 1, 3), len(basis))
     basis_fitted = basis[:n, is_fitted]
     unit = np.maximum(1.0 + pulls[:n] @ inverse[:n, :n] @ basis_fitted, 0.05)
-    inverse, pulls = solve(is_beside)
+    inverse, pulls = solve(basis, is_beside)
     modes = inverse[:n, :n] @ basis_fitted
     mean = 1.0 + pulls[:n] @ modes
     if n > 1:

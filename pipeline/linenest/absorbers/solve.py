@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linenest.absorbers.arms import with_resolutions
+from linenest.absorbers.arms import with_resolutions, without_copies
 from linenest.absorbers.describe import Description, Parts
 from linenest.absorbers.model import Model, compiled, readout_arguments
 from linenest.absorbers.neighbours import pose
@@ -93,27 +93,26 @@ def solve(
     quiet: bool,
 ) -> Parts:
     """Return a list of rows for each table, and the system's arrays."""
-    prepared = _prepare(arms, target, line_list, options, quiet)
+    quoted = name_ions(target.ion, line_list)
+    arms = without_copies(with_resolutions(arms, options))
+    prepared = _prepare(arms, list(quoted), target.z, line_list, options, quiet)
     problem = pose(prepared, options, target.least_p_detect)
     posterior = sample_posterior(problem, target.system, options)
     description = Description(prepared, posterior, options)
-    return _labelled(description.parts(arms, name_ions(target.ion, line_list)), target)
+    return _labelled(description.parts(arms, quoted), target)
 
 
 def _prepare(
     arms: Sequence[Spectrum],
-    target: Target,
+    ions: Sequence[str],
+    z: float,
     line_list: LineList,
     options: AbsorberOptions,
     quiet: bool,
 ) -> Prepared:
-    ions = list(name_ions(target.ion, line_list))
-    if not 0.0 <= target.z + 0.01 <= 20.0:
-        raise InputError(
-            f"{arms[0].name}: z = {target.z} is not a redshift. Give one from -0.01 to 20."
-        )
-    arms = with_resolutions(arms, options)
-    plan, system = first_cut(arms, ions, target.z, line_list, options)
+    if not 0.0 <= z + 0.01 <= 20.0:
+        raise InputError(f"{arms[0].name}: z = {z} is not a redshift. Give one from -0.01 to 20.")
+    plan, system = first_cut(arms, ions, z, line_list, options)
     load_kernels(options, quiet=quiet)  # only now, so that bad input is refused at once
     return prepare(arms, plan, system, line_list, options)
 

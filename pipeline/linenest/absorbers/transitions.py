@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -21,10 +22,14 @@ TELLURIC_BANDS_AA = (
     *((9300.0, 9650.0), (11150.0, 11500.0), (13400.0, 14500.0), (18000.0, 19500.0)),
 )
 """The strong bands of oxygen and water in the air."""
+_B_BAND_AA, _A_BAND_AA = TELLURIC_BANDS_AA[0], TELLURIC_BANDS_AA[2]
+_BAND_SIDE, _BAND_PIXELS = 0.015, 15  # a share of the wavelength; the fewest for a median
+_UNCORRECTED_LEVEL = 0.88  # a band's median flux, over that beside it
 MIN_PIXELS = 3  # in a window, for a transition to be used
 _USEFUL = 0.03  # of the optical depth of the strongest line
 BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
+_UNCORRECTED = "in an uncorrected telluric band"
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,42 @@ def choose_lines(
         # One line alone cannot tell an absorber from an unrelated line, so a doublet stays whole.
         in_band = within(centres_aa, TELLURIC_BANDS_AA)
         choices = _drop(choices, in_band.tolist(), "in a telluric band", 2)
+        rest = [own for own in choices if not own.reason]
+        if lines[0].ion != "HI" and all(
+            _is_uncorrected(arms[index], own.line.wavelength_aa * (1.0 + z))
+            for own in rest
+            for index in own.arms
+        ):
+            choices = [own if own.reason else Choice(own.line, _UNCORRECTED) for own in choices]
     return choices
+
+
+def _is_uncorrected(arm: Spectrum, wave_aa: float) -> bool:
+    """Whether a wavelength lies in a band that the air still darkens.
+
+    The air's lines come in pairs and rows, which no test against unrelated lines tells from a
+    doublet. The B band is too shallow for a median, so the A band speaks for it.
+    """
+    band_aa = next((own for own in TELLURIC_BANDS_AA if own[0] <= wave_aa <= own[1]), None)
+    if band_aa is None:
+        return False
+    low, high = _A_BAND_AA if band_aa == _B_BAND_AA else band_aa
+    edges = np.searchsorted(
+        arm.wave_aa, [low * (1 - _BAND_SIDE), low, high, high * (1 + _BAND_SIDE)]
+    )
+    blue, band, red = (
+        arm.flux[first:last][np.isfinite(arm.error[first:last])]
+        for first, last in itertools.pairwise(edges)
+    )
+    sides = [side for side in (blue, red) if side.size >= _BAND_PIXELS]
+    if band.size < _BAND_PIXELS or not sides:
+        return False
+    side = min(sides, key=np.median)
+    error = math.hypot(
+        *(np.median(np.abs(np.diff(own))) / math.sqrt(own.size) for own in (band, side))
+    )
+    level = np.median(side)
+    return bool(np.median(band) < min(_UNCORRECTED_LEVEL * level, level - 4.0 * error))
 
 
 def _locate(
@@ -134,6 +174,12 @@ def explain_absence(arms: Sequence[Spectrum], choices: Sequence[Choice], z: floa
         f"{own.line.name} at {own.line.wavelength_aa * (1.0 + z):.1f} A is {own.reason}"
         for own in sorted(choices, key=lambda own: own.reason == _OUTSIDE)[:4]
     ]
+    if any(own.reason == _UNCORRECTED for own in choices):
+        return (
+            f"{where} has no usable line of {choices[0].line.ion}: {'; '.join(fates)}. Give a "
+            "spectrum that is corrected for the air, or name the lines with --lines to fit them "
+            "as they are."
+        )
     return (
         f"{where} has no line of {choices[0].line.ion} with {MIN_PIXELS} good pixels in its "
         f"window: {'; '.join(fates)}. Check z and the window, that wavelengths are in Angstrom "
