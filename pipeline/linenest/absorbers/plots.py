@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from linenest.absorbers.summary import headlines
 from linenest.absorbers.views import Panel, View
 from linenest.errors import InputError
-from linenest.io.figures import finish, styled
+from linenest.io.figures import corner_plot, finish, styled
 from linenest.paths import PathLike
 
 if TYPE_CHECKING:
@@ -90,8 +90,6 @@ def _plot_corner(view: View) -> Figure:
 
     They are those of the first detected ion.
     """
-    from corner import corner
-
     index, samples = view.index, view.samples
     m = 1 + int(np.argmax(view.result.part("models/probability", index)[1:]))
     detected = view.rows["ion"][view.rows["status"] == b"detected"]
@@ -106,13 +104,6 @@ def _plot_corner(view: View) -> Figure:
         for k in shown + 1
         for label in (f"log $N_{{{k}}}$", f"$v_{{{k}}}$ (km/s)", f"$b_{{{k}}}$ (km/s)")
     ]
-    figure: Figure = corner(
-        sources[:, shown].reshape(len(sources), -1),
-        labels=labels,
-        quantiles=[0.16, 0.5, 0.84],
-        levels=[0.393, 0.865],
-        smooth=1.0,
-        quiet=True,
-    )
+    figure = corner_plot(sources[:, shown].reshape(len(sources), -1), labels)
     figure.subplots_adjust(top=1.0 - 0.8 / figure.get_figheight())
     return figure

@@ -155,8 +155,10 @@ class Report(Job):
     def run(self, output: Path, running: RunOptions) -> Any:
         from linenest.api.present import write_report
 
-        options = self.options.model_dump() | {"overwrite": running.overwrite}
-        return write_report(self.result, output, cube=self.cube, **options)
+        options = self.options.model_dump()
+        return write_report(
+            self.result, output, cube=self.cube, overwrite=running.overwrite, **options
+        )
 
 
 class Export(Job):
@@ -168,8 +170,8 @@ class Export(Job):
     def run(self, output: Path, running: RunOptions) -> Any:
         from linenest.api.present import export
 
-        options = self.options.model_dump() | {"overwrite": running.overwrite}
-        return export(self.result, output, cube=self.cube, **options)
+        options = self.options.model_dump()
+        return export(self.result, output, cube=self.cube, overwrite=running.overwrite, **options)
 
 
 COMMANDS = {job.command: job for job in Job.__subclasses__()}

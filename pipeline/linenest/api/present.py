@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from linenest.report.page import Report
 
 
-def write_report(result: Any, path: PathLike, *, cube: Any = None, **options: Any) -> Report:
+def write_report(
+    result: Any, path: PathLike, *, cube: Any = None, overwrite: bool = False, **options: Any
+) -> Report:
     """Write one HTML page that needs no server and no network.
 
     Parameters
@@ -32,15 +34,17 @@ def write_report(result: Any, path: PathLike, *, cube: Any = None, **options: An
     cube
         The input of a cube's result, if it has moved.
     options
-        `max_mb` and `overwrite`, as for `linenest report`.
+        `max_mb`, as for `linenest report`.
     """
     from linenest.report.page import run_report
 
     parsed = parse_options(ReportOptions, options)
-    return run_report(_subject(result, cube), expanded(path), parsed)
+    return run_report(_subject(result, cube), expanded(path), parsed, overwrite=overwrite)
 
 
-def export(result: Any, folder: PathLike, *, cube: Any = None, **options: Any) -> Exported:
+def export(
+    result: Any, folder: PathLike, *, cube: Any = None, overwrite: bool = False, **options: Any
+) -> Exported:
     """Write maps, cubes, tables and other tools' files into a folder.
 
     Parameters
@@ -55,7 +59,7 @@ def export(result: Any, folder: PathLike, *, cube: Any = None, **options: Any) -
     from linenest.report.export import run_export
 
     parsed = parse_options(ExportOptions, options)
-    return run_export(_subject(result, cube), expanded(folder), parsed)
+    return run_export(_subject(result, cube), expanded(folder), parsed, overwrite=overwrite)
 
 
 def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrite: bool) -> None:

@@ -78,7 +78,7 @@ def print_job(path: PathLike, settings: Keys) -> str:
             return format_toml(keys, source.notes)  # as recorded, even if it could not be run
         job, how = _validate(keys, folders)
     inputs = job.model_dump(mode="json")
-    options = {name: value for name, value in inputs.pop("options").items() if name not in _RUNNING}
+    options = inputs.pop("options")
     return format_toml({"command": job.command} | inputs | how | options, source.notes)
 
 

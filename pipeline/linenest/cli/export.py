@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from linenest.cli.flags import FLATTEN
+from linenest.cli.flags import FLATTEN, Overwrite
 from linenest.report.options import ExportOptions
 
 DEFAULTS = ExportOptions()
@@ -17,6 +17,7 @@ def export(
     *,
     output: Annotated[Path, Parameter(name=["--output", "-o"])],
     cube: Path | None = None,
+    overwrite: Overwrite = False,
     options: Annotated[ExportOptions, FLATTEN] = DEFAULTS,
 ) -> None:
     """Write a result as FITS maps and cubes, tables, and files for other tools.
@@ -32,4 +33,4 @@ def export(
     """
     from linenest.api import present
 
-    print(present.export(result, output, cube=cube, **options.model_dump()))
+    print(present.export(result, output, cube=cube, overwrite=overwrite, **options.model_dump()))

@@ -12,7 +12,7 @@ FLATTEN = Parameter(name="*")
 FLATTEN_LISTS = Parameter(name="*", consume_multiple=True)
 """The same, but a flag of many values takes all that follow it, as in `--lines 1548 1550`."""
 
-Overwrite = Annotated[bool, Parameter(help="Replace the file if it exists.")]
+Overwrite = Annotated[bool, Parameter(help="Replace what exists of the output.")]
 Quiet = Annotated[bool, Parameter(help="Print no progress.")]
 
 Output = Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")]

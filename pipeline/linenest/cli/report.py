@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from linenest.cli.flags import FLATTEN, Output
+from linenest.cli.flags import FLATTEN, Output, Overwrite
 from linenest.report.options import ReportOptions
 
 DEFAULTS = ReportOptions()
@@ -15,6 +15,7 @@ def report(
     *,
     output: Output,
     cube: Path | None = None,
+    overwrite: Overwrite = False,
     options: Annotated[ReportOptions, FLATTEN] = DEFAULTS,
 ) -> None:
     """Write a result as one HTML page, which needs no server and no network.
@@ -28,4 +29,4 @@ def report(
     """
     from linenest.api.present import write_report
 
-    print(write_report(result, output, cube=cube, **options.model_dump()))
+    print(write_report(result, output, cube=cube, overwrite=overwrite, **options.model_dump()))

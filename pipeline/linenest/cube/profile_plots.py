@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linenest.cube.baseline import baseline_basis
-from linenest.io.figures import COLOURS, styled
+from linenest.io.figures import COLOURS, corner_plot, styled
 from linenest.io.units import unit_text
 
 if TYPE_CHECKING:
@@ -78,11 +78,9 @@ def _plot_ladder(axis: Axes, fit: ProfileResult) -> None:
 @styled
 def plot_corner(samples: Table, title: str) -> Figure:
     """Draw the posterior of each component's peak, velocity and dispersion."""
-    from corner import corner
-
     names = [n for n in samples.colnames if n.startswith(("peak", "velocity", "dispersion"))]
     size_in = 1.5 + 1.4 * len(names)
-    figure: Figure = corner(
+    figure = corner_plot(
         np.column_stack([samples[name] for name in names]),
         labels=[
             f"{name.replace('_', ' ')}\n({unit_text(samples[name].unit) or 'flux'})"
@@ -90,12 +88,8 @@ def plot_corner(samples: Table, title: str) -> Figure:
         ],
         label_kwargs={"parse_math": False},
         labelpad=0.12,
-        quantiles=[0.16, 0.5, 0.84],
-        levels=[0.393, 0.865],
-        smooth=1.0,
         max_n_ticks=3,
         color=COLOURS[0],
-        quiet=True,
         fig=plt.figure(figsize=(size_in, size_in)),
     )
     figure.subplots_adjust(left=1.2 / size_in, bottom=1.2 / size_in, top=1 - 0.6 / size_in)

@@ -31,6 +31,15 @@ styled = cast("ContextDecorator", plt.rc_context(_STYLE))
 """Decorates a function that draws a figure."""
 
 
+def corner_plot(samples: Any, labels: list[str], **style: Any) -> Figure:
+    """Draw samples, a row each, with their 1-sigma ranges and their 1- and 2-sigma contours."""
+    from corner import corner
+
+    marks = {"quantiles": [0.16, 0.5, 0.84], "levels": [0.393, 0.865]}
+    figure: Figure = corner(samples, labels=labels, smooth=1.0, quiet=True, **marks, **style)
+    return figure
+
+
 @styled
 def finish(figure: Figure, path: PathLike | None) -> Figure:
     """Save and close the figure if there is a path; else leave it for pyplot to show."""

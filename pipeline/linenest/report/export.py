@@ -32,19 +32,21 @@ class Exported:
     __repr__ = summary
 
 
-def run_export(subject: Subject, folder: Path, options: ExportOptions) -> Exported:
+def run_export(
+    subject: Subject, folder: Path, options: ExportOptions, *, overwrite: bool
+) -> Exported:
     """Write all the files or, if any is in the way or fails, none."""
     plan = Plan(subject, options)
     parts = plan.items()
     names = {part: [n for item in items for n in item.names] for part, items in parts.items()}
     exported = Exported(folder, names, plan.notes)
     try:
-        _check_targets(exported.files, subject, options.overwrite)
+        _check_targets(exported.files, subject, overwrite)
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".linenest-", dir=folder) as staging:
             for item in (item for items in parts.values() for item in items):
                 item.write(Path(staging))
-            _check_targets(exported.files, subject, options.overwrite)  # some may have appeared
+            _check_targets(exported.files, subject, overwrite)  # some may have appeared
             for target in exported.files:
                 Path(staging, target.name).replace(target)
     except OSError as error:

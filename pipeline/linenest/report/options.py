@@ -15,8 +15,6 @@ class ReportOptions(Options):
 
     max_mb: float = Field(50.0, ge=5, le=400)
     """About the most megabytes that the page may take. It says what did not fit."""
-    overwrite: bool = False
-    """Replace an existing file."""
 
 
 class ExportOptions(Options):
@@ -32,5 +30,3 @@ class ExportOptions(Options):
     """Write just the spectrum and the posterior samples at X Y of a cube."""
     system: Annotated[tuple[int, ...], ONE_OR_MORE] = ()
     """Write just the VPFIT files and the posterior samples of this system. May be repeated."""
-    overwrite: bool = False
-    """Replace existing files."""

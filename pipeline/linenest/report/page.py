@@ -38,8 +38,8 @@ class Report:
     __repr__ = summary
 
 
-def run_report(subject: Subject, path: Path, options: ReportOptions) -> Report:
-    with claim_output(path, inputs=subject.inputs, overwrite=options.overwrite) as output:
+def run_report(subject: Subject, path: Path, options: ReportOptions, *, overwrite: bool) -> Report:
+    with claim_output(path, inputs=subject.inputs, overwrite=overwrite) as output:
         content = Content(1e6 * options.max_mb)
         _gather(subject, content)
         with output.writing() as partial:
