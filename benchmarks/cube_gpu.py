@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -27,6 +28,8 @@ from gpu_cubes import HEADER, write_single_lines
 import linenest
 from linenest.cube.job import CubeJob
 from linenest.cube.options import ProfileOptions
+from linenest.runner import Stage
+from linenest.runner.follower import Step
 from linenest.samplers.devices import Cpu
 
 
@@ -85,13 +88,20 @@ def agreement(arguments: argparse.Namespace, folder: Path) -> list[bool]:
 
 def host(arguments: argparse.Namespace, folder: Path) -> list[bool]:
     """Run a card's tasks, but answer each launch with rows of the first few real fits."""
-    cube, side = folder / "host.fits", min(arguments.side, 256)
-    spent_s = {"tasks": 0.0, "kernels": 0.0}
-    write_real_lines(arguments, cube, side)
-    answers, run, run_task = {}, Cpu.run, CubeJob.run_task
+    cube, spent_s = folder / "host.fits", Counter()
+    write_real_lines(arguments, cube, arguments.side)
+    answers, run = {}, Cpu.run
+
+    def timed(name, function):
+        def call(*positional, **named):
+            start_s = time.thread_time()
+            value = function(*positional, **named)
+            spent_s[name] += time.thread_time() - start_s
+            return value
+
+        return call
 
     def answer(device, call, n_items):
-        start_s = time.process_time()
         arrays = [call.output] if isinstance(call.output, np.ndarray) else call.output
         arrays = [array for array in arrays if array.ndim < 4]  # samples stay on a card
         if n_items and call.entry not in answers:
@@ -100,36 +110,36 @@ def host(arguments: argparse.Namespace, folder: Path) -> list[bool]:
         for array, rows in zip(arrays, answers.get(call.entry, ()), strict=False):
             noise = np.random.default_rng(0).normal(1, 1e-3, array.shape)  # or it would compress
             array[:] = np.resize(rows, array.shape) * (noise if array.dtype.kind == "f" else 1)
-        spent_s["kernels"] += time.process_time() - start_s
 
-    def timed_task(job, index):
-        start_s = time.process_time()
-        arrays = run_task(job, index)
-        spent_s["tasks"] += time.process_time() - start_s
-        return arrays
+    def command():
+        options = {"max_components": 3, "baseline_order": 0, "rho": 0.2, "reference": "none"}
+        linenest.fit_cube(cube, folder / "host.h5", workers=1, quiet=True, **options).summary()
 
-    options = {"max_components": 3, "baseline_order": 0, "rho": 0.2, "reference": "none"}
     with (
-        mock.patch.multiple(Cpu, run=answer, sample_bytes=2**30),
-        mock.patch.object(CubeJob, "run_task", timed_task),
+        mock.patch.multiple(Cpu, run=timed("kernels", answer), sample_bytes=2**30),
+        mock.patch.object(CubeJob, "warm_up"),
+        mock.patch.object(CubeJob, "run_task", timed("tasks", CubeJob.run_task)),
+        mock.patch.object(Stage, "run", timed("stage", Stage.run)),
+        mock.patch("linenest.cube.store.Step", lambda n, do: Step(n, timed("writer", do))),
         mock.patch("linenest.cube.cubelets._is_on_card", return_value=True),
     ):
         start_s = time.process_time()
-        linenest.fit_cube(cube, folder / "host.h5", workers=1, quiet=True, **options)
-        total_s = time.process_time() - start_s
-    shared_us = 1e6 * (spent_s["tasks"] - spent_s["kernels"]) / side**2
-    serial_us = 1e6 * (total_s - spent_s["tasks"]) / side**2
-    return [
-        report(
-            "Host, shared by up to 16 threads",
-            f"{shared_us:.0f} us a spectrum",
-            "160 us",
-            shared_us < 160,
-        ),
-        report(
-            "Host, before and after the fits", f"{serial_us:.0f} us a spectrum", "10 us", serial_us < 10
-        ),
-    ]
+        timed("main", command)()
+        compressing_s = time.process_time() - start_s - spent_s["main"] - spent_s["writer"]
+    times_s_and_limits_us = {
+        "preparing fits, on up to 16 threads": (spent_s["tasks"] - spent_s["kernels"], 160),
+        "compressing, on up to 16 threads": (compressing_s, 16),
+        "journal, beside the fits": (spent_s["stage"] - spent_s["tasks"], 4),
+        "writer, beside the fits": (spent_s["writer"], 4),
+        "before and after the fits": (spent_s["main"] - spent_s["stage"], 4),
+    }
+    met = []
+    for what, (time_s, limit_us) in times_s_and_limits_us.items():
+        us = 1e6 * time_s / arguments.side**2
+        met.append(
+            report(f"Host: {what}", f"{us:.1f} us a spectrum", f"{limit_us} us", us < limit_us)
+        )
+    return met
 
 
 PARTS = {part.__name__: part for part in (speed, agreement, host)}

@@ -1,13 +1,16 @@
 """From stored components and a reference field to the classes, their maps and the totals."""
 
+from collections.abc import Iterator
 from enum import IntFlag
+from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
-from linenest.cube.cubelets import BLOCK_PIXELS, blocks
-from linenest.cube.layout import create_map, write_part
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
+from linenest.cube.layout import compressors, create_map, write_maps
 from linenest.cube.options import ClassOptions
 from linenest.cube.patch import Grid, sum_members
 from linenest.cube.reference import Reference
@@ -49,34 +52,40 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
     names += ["foreground"] if reference and reference.sheets else []
     paths = [f"{group}/{name}" for group in names for name in MAP_NAMES]
     paths += ["total/intensity", "reference", "beam_smearing"]
-    maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths}
-    for box in blocks(shape[1:], PART_PIXELS):
-        where = box.slices
-        part = reference and reference.part(Grid(box))
-        if part:
-            write_part(maps["reference"], where, part.velocity_kms)
-            write_part(maps["beam_smearing"], where, part.smearing_kms)
-        if not (file["maps/n_gauss"][where] > 0).any():
-            continue
-        components = {
-            name: file[f"components/{name}"][(..., *where)].astype(float) for name in MAP_NAMES
-        }
-        intensity, velocity_kms = components["intensity"], components["velocity"]
-        members = part.classes(velocity_kms, options) if part else {}
-        # Foreground lines are narrow, and would pass for the galaxy's cold gas.
-        own_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
-        members |= class_by_dispersion(own_kms, velocity_kms, options)
-        codes[(..., *where)] = sum(
-            member * int(ComponentClass[name.upper()]) for name, member in members.items()
-        )
-        write_part(maps["total/intensity"], where, sum_members(intensity, np.isfinite(intensity)))
-        total_err = file["maps/total/intensity_err"][where]
-        for group, member in members.items():
-            for name, values in (
-                combine(components, member, total_err).items() if member.any() else ()
-            ):
-                write_part(maps[f"{group}/{name}"], where, values)
+    maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths} | {"class": codes}
+    with compressors() as pool:
+        for box in blocks(shape[1:], PART_PIXELS):
+            derived = _derive(file, box, reference, options)
+            write_maps(((maps[path], values) for path, values in derived), box, pool)
     write_totals(file, [n for n in names if reference or n not in _KINEMATIC], options.distance)
+
+
+def _derive(
+    file: h5py.File, box: Box, reference: Reference | None, options: ClassOptions
+) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield the maps of one box that are not blank, so that each is compressed during the next."""
+    where, part = box.slices, reference and reference.part(Grid(box))
+    if part:
+        yield "reference", part.velocity_kms
+        yield "beam_smearing", part.smearing_kms
+    if not (file["maps/n_gauss"][where] > 0).any():
+        return
+    components = {
+        name: file[f"components/{name}"][(..., *where)].astype(float) for name in MAP_NAMES
+    }
+    intensity, velocity_kms = components["intensity"], components["velocity"]
+    members = part.classes(velocity_kms, options) if part else {}
+    # Foreground lines are narrow, and would pass for the galaxy's cold gas.
+    own_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
+    members |= class_by_dispersion(own_kms, velocity_kms, options)
+    bits = [member * int(ComponentClass[name.upper()]) for name, member in members.items()]
+    yield "class", np.sum(bits, axis=0)
+    yield "total/intensity", sum_members(intensity, np.isfinite(intensity))
+    total_err = file["maps/total/intensity_err"][where]
+    for group, member in members.items():
+        if member.any():
+            for name, values in combine(components, member, total_err).items():
+                yield f"{group}/{name}", values
 
 
 def class_by_dispersion(

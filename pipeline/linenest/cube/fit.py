@@ -19,7 +19,8 @@ from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
 from linenest.paths import PathLike, file_of
-from linenest.runner import Command, claim_run, on_root, run_tasks
+from linenest.runner import Command, Stage, claim_run, on_root
+from linenest.runner.follower import Follower
 from linenest.runner.shards import is_merging
 from linenest.runner.stored import store
 from linenest.samplers import require_device
@@ -88,20 +89,27 @@ def run_one_cube(
         plan, given = plan_cube(cube, mask, options, quiet=running.quiet)
         job = plan.job(cube, mask, options, quiet=running.quiet)
         fitted_with = job.options.model_dump(mode="json", exclude=set(ClassOptions.model_fields))
-        journal = run_tasks(
-            job,
+        stage = Stage(
+            output,
+            "fit",
             plan.sizes,
-            output=output,
-            fingerprint=plan.checksums | fitted_with,
-            workers=running.workers,
-            quiet=running.quiet,
-            failures=functools.partial(failures_of_cubelet, plan.cubelets),
+            plan.checksums | fitted_with,
             costs=lambda: estimate_costs(job, plan.sizes),
-            threaded=options.device == "cuda",
         )
+
+        def fit(follower: Follower | None) -> None:
+            stage.run(
+                job,
+                running,
+                unit="spectra",
+                failures=functools.partial(failures_of_cubelet, plan.cubelets),
+                threaded=options.device == "cuda",
+                follower=follower,
+            )
+
         if output.shard:
+            fit(None)
             return None
-        stored = store(
-            output, lambda to: write_cube(to, job, plan, journal.__getitem__, given, arguments)
-        )
+        read = stage.journal.__getitem__
+        stored = store(output, lambda to: write_cube(to, job, plan, read, given, arguments, fit))
         return replace(CubeResult.read(stored), source=source)

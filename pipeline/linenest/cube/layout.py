@@ -1,7 +1,8 @@
 """Where each field of a spectrum's record lies in the result file, and its unit."""
 
 import zlib
-from concurrent.futures import Executor
+from collections.abc import Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from enum import Enum
 from typing import Any
 
@@ -9,12 +10,14 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from linenest.cube.cubelets import BLOCK_PIXELS
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.records import QUANTITIES, Flag
 from linenest.io.hdf5 import describe_codes
+from linenest.runner.run import usable_cores
 from linenest.samplers.protocol import Failure, Method
 
 _GZIP_LEVEL = 1
+_MAX_COMPRESSORS = 16
 _MODEL_FIELDS = ("bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method")
 _CODES: dict[str, type[Enum]] = {"flags": Flag, "failure": Failure, "method": Method}
 
@@ -67,10 +70,42 @@ def _describe(dataset: h5py.Dataset) -> None:
         describe_codes(dataset, codes)
 
 
-def write_part(dataset: h5py.Dataset, where: tuple[slice, slice], values: NDArray[Any]) -> None:
-    """Write a box of sky, unless it is all NaN: empty sky then costs no time and no space."""
-    if not np.isnan(values).all():
-        dataset[(..., *where)] = values
+def compressors() -> Executor:
+    """Return the threads for `write_maps`. HDF5 would compress on one core."""
+    return ThreadPoolExecutor(min(usable_cores(), _MAX_COMPRESSORS))
+
+
+def write_maps(maps: Iterable[tuple[h5py.Dataset, NDArray[Any]]], box: Box, pool: Executor) -> None:
+    """Write the values of several datasets of `create_map` in a box made of whole blocks."""
+    started = [
+        (dataset, pool.submit(_as_chunks, values, box, dataset.chunks, dataset.dtype))
+        for dataset, values in maps
+    ]
+    for dataset, chunks in started:
+        for corner, chunk in chunks.result().items():
+            dataset.id.write_direct_chunk(corner, chunk)
+
+
+def _as_chunks(
+    values: NDArray[Any], box: Box, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> dict[tuple[int, ...], bytes]:
+    """Return the chunks by their corners. Those all NaN are left out, so empty sky is free."""
+    chunks = {}
+    for block in blocks(box.shape):
+        if not np.isnan(part := values[(..., *block.slices)]).all():
+            padded = np.zeros(shape, dtype)
+            padded[..., : part.shape[-2], : part.shape[-1]] = part
+            corner = *[0] * (len(shape) - 2), box.y0 + block.y0, box.x0 + block.x0
+            chunks[corner] = _filtered(padded)
+    return chunks
+
+
+def _filtered(chunk: NDArray[Any]) -> bytes:
+    """Return what HDF5's shuffle and gzip filters undo."""
+    shuffled = np.ascontiguousarray(chunk.view(np.uint8).reshape(-1, chunk.itemsize).T)
+    # Fitted values hardly repeat, so a search for more than runs of one byte is time lost.
+    deflate = zlib.compressobj(_GZIP_LEVEL, strategy=zlib.Z_RLE)
+    return deflate.compress(shuffled.data) + deflate.flush()
 
 
 class RecordMaps:
@@ -82,25 +117,12 @@ class RecordMaps:
             for name in dtype.names or ()
         }
 
-    def write(self, where: tuple[slice, slice], records: NDArray[np.void], pool: Executor) -> None:
-        """Write one of `blocks`. The pool compresses, which HDF5 would do on one core."""
-        fields = [records[name] for name in self._datasets]
-        shapes = [dataset.chunks for dataset in self._datasets.values()]
-        chunks = pool.map(_as_chunk, fields, shapes)
-        for dataset, shape, chunk in zip(self._datasets.values(), shapes, chunks, strict=True):
-            if chunk:
-                corner = *[0] * (len(shape) - 2), where[0].start, where[1].start
-                dataset.id.write_direct_chunk(corner, chunk)
-
-
-def _as_chunk(field: NDArray[Any], shape: tuple[int, ...]) -> bytes | None:
-    """Return a block's field as the filters of `create_map` store it; None if it is all NaN."""
-    if np.isnan(field).all():
-        return None
-    padded = np.zeros(shape, field.dtype)
-    padded[..., : field.shape[0], : field.shape[1]] = np.moveaxis(field, (0, 1), (-2, -1))
-    shuffled = padded.view(np.uint8).reshape(-1, field.itemsize).T
-    return zlib.compress(np.ascontiguousarray(shuffled).data, _GZIP_LEVEL)
+    def split(self, records: NDArray[np.void]) -> list[tuple[h5py.Dataset, NDArray[Any]]]:
+        """Return each dataset with its field of a box of records, as `write_maps` takes them."""
+        return [
+            (dataset, records[name].transpose(*range(2, records[name].ndim), 0, 1))
+            for name, dataset in self._datasets.items()
+        ]
 
 
 def write_record(file: h5py.File, record: np.void) -> None:

@@ -2,24 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import h5py
 
 from linenest.cube.classify import find_kinematics, write_derived
-from linenest.cube.cubelets import BLOCK_PIXELS, blocks
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.header import CubeHeader
 from linenest.cube.iteration import Kinematics
 from linenest.cube.job import CubeJob, unfitted
-from linenest.cube.layout import RecordMaps
+from linenest.cube.layout import RecordMaps, compressors, write_maps
 from linenest.cube.options import CubeOptions
 from linenest.cube.plan import CubePlan
 from linenest.cube.reference import GivenField
 from linenest.io.hdf5 import create_result, printable
 from linenest.options.paths import IN_MEMORY
 from linenest.runner import TaskArrays
+from linenest.runner.follower import Follower, Step
 from linenest.runner.job import is_machine_fault
 
 
@@ -30,8 +32,12 @@ def write_cube(
     read_cubelet: Callable[[int], TaskArrays],
     given: GivenField | None,
     arguments: Mapping[str, str],
+    fit: Callable[[Follower], object] = lambda _: None,
 ) -> None:
-    """Write the whole result. `arguments` hold the paths of the cube and the mask."""
+    """Write the whole result. `arguments` hold the paths of the cube and the mask.
+
+    `fit` makes the fits that are still missing, while the blocks of sky are written behind it.
+    """
     options, name, checksum = job.options, Path(job.cube.name).name, str(plan.checksums["input"])
     assert isinstance(options, CubeOptions)
     with create_result(target, "cube", options, name, checksum, arguments) as file:
@@ -42,30 +48,36 @@ def write_cube(
             mask_name = printable(Path(job.mask.name).name)
             file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
         CubeHeader.of(job.cube, job.noise).write(file)
-        with ThreadPoolExecutor() as pool:
-            _write_records(file, job, read_cubelet, pool)
+        with compressors() as pool, Follower(_steps(file, job, read_cubelet, pool)) as follower:
+            fit(follower)
         _classify_or_say_why(file, options, given, job.quiet)
 
 
-def _write_records(
+def _steps(
     file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArrays], pool: Executor
-) -> None:
-    """Gather the cubelets one block of sky at a time, so that memory stays flat."""
+) -> list[Step]:
+    """Return a step for each block of sky. Only one is in memory at a time."""
     _, ny, nx = job.cube.shape
-    maps = {
-        name: RecordMaps(file, array.dtype, (ny, nx))
-        for name, array in unfitted((1, 1), job.options).items()
-    }
+    blank = unfitted((min(ny, BLOCK_PIXELS), min(nx, BLOCK_PIXELS)), job.options)
+    maps = {name: RecordMaps(file, array.dtype, (ny, nx)) for name, array in blank.items()}
+
+    def write(block: Box, tasks: list[int]) -> None:
+        gathered = {name: array[block.within(block)].copy() for name, array in blank.items()}
+        for index in tasks:
+            for name, array in read_cubelet(index).items():
+                gathered[name][job.cubelets[index].within(block)] = array
+        write_maps(
+            (each for name in maps for each in maps[name].split(gathered[name])), block, pool
+        )
+
     tasks_in_block = defaultdict(list)
     for index, box in enumerate(job.cubelets):
         tasks_in_block[box.y0 // BLOCK_PIXELS, box.x0 // BLOCK_PIXELS].append(index)
+    steps = []
     for block in blocks((ny, nx)):
-        gathered = unfitted(block.shape, job.options)
-        for index in tasks_in_block[block.y0 // BLOCK_PIXELS, block.x0 // BLOCK_PIXELS]:
-            for name, array in read_cubelet(index).items():
-                gathered[name][job.cubelets[index].within(block)] = array
-        for name, array in gathered.items():
-            maps[name].write(block.slices, array, pool)
+        tasks = tasks_in_block[block.y0 // BLOCK_PIXELS, block.x0 // BLOCK_PIXELS]
+        steps.append(Step(max(tasks, default=-1) + 1, partial(write, block, tasks)))
+    return steps
 
 
 def _classify_or_say_why(

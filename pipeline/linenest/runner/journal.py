@@ -95,6 +95,13 @@ class Journal:
         """Return the indices of the tasks still to do."""
         return [index for index, offset in enumerate(self._offsets) if offset == _UNFINISHED]
 
+    def first_unfinished(self, start: int = 0) -> int:
+        """Return the first task from `start` that is still to do, or else the number of tasks."""
+        try:
+            return self._offsets.index(_UNFINISHED, start)
+        except ValueError:
+            return len(self)
+
     def is_inherited(self, index: int) -> bool:
         """Whether another run did this task."""
         return self._sources[index] != _OWN

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 Files = Iterable[str | os.PathLike[str] | None]
 
+_PARTIAL = "partial"
 _LOCK_WAIT_S = 0.5  # whoever asks whether the job lives holds the lock for a moment
 
 
@@ -92,7 +93,7 @@ class Output:
             raise ValueError("there is no output path to write to, or this is only a shard")
         if not (self._journals or self.overwrite) and _holds_work(self.folder):
             raise _other_kind(self.folder)
-        with replacing(self.path, self.folder / f"partial{self.path.suffix}") as partial:
+        with replacing(self.path, self.folder / (_PARTIAL + self.path.suffix)) as partial:
             yield partial
             # A file of this name may have appeared during the run.
             _check_replaceable(self.path, [], self.overwrite or self._published)
@@ -192,6 +193,7 @@ def claim_output(
         _check_other_parts(target, shard, overwrite)
         _check_kind(output, kind)
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)  # left by a killed run
+        _remove(folder, f"{_PARTIAL}*")
         yield output
 
 

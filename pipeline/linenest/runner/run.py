@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Generator
 
     from linenest.runner.crew import Crew
+    from linenest.runner.follower import Follower
 
 Costs = Callable[[], Sequence[float]]
 
@@ -122,12 +123,13 @@ class Stage:
         unit: str,
         failures: "Failures | None" = None,
         threaded: bool = False,
+        follower: "Follower | None" = None,
     ) -> Journal:
-        """Do what is left of the share."""
+        """Do what is left of the share, and tell the `follower` how far the journal is whole."""
         work = Work(job, failures, _threads_per_device(running.workers) if threaded else 1)
         sizes, pending = self._sizes, sorted(set(self.journal.unfinished()) & set(self.share))
         total, left = (sum(sizes[index] for index in tasks) for tasks in (self.share, pending))
-        tally = Tally(total, total - left, unit)
+        tally, n_whole = Tally(total, total - left, unit), 0
         with open_log(self._log, tally, self._whole) as log:
             if not pending:
                 return self.journal
@@ -139,6 +141,8 @@ class Stage:
                     self.journal.append(finished.task, finished.payload)
                     advance(sizes[finished.task])
                     log(finished)
+                    if follower:
+                        follower.advance(n_whole := self.journal.first_unfinished(n_whole))
         return self.journal
 
     def _require_shards_whole(self, path: Path, name: str, costs: Costs) -> None:
@@ -157,7 +161,7 @@ def _execute(work: Work, pending: list[int], workers: int | None) -> "Generator[
     from linenest.runner.crew import hire_crew
 
     world = serving_world()
-    n_cores = world.size if world else min(workers or _usable_cores(), len(pending))
+    n_cores = world.size if world else min(workers or usable_cores(), len(pending))
     if len(pending) == 1 or n_cores == work.n_threads == 1:
         with warmed_up(work.job):
             yield from map(work.finish, pending)
@@ -188,10 +192,11 @@ def _dispatch(crew: "Crew", waiting: deque[int], n_threads: int = 1) -> Iterator
 def _threads_per_device(workers: int | None) -> int:
     if serving_world():
         return _THREADS_PER_RANK
-    return workers or min(max(_usable_cores(), 2), _MAX_THREADS)
+    return workers or min(max(usable_cores(), 2), _MAX_THREADS)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
+    """Return how many cores this process may keep busy."""
     from loky import cpu_count  # heeds CPU affinity and container quotas
 
     n_cores = 1 if mpi.is_lone_rank() else int(cpu_count())
