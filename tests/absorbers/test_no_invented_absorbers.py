@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import linenest
+from linenest.absorbers.records import Flag
 
 CIV = twin.LINES["CIV"]
 
@@ -60,3 +61,39 @@ def test_a_spectrum_given_twice_counts_once():
     for name in ("n_pixels", "logn_total_lo", "logn_total_hi"):
         assert twice[name] == once[name]
     assert "count once" in twice["message"]
+
+
+FOREST_AA = 4300 * np.exp(np.arange(-20_000, 20_000, 25) / twin.C_KMS)
+HI, Z_HI = twin.LINES["HI"], 4300 / 1215.67 - 1
+
+
+@pytest.fixture(scope="module")
+def forest():
+    """Lines that take a quarter of the light, as at z = 2.5."""
+    rng = np.random.default_rng(0)
+    lines = rng.uniform([12.8, -20_000, 20], [14.3, 20_000, 40], (170, 3))
+    return twin.observe(FOREST_AA, HI, Z_HI, lines, 60, 25.0)
+
+
+def test_a_forest_is_known_without_the_quasars_redshift(forest):
+    doublet = twin.observe(FOREST_AA, CIV, 4300 / CIV[0][0] - 1, [(14.3, 0, 20)], 60, 5.0)
+    is_near = abs(FOREST_AA - 4303) < 12
+    flags = [
+        Flag(fit(FOREST_AA, doublet * around, 30, 4300, 60).absorbers["flags"][0])
+        for around in (1.0, np.where(is_near, 1.0, forest))
+    ]
+    assert [Flag.CONTAMINATED in own for own in flags] == [False, True]
+
+
+def test_the_error_of_a_damped_column_allows_for_the_forest(forest):
+    def offset_and_error(velocity_kms, around):
+        z = (1 + Z_HI) * np.exp(velocity_kms / twin.C_KMS) - 1
+        flux = around * np.exp(-twin.depth(FOREST_AA, HI, z, [(20.5, 0, 30)]))
+        flux += np.random.default_rng(2).normal(size=flux.size) / 20
+        result = linenest.fit_absorber((FOREST_AA, flux, 0.05), "HI", z, fwhm=60, max_components=1)
+        row = result.absorbers[0]
+        return row["logn_total"] - 20.5, 0.5 * (row["logn_total_hi"] - row["logn_total_lo"])
+
+    offsets, errors = np.transpose([offset_and_error(v, forest) for v in range(-9000, 9001, 3000)])
+    assert 0.3 < np.sqrt(np.mean((offsets / errors) ** 2)) < 1.6
+    assert offset_and_error(0, 1.0)[1] < 0.025

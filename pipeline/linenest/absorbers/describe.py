@@ -33,9 +33,9 @@ class Description:
         model, m = posterior.model, posterior.n_components
         chosen = posterior.matched(m)
         self.mixture = mix(posterior, chosen)
-        self.sources = {k: model.sources(points) for k, points in self.mixture.items()}
+        self.sources = {k: measures.sampled_sources(model, own) for k, own in self.mixture.items()}
         self.ranges = measures.located(
-            model, percentiles(model.sources(chosen)), options.min_components
+            model, percentiles(measures.sampled_sources(model, chosen)), options.min_components
         )
         self.shared = chosen[:, : model.kernel.n_shared].mean(axis=0)
         self.best = model.predict(posterior.best(m)[None])

@@ -19,8 +19,24 @@ _SATURATED_SHARE = 0.16  # of the samples: enough to set the upper percentile
 _N_WIDTHS = 128  # samples behind an equivalent width
 _MAJOR_SHARE = 0.2  # of the column: such a component is listed however it roams
 _DAMPED_LOGN = 19.0  # which no unrelated line imitates
+_FOREST_DEX = 0.3  # of a damped column, for each unit of the forest's dimming
 _MIN_ESS = 50.0
 _POOR_FIT_CHANCE = 1e-4
+
+
+def sampled_sources(model: Model, points: Floats) -> Floats:
+    """Return the samples' sources, with the doubt that the forest leaves in a damped column.
+
+    Forest lines at the trough's edge pass for its wings, and the likelihood cannot know it. The
+    scatter is that of damped lines multiplied into real forests.
+    """
+    sources, system = np.array(model.sources(points)), model.system
+    if "HI" in system.ions and sources.size:
+        logn = sources[:, :, system.ions.index("HI"), LOGN]
+        if np.median(logn.max(axis=1)) > _DAMPED_LOGN - 0.5:
+            scatter = np.random.default_rng(0).normal(size=(len(logn), 1))
+            logn += _FOREST_DEX * system.dimming * scatter
+    return sources
 
 
 def totals(model: Model, sources: dict[int, Floats], ion: int) -> dict[int, Floats]:

@@ -55,6 +55,7 @@ class Region:
     line_weight: float = 1.0  # the share of a usual line's squared S/N that whitening leaves
     n_dips: int = 0  # in the surroundings, outside the windows
     searched_kms: float = 0.0  # the length of those surroundings
+    dimming: float = 0.0  # the share of the light that lines take there, on the clearer side
     has_rejects: bool = False
     shift_kms: float = 0.0  # added to its velocities, to match another arm
 
@@ -143,6 +144,7 @@ def cut_region(
         noise.line_weight(line_pixels),
         n_dips=int(is_outside[traced.line_starts].sum()),
         searched_kms=pixel_kms * int(is_outside.sum()),
+        dimming=_dimming(near, traced, is_outside, sum(span) // 2) * options.finds_neighbours,
         has_rejects=len(pixels) < np.diff(np.searchsorted(every.index, span))[0],
     )
 
@@ -208,6 +210,18 @@ def _forest(is_clear: Bools, is_outside: Bools) -> Bools:
     """Return the dips that do not reach a window. Damping wings cross too many to fit them."""
     run = np.cumsum(is_clear)
     return np.asarray(~is_clear & ~np.isin(run, run[~is_clear & ~is_outside]))
+
+
+def _dimming(near: _Pixels, traced: Trace, is_outside: Bools, middle: int) -> float:
+    """A forest dims both sides of a region, where one strong system dims only its own."""
+    weight = np.maximum(traced.curve, 0.0) / near.error**2
+    sides = weight * is_outside * [near.index < middle, near.index > middle]
+    shares = [
+        1.0 - float(own @ near.flux / (own @ traced.curve))
+        for own in sides
+        if np.count_nonzero(own) >= _MIN_POOL
+    ]
+    return max(min(shares, default=0.0), 0.0)
 
 
 def _noise(

@@ -125,7 +125,8 @@ class AbsorberResult:
         with self._opened() as arrays:
             n = len(arrays["systems"])
             if not 0 <= system < n:
-                raise InputError(f"There is no system {system}. Give one from 0 to {n - 1}.")
+                remedy = f"Give one from 0 to {n - 1}." if n else "The result has none."
+                raise InputError(f"There is no system {system}. {remedy}")
             if f"starts/{path}" in arrays:
                 first, last = arrays[f"starts/{path}"][system : system + 2]
                 return arrays[path][first:last]

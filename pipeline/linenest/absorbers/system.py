@@ -31,6 +31,7 @@ from linenest.io.spectrum import Spectrum
 
 MAX_PIXELS = 50_000
 MARGIN_KMS = 100.0
+_FOREST_DIMMING = 0.12  # a forest at z = 2 takes more; metal lines seldom take over 0.04
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,15 @@ class System:
 
     @property
     def in_forest(self) -> Bools:
-        """Which of the used lines are metal lines in the Lyman-alpha forest."""
+        """Which of the used lines are metal lines in a forest, as stated or as the data show."""
         is_metal = np.array([line.ion != "HI" for line in self.used])
-        return np.asarray(is_metal & (self._centres_aa < self.forest_edge_aa))
+        is_seen = self.dimming > _FOREST_DIMMING
+        return np.asarray(is_metal & (is_seen | (self._centres_aa < self.forest_edge_aa)))
+
+    @property
+    def dimming(self) -> float:
+        """The least share of the light that other lines take around any region."""
+        return min(region.dimming for region in self.regions)
 
     @property
     def is_contaminated(self) -> bool:
