@@ -8,7 +8,8 @@ import numpy as np
 sys.path.append(str(Path(__file__).resolve().parents[1] / "absorbers"))
 import absorber_twin as twin
 
-C_KMS = twin.C_KMS
+from linenest.constants import C_KMS
+
 # Wavelength, f and gamma from Morton (2003).
 LINES = twin.LINES | {
     "FeII": [

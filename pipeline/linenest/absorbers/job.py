@@ -20,10 +20,10 @@ from linenest.absorbers.solve import (
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue
-from linenest.io.text_table import to_number
+from linenest.io.text_table import cell_number
 from linenest.options.parsing import parse_options
-from linenest.runner import RunError, TaskArrays
-from linenest.runner.job import is_machine_fault
+from linenest.runner import TaskArrays
+from linenest.runner.job import cause_of_failure
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,24 +48,22 @@ class SurveyJob:
     def _fit_row(self, system: int, row: dict[str, str]) -> Parts:
         target = Target(system, row.get("id", str(system)), row["spectrum"], row["ion"], math.nan)
         try:
-            target = replace(target, z=_number(row, "z"))
+            target = replace(target, z=cell_number(row["z"], "z"))
             options = self._options_of(row)
             name_ions(target.ion, self.line_list)
             if not (files := self.catalogue.files(row["spectrum"])):
                 raise InputError("the row names no spectrum. Give its file.")
             arms = read_with(options, files, row.get("target", ""))
             return solve(arms, target, self.line_list, options, quiet=True)
-        except (InputError, RunError) as error:
-            return failed(target, str(error), self.options)
-        except Exception as error:  # or every resumed run would end at this row too
-            if is_machine_fault(error):
-                raise
-            return failed(target, f"{type(error).__name__}: {error}", self.options)
+        except Exception as error:  # noqa: BLE001
+            return failed(target, cause_of_failure(error), self.options)
 
     def _options_of(self, row: dict[str, str]) -> AbsorberOptions:
         """Return the options with a row's own values in place."""
         own: dict[str, Any] = {}
-        low, high, z_qso = (_number(row, name) for name in ("vmin_kms", "vmax_kms", "z_qso"))
+        low, high, z_qso = (
+            cell_number(row.get(name, ""), name) for name in ("vmin_kms", "vmax_kms", "z_qso")
+        )
         if not (math.isnan(low) and math.isnan(high)):
             usual = self.options.window or DEFAULT_WINDOW_KMS
             own["window"] = (
@@ -74,7 +72,7 @@ class SurveyJob:
             )
         # One width for each of the row's files, or one for all.
         cells = re.split(r"[;\s]+", row.get("fwhm_kms", "").strip())
-        widths_kms = [_number({"fwhm_kms": cell}, "fwhm_kms") for cell in cells]
+        widths_kms = [cell_number(cell, "fwhm_kms") for cell in cells]
         if not all(map(math.isnan, widths_kms)):
             own |= NO_RESOLUTION | {"fwhm": widths_kms}
         if row.get("lines") and not self.options.lines:
@@ -82,10 +80,3 @@ class SurveyJob:
         if not math.isnan(z_qso):
             own["z_qso"] = z_qso
         return parse_options(AbsorberOptions, dict(self.options) | own) if own else self.options
-
-
-def _number(row: dict[str, str], column: str) -> float:
-    try:
-        return to_number(row.get(column, ""))
-    except ValueError:
-        raise InputError(f"{column} is '{row[column]}'. Give a number.") from None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.arrays import Records as Records
+from linenest.arrays import Records
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.arrays import Floats as Floats
+from linenest.arrays import Floats
 from linenest.constants import FWHM_PER_SIGMA
 from linenest.io.resolution import Resolution
 

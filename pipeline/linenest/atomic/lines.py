@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.constants import C_KMS as C_KMS
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.named_columns import read_named_columns
 from linenest.io.text_table import to_number

@@ -106,6 +106,14 @@ def to_number(text: str) -> float:
     return float(text.replace(",", ".").replace("d", "e"))
 
 
+def cell_number(text: str, column: str) -> float:
+    """As `to_number`, but a cell that is no number is the user's to mend."""
+    try:
+        return to_number(text)
+    except ValueError:
+        raise InputError(f"{column} is '{text}'. Give a number.") from None
+
+
 def is_number(text: str) -> bool:
     try:
         return not math.isnan(to_number(text)) or "nan" in text.lower()

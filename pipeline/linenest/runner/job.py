@@ -9,6 +9,8 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from linenest.errors import InputError
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
@@ -37,6 +39,17 @@ class RunError(RuntimeError):
 def is_machine_fault(error: BaseException | None) -> bool:
     """Tell a want of memory or disk, which a rerun may not meet, from a fault of the data."""
     return isinstance(error, MemoryError) or want_of_room(error) is not None
+
+
+def cause_of_failure(error: Exception) -> str:
+    """Return the message for the one item that an error fails, or raise a fault of the machine.
+
+    Any other error must not end the run, or every resumed run would end at the same item.
+    """
+    if is_machine_fault(error):
+        raise error
+    is_explained = isinstance(error, InputError | RunError)
+    return str(error) if is_explained else f"{type(error).__name__}: {error}"
 
 
 def want_of_room(error: BaseException | None) -> str | None:

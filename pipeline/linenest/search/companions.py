@@ -5,10 +5,9 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Bools, Floats
 from linenest.atomic.lines import LineList
 from linenest.search.scan import Scan
-from linenest.search.spans import Bools
 from linenest.search.species import INFALL_KMS, Doublet, position_kms, rest_kms, usual_lines
 from linenest.search.surroundings import EXPECTED
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from linenest.absorbers.solve import Target
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest.io.spectrum import Spectrum
 from linenest.search import path
 from linenest.search.find import Finder, System

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, ndimage
 
-from linenest.atomic.instrument import Floats
-from linenest.search.spans import Bools
+from linenest.arrays import Bools, Floats
 
 BIN_KMS = 100.0
 # The continuum's relative slope is a random walk. These are its variances per km/s, in (km/s)^-3.

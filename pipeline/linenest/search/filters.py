@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.atomic.instrument import Floats
-from linenest.search.spans import Bools
+from linenest.arrays import Bools, Floats
+from linenest.constants import RMS_PER_MAD
 
 STEPS_PER_SIGMA = 2
 WIDEST_SIGMA_KMS = 230.0
@@ -94,7 +94,7 @@ def clipped_scatter(values: Floats) -> float:
     """Return the rms about 0 of the Gaussian core of some values, or 1 if they are too few."""
     if values.size < 20:
         return 1.0
-    core = values[np.abs(values) <= _CLIP * 1.4826 * np.median(np.abs(values))]
+    core = values[np.abs(values) <= _CLIP * RMS_PER_MAD * np.median(np.abs(values))]
     return max(math.sqrt(float(np.mean(core**2)) / _CLIPPED_VARIANCE), 1e-3)
 
 

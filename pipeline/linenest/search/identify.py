@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Bools, Floats
 from linenest.search.companions import (
     expected_lines,
     is_oxygen_and_silicon,
@@ -18,7 +18,6 @@ from linenest.search.companions import (
 from linenest.search.evidence import Verdict, judge
 from linenest.search.scan import Candidate, Scan
 from linenest.search.sightline import Sightline
-from linenest.search.spans import Bools
 from linenest.search.species import usual_lines
 from linenest.search.surroundings import NEIGHBOURHOOD_KMS, Surroundings, profile
 

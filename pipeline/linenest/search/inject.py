@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS, LineList
+from linenest.arrays import Floats
+from linenest.atomic.lines import LineList
+from linenest.constants import C_KMS
 from linenest.io.spectrum import Spectrum
 from linenest.mocks.model import open_model
 from linenest.mocks.observe import transmission

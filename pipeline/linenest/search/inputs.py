@@ -17,6 +17,7 @@ from linenest.io.catalogue import Catalogue, open_catalogue
 from linenest.io.named_columns import read_named_columns
 from linenest.io.spectrum import Columns, is_spectrum_file, list_targets
 from linenest.io.text_table import to_number
+from linenest.paths import expanded
 
 Cells = dict[str, list[str]]
 
@@ -60,7 +61,7 @@ def open_quasars(
 
 def _as_source(source: Any, what: str) -> Any:
     if isinstance(source, str | os.PathLike):
-        return Path(os.path.expanduser(source)).absolute()  # noqa: PTH111 (Path's can raise)
+        return expanded(source).absolute()
     if not hasattr(source, "colnames"):
         raise InputError(f"Give {what} as a path or an astropy Table.")
     return source

@@ -12,12 +12,12 @@ import numpy as np
 
 from linenest.absorbers.records import Gathered
 from linenest.absorbers.solve import Parts, Target, failed, load_kernels
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
 from linenest.io.catalogue import Catalogue
 from linenest.io.spectrum import Spectrum
 from linenest.runner import TaskArrays
-from linenest.runner.job import is_machine_fault
+from linenest.runner.job import cause_of_failure
 from linenest.search import path
 from linenest.search.completeness import try_mocks
 from linenest.search.find import Finder, System
@@ -81,12 +81,10 @@ class _Chunk:
             self._search(
                 number, [Entry.read(own, catalogue, self._fit_options) for own in rows_by_id]
             )
-        except Exception as error:
-            if is_machine_fault(error):
-                raise
+        except Exception as error:  # noqa: BLE001
+            cause = cause_of_failure(error)
             for rows, size in sizes:
                 del rows[size:]
-            cause = f"{type(error).__name__}: {error}"
             firsts = (own[0] for own in rows_by_id)
             self._search(
                 number,

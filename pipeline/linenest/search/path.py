@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest.search import spans
 from linenest.search.sightline import Sightline
 from linenest.search.species import Doublet

@@ -17,8 +17,7 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
-from linenest.absorbers.records import Records
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats, Records
 from linenest.io.figures import styled
 from linenest.search.statistics import counted, ew_edges, share_recovered
 

@@ -15,7 +15,7 @@ from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue
 from linenest.io.spectrum import Spectrum
-from linenest.io.text_table import to_number
+from linenest.io.text_table import cell_number
 from linenest.options.parsing import parse_options
 from linenest.runner import RunError
 from linenest.search.find import System
@@ -65,7 +65,7 @@ def _read_row(
     if widths := [
         own
         for cell in row["fwhm_kms"].split(";")
-        if not math.isnan(own := _number(cell, "fwhm_kms"))
+        if not math.isnan(own := cell_number(cell, "fwhm_kms"))
     ]:
         options = parse_options(AbsorberOptions, dict(options) | NO_RESOLUTION | {"fwhm": widths})
     arms = with_resolutions(read_with(options, files, row["target"]), options)
@@ -84,7 +84,7 @@ def _redshift(row: dict[str, str], arms: Sequence[Spectrum]) -> tuple[float, boo
     """Return the row's redshift, or else the file's, and whether its source doubts it."""
     stated = next((arm for arm in arms if arm.z_qso is not None), arms[0])
     z_qso, in_file = (
-        _number(row["z_qso"], "z_qso"),
+        cell_number(row["z_qso"], "z_qso"),
         math.nan if stated.z_qso is None else stated.z_qso,
     )
     z_qso = in_file if math.isnan(z_qso) else z_qso
@@ -100,13 +100,6 @@ def _redshift(row: dict[str, str], arms: Sequence[Spectrum]) -> tuple[float, boo
     return z_qso, bool(row["z_doubtful"]) or (
         stated.is_z_doubtful and abs(z_qso - in_file) < _SAME_Z
     )
-
-
-def _number(cell: str, column: str) -> float:
-    try:
-        return to_number(cell)
-    except ValueError:
-        raise InputError(f"{column} is '{cell}'. Give a number.") from None
 
 
 def fit_system(

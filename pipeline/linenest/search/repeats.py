@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, spatial
 
-from linenest.absorbers.records import Records
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats, Records
 from linenest.search import spans
 
 _SAME_PLACE_RAD = np.radians(1.0 / 3600.0)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from linenest.absorbers.records import Records
 from linenest.absorbers.results import AbsorberResult, as_table
 from linenest.absorbers.store import Provenance
+from linenest.arrays import Records
 from linenest.errors import InputError
 from linenest.io.hdf5 import ResultFile
+from linenest.options.types import value_in
 from linenest.paths import PathLike
 from linenest.search import path as paths
 from linenest.search.options import SearchOptions, as_ions
@@ -104,7 +105,8 @@ class SearchResult(AbsorberResult):
         where
             Which rows of `sightlines` to use, such as `~result.sightlines["bal"]`.
         """
-        ion, ew_range_aa = self._ion_named(ion), (_in_angstrom(ew_min), _in_angstrom(ew_max))
+        ion = self._ion_named(ion)
+        ew_range_aa = float(value_in(ew_min, "Angstrom")), float(value_in(ew_max, "Angstrom"))
         is_used = (self["sightlines"]["ion"] == ion.encode()) & np.asarray(where, bool)
 
         def chosen(rows: Records) -> Records:
@@ -149,7 +151,3 @@ class SearchResult(AbsorberResult):
         return summarise(self)
 
     __repr__ = summary
-
-
-def _in_angstrom(width: Any) -> float:
-    return float(width.to_value("Angstrom") if hasattr(width, "to_value") else width)

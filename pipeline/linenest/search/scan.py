@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest.search.filters import Filtered, matched, noise_scale, peaks, widths_kms
 from linenest.search.sightline import Sightline
 from linenest.search.spans import runs

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from linenest.atomic.instrument import SIGMA_PER_FWHM, Floats
+from linenest.arrays import Bools, Floats
+from linenest.atomic.instrument import SIGMA_PER_FWHM
 from linenest.io.spectrum import Spectrum
 from linenest.search.continuum import Bins, fit_continuum, running_median, wary_level
 from linenest.search.filters import Filtered, clipped_scatter, matched, noise_scale, widths_kms
-from linenest.search.spans import Bools, inside
+from linenest.search.spans import inside
 from linenest.search.species import INFALL_KMS, Doublet, position_kms, shift_kms
 from linenest.search.troughs import Troughs, absorbing_bands, find_outflows
 

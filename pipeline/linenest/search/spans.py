@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Bools, Floats
 
-Bools = NDArray[np.bool_]
 NOWHERE = np.empty((0, 2))
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linenest.atomic.instrument import Floats
-from linenest.atomic.lines import C_KMS, LineList
+from linenest.arrays import Floats
+from linenest.atomic.lines import LineList
+from linenest.constants import C_KMS
 
 # For each ion: its doublets per km/s of path and per e-fold of equivalent width, at a width of
 # 100 km/s; and two spacings in km/s that lie near the true one, but near that of no common pair.

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linenest.absorbers.records import Records, table
-from linenest.atomic.instrument import Floats
+from linenest.absorbers.records import table
+from linenest.arrays import Floats, Records
 from linenest.errors import InputError
 from linenest.search.species import N_WRONG_SPACINGS
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib import recfunctions
 
 from linenest.absorbers.records import TABLES as ABSORBER_TABLES
-from linenest.absorbers.records import Arrays, Records
+from linenest.absorbers.records import Arrays
 from linenest.absorbers.store import write_chunks
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Bools, Floats, Records
 from linenest.search import path, spans
 from linenest.search.options import SearchOptions
 from linenest.search.repeats import Repeat, find_repeats
@@ -95,7 +95,7 @@ class _Counted:
             yield {name: array for name, array in chunk.items() if name not in _WHOLE}
 
 
-def _lies_in(rows: Records, spans_z: dict[int, Floats]) -> spans.Bools:
+def _lies_in(rows: Records, spans_z: dict[int, Floats]) -> Bools:
     own_z = (spans_z.get(row, spans.NOWHERE) for row in rows["sightline"].tolist())
     return np.array(list(map(spans.inside, rows["z"], own_z)), bool)
 

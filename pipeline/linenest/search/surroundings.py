@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest.search.scan import Candidate
 
 _BIN = 0.4  # of the candidate's width

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Floats
 from linenest.search.scan import Candidate
 from linenest.search.surroundings import COMPONENT, NEIGHBOURHOOD_KMS, Dips, Surroundings, gaussian
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import ndimage
 
 from linenest.absorbers.transitions import TELLURIC_BANDS_AA
-from linenest.atomic.instrument import Floats
+from linenest.arrays import Bools, Floats
 from linenest.search.continuum import BIN_KMS, Bins, smooth
-from linenest.search.spans import NOWHERE, Bools, inside, runs
+from linenest.search.spans import NOWHERE, inside, runs
 from linenest.search.species import INFALL_KMS, doublet, position_kms, rest_kms
 
 # As in the balnicity index of Weymann et al. (1991): under 90% of the continuum for 2,000 km/s.
