@@ -25,12 +25,12 @@ from linenest.cube.sources import Source
 from linenest.cube.store import write_cube
 from linenest.errors import InputError
 from linenest.io.hdf5 import ResultFile, printable
-from linenest.io.text_table import to_number
+from linenest.io.text_table import cell_number
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.rings.fit import load_kernels as load_ring_kernels
 from linenest.runner import TaskArrays
-from linenest.runner.job import RunError, is_machine_fault
+from linenest.runner.job import RunError, cause_of_failure
 from linenest.runner.journal import SavedTask
 from linenest.runner.output import replacing
 
@@ -45,10 +45,7 @@ class Cubes:
     quiet: bool
 
     def options_of(self, source: Source) -> CubeOptions:
-        try:
-            distance_mpc = to_number(source.distance_mpc)
-        except ValueError:
-            raise InputError(f"distance_mpc is '{source.distance_mpc}'. Give a number.") from None
+        distance_mpc = cell_number(source.distance_mpc, "distance_mpc")
         own = {} if np.isnan(distance_mpc) else {"distance": distance_mpc}
         return parse_options(CubeOptions, dict(self.options) | own) if own else self.options
 
@@ -63,11 +60,10 @@ def _failing_alone(work: Callable[[], TaskArrays]) -> TaskArrays:
     """Return what `work` does, or a `message` if its cube is at fault."""
     try:
         return work()
-    except Exception as error:
-        if isinstance(error, RunError) or is_machine_fault(error):
-            raise
-        cause = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        return {"message": np.array(printable(f"{cause}{error}"))}
+    except RunError:
+        raise
+    except Exception as error:  # noqa: BLE001
+        return {"message": np.array(printable(cause_of_failure(error)))}
 
 
 def _unless_failed(arrays: TaskArrays) -> TaskArrays:
