@@ -40,7 +40,7 @@ class Description:
         self.shared = chosen[:, : model.kernel.n_shared].mean(axis=0)
         self.best = model.predict(posterior.best(m)[None])
         self.totals = {
-            ion: measures.totals(model, self.sources, self.system.ions.index(ion))
+            ion: measures.totals(posterior, self.sources, self.system.ions.index(ion))
             for ion in prepared.plan.ions
             if ion in self.system.ions
         }

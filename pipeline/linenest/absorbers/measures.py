@@ -9,13 +9,15 @@ from scipy import special
 from linenest.absorbers.model import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import Posterior, percentiles, thin
-from linenest.absorbers.records import Flag
+from linenest.absorbers.records import P_DETECTED, Flag
 from linenest.arrays import Floats
+from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS
 
 LOGN, VELOCITY, B = range(3)  # the columns of a source
 SATURATED_DEPTH = 3.0  # at the centre of the weakest line
 _SATURATED_SHARE = 0.16  # of the samples: enough to set the upper percentile
+_FAR_WEAKER, _SEEN_SNR = 0.03, 3.0
 _N_WIDTHS = 128  # samples behind an equivalent width
 _MAJOR_SHARE = 0.2  # of the column: such a component is listed however it roams
 _DAMPED_LOGN = 19.0  # which no unrelated line imitates
@@ -39,9 +41,22 @@ def sampled_sources(model: Model, points: Floats) -> Floats:
     return sources
 
 
-def totals(model: Model, sources: dict[int, Floats], ion: int) -> dict[int, Floats]:
+def _weakest_line(posterior: Posterior, ion: int) -> Transition:
+    """Return the weakest used line, but for far weaker ones that the noise hides."""
+    model, best = posterior.model, posterior.best(posterior.n_components)
+    first, *others = model.system.used_of(model.system.ions[ion])
+    for line in reversed(others):
+        if line.area_kms_cm2 > _FAR_WEAKER * first.area_kms_cm2 or not posterior.n_components:
+            return line
+        depth = 1.0 - model.sources_alone(best, model.sources(best[None]))[0]
+        if np.linalg.norm((depth * model.kernel.precision)[model.system.near(line)]) > _SEEN_SNR:
+            return line
+    return first
+
+
+def totals(posterior: Posterior, sources: dict[int, Floats], ion: int) -> dict[int, Floats]:
     """Return each sample's total log N, its mean velocity and the weakest line's peak depth."""
-    area_kms_cm2, found = model.system.used_of(model.system.ions[ion])[-1].area_kms_cm2, {}
+    area_kms_cm2, found = _weakest_line(posterior, ion).area_kms_cm2, {}
     for m in sources.keys() - {0}:
         logn, velocity, b_kms = np.moveaxis(sources[m][:, :, ion], -1, 0)
         column = 10.0**logn
@@ -134,6 +149,7 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.CONTAMINATED: m > 0
         and system.is_contaminated
         and any(own.n_dips for own in system.regions),
+        Flag.TENTATIVE: m > 0 and posterior.p_detect <= P_DETECTED,
         Flag.BLENDED: options.finds_neighbours and model.kernel.n_fillers > 0,
         Flag.SINGLE_LINE: m > 0 and len(system.used) == 1 and np.all(low[:, LOGN] < _DAMPED_LOGN),
     }

@@ -12,6 +12,10 @@ from linenest.arrays import Records
 Arrays = dict[str, NDArray[Any]]
 
 
+P_DETECTED = 0.99
+"""The `p_detect` above which a fit alone makes a detection."""
+
+
 class Flag(IntFlag):
     """What a user should know of a fit."""
 
@@ -28,6 +32,7 @@ class Flag(IntFlag):
     BLENDED = 1024
     SINGLE_LINE = 2048
     CONTAMINATED = 4096
+    TENTATIVE = 8192
 
 
 PIXEL = np.dtype(

@@ -16,7 +16,7 @@ from linenest.absorbers.neighbours import pose
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.posterior import sample_posterior
 from linenest.absorbers.prepare import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
-from linenest.absorbers.records import TABLES, blank_arrays
+from linenest.absorbers.records import P_DETECTED, TABLES, blank_arrays
 from linenest.absorbers.scout import new_work
 from linenest.atomic.lines import LineList, Transition, split_ions
 from linenest.errors import InputError
@@ -41,7 +41,7 @@ class Target:
     spectrum: str
     ion: str
     z: float
-    least_p_detect: float = 0.99  # above which it is detected
+    least_p_detect: float = P_DETECTED  # above which it is detected
 
 
 def load_kernels(options: AbsorberOptions, *, quiet: bool) -> None:

@@ -26,6 +26,7 @@ ADVICE = {
     Flag.PIXELS_REJECTED: "pixels that no line can explain were left out",
     Flag.CONTAMINATED: "every fitted line lies in the Lyman-alpha forest or a telluric band, whose "
     "own lines can imitate an absorber",
+    Flag.TENTATIVE: "the search lists it, but the fit alone would not (p_detect is 0.99 or less)",
     Flag.BLENDED: "other absorption overlaps the system, and was fitted with it",
     Flag.SINGLE_LINE: "the detection rests on one transition, which could be an unrelated line",
 }

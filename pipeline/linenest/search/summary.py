@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.absorbers.records import Flag
 from linenest.notices import labelled
 from linenest.runner.failures import describe_failed_rows
 from linenest.search.species import N_WRONG_SPACINGS
@@ -31,6 +32,10 @@ def summarise(result: SearchResult) -> str:
         ),
         "Troughs": _some(entries["id"][entries["bal"]], "broad absorption, left out of the path"),
         "Redshifts": _some(entries["id"][entries["z_doubtful"]], "doubtful"),
+        "Crowded": _some(
+            found["id"][(found["flags"] & Flag.CONTAMINATED) > 0],
+            "systems among the lines of a forest or of the air; check z_qso",
+        ),
         "Not fitted": _some(
             found["id"][found["status"] == b"failed"], "see `message` in /absorbers"
         ),
@@ -49,8 +54,9 @@ def _of_ion(result: SearchResult, ion: bytes) -> str:
         rows[rows["ion"] == ion]
         for rows in map(result.__getitem__, ("sightlines", "absorbers", "false_positives"))
     )
+    n_tentative = np.count_nonzero(found["flags"] & Flag.TENTATIVE)
     text = (
-        f"{len(found)} systems ({found['proximate'].sum()} proximate); "
+        f"{len(found)} systems ({found['proximate'].sum()} proximate, {n_tentative} tentative); "
         f"{found['in_sample'].sum()} in the sample over dX = {sightlines['dX'].sum():.1f}, "
         f"of which about {wrong['in_sample'].sum() / N_WRONG_SPACINGS:g} false"
     )
