@@ -13,6 +13,7 @@ import linenest
 from linenest.cube import job, layout, store
 from linenest.cube.cubelets import Box, blocks
 from linenest.runner import RunError
+from linenest.runner.run import thread_pool
 
 FIT = {"max_components": 2, "reference": "none", "rho": 0, "workers": 1, "quiet": True}
 SHAPE, PATIENCE_S = (70, 135), 60
@@ -91,7 +92,7 @@ def test_the_half_written_result_of_a_killed_run_does_not_linger(cube, tmp_path)
 def test_hdf5_reads_back_the_chunks_made_for_it(tmp_path, shape):
     values = np.random.default_rng(0).normal(size=shape)
     values[..., :64, 64:128] = np.nan
-    with h5py.File(tmp_path / "maps.h5", "w") as file, layout.compressors() as pool:
+    with h5py.File(tmp_path / "maps.h5", "w") as file, thread_pool() as pool:
         file.attrs["data_unit"] = "K"
         dataset = layout.create_map(file, "maps/rms", shape)
         for box in blocks(shape[-2:], 128):

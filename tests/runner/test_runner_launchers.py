@@ -63,7 +63,7 @@ def test_the_launcher_of_another_mpi_is_named_and_nothing_runs(tmp_path, starter
 
 def test_a_slurm_job_keeps_to_the_cores_that_it_was_granted(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
-    assert run.usable_cores() == 1
+    assert run._usable_cores() == 1
 
 
 def test_a_threaded_run_has_several_tasks_in_one_process(tmp_path):

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.layout import compressors, create_map, write_maps
+from linenest.cube.layout import create_map, write_maps
 from linenest.cube.options import ClassOptions
 from linenest.cube.patch import Grid, sum_members
 from linenest.cube.reference import Reference
 from linenest.cube.totals import write_totals
 from linenest.io.hdf5 import describe_codes
+from linenest.runner.run import thread_pool
 
 MAP_NAMES = tuple(
     name + suffix for name in ("intensity", "velocity", "dispersion") for suffix in ("", "_err")
@@ -53,7 +54,7 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
     paths = [f"{group}/{name}" for group in names for name in MAP_NAMES]
     paths += ["total/intensity", "reference", "beam_smearing"]
     maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths} | {"class": codes}
-    with compressors() as pool:
+    with thread_pool() as pool:
         for box in blocks(shape[1:], PART_PIXELS):
             derived = _derive(file, box, reference, options)
             write_maps(((maps[path], values) for path, values in derived), box, pool)

@@ -19,6 +19,7 @@ from linenest.cube.reference import GivenField, Reference, gradient_smearing
 from linenest.cube.source import Source
 from linenest.cube.trust import why_a_cloud, why_not_followed
 from linenest.rings.results import RingFit
+from linenest.runner.run import thread_pool
 
 MAX_PIXELS = 384**2
 REACH = 1.25  # of the reference, over the radius of the gas that was fitted
@@ -180,11 +181,15 @@ def _reference_of(rings: RingFit, grid: Grid, dispersion_kms: float, source: Sou
     rows, columns = (np.r_[part] for part in grid.slices)
     velocity_kms, smearing_kms = np.empty((2, rows.size, columns.size), np.float32)
     in_disc = np.empty(velocity_kms.shape, bool)
-    for part in blocks(in_disc.shape, 4 * BLOCK_PIXELS):
+
+    def fill(part: Box) -> None:
         at = part.slices
         pixels = np.array(np.meshgrid(rows[at[0]], columns[at[1]], indexing="ij"))
         maps = model_maps(rings, pixels, edge_arcsec, reach_arcsec)
         velocity_kms[at], smearing_kms[at], in_disc[at] = maps
+
+    with thread_pool() as pool:
+        list(pool.map(fill, blocks(in_disc.shape, 2 * BLOCK_PIXELS)))
     return Reference(
         grid, velocity_kms, smearing_kms, in_disc, dispersion_kms, rings.vsys, source.sheets
     )

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from enum import Enum
 from typing import Any
 
@@ -13,11 +13,9 @@ from numpy.typing import DTypeLike, NDArray
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.records import QUANTITIES, Flag
 from linenest.io.hdf5 import describe_codes
-from linenest.runner.run import usable_cores
 from linenest.samplers.protocol import Failure, Method
 
 _GZIP_LEVEL = 1
-_MAX_COMPRESSORS = 16
 _MODEL_FIELDS = ("bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method")
 _CODES: dict[str, type[Enum]] = {"flags": Flag, "failure": Failure, "method": Method}
 
@@ -70,13 +68,11 @@ def _describe(dataset: h5py.Dataset) -> None:
         describe_codes(dataset, codes)
 
 
-def compressors() -> Executor:
-    """Return the threads for `write_maps`. HDF5 would compress on one core."""
-    return ThreadPoolExecutor(min(usable_cores(), _MAX_COMPRESSORS))
-
-
 def write_maps(maps: Iterable[tuple[h5py.Dataset, NDArray[Any]]], box: Box, pool: Executor) -> None:
-    """Write the values of several datasets of `create_map` in a box made of whole blocks."""
+    """Write the values of several datasets of `create_map` in a box made of whole blocks.
+
+    The pool compresses, which HDF5 would do on one core.
+    """
     started = [
         (dataset, pool.submit(_as_chunks, values, box, dataset.chunks, dataset.dtype))
         for dataset, values in maps

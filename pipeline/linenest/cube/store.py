@@ -14,7 +14,7 @@ from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.header import CubeHeader
 from linenest.cube.iteration import Kinematics
 from linenest.cube.job import CubeJob, unfitted
-from linenest.cube.layout import RecordMaps, compressors, write_maps
+from linenest.cube.layout import RecordMaps, write_maps
 from linenest.cube.options import CubeOptions
 from linenest.cube.plan import CubePlan
 from linenest.cube.reference import GivenField
@@ -23,6 +23,7 @@ from linenest.options.paths import IN_MEMORY
 from linenest.runner import TaskArrays
 from linenest.runner.follower import Follower, Step
 from linenest.runner.job import is_machine_fault
+from linenest.runner.run import thread_pool
 
 
 def write_cube(
@@ -48,7 +49,7 @@ def write_cube(
             mask_name = printable(Path(job.mask.name).name)
             file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
         CubeHeader.of(job.cube, job.noise).write(file)
-        with compressors() as pool, Follower(_steps(file, job, read_cubelet, pool)) as follower:
+        with thread_pool() as pool, Follower(_steps(file, job, read_cubelet, pool)) as follower:
             fit(follower)
         _classify_or_say_why(file, options, given, job.quiet)
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -161,7 +162,7 @@ def _execute(work: Work, pending: list[int], workers: int | None) -> "Generator[
     from linenest.runner.crew import hire_crew
 
     world = serving_world()
-    n_cores = world.size if world else min(workers or usable_cores(), len(pending))
+    n_cores = world.size if world else min(workers or _usable_cores(), len(pending))
     if len(pending) == 1 or n_cores == work.n_threads == 1:
         with warmed_up(work.job):
             yield from map(work.finish, pending)
@@ -189,14 +190,18 @@ def _dispatch(crew: "Crew", waiting: deque[int], n_threads: int = 1) -> Iterator
                 yield report
 
 
+def thread_pool() -> Executor:
+    """Return threads for the work on arrays that makes a result from the fits."""
+    return ThreadPoolExecutor(min(_usable_cores(), _MAX_THREADS))
+
+
 def _threads_per_device(workers: int | None) -> int:
     if serving_world():
         return _THREADS_PER_RANK
-    return workers or min(max(usable_cores(), 2), _MAX_THREADS)
+    return workers or min(max(_usable_cores(), 2), _MAX_THREADS)
 
 
-def usable_cores() -> int:
-    """Return how many cores this process may keep busy."""
+def _usable_cores() -> int:
     from loky import cpu_count  # heeds CPU affinity and container quotas
 
     n_cores = 1 if mpi.is_lone_rank() else int(cpu_count())
