@@ -12,6 +12,7 @@ from linenest_kernels.primitives import INDEX
 
 f32 = np.float32
 LOG2_E = f32(1.0 / np.log(2.0))
+BOX_PER_SIGMA = 2.8  # the width of the boxcar that best matches a Gaussian
 _LEAST_EXPONENT = -80.0  # clear of slow subnormals
 _MANTISSA_BITS = 23
 _ROOT_HALF_BITS = 0x3F3504F3

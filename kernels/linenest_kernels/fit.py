@@ -4,23 +4,16 @@ import math
 from typing import Any
 
 from linenest_kernels.jit import Ints, kernel
-from linenest_kernels.model import Model, criterion, limit_index, n_parameters, select
-from linenest_kernels.optimise import copy
+from linenest_kernels.model import Model, criterion, n_parameters, select
+from linenest_kernels.optimise import copy, set_prior
 from linenest_kernels.pilot import anchor
 from linenest_kernels.posterior import resample, sample
 from linenest_kernels.random import start_stream
 from linenest_kernels.search import best_fit, polish, search
 from linenest_kernels.team import alone, each, put
-from linenest_kernels.workspace import CLEAR, EMPTY, Fits, Local, Settings, Workspace
+from linenest_kernels.workspace import CLEAR, EMPTY, Fits, Settings, Workspace
 
 _SHARE_IF_EMPTY = 1 / 30  # of the effective samples: empty data need no errors
-
-
-@kernel
-def _set_prior(model: Model, max_components: int, local: Local) -> None:
-    for i in each(n_parameters(model, max_components)):
-        own = limit_index(model, i)
-        local.lower[i], local.width[i] = model.lower[own], model.upper[own] - model.lower[own]
 
 
 @kernel
@@ -74,7 +67,7 @@ def fit_range(
     for index in range(first, last):
         model, best, ln_l = select(batch, index), fits.best[index], fits.ln_likelihood[index]
         most = 0 if verdicts[index] == EMPTY else settings.max_components
-        _set_prior(model, most, local)
+        set_prior(model, most, local)
         start_stream(work.stream, settings.seed, keys[index], -1)
         search(model, most, verdicts[index] != CLEAR, settings, work)
         chosen, share = _choose(model, index, most, settings, work, fits), 1.0

@@ -4,13 +4,20 @@ import math
 
 from linenest_kernels.jit import Doubles, kernel
 from linenest_kernels.linalg import cholesky, solve
-from linenest_kernels.model import Model, Scratch, linearise, n_parameters
+from linenest_kernels.model import Model, Scratch, limit_index, linearise, n_parameters
 from linenest_kernels.team import each, serial, team_sum
 from linenest_kernels.workspace import Expansion, Local
 
 _MAX_STEP = 2.0
 _MAX_POSITION = 16.0
 _TOLERANCE = 0.01  # in the log posterior
+
+
+@kernel
+def set_prior(model: Model, max_components: int, local: Local) -> None:
+    for i in each(n_parameters(model, max_components)):
+        own = limit_index(model, i)
+        local.lower[i], local.width[i] = model.lower[own], model.upper[own] - model.lower[own]
 
 
 @kernel

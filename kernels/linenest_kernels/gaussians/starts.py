@@ -2,7 +2,7 @@
 
 import math
 
-from linenest_kernels.fastmath import f32
+from linenest_kernels.fastmath import BOX_PER_SIGMA, f32
 from linenest_kernels.gaussians.model import (
     BLOCK_SIZE,
     CENTRE,
@@ -19,12 +19,10 @@ from linenest_kernels.optimise import copy
 from linenest_kernels.random import Stream, uniform
 from linenest_kernels.team import alone, each, put, serial, team_best, team_sum
 
-_BOX_PER_SIGMA = 2.8  # the boxcar that best matches a Gaussian
-
 
 @kernel
 def _ln_sigma_of_box(width: int) -> float:
-    return math.log((width + 0.5) / _BOX_PER_SIGMA)
+    return math.log((width + 0.5) / BOX_PER_SIGMA)
 
 
 @kernel

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from linenest_kernels.fastmath import exp, f32
 from linenest_kernels.jit import Doubles, Ints, Singles, inline, kernel
-from linenest_kernels.profiles.rows import LANES, add_scaled, between, clear, dot, in_lanes
+from linenest_kernels.profiles.rows import STRIDE, add_scaled, between, in_strides
+from linenest_kernels.vectors import clear, dot
 
 _SHIFT_MARGIN = 3  # cells that a shift adds to a shape
-MARGIN = 3 * LANES  # cells that must lie beyond any shape's own
+MARGIN = 3 * STRIDE  # cells that must lie beyond any shape's own
 _FAINTEST_WING_KMS2 = 5.0  # wings under an optical depth of 0.002 at 50 km/s are left out
 _SERIES_BELOW = f32(0.03)
 
@@ -47,7 +48,7 @@ def observe(optics: Optics, batch: Batch) -> None:
         for k in range(optics.starts.size):
             area_kms = batch.column_cm2[row] * optics.areas_kms_cm2[k]
             start = int(optics.starts[k])
-            shifted = core[: in_lanes(own.size + _SHIFT_MARGIN)]
+            shifted = core[: in_strides(own.size + _SHIFT_MARGIN)]
             scale = area_kms / _shift(padded, f32(1.0 + start - optics.starts[k]), shifted)
             start += first - 1
             stop = start + shifted.size
@@ -64,7 +65,7 @@ def observe(optics: Optics, batch: Batch) -> None:
             low, high = min(low, start), max(high, stop)
         if batch.native_depth.shape[0]:
             add_scaled(batch.native_depth[row], f32(1.0), cells)
-        _absorb(cells[low : low + in_lanes(high - low)])
+        _absorb(cells[low : low + in_strides(high - low)])
         _gather(optics, batch.terms[row], low, high, batch.flux[row])
         clear(cells[low:high])
         clear(own)
@@ -105,8 +106,8 @@ def _gather(optics: Optics, terms: Singles, low: int, high: int, flux: Singles) 
     for pixel in range(flux.size):
         first, left = optics.first_cell[pixel], f32(1.0)
         if low - n_taps < first < high:
-            start = max(low - first, 0) & -LANES
-            stop = min(in_lanes(high - first), n_taps)
+            start = max(low - first, 0) & -STRIDE
+            stop = min(in_strides(high - first), n_taps)
             for term in range(terms.size):
                 weights = optics.weights[term, pixel, start:stop]
                 left -= terms[term] * dot(weights, cells[first + start :])

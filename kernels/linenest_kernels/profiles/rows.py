@@ -3,33 +3,19 @@
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Singles, inline, kernel
 
-LANES = 32  # a loop over a multiple of this many values is all vector code
+STRIDE = 32  # a loop over a multiple of this many values is all vector code
 
 
 @inline
-def in_lanes(n: int) -> int:
-    """Round up to a multiple of `LANES`."""
-    return (n + LANES - 1) & -LANES
-
-
-@kernel
-def clear(row: Singles) -> None:
-    for i in range(row.size):
-        row[i] = 0.0
+def in_strides(n: int) -> int:
+    """Round up to a multiple of `STRIDE`."""
+    return (n + STRIDE - 1) & -STRIDE
 
 
 @kernel
 def add_scaled(row: Singles, scale: f32, source: Singles) -> None:
     for i in range(row.size):
         row[i] += scale * source[i]
-
-
-@inline
-def dot(first: Singles, second: Singles) -> f32:
-    total = f32(0.0)
-    for i in range(first.size):
-        total += first[i] * second[i]
-    return total
 
 
 @inline

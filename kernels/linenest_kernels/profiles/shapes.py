@@ -7,8 +7,9 @@ import numpy as np
 
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Ints, Singles, inline, kernel
-from linenest_kernels.profiles.rows import LANES, add_scaled, between, clear, dot
+from linenest_kernels.profiles.rows import STRIDE, add_scaled, between
 from linenest_kernels.random import Stream, start_stream, uniform
+from linenest_kernels.vectors import clear, dot
 
 TAIL = 0.05  # of the optical depth lies on each side of delta-v90
 CLOSE_ENOUGH = 0.1  # in ln(delta-v90); a stretch does the rest
@@ -147,8 +148,8 @@ def _sum(row: Singles) -> f32:
 def _place_of(shape: Singles, share: float) -> float:
     """Return how many cells of a shape of unit area hold `share` of it."""
     left, cell = share, 0
-    for start in range(0, shape.size, LANES):
-        cell, area = start, _sum(shape[start : start + LANES])
+    for start in range(0, shape.size, STRIDE):
+        cell, area = start, _sum(shape[start : start + STRIDE])
         if area >= left:
             break
         left -= float(area)

@@ -9,6 +9,7 @@ import math
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Singles, kernel
 from linenest_kernels.linalg import cholesky, solve
+from linenest_kernels.vectors import dot
 from linenest_kernels.voigt.model import (
     CELLS,
     CONTINUUM,
@@ -19,7 +20,7 @@ from linenest_kernels.voigt.model import (
     RESIDUAL,
     Absorber,
 )
-from linenest_kernels.voigt.pixels import dot, fill_cells, transmit, weights_at
+from linenest_kernels.voigt.pixels import fill_cells, transmit, weights_at
 
 _FLOOR = f32(1e-12)  # keeps a decaying tail clear of slow subnormals
 

@@ -2,6 +2,7 @@
 
 import math
 
+from linenest_kernels.fastmath import BOX_PER_SIGMA
 from linenest_kernels.jit import Doubles, Singles, kernel
 from linenest_kernels.voigt.continuum import predict, whiten
 from linenest_kernels.voigt.grid import placements_of
@@ -19,7 +20,6 @@ from linenest_kernels.voigt.model import (
     source_at,
 )
 
-_BOX_PER_SIGMA = 2.8  # the boxcar that best matches a Gaussian
 _WIDEST_KMS = 400.0
 Source = tuple[float, float, float]  # log N, velocity, b
 
@@ -80,7 +80,7 @@ def find_dip(
     at, sigma_kms = source_at(model, source), CELLS_PER_SIGMA * cell_kms
     found, highest, width = (0.0, 0.5 * (low + high), sigma_kms), -math.inf, 3.0 * sigma_kms
     while first < last:
-        b_kms = math.sqrt(2.0 * ((width / _BOX_PER_SIGMA) ** 2 - sigma_kms**2))
+        b_kms = math.sqrt(2.0 * ((width / BOX_PER_SIGMA) ** 2 - sigma_kms**2))
         n_places = int(4.0 * (high - low) / width) + 1
         for place in range(n_places):
             velocity = low + (place + 0.5) * (high - low) / n_places

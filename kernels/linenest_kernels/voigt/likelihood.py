@@ -5,6 +5,7 @@ import math
 from linenest_kernels.fastmath import f32, log
 from linenest_kernels.jit import Doubles, Singles, implements, inline, kernel
 from linenest_kernels.model import LANES, Scratch, criterion, ln_likelihood, n_parameters
+from linenest_kernels.vectors import clear
 from linenest_kernels.voigt import grid
 from linenest_kernels.voigt.model import (
     BULK,
@@ -15,7 +16,6 @@ from linenest_kernels.voigt.model import (
     Absorber,
     source_at,
 )
-from linenest_kernels.voigt.pixels import clear
 
 # The rows of `scratch.lanes`, addressed through one flat view: at fixed distances the compiler
 # can see that they do not overlap.

@@ -2,6 +2,7 @@
 
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Singles, inline, kernel
+from linenest_kernels.vectors import clear, dot
 from linenest_kernels.voigt.grid import absorb, list_profiles
 from linenest_kernels.voigt.model import (
     CELLS,
@@ -10,20 +11,6 @@ from linenest_kernels.voigt.model import (
     Absorber,
     source_at,
 )
-
-
-@inline
-def clear(values: Singles) -> None:
-    for i in range(values.size):
-        values[i] = 0.0
-
-
-@inline
-def dot(first: Singles, second: Singles) -> f32:
-    total = f32(0.0)
-    for i in range(first.size):
-        total += first[i] * second[i]
-    return total
 
 
 @kernel

@@ -4,8 +4,8 @@ import math
 
 from linenest_kernels.jit import Doubles
 from linenest_kernels.linalg import cholesky
-from linenest_kernels.model import Scratch, limit_index, n_parameters, propose
-from linenest_kernels.optimise import climb, copy, expand, to_position, to_theta
+from linenest_kernels.model import Scratch, n_parameters, propose
+from linenest_kernels.optimise import climb, copy, expand, set_prior, to_position, to_theta
 from linenest_kernels.random import Stream
 from linenest_kernels.voigt.dips import accumulate, find_dip
 from linenest_kernels.voigt.model import Absorber
@@ -30,9 +30,7 @@ def settle(
     Each row of `zones` is given the best dip that remains between its velocities.
     """
     size, here = n_parameters(model, m), local.here
-    for i in range(size):
-        own = limit_index(model, i)
-        local.lower[i], local.width[i] = model.lower[own], model.upper[own] - model.lower[own]
+    set_prior(model, m, local)
     n_starts = propose(model, m, theta, starts, stream, scratch) if starts.shape[0] else 0
     highest = -math.inf
     for start in range(max(n_starts, 1)):

@@ -4,6 +4,7 @@ from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Ints, Singles, implements, kernel
 from linenest_kernels.linalg import GROUP, gram
 from linenest_kernels.model import Scratch, linearise, n_parameters
+from linenest_kernels.vectors import clear, dot
 from linenest_kernels.voigt import grid
 from linenest_kernels.voigt.continuum import fit_continuum, whiten
 from linenest_kernels.voigt.model import (
@@ -26,7 +27,7 @@ from linenest_kernels.voigt.model import (
     Absorber,
     source_at,
 )
-from linenest_kernels.voigt.pixels import cells_read, clear, dot, transmit, weights_at
+from linenest_kernels.voigt.pixels import cells_read, transmit, weights_at
 from linenest_kernels.voigt.profile import depth_slopes
 
 

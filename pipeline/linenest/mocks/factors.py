@@ -11,7 +11,7 @@ from linenest.arrays import Floats, Singles
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.profiles import shapes as kernels
-from linenest_kernels.profiles.rows import in_lanes
+from linenest_kernels.profiles.rows import in_strides
 
 Spans = NDArray[np.int64]
 
@@ -46,9 +46,9 @@ class Factorisation:
         )
         (used,) = np.nonzero(basis.any(axis=0))
         basis = basis[:, used[0] : used[-1] + 1]
-        basis = np.pad(basis, ((0, 0), (2, in_lanes(basis.shape[1] + 4) - basis.shape[1] - 2)))
+        basis = np.pad(basis, ((0, 0), (2, in_strides(basis.shape[1] + 4) - basis.shape[1] - 2)))
         n_components, n_cells = basis.shape
-        below = np.zeros((n_cells + 1, in_lanes(n_components)), np.float32)
+        below = np.zeros((n_cells + 1, in_strides(n_components)), np.float32)
         below[1:, :n_components] = basis.cumsum(axis=1).T
         return kernels.Factors(
             quantiles=np.ascontiguousarray(np.sort(weights, axis=1), np.float32),

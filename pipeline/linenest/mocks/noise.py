@@ -9,7 +9,7 @@ from linenest.mocks.options import ProfileOptions
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.profiles import noise as kernels
-from linenest_kernels.profiles.rows import in_lanes
+from linenest_kernels.profiles.rows import in_strides
 
 DEFAULT_SKY_SHARE = 0.5
 _LEAST_SKY_SHARE = 1e-4  # or a black core would have an error of 0, which marks a bad pixel
@@ -29,6 +29,9 @@ def add_noise(
         snr = snr**2 / np.hypot(snr, options.sigma_sky)
     share = np.maximum(share, _LEAST_SKY_SHARE)
     variances = np.column_stack([share / snr**2, (1.0 - share) / snr**2]).astype(np.float32)
-    stream, draws = np.zeros(1, np.uint64), np.empty((2, in_lanes(clean.shape[1]) // 2), np.float32)
+    stream, draws = (
+        np.zeros(1, np.uint64),
+        np.empty((2, in_strides(clean.shape[1]) // 2), np.float32),
+    )
     run_compiled(_add_noise, clean, variances, (options.seed, first), stream, draws, *out)
     return snr

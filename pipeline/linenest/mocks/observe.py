@@ -19,7 +19,7 @@ from linenest.mocks.shapes import Shapes
 from linenest_kernels.cache import cached_jit, run_compiled
 from linenest_kernels.jit import OPTIONS
 from linenest_kernels.profiles import observe as kernels
-from linenest_kernels.profiles.rows import LANES
+from linenest_kernels.profiles.rows import STRIDE
 
 _FAINTEST_DEPTH = 1e-3  # to which damping wings are followed
 _MAX_WEIGHTS = 2 * 10**7
@@ -88,7 +88,7 @@ class Pixels:
             weights = instrument.weight_series(self.fwhm_range_kms, *cells)
         else:
             weights = instrument.pixel_weights(self.resolution, wave_aa, *cells)[None]
-        padding = (0, 0), (0, 0), (0, -n_taps % LANES)
+        padding = (0, 0), (0, 0), (0, -n_taps % STRIDE)
         return first_cell, np.pad(weights.astype(np.float32), padding)
 
 

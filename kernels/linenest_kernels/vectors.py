@@ -1,0 +1,18 @@
+"""Plain loops over single-precision vectors, for one thread."""
+
+from linenest_kernels.fastmath import f32
+from linenest_kernels.jit import Singles, inline
+
+
+@inline
+def clear(values: Singles) -> None:
+    for i in range(values.size):
+        values[i] = 0.0
+
+
+@inline
+def dot(first: Singles, second: Singles) -> f32:
+    total = f32(0.0)
+    for i in range(first.size):
+        total += first[i] * second[i]
+    return total
