@@ -119,3 +119,15 @@ def test_a_weak_line_lost_in_the_noise_does_not_undo_saturation():
     result = linenest.fit_absorber([blue, doublet], "MgII", 2.0, fwhm=60, max_components=1)
     assert result.lines["used"].all()
     assert result.absorbers["saturated"][0]
+
+
+def test_a_wide_complex_of_magnesium_is_not_one_damped_line():
+    rng = np.random.default_rng(0)
+    lowest = []
+    for seed in range(6):
+        clouds = rng.uniform([13.0, -230, 6], [14.0, 230, 18], (10, 3))
+        how = {"fwhm_kms": 75, "pixel_kms": 30, "snr": 3, "reach_kms": 5000, "step_kms": 3}
+        spectrum = twin.mock("MgII", 1.0, clouds, seed=seed, **how)
+        result = linenest.fit_absorber(spectrum, "MgII", 1.0, fwhm=75, max_components=4, samples=99)
+        lowest.append(result.absorbers["logn_total_lo"][0] - np.log10(np.sum(10 ** clouds[:, 0])))
+    assert max(lowest) < 1.0, lowest

@@ -98,7 +98,8 @@ class AbsorberOptions(FitOptions):
     max_components: int = Field(15, ge=1, le=30)
     """Most components tried."""
     logn_range: LognRange | None = None
-    """Limits of a component's log N (default: 11 or less, to 22.5, or to 17 for high ions)."""
+    """Limits of a component's log N (default: 11 or less, to 17; to 22.5 for H and for the low
+    ions of C, N and O)."""
     b_range: BRange | None = None
     """Limits of a component's Doppler parameter in km/s (default: 1 to 150)."""
     fillers: int | None = Field(None, ge=0, le=10)

@@ -15,10 +15,10 @@ from linenest.atomic.elements import mass_amu
 from linenest.atomic.lines import Transition
 
 TYPICAL_AREA_KMS = 20.0  # log N is centred where the strongest line's depth integrates to this
-# No gas holds enough of a thrice-ionised atom to damp its lines. If it could, such wings would
-# stand in for a blend of components wherever the resolution is low.
-MOST_LOGN, MOST_HIGH_ION_LOGN = 22.5, 17.0
-_HIGH_ION = re.compile(r"[A-Z][a-z]?(IV|VI*|I?X[IVX]*)")
+# Only the low ions of the commonest elements pass the second limit. If the others could, their
+# damping wings would stand in for a blend of components wherever the resolution is low.
+MOST_LOGN, MOST_RARE_LOGN = 22.5, 17.0
+_COMMON_ION = re.compile(r"(H|D|He|C|N|O)I{1,3}\**")
 TYPICAL_B_KMS, LN_B_SCALE = 15.0, 0.4
 _RESOLVED_B_KMS = 9.0
 B_RANGE_KMS = (1.0, 150.0)
@@ -46,7 +46,7 @@ class SourcePrior:
         if method == "paper":
             return cls(logn_range or PAPER_LOGN_RANGE, b_range or PAPER_B_RANGE_KMS)
         centre = math.log10(TYPICAL_AREA_KMS / line.area_kms_cm2)
-        most = MOST_HIGH_ION_LOGN if _HIGH_ION.fullmatch(line.ion) else MOST_LOGN
+        most = MOST_LOGN if _COMMON_ION.fullmatch(line.ion) else MOST_RARE_LOGN
         return cls(logn_range or (min(11.0, centre - 2.5), most), b_range or B_RANGE_KMS, centre)
 
     def record(self) -> tuple[float, ...]:
