@@ -143,7 +143,7 @@ def test_mock_profiles_are_their_own_catalogue(tmp_path):
     np.testing.assert_allclose(arm.flux, 4 * samples.FLUX)
     velocity_kms = samples.C_KMS * np.log(arm.wave_aa / (4 * 1548.2))
     np.testing.assert_allclose(velocity_kms[[0, 20]], [-300, 0], atol=1e-6)
-    assert arm.is_normalised
+    assert np.all(arm.continuum == 1)
     assert arm.resolution.fwhm_kms(arm.wave_aa)[0] == 60
 
 

@@ -212,7 +212,7 @@ def test_popler_gives_the_expected_fluctuation_and_its_resolution(tmp_path):
     (arm,) = read_arms(path)
     check(arm, 10 ** (3.5 + 1e-5 * np.arange(N)), bad=[6])
     assert arm.resolution.fwhm_kms(np.array([3500.0])) == pytest.approx(C_KMS * 2.25e-5)
-    assert arm.is_normalised
+    assert np.all(arm.continuum == 1)
     assert is_spectrum_file(path)
     check(*read_arms(write(path, primary(rows, **cards))), arm.wave_aa, bad=[6])
 

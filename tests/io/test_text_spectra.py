@@ -209,10 +209,11 @@ def test_poplers_text_gives_the_expected_fluctuation(tmp_path):
     rows = "4000 0.9 0.02 0.021 150\n4001 1 -1e32 -1e32 150\n4002 0.2 0.01 0.011 150\n"
     (arm,) = arms_of(rows, tmp_path)
     np.testing.assert_array_equal(arm.error, [0.021, np.nan, 0.011])
-    assert arm.is_normalised
+    assert np.all(arm.continuum == 1)
     assert "--columns" in arm.notes[0]
     (arm,) = arms_of("4000 0.9 0.02 1 150\n4001 1 0.02 1 150\n", tmp_path)
-    assert (list(arm.error), arm.is_normalised) == ([0.02, 0.02], False)
+    assert list(arm.error) == [0.02, 0.02]
+    assert not np.all(arm.continuum == 1)
 
 
 @pytest.mark.parametrize(

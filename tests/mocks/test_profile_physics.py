@@ -7,8 +7,9 @@ from scipy import stats
 
 import linenest
 from linenest.atomic.lines import LineList
+from linenest.mocks.model import open_model
 from linenest.mocks.observe import transmission
-from linenest.mocks.shapes import draw_shapes
+from linenest.mocks.shapes import ShapeMaker
 
 KEEP = {"keep_native": True, "keep_noise_free": True}
 
@@ -37,7 +38,8 @@ def test_a_gaussian_shape_gives_a_voigt_profile(ion, logn, b_kms, fwhm_kms, pixe
 
 def test_transmission_on_no_pixels_gives_the_thin_equivalent_width():
     lines, none = LineList.load().of_ion("CIV"), np.empty(0)
-    flux, ew_aa = transmission(draw_shapes(1).depth[0], 9.0, lines, 3.0, none, none, 30.0)
+    (shape,) = ShapeMaker(open_model(None).parts, 0).draw(np.array([80.0])).depth
+    flux, ew_aa = transmission(shape, 9.0, lines, 3.0, none, none, 30.0)
     assert flux.size == 0
     thin_aa = twin.area_kms(9.0, 1548.204, 0.1899) * 1548.204 / twin.C_KMS
     assert ew_aa == pytest.approx(thin_aa, rel=1e-4)

@@ -10,9 +10,6 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Floats, Singles
 from linenest.mocks.factors import Part, Spans, dv90_of
-from linenest.mocks.model import open_model
-from linenest.mocks.options import Family
-from linenest.mocks.widths import Widths
 from linenest_kernels.profiles.shapes import Request
 
 REACH_KMS = 600  # of a shape's grid, on each side of its median
@@ -85,9 +82,3 @@ class ShapeMaker:
             self._parts[index].factors.draw(request, depth)
         self._n_drawn += widths.size
         return Shapes(depth, widths, spans)
-
-
-def draw_shapes(n: int, seed: int = 0, family: Family = "moderate", model: Any = None) -> Shapes:
-    """Return `n` shapes, from -600 to 600 km/s, with the delta-v90 of a family of ions."""
-    dv90_kms = Widths.of_family(family).at(stream(seed, "dv90").random(n))
-    return ShapeMaker(open_model(model).parts, seed).draw(dv90_kms)

@@ -58,11 +58,6 @@ class Spectrum:
         error = np.where(is_good, error, np.nan)
         return cls(name, wave_aa[order], flux[order], error[order], **facts)
 
-    @property
-    def is_normalised(self) -> bool:
-        """Whether the file says that its flux is divided by the continuum."""
-        return self.continuum is not None and bool((self.continuum == 1).all())
-
     def checksum(self) -> str:
         return hashlib.sha256(np.stack([self.wave_aa, self.flux, self.error]).data).hexdigest()
 
