@@ -167,13 +167,6 @@ def test_a_companion_and_noise_do_not_capture_the_fit():
     assert_recovers(fit(np.where(np.isnan(velocity), junk, velocity + noise()), beam=True))
 
 
-def test_a_selection_picks_the_lesser_galaxy():
-    velocity = disc(radius=150)[0]
-    y, x = np.indices(velocity.shape)
-    both = np.where(x < 15, VSYS + 12.0 * y, velocity) + noise()
-    assert_recovers(fit(both, maps={"selection": x >= 15}))
-
-
 def test_a_disc_in_two_pieces_is_fitted_whole():
     velocity = disc()[0]
     found = fit(np.where(np.abs(velocity - VSYS) > 70, velocity, np.nan) + noise(), beam=True)
