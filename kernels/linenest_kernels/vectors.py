@@ -1,13 +1,19 @@
 """Plain loops over single-precision vectors, for one thread."""
 
 from linenest_kernels.fastmath import f32
-from linenest_kernels.jit import Singles, inline
+from linenest_kernels.jit import Singles, inline, kernel
 
 
 @inline
 def clear(values: Singles) -> None:
     for i in range(values.size):
         values[i] = 0.0
+
+
+@kernel
+def add_scaled(row: Singles, scale: f32, source: Singles) -> None:
+    for i in range(row.size):
+        row[i] += scale * source[i]
 
 
 @inline

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from linenest_kernels.fastmath import exp, f32
 from linenest_kernels.jit import Doubles, Ints, Singles, inline, kernel
-from linenest_kernels.profiles.rows import STRIDE, add_scaled, between, in_strides
-from linenest_kernels.vectors import clear, dot
+from linenest_kernels.profiles.rows import STRIDE, between, in_strides
+from linenest_kernels.vectors import add_scaled, clear, dot
 
 _SHIFT_MARGIN = 3  # cells that a shift adds to a shape
 MARGIN = 3 * STRIDE  # cells that must lie beyond any shape's own

@@ -1,7 +1,7 @@
 """Small operations on rows of cells."""
 
 from linenest_kernels.fastmath import f32
-from linenest_kernels.jit import Singles, inline, kernel
+from linenest_kernels.jit import inline
 
 STRIDE = 32  # a loop over a multiple of this many values is all vector code
 
@@ -10,12 +10,6 @@ STRIDE = 32  # a loop over a multiple of this many values is all vector code
 def in_strides(n: int) -> int:
     """Round up to a multiple of `STRIDE`."""
     return (n + STRIDE - 1) & -STRIDE
-
-
-@kernel
-def add_scaled(row: Singles, scale: f32, source: Singles) -> None:
-    for i in range(row.size):
-        row[i] += scale * source[i]
 
 
 @inline

@@ -7,9 +7,9 @@ import numpy as np
 
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Ints, Singles, inline, kernel
-from linenest_kernels.profiles.rows import STRIDE, add_scaled, between
+from linenest_kernels.profiles.rows import STRIDE, between
 from linenest_kernels.random import Stream, start_stream, uniform
-from linenest_kernels.vectors import clear, dot
+from linenest_kernels.vectors import add_scaled, clear, dot
 
 TAIL = 0.05  # of the optical depth lies on each side of delta-v90
 CLOSE_ENOUGH = 0.1  # in ln(delta-v90); a stretch does the rest

@@ -9,7 +9,7 @@ import math
 from linenest_kernels.fastmath import f32
 from linenest_kernels.jit import Doubles, Singles, kernel
 from linenest_kernels.linalg import cholesky, solve
-from linenest_kernels.vectors import dot
+from linenest_kernels.vectors import add_scaled, dot
 from linenest_kernels.voigt.model import (
     CELLS,
     CONTINUUM,
@@ -36,12 +36,6 @@ def whiten(values: Singles, gain: f32, decay: f32) -> None:
 
 
 @kernel
-def _add(factor: f32, values: Singles, total: Singles) -> None:
-    for i in range(total.size):
-        total[i] += factor * values[i]
-
-
-@kernel
 def _fit_modes(model: Absorber, first: int, last: int, n_modes: int, rows: Singles) -> float:
     """Move a region's continuum and residual to the best fit, and return what it adds to -2 ln L.
 
@@ -59,10 +53,10 @@ def _fit_modes(model: Absorber, first: int, last: int, n_modes: int, rows: Singl
     for a in range(n_modes):
         own = rows[MODES + a, first:last]
         cost += best[a] * best[a] - 2.0 * math.log(small[a, a])
-        _add(-best[a], own, residual)
-        _add(best[a], model.modes[a, first:last], rows[CONTINUUM, first:last])
+        add_scaled(residual, -best[a], own)
+        add_scaled(rows[CONTINUUM, first:last], best[a], model.modes[a, first:last])
         for b in range(a):
-            _add(-small[a, b], rows[MODES + b, first:last], own)
+            add_scaled(own, -small[a, b], rows[MODES + b, first:last])
         for i in range(own.size):
             own[i] *= small[a, a]
     return cost
@@ -77,7 +71,7 @@ def fit_continuum(model: Absorber, theta: Doubles, rows: Singles) -> float:
     for i in range(n_pixels):
         continuum[i] = model.level[i]
     for term in range(model.basis.shape[0]):
-        _add(f32(theta[term]), model.basis[term], continuum)
+        add_scaled(continuum, f32(theta[term]), model.basis[term])
     for i in range(n_pixels):
         residual[i] = (model.flux[i] - continuum[i] * passed[i]) * model.precision[i]
     for index in range(model.regions.size):
