@@ -37,3 +37,10 @@ def size_and_time(source: Any) -> list[int] | None:
         return None
     status = file.stat()
     return [status.st_size, status.st_mtime_ns]
+
+
+def picture_beside(result: PathLike, suffix: str = ".png") -> Path:
+    """Return where a picture that comes with a result goes."""
+    path = Path(result)
+    stem = path.stem if path.suffix.lower() in (".h5", ".hdf5") else path.name
+    return path.with_name(stem + suffix)

@@ -18,7 +18,7 @@ from linenest.io.hdf5 import create_result, printable, write_table
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions
-from linenest.paths import PathLike, file_of
+from linenest.paths import PathLike, file_of, picture_beside
 from linenest.runner import Output, claim_output, on_root, run_tasks
 from linenest.runner.stored import store
 
@@ -50,13 +50,6 @@ def calibrate(
     parsed = parse_options(CalibrateOptions, options)
     running = RunOptions(workers=workers, overwrite=overwrite, quiet=quiet)
     return on_root(lambda: run_calibration(source, output, parsed, running))
-
-
-def picture_beside(path: PathLike) -> Path:
-    """Return where the picture of a calibration goes."""
-    path = Path(path)
-    stem = path.stem if path.suffix.lower() in (".h5", ".hdf5") else path.name
-    return path.with_name(f"{stem}.png")
 
 
 def run_calibration(

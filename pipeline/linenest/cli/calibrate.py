@@ -24,7 +24,8 @@ def calibrate(
     cube
         The FITS cube, not masked.
     """
-    from linenest.calibrate.fit import picture_beside, run_calibration
+    from linenest.calibrate.fit import run_calibration
+    from linenest.paths import picture_beside
 
     print(run_calibration(cube, output, options, running).summary())
     print(f"  Picture     {picture_beside(output).absolute()}")

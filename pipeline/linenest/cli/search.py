@@ -29,9 +29,10 @@ def search(
     redshifts
         A table with TARGETID and Z, for spectra that have no z_qso. ZWARN marks doubtful ones.
     """
-    from linenest.search.run import picture_beside, run_search
+    from linenest.paths import picture_beside
+    from linenest.search.run import PICTURE_SUFFIX, run_search
 
     result = run_search(catalogue, redshifts, output, options, running)
     conclude(result, output)
     if result is not None and options.completeness:
-        print(f"  Picture     {picture_beside(output).absolute()}")
+        print(f"  Picture     {picture_beside(output, PICTURE_SUFFIX).absolute()}")

@@ -1,7 +1,6 @@
 """Searching a list of quasars: chunks of it, handed to the runner's workers."""
 
 import math
-import os
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,7 +11,7 @@ from linenest.io.hdf5 import create_result, printable
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
 from linenest.options.running import RunOptions, ShardOptions
-from linenest.paths import PathLike, file_of, size_and_time
+from linenest.paths import PathLike, file_of, picture_beside, size_and_time
 from linenest.runner import Command, TaskArrays, claim_output, claim_run, on_root, run_tasks
 from linenest.runner.failures import describe_failed_rows
 from linenest.runner.stored import store
@@ -22,6 +21,7 @@ from linenest.search.options import SearchOptions
 from linenest.search.results import SearchResult
 from linenest.search.store import write_search
 
+PICTURE_SUFFIX = ".completeness.png"
 _ROWS_PER_TASK = 8
 
 
@@ -67,8 +67,8 @@ def run_search(
     """Do the work of `search`, on the root."""
     inputs = (file_of(source), file_of(redshifts), options.lsf)
     arguments = files_among(catalogue=source, redshifts=redshifts)
-    has_picture = path and options.completeness and not getattr(running, "shard", None)
-    picture_path = picture_beside(path) if path and has_picture else None
+    has_picture = options.completeness and not getattr(running, "shard", None)
+    picture_path = picture_beside(path, PICTURE_SUFFIX) if path and has_picture else None
     with (
         claim_run(path, Command("search", arguments, options), running, inputs=inputs) as output,
         claim_output(picture_path, inputs=inputs, overwrite=running.overwrite) as picture,
@@ -112,11 +112,6 @@ def run_search(
             with picture.writing() as partial:
                 result.plot(partial)
         return result
-
-
-def picture_beside(path: PathLike) -> Path:
-    """Return where the picture of the completeness goes."""
-    return Path(f"{os.fspath(path).removesuffix('.h5')}.completeness.png")
 
 
 def _failed_rows(index: int, arrays: TaskArrays) -> list[str]:
