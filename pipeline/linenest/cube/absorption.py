@@ -51,12 +51,12 @@ def decompose_emission(
 
 def _under_all(flux: NDArray[np.floating[Any]], records: Records) -> NDArray[np.intp]:
     """Return the rows whose fitted baseline lies under zero, and under all of the spectrum."""
-    baseline = records["baseline"][:, 0]
-    (rows,) = np.nonzero((records["n_gauss"] > 0) & (baseline < -records["rms"]))
-    floor = lowest_level(np.where(np.isfinite(flux[rows]), flux[rows], np.nan)) if rows.size else 0
-    return np.compress(
-        (baseline[rows] < floor - 0.5 * records["rms"][rows]) & (floor < -baseline[rows]), rows
-    )
+    (rows,) = np.nonzero((records["n_gauss"] > 0) & (records["baseline"][:, 0] < -records["rms"]))
+    if not rows.size:
+        return rows
+    floor = lowest_level(np.where(np.isfinite(flux[rows]), flux[rows], np.nan))
+    baseline, rms = records["baseline"][rows, 0], records["rms"][rows]
+    return np.compress((baseline < floor - 0.5 * rms) & (floor < -baseline), rows)
 
 
 def absorbed_channels(flux: NDArray[Any], rho: Floats, baseline_order: int) -> Bools:
