@@ -21,9 +21,9 @@ import line_twin
 from line_twin import HANNING, WHITE, channels, lines, noise
 
 import linenest
-from linenest.cube.decompose import decompose, settings_for, summarise
-from linenest.cube.model import Axis, as_spectra, normalise
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.decompose import decompose, settings_for, summarise
+from linenest.cube.spectrum.model import Axis, as_spectra, normalise
 from linenest.samplers import make_sampler
 
 NOISES = {"white": WHITE, "Hanning": HANNING}

@@ -22,7 +22,7 @@ import numpy as np
 from astropy.io import fits
 from table import report
 
-from linenest.cube.mock import mock_cube
+from linenest.cube.mock.generate import mock_cube
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "runner"))
 from same_results import differences

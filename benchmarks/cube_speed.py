@@ -17,8 +17,8 @@ import numpy as np
 from real_spectra import spectra_with_a_line
 from table import report
 
-from linenest.cube.decompose import decompose
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.decompose import decompose
 
 MAX_COMPONENTS = 3
 

@@ -17,8 +17,8 @@ import line_twin
 import rank_calibration
 from exact_problems import PROBLEMS
 
-from linenest.cube.decompose import settings_for
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.decompose import settings_for
 from linenest.samplers import make_sampler
 
 N_RUNS, N_TRUTHS = 200, 2000

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linenest.cube.cube_noise import measure_cube_noise
-from linenest.cube.decompose import decompose
+from linenest.cube.noise.measure import measure_cube_noise
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.decompose import decompose
 from linenest.io.cube import open_cube
 
 

@@ -32,7 +32,8 @@ CHILD = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import ru
 def measured_command():
     folder, mode, *arguments = sys.argv[1:]
     from linenest import cli
-    from linenest.runner import Stage, crew, rank_in_node
+    from linenest.runner import Stage, rank_in_node
+    from linenest.runner.workers import pool as crew
 
     if mode != "real":
         _make_fits_trivial(Path(folder), arguments[0], is_varied=mode == "trivial")
@@ -116,7 +117,7 @@ def store_real_fits(folder):
 
 def write_cube(folder, side):
     """Write one galaxy that fills the field, at any number of pixels."""
-    from linenest.cube.mock import mock_cube
+    from linenest.cube.mock.generate import mock_cube
 
     galaxy = mock_cube(n_pixels=SMALL_SIDE, radius_arcsec=4.8 * SMALL_SIDE, noise="none")
     header, nearest = galaxy.hdus()[0].header, np.arange(side) * SMALL_SIDE // side

@@ -18,15 +18,15 @@ from typing import NamedTuple
 import numpy as np
 
 from linenest.arrays import Floats
-from linenest.cube.cube_noise import measure_cube_noise
-from linenest.cube.decompose import decompose, settings_for
-from linenest.cube.model import Axis, as_spectra, normalise
+from linenest.cube.noise.measure import measure_cube_noise
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.decompose import decompose, settings_for
+from linenest.cube.spectrum.model import Axis, as_spectra, normalise
 from linenest.io.cube import open_cube
 from linenest.samplers import make_sampler
-from linenest_kernels.gaussians.model import BLOCK_SIZE, CENTRE, LN_SIGMA, PEAK, Spectra
-from linenest_kernels.gaussians.summary import N_SAMPLES
-from linenest_kernels.workspace import Fits, Settings
+from linenest_kernels.models.spectrum.model import BLOCK_SIZE, CENTRE, LN_SIGMA, PEAK, Spectra
+from linenest_kernels.models.spectrum.summary import N_SAMPLES
+from linenest_kernels.sampler.workspace import Fits, Settings
 
 MODELS = (1, 2, 3)
 MARGIN, SKIP_MARGIN = 10.0, 14.0  # in ln Z behind the best model: compared, and run at all

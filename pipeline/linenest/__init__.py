@@ -14,34 +14,34 @@ if TYPE_CHECKING:
     from linenest.api.results import load as load
     from linenest.api.run import run as run
     from linenest.api.status import status as status
-    from linenest.calibrate.fit import calibrate as calibrate
-    from linenest.cube.classify import classify as classify
+    from linenest.calibration.fit import calibrate as calibrate
     from linenest.cube.fit import fit_cube as fit_cube
-    from linenest.cube.mock import mock_cube as mock_cube
-    from linenest.cube.profile import fit_profile as fit_profile
+    from linenest.cube.kinematics.classify import classify as classify
+    from linenest.cube.mock.generate import mock_cube as mock_cube
+    from linenest.cube.spectrum.profile import fit_profile as fit_profile
+    from linenest.finder.run import search as search
     from linenest.mocks.generate import mock_profiles as mock_profiles
-    from linenest.mocks.train import train_profiles as train_profiles
+    from linenest.mocks.training.train import train_profiles as train_profiles
     from linenest.rings.run import fit_rings as fit_rings
-    from linenest.search.run import search as search
 
 # Each name is imported on first use, so that `import linenest` and `--help` are instant.
 _MODULE_OF = {
-    "calibrate": "linenest.calibrate.fit",
+    "calibrate": "linenest.calibration.fit",
     "export": "linenest.api.present",
     "fit_absorber": "linenest.absorbers.fit",
-    "classify": "linenest.cube.classify",
+    "classify": "linenest.cube.kinematics.classify",
     "fit_cube": "linenest.cube.fit",
-    "fit_profile": "linenest.cube.profile",
+    "fit_profile": "linenest.cube.spectrum.profile",
     "fit_rings": "linenest.rings.run",
     "fit_survey": "linenest.absorbers.survey",
     "load": "linenest.api.results",
     "merge": "linenest.api.merge",
-    "mock_cube": "linenest.cube.mock",
+    "mock_cube": "linenest.cube.mock.generate",
     "mock_profiles": "linenest.mocks.generate",
     "run": "linenest.api.run",
-    "search": "linenest.search.run",
+    "search": "linenest.finder.run",
     "status": "linenest.api.status",
-    "train_profiles": "linenest.mocks.train",
+    "train_profiles": "linenest.mocks.training.train",
     "write_report": "linenest.api.present",
 }
 

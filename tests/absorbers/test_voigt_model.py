@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import linenest
-from linenest.absorbers.arms import with_resolutions
-from linenest.absorbers.model import Model
+from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.system import Plan, cut_system
+from linenest.absorbers.prepare.arms import with_resolutions
+from linenest.absorbers.prepare.system import Plan, cut_system
 from linenest.atomic.lines import LineList
 from linenest.io.spectrum import Spectrum
 from linenest.samplers import make_sampler
-from linenest_kernels.workspace import Settings
+from linenest_kernels.sampler.workspace import Settings
 
 Z = 2.0
 COMPONENTS = st.lists(

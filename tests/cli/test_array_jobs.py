@@ -14,7 +14,7 @@ from linenest.cube import job
 from linenest.cube.costs import estimate_costs
 from linenest.cube.options import CubeOptions
 from linenest.cube.plan import plan_cube
-from linenest.cube.records import Flag
+from linenest.cube.spectrum.records import Flag
 from linenest.io.cube import open_cube
 from linenest.runner.shards import assign_shards
 from linenest.samplers.protocol import Failure

@@ -11,8 +11,8 @@ import linenest
 from linenest.api import demo
 from linenest.cli import run
 from linenest.cube import job
-from linenest.cube.mock import mock_cube
-from linenest.cube.records import Flag
+from linenest.cube.mock.generate import mock_cube
+from linenest.cube.spectrum.records import Flag
 from linenest.samplers.protocol import Failure
 
 GALAXY = {"n_pixels": 14, "n_channels": 48, "radius_arcsec": 45, "vmax": 30, "beam_arcsec": 20}

@@ -13,8 +13,8 @@ from astropy.table import Table
 
 import linenest
 from linenest.cli import run
-from linenest.cube import many_jobs
-from linenest.cube.sources import find_sources
+from linenest.cube.batch import jobs as many_jobs
+from linenest.cube.batch.listing import find_sources
 
 differences = runpy.run_path(Path(__file__).parents[1] / "runner/same_results.py")["differences"]
 GALAXY = {"n_pixels": 14, "n_channels": 48, "radius_arcsec": 45, "vmax": 30, "beam_arcsec": 20}

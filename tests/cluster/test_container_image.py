@@ -9,7 +9,7 @@ import pytest
 from same_results import differences
 
 import linenest
-from linenest_kernels.cache import cache_folder
+from linenest_kernels.backend.cache import cache_folder
 
 pytestmark = pytest.mark.needs("apptainer")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import linenest
-from linenest.cube.records import Flag
+from linenest.cube.spectrum.records import Flag
 
 VELOCITY = 4.0 * np.arange(100)
 

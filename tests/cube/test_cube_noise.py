@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
-from linenest.cube.cube_noise import measure_cube_noise
-from linenest.cube.mock import mock_cube
-from linenest.cube.noise import correlation_factor, find_line_free, measure_correlation
+from linenest.cube.mock.generate import mock_cube
+from linenest.cube.noise.level import correlation_factor, find_line_free, measure_correlation
+from linenest.cube.noise.measure import measure_cube_noise
 from linenest.io.cube import open_cube
 
 KERNELS = {"white": [1.0], "hanning": [0.25, 0.5, 0.25]}

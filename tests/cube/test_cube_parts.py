@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from linenest.cube.classes import class_by_dispersion, combine
-from linenest.cube.cube_noise import measure_cube_noise
 from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
-from linenest.cube.emission import EmissionFinder
-from linenest.cube.flux_scale import flux_scale
-from linenest.cube.mock import mock_cube
+from linenest.cube.kinematics.classes import class_by_dispersion, combine
+from linenest.cube.mock.generate import mock_cube
+from linenest.cube.noise.emission import EmissionFinder
+from linenest.cube.noise.measure import measure_cube_noise
 from linenest.cube.options import ClassOptions, ProfileOptions
+from linenest.cube.result.flux_scale import flux_scale
 from linenest.errors import InputError
-from linenest.io.beam import Beam
 from linenest.io.cube import open_cube
+from linenest.io.fits.beam import Beam
 
 NAN = np.nan
 

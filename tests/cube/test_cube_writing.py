@@ -10,8 +10,9 @@ from astropy.io import fits
 from same_results import differences
 
 import linenest
-from linenest.cube import job, layout, store
+from linenest.cube import job, store
 from linenest.cube.cubelets import Box, blocks
+from linenest.cube.result import layout
 from linenest.runner import RunError
 from linenest.runner.run import thread_pool
 

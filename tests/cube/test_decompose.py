@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
 
-from linenest.cube.decompose import decompose
 from linenest.cube.options import ProfileOptions
-from linenest.cube.records import Flag
+from linenest.cube.spectrum.decompose import decompose
+from linenest.cube.spectrum.records import Flag
 
 VELOCITY = 500.0 + 4.0 * np.arange(80)
 RHO = {"white": np.zeros(0), "hanning": np.array([2 / 3, 1 / 6])}

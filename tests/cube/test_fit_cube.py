@@ -12,8 +12,8 @@ from astropy.wcs import WCS
 
 import linenest
 from linenest.cube import cubelets, job
-from linenest.cube.mock import mock_cube
-from linenest.cube.records import Flag
+from linenest.cube.mock.generate import mock_cube
+from linenest.cube.spectrum.records import Flag
 
 GALAXY = {"n_pixels": 20, "n_channels": 64, "radius_arcsec": 60, "vmax": 50, "beam_arcsec": 20}
 FIT = {"max_components": 2, "workers": 1, "quiet": True}

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, ndimage, stats
 
 from linenest.cli import run
-from linenest.cube.mock import mock_cube
+from linenest.cube.mock.generate import mock_cube
 from linenest.errors import InputError
 from linenest.io.cube import open_cube
 from linenest.io.field import read_field

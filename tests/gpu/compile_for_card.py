@@ -11,10 +11,10 @@ from types import SimpleNamespace
 from numba.cuda import dispatcher
 from numba.cuda.cudadrv import devices
 
-from linenest.cube.decompose import warm_up
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.decompose import warm_up
 from linenest.samplers.card import Card
-from linenest_kernels.gpu import launch
+from linenest_kernels.backend.gpu import launch
 
 H100 = SimpleNamespace(compute_capability=(9, 0))
 REGISTERS, STACK_BYTES = 0x2F, 0x12  # attributes in a cubin's section .nv.info

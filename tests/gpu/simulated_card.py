@@ -22,10 +22,11 @@ from numba import cuda
 from numba.cuda.simulator import kernel as simulator
 
 from linenest.cli import main
-from linenest_kernels import model, team
-from linenest_kernels.gaussians import likelihood, selection, starts
-from linenest_kernels.gaussians import model as gaussians
-from linenest_kernels.gpu import launch, layout, warp
+from linenest_kernels.backend import team
+from linenest_kernels.backend.gpu import launch, layout, warp
+from linenest_kernels.models.spectrum import likelihood, selection, starts
+from linenest_kernels.models.spectrum import model as gaussians
+from linenest_kernels.sampler import protocol as model
 
 N_THREADS = 3
 TURNS = [threading.Semaphore(0) for _ in range(N_THREADS)]
@@ -157,7 +158,7 @@ def install():
 
 
 if __name__ == "__main__":
-    import linenest.cube.decompose  # noqa: F401 (and with it every kernel that it runs)
+    import linenest.cube.spectrum.decompose  # noqa: F401 (and with it every kernel that it runs)
 
     install()
     main()

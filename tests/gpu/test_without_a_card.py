@@ -14,8 +14,8 @@ import linenest
 from linenest.cube.cubelets import plan_cubelets
 from linenest.cube.options import CubeOptions
 from linenest.errors import InputError
-from linenest_kernels.gpu.layout import SHARED_WORDS, Layout, Region, map_leaves
-from linenest_kernels.workspace import Settings, new_workspace
+from linenest_kernels.backend.gpu.layout import SHARED_WORDS, Layout, Region, map_leaves
+from linenest_kernels.sampler.workspace import Settings, new_workspace
 
 HERE = Path(__file__).parent
 

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linenest.errors import InputError
-from linenest.io import fits_image, stored
+from linenest.io import stored
 from linenest.io.cube import open_cube
+from linenest.io.fits import image as fits_image
 
 pytestmark = pytest.mark.filterwarnings("error")
 

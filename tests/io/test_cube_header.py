@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from linenest.io.beam import Beam
 from linenest.io.cube import open_cube
-from linenest.io.sky import sky_offset_matrix
+from linenest.io.fits.beam import Beam
+from linenest.io.fits.sky import sky_offset_matrix
 
 pytestmark = pytest.mark.filterwarnings("error")
 

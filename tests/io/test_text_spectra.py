@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from linenest import InputError
-from linenest.io import number_table
 from linenest.io.spectrum import is_spectrum_file, read_arms
+from linenest.io.tables import number_table
 
 EXPECTED = [[6000.5, 6001.5], [0.75, 1.25], [0.25, 0.5]]
 ROWS = "6000.5 0.75 0.25\n6001.5 1.25 0.5\n"

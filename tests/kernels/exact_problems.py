@@ -8,10 +8,10 @@ from scipy import stats
 
 from linenest.options.fitting import FitOptions
 from linenest.samplers import make_sampler
-from linenest_kernels.jit import implements, kernel
-from linenest_kernels.model import criterion, linearise, ln_likelihood, propose, select
-from linenest_kernels.random import uniform
-from linenest_kernels.workspace import Settings
+from linenest_kernels.backend.jit import implements, kernel
+from linenest_kernels.numerics.random import uniform
+from linenest_kernels.sampler.protocol import criterion, linearise, ln_likelihood, propose, select
+from linenest_kernels.sampler.workspace import Settings
 
 HALF_WIDTH = 10.0
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special, stats
 
-from linenest.cube.model import Axis, as_spectra
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.model import Axis, as_spectra
 
 WHITE, HANNING = np.zeros(0), np.array([2 / 3, 1 / 6])
 

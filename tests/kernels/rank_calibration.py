@@ -6,7 +6,7 @@ from scipy import stats
 
 from linenest.options.fitting import FitOptions
 from linenest.samplers import make_sampler
-from linenest_kernels.workspace import Settings
+from linenest_kernels.sampler.workspace import Settings
 
 N_CHANNELS, DOF, N_SAMPLES = 64, 8, 512
 # ln(scale), baseline, then peak, centre and ln(sigma): peak S/N from 0 to 50.

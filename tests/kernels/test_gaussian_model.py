@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
-from linenest_kernels import model as stubs
-from linenest_kernels.jit import OPTIONS
-from linenest_kernels.workspace import new_scratch
+from linenest_kernels.backend.jit import OPTIONS
+from linenest_kernels.sampler import protocol as stubs
+from linenest_kernels.sampler.workspace import new_scratch
 
 
 def _both_ways(batch, m, points, out, gradient, curvature, scratch, theta):

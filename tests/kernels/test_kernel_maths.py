@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
 
-from linenest_kernels import fastmath, linalg, packs, random, team
-from linenest_kernels.jit import OPTIONS
-from linenest_kernels.spread import half_width
-from linenest_kernels.student_t import student_t
+from linenest_kernels.backend import fastmath, packs, team
+from linenest_kernels.backend.jit import OPTIONS
+from linenest_kernels.numerics import linalg, random
+from linenest_kernels.numerics.student_t import student_t
+from linenest_kernels.sampler.spread import half_width
 
 compiled = numba.njit(**OPTIONS)
 exp, log = compiled(fastmath.exp), compiled(lambda x: fastmath.log(x))  # noqa: PLW0108

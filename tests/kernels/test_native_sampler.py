@@ -7,7 +7,7 @@ from exact_problems import PROBLEMS
 from linenest.options.fitting import FitOptions
 from linenest.samplers import make_sampler
 from linenest.samplers.protocol import Method
-from linenest_kernels.workspace import Settings
+from linenest_kernels.sampler.workspace import Settings
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -10,11 +10,11 @@ from scipy import stats
 import linenest
 from linenest import InputError
 from linenest.cli import run
-from linenest.mocks import selection
-from linenest.mocks.library import read_library
 from linenest.mocks.model import BUILT_IN
 from linenest.mocks.options import TrainOptions
 from linenest.mocks.simulated import simulated_library
+from linenest.mocks.training import selection
+from linenest.mocks.training.library import read_library
 
 
 def singles(n, first_id=0):

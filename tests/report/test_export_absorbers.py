@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from report_samples import RELEASED, command
 
 import linenest
-from linenest.absorbers import records
-from linenest.report import fits_files
-from linenest.report.table_files import write_table_file
-from linenest.report.vpfit import _component_lines
+from linenest.absorbers.result import records
+from linenest.report.export import fits_files
+from linenest.report.export.table_files import write_table_file
+from linenest.report.export.vpfit import _component_lines
 
 
 @pytest.mark.parametrize("suffix", ["fits", "csv", "ecsv"])

@@ -30,7 +30,7 @@ from scipy import stats
 import linenest
 from linenest import export
 from linenest.io.field import read_field
-from linenest.report import fits_files, model_cubes
+from linenest.report.export import fits_files, model_cubes
 
 pytestmark = pytest.mark.filterwarnings("ignore::astropy.wcs.FITSFixedWarning")
 

@@ -20,7 +20,7 @@ from report_samples import (
 )
 
 import linenest
-from linenest.io.histograms import plot_histograms
+from linenest.plotting.histograms import plot_histograms
 
 
 @pytest.mark.parametrize(

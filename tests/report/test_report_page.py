@@ -22,7 +22,7 @@ from report_samples import (
 
 import linenest
 from linenest import write_report
-from linenest.report.content import Content
+from linenest.report.page.content import Content
 
 pytestmark = pytest.mark.needs("chromium")
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -140,7 +140,7 @@ def test_a_page_says_what_it_left_out_and_keeps_a_name_as_text(visit, tmp_path, 
 
 
 def test_a_page_with_little_room_keeps_lines_first(visit, tmp_path, no_figures, monkeypatch):
-    from linenest.report import cube_page, cube_spectra
+    from linenest.report.page import cube_page, cube_spectra
 
     monkeypatch.setattr(Content, "spare_bytes", 4000)
     for module in (cube_page, cube_spectra):
@@ -206,7 +206,7 @@ def test_a_long_table_filters_and_turns_pages(visit, tmp_path, no_figures):
 
 
 def test_a_catalogue_with_little_room_keeps_detections(visit, tmp_path, monkeypatch):
-    from linenest.report import absorber_page
+    from linenest.report.page import absorber_page
 
     monkeypatch.setattr(absorber_page, "_SYSTEMS_PER_BLOCK", 1)
     room = property(lambda content: 100 - 90 * ("systems-0" in content.blocks))

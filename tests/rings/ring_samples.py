@@ -5,7 +5,7 @@ from astropy.io import fits
 from astropy.wcs import WCS
 from scipy import ndimage
 
-from linenest.io.beam import Beam
+from linenest.io.fits.beam import Beam
 from linenest.options.fitting import FitOptions
 from linenest.rings.field import Field
 from linenest.rings.fit import fit_field

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from linenest.options.fitting import FitOptions
-from linenest.rings.cells import Cells
 from linenest.rings.field import Field, Frame
-from linenest.rings.model import Disc, Splines
-from linenest.rings.priors import Parameters
-from linenest.rings.problem import Problem
-from linenest.rings.smearing import Patches, gaussian_nodes
-from linenest_kernels.rings.model import INC, PA, ROTATION
-from linenest_kernels.workspace import Settings
+from linenest.rings.model.cells import Cells
+from linenest.rings.model.disc import Disc, Splines
+from linenest.rings.model.priors import Parameters
+from linenest.rings.model.problem import Problem
+from linenest.rings.model.smearing import Patches, gaussian_nodes
+from linenest_kernels.models.rings.model import INC, PA, ROTATION
+from linenest_kernels.sampler.workspace import Settings
 
 KNOTS = np.array([0.0, 5.0, 40.0])
 FRAME = Frame(np.zeros(2), np.diag([-1.0, 1.0]), np.zeros((2, 2)))

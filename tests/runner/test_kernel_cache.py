@@ -11,11 +11,11 @@ from pathlib import Path
 import numba
 import pytest
 
-from linenest_kernels import cache
+from linenest_kernels.backend import cache
 
 ADD = "def add(x):\n    return x + 1\n"
 USE = """
-from toy_kernels.cache import cached_jit, ensure_compiled
+from toy_kernels.backend.cache import cached_jit, ensure_compiled
 from toy_kernels.rings.model import add
 kernel = cached_jit(add, nogil=True)
 ensure_compiled(kernel, (1,), lambda: print("compiling"))
@@ -27,10 +27,10 @@ print(kernel(1))
 @pytest.fixture
 def package(tmp_path, monkeypatch):
     folder = tmp_path / "toy_kernels"
-    for name in ("shared.py", "rings/model.py", "rings/beam.py", "voigt/model.py"):
+    for name in ("backend/shared.py", "rings/model.py", "rings/beam.py", "voigt/model.py"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(ADD)
-    shutil.copy(cache.__file__, folder)
+    shutil.copy(cache.__file__, folder / "backend")
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     return folder
 
@@ -64,10 +64,10 @@ def test_many_processes_compile_once_and_heal_a_damaged_cache(package):
 
 @pytest.mark.parametrize(
     ("edited", "recompiles"),
-    [("shared.py", True), ("rings/beam.py", True), ("voigt/model.py", False)],
+    [("backend/shared.py", True), ("rings/beam.py", True), ("voigt/model.py", False)],
 )
 def test_only_reachable_sources_key_the_folder(package, edited, recompiles):
-    cache_folder = load(package / "cache.py", "cache_folder")
+    cache_folder = load(package / "backend/cache.py", "cache_folder")
     add = load(package / "rings/model.py", "add")
     before = cache_folder(add)
     (package / edited).write_text(ADD + "# edited\n")
@@ -87,19 +87,19 @@ def test_a_copy_installed_elsewhere_compiles_nothing(package):
 
 def test_the_users_own_cache_place_is_kept(package):
     before = numba.config.CACHE_DIR, numba.config.CACHE_LOCATOR_CLASSES
-    add = load(package / "shared.py", "add")
+    add = load(package / "backend/shared.py", "add")
     assert Path(cache.cached_jit(add).stats.cache_path).parent == cache.cache_folder(add)
     assert before == (numba.config.CACHE_DIR, numba.config.CACHE_LOCATOR_CLASSES)
 
 
 @pytest.mark.parametrize("others_can_write", [False, True])
 def test_an_unwritable_place_gives_way_to_a_private_one(package, monkeypatch, others_can_write):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(package / "shared.py"))  # not even root can
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(package / "backend/shared.py"))  # not even root can
     monkeypatch.setattr(tempfile, "tempdir", str(package.parent))
     fixed = package.parent / f"linenest-cache-{os.getuid()}"
     if others_can_write:
         fixed.mkdir()
         fixed.chmod(0o777)
-    root = load(package / "cache.py", "cache_folder")().parent
+    root = load(package / "backend/cache.py", "cache_folder")().parent
     assert (root != fixed) == others_can_write
     assert (root.parent, root.stat().st_mode & 0o777) == (package.parent, 0o700)

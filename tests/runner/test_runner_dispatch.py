@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from linenest.runner import progress
 from linenest.runner.run import _dispatch
-from linenest.runner.worker import Finished, Ready
+from linenest.runner.workers.worker import Finished, Ready
 
 
 class PretendCrew:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from linenest_kernels.jit import implements
-from linenest_kernels.model import ln_likelihood, n_parameters, select
+from linenest_kernels.backend.jit import implements
+from linenest_kernels.sampler.protocol import ln_likelihood, n_parameters, select
 
 SOUND, WALLED, SLOW, ALWAYS_NAN, RAISES, EXITS, CRASHES, SLEEPS = range(8)
 LOWER, UPPER = (-2.0, 0.0, -8.0), (4.0, 3.0, 2.0)  # a shared parameter, then a block of two

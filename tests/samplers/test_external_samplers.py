@@ -13,7 +13,7 @@ from linenest.options.fitting import FitOptions
 from linenest.samplers import make_sampler
 from linenest.samplers.external import ExternalSampler
 from linenest.samplers.protocol import Failure, Method
-from linenest_kernels.workspace import Settings
+from linenest_kernels.sampler.workspace import Settings
 
 # Each parameter's Gaussian integral over the width of its prior.
 LN_FACTORS = np.log(np.sqrt(2 * np.pi) * SIGMA / np.subtract(UPPER, LOWER))

@@ -16,10 +16,10 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from linenest_kernels.cache import cached_jit, ensure_compiled
-from linenest_kernels.jit import OPTIONS, Doubles, Ints, Singles, kernel
-from linenest_kernels.model import LANES, Scratch, limit_index, ln_likelihood, select
-from linenest_kernels.workspace import new_scratch
+from linenest_kernels.backend.cache import cached_jit, ensure_compiled
+from linenest_kernels.backend.jit import OPTIONS, Doubles, Ints, Singles, kernel
+from linenest_kernels.sampler.protocol import LANES, Scratch, limit_index, ln_likelihood, select
+from linenest_kernels.sampler.workspace import new_scratch
 
 LN_ZERO = -1e30  # both libraries ignore points at or below it
 # The entries of `Problem.tally`. An advance is a point that joins the `leaders`.

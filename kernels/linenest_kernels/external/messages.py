@@ -9,7 +9,7 @@ from enum import Enum, auto
 from multiprocessing.connection import Connection
 from typing import Literal, NamedTuple
 
-from linenest_kernels.jit import Doubles, Singles
+from linenest_kernels.backend.jit import Doubles, Singles
 
 
 class Status(Enum):

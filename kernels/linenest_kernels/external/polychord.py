@@ -9,9 +9,9 @@ import numpy as np
 from pypolychord import run_polychord
 from pypolychord.settings import PolyChordSettings
 
+from linenest_kernels.backend.jit import Doubles
 from linenest_kernels.external.callback import LN_ZERO, Likelihood
 from linenest_kernels.external.messages import Chain, Run
-from linenest_kernels.jit import Doubles
 
 # All but `write_stats`, whose file pypolychord reads as it returns.
 _FILE_SWITCHES = (

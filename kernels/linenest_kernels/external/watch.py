@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from linenest_kernels.backend.jit import Ints
 from linenest_kernels.external.callback import (
     LN_ZERO,
     N_ADVANCES,
@@ -29,7 +30,6 @@ from linenest_kernels.external.callback import (
     new_problem,
 )
 from linenest_kernels.external.messages import Chain, Fault, Result, Run, send
-from linenest_kernels.jit import Ints
 
 Sample = Callable[[Likelihood, Run], Chain]
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from linenest.absorbers.arms import read_with
+from linenest.absorbers.infer.solve import Target, solve
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.records import Gathered
-from linenest.absorbers.results import AbsorberResult
-from linenest.absorbers.solve import Target, solve
-from linenest.absorbers.store import Provenance, join
+from linenest.absorbers.prepare.arms import read_with
+from linenest.absorbers.result.records import Gathered
+from linenest.absorbers.result.results import AbsorberResult
+from linenest.absorbers.result.store import Provenance, join
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.options.parsing import parse_options

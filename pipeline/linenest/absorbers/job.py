@@ -5,10 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from linenest.absorbers.arms import read_with
-from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions
-from linenest.absorbers.records import Gathered
-from linenest.absorbers.solve import (
+from linenest.absorbers.infer.solve import (
     DEFAULT_WINDOW_KMS,
     Parts,
     Target,
@@ -17,10 +14,13 @@ from linenest.absorbers.solve import (
     name_ions,
     solve,
 )
+from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions
+from linenest.absorbers.prepare.arms import read_with
+from linenest.absorbers.result.records import Gathered
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue
-from linenest.io.text_table import cell_number
+from linenest.io.tables.text_table import cell_number
 from linenest.options.parsing import parse_options
 from linenest.runner import TaskArrays
 from linenest.runner.job import cause_of_failure

@@ -9,8 +9,8 @@ from typing import IO, Any
 
 from linenest.absorbers.job import SurveyJob
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.results import AbsorberResult
-from linenest.absorbers.store import Provenance, write_chunks
+from linenest.absorbers.result.results import AbsorberResult
+from linenest.absorbers.result.store import Provenance, write_chunks
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue, open_catalogue

@@ -7,9 +7,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.calibrate.options import CalibrateOptions
-from linenest.cube.mock_options import MockCubeOptions
+from linenest.calibration.options import CalibrateOptions
+from linenest.cube.mock.options import MockCubeOptions
 from linenest.cube.options import ClassifyOptions, CubeOptions
+from linenest.finder.options import SearchOptions
 from linenest.mocks.options import ProfileOptions, TrainOptions
 from linenest.options.fitting import Options
 from linenest.options.paths import File
@@ -17,7 +18,6 @@ from linenest.options.running import RunOptions
 from linenest.options.types import ONE_OR_MORE
 from linenest.report.options import ExportOptions, ReportOptions
 from linenest.rings.options import FieldOptions
-from linenest.search.options import SearchOptions
 
 
 class Job(Options):
@@ -51,7 +51,7 @@ class Classify(Job):
     options: ClassifyOptions
 
     def run(self, output: Path, running: RunOptions) -> Any:
-        from linenest.cube.classify import run_classify
+        from linenest.cube.kinematics.classify import run_classify
 
         return run_classify(self.result, output, self.options, running)
 
@@ -62,7 +62,7 @@ class Calibrate(Job):
     options: CalibrateOptions
 
     def run(self, output: Path, running: RunOptions) -> Any:
-        from linenest.calibrate.fit import run_calibration
+        from linenest.calibration.fit import run_calibration
 
         return run_calibration(self.cube, output, self.options, running)
 
@@ -110,7 +110,7 @@ class Search(Job):
     options: SearchOptions
 
     def run(self, output: Path, running: RunOptions) -> Any:
-        from linenest.search.run import run_search
+        from linenest.finder.run import run_search
 
         return run_search(self.catalogue, self.redshifts, output, self.options, running)
 
@@ -120,7 +120,7 @@ class MockCube(Job):
     options: MockCubeOptions
 
     def run(self, output: Path, running: RunOptions) -> Any:
-        from linenest.cube.mock import run_mock_cube
+        from linenest.cube.mock.generate import run_mock_cube
 
         return run_mock_cube(output, self.options, overwrite=running.overwrite)
 
@@ -141,7 +141,7 @@ class MockTrain(Job):
     options: TrainOptions
 
     def run(self, output: Path, running: RunOptions) -> Any:
-        from linenest.mocks.train import run_training
+        from linenest.mocks.training.train import run_training
 
         return run_training(self.library, output, self.options, running)
 

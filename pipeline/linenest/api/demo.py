@@ -4,14 +4,14 @@ import io
 from pathlib import Path
 
 from linenest.cube.fit import run_one_cube
-from linenest.cube.mock import mock_cube
-from linenest.cube.mock_truth import MockCube
+from linenest.cube.mock.generate import mock_cube
+from linenest.cube.mock.truth import MockCube
 from linenest.cube.options import CubeOptions
-from linenest.cube.plots import plot_maps
-from linenest.io.figures import finish
+from linenest.cube.result.plots import plot_maps
 from linenest.options.fitting import FitOptions
 from linenest.options.running import RunOptions
 from linenest.paths import make_folder
+from linenest.plotting.figures import finish
 from linenest.runner import claim_output
 
 

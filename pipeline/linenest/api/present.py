@@ -18,8 +18,8 @@ from linenest.report.subject import Subject
 from linenest.runner import claim_output
 
 if TYPE_CHECKING:
-    from linenest.report.export import Exported
-    from linenest.report.page import Report
+    from linenest.report.export.write import Exported
+    from linenest.report.page.write import Report
 
 
 def write_report(
@@ -36,7 +36,7 @@ def write_report(
     options
         `max_mb`, as for `linenest report`.
     """
-    from linenest.report.page import run_report
+    from linenest.report.page.write import run_report
 
     parsed = parse_options(ReportOptions, options)
     return run_report(_subject(result, cube), expanded(path), parsed, overwrite=overwrite)
@@ -56,7 +56,7 @@ def export(
     options
         The fields of `ExportOptions`, which are the flags of `linenest export`.
     """
-    from linenest.report.export import run_export
+    from linenest.report.export.write import run_export
 
     parsed = parse_options(ExportOptions, options)
     return run_export(_subject(result, cube), expanded(folder), parsed, overwrite=overwrite)
@@ -64,7 +64,7 @@ def export(
 
 def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrite: bool) -> None:
     """Save a figure of a result file. `keywords` are those of its `plot`."""
-    from linenest.io.figures import FORMATS
+    from linenest.plotting.figures import FORMATS
 
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path} names no format. End the name with one of {', '.join(FORMATS)}.")

@@ -9,15 +9,15 @@ from linenest.paths import PathLike
 
 # For each `kind`: the module, and in it the class whose `read` takes a ResultFile.
 _RESULT_CLASSES = {
-    "calibration": ("linenest.calibrate.results", "CalibrationResult"),
-    "absorber": ("linenest.absorbers.results", "AbsorberResult"),
-    "search": ("linenest.search.results", "SearchResult"),
-    "survey": ("linenest.absorbers.results", "AbsorberResult"),
-    "cube": ("linenest.cube.results", "CubeResult"),
-    "cubes": ("linenest.cube.many_results", "CubesResult"),
+    "calibration": ("linenest.calibration.results", "CalibrationResult"),
+    "absorber": ("linenest.absorbers.result.results", "AbsorberResult"),
+    "search": ("linenest.finder.result.results", "SearchResult"),
+    "survey": ("linenest.absorbers.result.results", "AbsorberResult"),
+    "cube": ("linenest.cube.result.results", "CubeResult"),
+    "cubes": ("linenest.cube.batch.results", "CubesResult"),
     "mock_profiles": ("linenest.mocks.results", "MockProfiles"),
     "profile_model": ("linenest.mocks.model", "ProfileModel"),
-    "profile": ("linenest.cube.profile", "ProfileResult"),
+    "profile": ("linenest.cube.spectrum.profile", "ProfileResult"),
     "rings": ("linenest.rings.run", "RingResult"),
 }
 

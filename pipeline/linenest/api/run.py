@@ -9,11 +9,11 @@ from typing import Any
 import h5py
 from pydantic import create_model
 
-from linenest.api.baygaud import read_baygaud
 from linenest.api.commands import Job
+from linenest.api.foreign.baygaud import read_baygaud
+from linenest.api.foreign.mcalf import read_mcalf
 from linenest.api.job import Keys, input_names, job_type, make_job, options_type
 from linenest.api.job_file import JobFile
-from linenest.api.mcalf import read_mcalf
 from linenest.api.result_job import read_result
 from linenest.api.toml_job import format_toml, read_toml
 from linenest.errors import InputError

@@ -14,7 +14,7 @@ from linenest.runner.failures import describe_failed_rows
 from linenest.runner.folders import as_ranges, resolve, run_folder
 from linenest.runner.progress import clock
 from linenest.runner.status import Count, Unfinished
-from linenest.runner.worker import N_FAILURES_SHOWN
+from linenest.runner.workers.worker import N_FAILURES_SHOWN
 
 # By kind of result: the table that has a `status` for each item, the items' unit, and its key.
 _ITEMS = {
@@ -113,7 +113,7 @@ def _of_result(path: Path) -> Status:
     import numpy as np
 
     from linenest.cube.failures import describe_failed_pixels
-    from linenest.cube.records import Flag
+    from linenest.cube.spectrum.records import Flag
     from linenest.io.hdf5 import ResultFile
 
     stored = ResultFile.at(path)

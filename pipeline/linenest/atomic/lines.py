@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from linenest.constants import C_KMS
 from linenest.errors import InputError
-from linenest.io.named_columns import read_named_columns
-from linenest.io.text_table import to_number
+from linenest.io.tables.named_columns import read_named_columns
+from linenest.io.tables.text_table import to_number
 
 BUILT_IN_SOURCE = "Morton 2003, ApJS 149, 205"
 _ELECTRON_RADIUS_CM = 2.8179403205e-13

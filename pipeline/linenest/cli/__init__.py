@@ -42,7 +42,7 @@ app.command("linenest.cli.mock:app", name="mock", help="Make data with a known t
 _JOBS = {
     "cube": "linenest.cube.job",
     "survey": "linenest.absorbers.survey",
-    "search": "linenest.search.run",
+    "search": "linenest.finder.run",
 }
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from linenest.calibrate.options import CalibrateOptions
+from linenest.calibration.options import CalibrateOptions
 from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Output, Running
 
 DEFAULTS = CalibrateOptions()
@@ -24,7 +24,7 @@ def calibrate(
     cube
         The FITS cube, not masked.
     """
-    from linenest.calibrate.fit import run_calibration
+    from linenest.calibration.fit import run_calibration
     from linenest.paths import picture_beside
 
     print(run_calibration(cube, output, options, running).summary())

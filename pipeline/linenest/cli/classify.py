@@ -30,6 +30,6 @@ def classify(
     output
         The file to write (default: RESULT is replaced, once the new one is complete).
     """
-    from linenest.cube.classify import run_classify
+    from linenest.cube.kinematics.classify import run_classify
 
     print(run_classify(result, output, options, running).summary())

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import App
 
 from linenest.cli.flags import FLATTEN, FLATTEN_LISTS, Output, Overwrite, Quiet
-from linenest.cube.mock_options import MockCubeOptions
+from linenest.cube.mock.options import MockCubeOptions
 from linenest.mocks.options import ProfileOptions, TrainOptions
 from linenest.options.running import RunOptions
 
@@ -25,7 +25,7 @@ def cube(
     options: Annotated[MockCubeOptions, FLATTEN] = CUBE_DEFAULTS,
 ) -> None:
     """Write a FITS cube of a rotating disc, with its truth in the extensions."""
-    from linenest.cube.mock import run_mock_cube
+    from linenest.cube.mock.generate import run_mock_cube
 
     print(f"{output}: {run_mock_cube(output, options, overwrite=overwrite).summary()}")
 
@@ -62,7 +62,7 @@ def train(
         A result of `linenest survey`, or a table with a row for each Voigt component: id, dv_kms
         or z, logn and b, and optionally ion and saturated.
     """
-    from linenest.mocks.train import run_training
+    from linenest.mocks.training.train import run_training
 
     running = RunOptions(overwrite=overwrite, quiet=quiet)
     print(run_training(library, output, options, running).summary())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from linenest.cli.flags import DEFAULT_SHARDING, FLATTEN, Output, Sharding
 from linenest.cli.outcome import conclude
-from linenest.search.options import SearchOptions
+from linenest.finder.options import SearchOptions
 
 DEFAULTS = SearchOptions()
 
@@ -29,8 +29,8 @@ def search(
     redshifts
         A table with TARGETID and Z, for spectra that have no z_qso. ZWARN marks doubtful ones.
     """
+    from linenest.finder.run import PICTURE_SUFFIX, run_search
     from linenest.paths import picture_beside
-    from linenest.search.run import PICTURE_SUFFIX, run_search
 
     result = run_search(catalogue, redshifts, output, options, running)
     conclude(result, output)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from linenest.cube.job import CubeJob
-from linenest.cube.noise import find_line_free
+from linenest.cube.noise.level import find_line_free
 
 SAMPLE_VOXELS = 2_000_000
 LEAST_PER_CUBELET, MOST_PER_CUBELET = 4, 32

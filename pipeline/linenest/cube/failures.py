@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.cube.cubelets import Box
-from linenest.cube.records import Flag
+from linenest.cube.spectrum.records import Flag
 from linenest.runner import TaskArrays
 from linenest.samplers.protocol import Failure
 

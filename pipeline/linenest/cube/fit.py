@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from linenest.cube.batch.fit import run_cubes
+from linenest.cube.batch.listing import is_many
+from linenest.cube.batch.results import CubesResult
 from linenest.cube.costs import estimate_costs
 from linenest.cube.failures import failures_of_cubelet
 from linenest.cube.inputs import open_inputs
-from linenest.cube.many import run_cubes
-from linenest.cube.many_results import CubesResult
 from linenest.cube.options import ClassOptions, CubeOptions
 from linenest.cube.plan import plan_cube
-from linenest.cube.results import CubeResult
-from linenest.cube.sources import is_many
+from linenest.cube.result.results import CubeResult
 from linenest.cube.store import write_cube
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.cube.absorption import decompose_emission
-from linenest.cube.cube_noise import CubeNoise
 from linenest.cube.cubelets import Box
-from linenest.cube.decompose import blank_records, warm_up
-from linenest.cube.emission import EmissionFinder
-from linenest.cube.moments import blank_moments, measure_moments
+from linenest.cube.noise.emission import EmissionFinder
+from linenest.cube.noise.measure import CubeNoise
+from linenest.cube.noise.moments import blank_moments, measure_moments
 from linenest.cube.options import CubeOptions, ProfileOptions
-from linenest.cube.records import Flag
+from linenest.cube.spectrum.absorption import decompose_emission
+from linenest.cube.spectrum.decompose import blank_records, warm_up
+from linenest.cube.spectrum.records import Flag
 from linenest.io.cube import Cube
 from linenest.io.mask import Mask
 from linenest.notices import tell

@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from linenest.cube.classify import check_options, given_field
-from linenest.cube.cube_noise import CubeNoise
 from linenest.cube.cubelets import Box, plan_cubelets
-from linenest.cube.header import CubeHeader
 from linenest.cube.inputs import prepare_fits, with_order
 from linenest.cube.job import CubeJob
+from linenest.cube.kinematics.classify import check_options, given_field
+from linenest.cube.kinematics.reference import GivenField
+from linenest.cube.noise.measure import CubeNoise
 from linenest.cube.options import CubeOptions
-from linenest.cube.reference import GivenField
+from linenest.cube.result.header import CubeHeader
 from linenest.errors import InputError, naming
 from linenest.io.cube import Cube
 from linenest.io.mask import Mask

@@ -9,15 +9,15 @@ from typing import IO
 
 import h5py
 
-from linenest.cube.classify import find_kinematics, write_derived
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.header import CubeHeader
-from linenest.cube.iteration import Kinematics
 from linenest.cube.job import CubeJob, unfitted
-from linenest.cube.layout import RecordMaps, write_maps
+from linenest.cube.kinematics.classify import find_kinematics, write_derived
+from linenest.cube.kinematics.iteration import Kinematics
+from linenest.cube.kinematics.reference import GivenField
 from linenest.cube.options import CubeOptions
 from linenest.cube.plan import CubePlan
-from linenest.cube.reference import GivenField
+from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.layout import RecordMaps, write_maps
 from linenest.io.hdf5 import create_result, printable
 from linenest.options.paths import IN_MEMORY
 from linenest.runner import TaskArrays

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from linenest.errors import InputError
-from linenest.io.named_columns import read_named_columns
 from linenest.io.spectra.fits_images import partner_names
 from linenest.io.spectra.mock import MockProfiles, open_mock_profiles
 from linenest.io.stored import Closing, ScratchFile
-from linenest.io.text_table import HDF5_START, first_bytes
+from linenest.io.tables.named_columns import read_named_columns
+from linenest.io.tables.text_table import HDF5_START, first_bytes
 from linenest.paths import expanded
 
 REQUIRED = ("spectrum", "ion", "z")

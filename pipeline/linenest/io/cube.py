@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linenest.errors import InputError
-from linenest.io.beam import Beam, parse_beam, read_beam
+from linenest.io.fits.beam import Beam, parse_beam, read_beam
 from linenest.io.stored import Closing, Volume
 from linenest.paths import PathLike
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS
 
-    from linenest.io.fits_image import FitsImage
+    from linenest.io.fits.image import FitsImage
 
 ALL = slice(None)
 _JY_PER_BEAM = ("jy/beam", "beam-1jy", "jybeam-1", "jy.beam-1", "beam-1.jy", "jy/bm", "jybeam^-1")
@@ -57,7 +57,7 @@ class CubeFacts:
 
     @property
     def wcs(self) -> WCS | None:
-        from linenest.io.sky import wcs_of
+        from linenest.io.fits.sky import wcs_of
 
         return wcs_of(self.sky_cards)
 
@@ -130,10 +130,10 @@ def open_cube(
         Folder for the plain copy of a compressed or in-memory cube, which every worker must be
         able to see (default: the system's temporary folder).
     """
-    from linenest.io.axes import describe_axes, find_axes
-    from linenest.io.fits_image import opened_image
-    from linenest.io.sky import pixel_size_arcsec, read_sky_header
-    from linenest.io.spectral_axis import read_spectral_axis
+    from linenest.io.fits.axes import describe_axes, find_axes
+    from linenest.io.fits.image import opened_image
+    from linenest.io.fits.sky import pixel_size_arcsec, read_sky_header
+    from linenest.io.fits.spectral_axis import read_spectral_axis
 
     with opened_image(source, 3, scratch) as image:
         axes = find_axes(image)

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from linenest.arrays import Floats
 from linenest.constants import C_KMS
 from linenest.errors import InputError
-from linenest.io import number_table, text_table
-from linenest.io.number_table import NumberTable
 from linenest.io.resolution import Resolution, TabulatedResolution
 from linenest.io.spectra.cache import stamp_of
 from linenest.io.spectra.columns import named_unit_aa, recognise
+from linenest.io.tables import number_table, text_table
+from linenest.io.tables.number_table import NumberTable
 from linenest.paths import expanded
 
 ForSpectrum = Callable[[Floats], Resolution]

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.arrays import Floats, Singles
-from linenest_kernels.cache import cached_jit, run_compiled
-from linenest_kernels.jit import OPTIONS
-from linenest_kernels.profiles import shapes as kernels
-from linenest_kernels.profiles.rows import in_strides
+from linenest_kernels.backend.cache import cached_jit, run_compiled
+from linenest_kernels.backend.jit import OPTIONS
+from linenest_kernels.mocks import shapes as kernels
+from linenest_kernels.mocks.rows import in_strides
 
 Spans = NDArray[np.int64]
 

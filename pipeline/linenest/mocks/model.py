@@ -72,8 +72,8 @@ class ProfileModel(StoredResult):
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the tests of the training; save the figure to `path` if any."""
-        from linenest.io.figures import finish
-        from linenest.mocks.training_plots import plot_training
+        from linenest.mocks.training.plots import plot_training
+        from linenest.plotting.figures import finish
 
         return finish(plot_training(self), path)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from linenest.arrays import Floats, Singles
 from linenest.mocks.options import ProfileOptions
-from linenest_kernels.cache import cached_jit, run_compiled
-from linenest_kernels.jit import OPTIONS
-from linenest_kernels.profiles import noise as kernels
-from linenest_kernels.profiles.rows import in_strides
+from linenest_kernels.backend.cache import cached_jit, run_compiled
+from linenest_kernels.backend.jit import OPTIONS
+from linenest_kernels.mocks import noise as kernels
+from linenest_kernels.mocks.rows import in_strides
 
 DEFAULT_SKY_SHARE = 0.5
 _LEAST_SKY_SHARE = 1e-4  # or a black core would have an error of 0, which marks a bad pixel

@@ -16,10 +16,10 @@ from linenest.errors import InputError
 from linenest.io.resolution import Resolution
 from linenest.mocks.options import MAX_WINDOW_KMS
 from linenest.mocks.shapes import Shapes
-from linenest_kernels.cache import cached_jit, run_compiled
-from linenest_kernels.jit import OPTIONS
-from linenest_kernels.profiles import observe as kernels
-from linenest_kernels.profiles.rows import STRIDE
+from linenest_kernels.backend.cache import cached_jit, run_compiled
+from linenest_kernels.backend.jit import OPTIONS
+from linenest_kernels.mocks import observe as kernels
+from linenest_kernels.mocks.rows import STRIDE
 
 _FAINTEST_DEPTH = 1e-3  # to which damping wings are followed
 _MAX_WEIGHTS = 2 * 10**7

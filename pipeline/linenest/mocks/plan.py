@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from linenest.arrays import Floats
 from linenest.atomic.lines import LineList, Transition
 from linenest.errors import InputError
-from linenest.io.named_columns import read_named_columns
+from linenest.io.tables.named_columns import read_named_columns
 from linenest.mocks.model import open_model
 from linenest.mocks.observe import Observer, Pixels, gaussian, line_reach_kms, offset_kms
 from linenest.mocks.options import LIMITS, ProfileOptions

@@ -5,8 +5,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from linenest.io.figures import styled
 from linenest.mocks.results import MockProfiles
+from linenest.plotting.figures import styled
 
 _N_SHOWN = 9
 _LABELS = {

@@ -93,8 +93,8 @@ class MockProfiles(StoredResult):
 
     def plot(self, path: PathLike | None = None, system: int | None = None) -> Figure:
         """Draw some profiles and the truth of all, or just one; save to `path` if any."""
-        from linenest.io.figures import finish
         from linenest.mocks.plots import plot_mocks, plot_one
+        from linenest.plotting.figures import finish
 
         if system is not None and not 0 <= system < len(self):
             raise InputError(f"There is no profile {system}. Give one from 0 to {len(self) - 1}.")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Floats, Singles
 from linenest.mocks.factors import Part, Spans, dv90_of
-from linenest_kernels.profiles.shapes import Request
+from linenest_kernels.mocks.shapes import Request
 
 REACH_KMS = 600  # of a shape's grid, on each side of its median
 _ROOM = 1.08  # beyond the widest delta-v90, as a median can lie at one end of it

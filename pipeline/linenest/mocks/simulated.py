@@ -10,7 +10,7 @@ from scipy import special
 from linenest.arrays import Floats
 from linenest.mocks.factors import dv90_of
 from linenest.mocks.model import BUILT_IN
-from linenest.mocks.train import train_profiles
+from linenest.mocks.training.train import train_profiles
 from linenest.mocks.widths import Widths
 
 _B_MEDIAN_KMS, _B_SCATTER, _B_RANGE_KMS = 11.0, 0.45, (3.0, 45.0)

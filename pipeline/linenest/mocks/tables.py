@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.errors import InputError
-from linenest.io.text_table import to_number
+from linenest.io.tables.text_table import to_number
 
 
 def numbers(columns: Mapping[str, Sequence[str]], name: str, label: str) -> NDArray[np.float64]:

@@ -13,9 +13,9 @@ from scipy import special
 
 from linenest.arrays import Floats
 from linenest.errors import InputError
-from linenest.io import text_table
-from linenest.io.named_columns import read_named_columns
-from linenest.io.number_table import NumberTable
+from linenest.io.tables import text_table
+from linenest.io.tables.named_columns import read_named_columns
+from linenest.io.tables.number_table import NumberTable
 from linenest.mocks.options import LIMITS, Family, plain
 from linenest.mocks.tables import numbers
 

@@ -1,0 +1,1 @@
+"""Option types that the workflows share."""

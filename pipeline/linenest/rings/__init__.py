@@ -1,0 +1,1 @@
+"""The tilted-ring fit of a velocity field."""

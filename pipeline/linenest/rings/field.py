@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Floats
 from linenest.constants import FWHM_PER_SIGMA
-from linenest.io.beam import Beam
-from linenest.io.sky import sky_offset_matrix
+from linenest.io.fits.beam import Beam
+from linenest.io.fits.sky import sky_offset_matrix
 
 if TYPE_CHECKING:
     from astropy.wcs import WCS

@@ -15,19 +15,19 @@ from threadpoolctl import threadpool_limits
 from linenest.arrays import Bools
 from linenest.notices import announcer
 from linenest.options.fitting import FitOptions
-from linenest.rings.cells import bin_galaxy
 from linenest.rings.field import Field, Frame
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
-from linenest.rings.model import Disc
+from linenest.rings.model.cells import bin_galaxy
+from linenest.rings.model.disc import Disc
+from linenest.rings.model.initial_fit import Sketch, fit_sketch, robust_rms
+from linenest.rings.model.priors import plan_parameters, plan_rings
+from linenest.rings.model.problem import Problem
+from linenest.rings.model.smearing import Patches
+from linenest.rings.model.solve import SMEARING_GUESSED, SMEARING_MAPPED, Task, solve
 from linenest.rings.options import FieldOptions, RingOptions
-from linenest.rings.priors import plan_parameters, plan_rings
-from linenest.rings.problem import Problem
+from linenest.rings.quality import judge, why_contradicted
 from linenest.rings.results import RingFit
-from linenest.rings.sketch import Sketch, fit_sketch, robust_rms
-from linenest.rings.smearing import Patches
-from linenest.rings.solve import SMEARING_GUESSED, SMEARING_MAPPED, Task, solve
 from linenest.rings.table import ring_table, whole_disc
-from linenest.rings.verdict import judge, why_contradicted
 from linenest.samplers import make_sampler
 
 MIN_ESS = 30.0

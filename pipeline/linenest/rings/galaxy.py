@@ -10,7 +10,7 @@ from scipy import ndimage, sparse
 
 from linenest.arrays import Bools, Floats, Indices
 from linenest.rings.field import Frame
-from linenest.rings.sketch import Sketch, fit_plane, fit_sketch, half_span, robust_rms
+from linenest.rings.model.initial_fit import Sketch, fit_plane, fit_sketch, half_span, robust_rms
 
 MIN_PIXELS = 20
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linenest.arrays import Floats
-from linenest.io.figures import COLOURS, styled
-from linenest.io.sky_axes import VELOCITY_COLOURS, Scale, SkyView, add_colour_bar, place
 from linenest.io.units import unit_text
+from linenest.plotting.figures import COLOURS, styled
+from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, SkyView, add_colour_bar, place
 
 if TYPE_CHECKING:
     from linenest.rings.results import RingFit

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from linenest.arrays import Bools, Floats
 from linenest.constants import FWHM_PER_SIGMA
-from linenest.io.beam import Beam
+from linenest.io.fits.beam import Beam
 from linenest.io.hdf5 import read_table, write_table
 from linenest.rings.field import Frame
-from linenest.rings.model import Disc, Splines
+from linenest.rings.model.disc import Disc, Splines
+from linenest.rings.model.smearing import Patches
 from linenest.rings.options import GEOMETRY
-from linenest.rings.smearing import Patches
 from linenest.rings.table import blank_table
 
 Part = TypeVar("Part")

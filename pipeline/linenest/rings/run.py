@@ -12,8 +12,8 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.field import VelocityField, read_field, read_intensity
+from linenest.io.fits.sky import wcs_of
 from linenest.io.hdf5 import ResultFile, create_result, write_array
-from linenest.io.sky import wcs_of
 from linenest.notices import print_notes
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
@@ -44,7 +44,7 @@ class RingResult(RingFit):
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the field, the model, the residuals and the rings; save it to `path` if any."""
-        from linenest.io.figures import finish
+        from linenest.plotting.figures import finish
         from linenest.rings.plots import plot_rings
 
         return finish(plot_rings(self, self.velocity_kms, wcs_of(self.sky_cards), self.name), path)

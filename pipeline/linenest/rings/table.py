@@ -8,9 +8,9 @@ import numpy as np
 from astropy.table import Table
 
 from linenest.arrays import Bools, Floats
+from linenest.rings.model.posterior import Posterior
 from linenest.rings.options import UNITS
-from linenest.rings.posterior import Posterior
-from linenest_kernels.rings.model import EXPANSION, INC, PA, ROTATION, SMEARING, VSYS, X0, Y0
+from linenest_kernels.models.rings.model import EXPANSION, INC, PA, ROTATION, SMEARING, VSYS, X0, Y0
 
 SIDES = {"vrot_approaching": -1, "vrot_receding": 1}
 _ONE_SIGMA = 0.6827

@@ -18,9 +18,9 @@ Importing this package imports nothing heavy.
 from linenest.runner.command import on_root, run_command
 from linenest.runner.job import Job, RunError, TaskArrays
 from linenest.runner.journal import Journal
-from linenest.runner.mpi import rank_in_node
 from linenest.runner.output import Command, Output, claim_output, claim_run
 from linenest.runner.run import Stage, run_tasks
+from linenest.runner.workers.mpi import rank_in_node
 
 __all__ = [
     "Command",

@@ -12,9 +12,9 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from linenest.errors import InputError
-from linenest.runner import mpi
 from linenest.runner.job import RunError
-from linenest.runner.worker import ONE_THREAD, serve
+from linenest.runner.workers import mpi
+from linenest.runner.workers.worker import ONE_THREAD, serve
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def on_root(function: Callable[[], T], preload: Iterable[str] = ()) -> T | None:
             return _lead(world, function)
         for module in preload:
             importlib.import_module(module)
-            importlib.import_module("linenest_kernels.cache").start_numba()
+            importlib.import_module("linenest_kernels.backend.cache").start_numba()
         _follow(world)
     return None
 

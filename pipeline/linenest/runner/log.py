@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from linenest.runner.progress import Tally
-from linenest.runner.worker import Finished
+from linenest.runner.workers.worker import Finished
 
 
 @dataclass(frozen=True)

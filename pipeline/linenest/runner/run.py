@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from linenest.errors import InputError
 from linenest.options.running import RunOptions
-from linenest.runner import mpi
 from linenest.runner.command import serving_world
 from linenest.runner.folders import LOG_SUFFIX, as_ranges, run_folder, started_shards
 from linenest.runner.job import Failures, Job, RunError
@@ -20,13 +19,14 @@ from linenest.runner.log import open_log
 from linenest.runner.output import Output
 from linenest.runner.progress import Tally, show_progress
 from linenest.runner.shards import assign_shards, is_merging
-from linenest.runner.worker import Failed, Finished, Work, warmed_up
+from linenest.runner.workers import mpi
+from linenest.runner.workers.worker import Failed, Finished, Work, warmed_up
 
 if TYPE_CHECKING:
     from collections.abc import Generator
 
-    from linenest.runner.crew import Crew
     from linenest.runner.follower import Follower
+    from linenest.runner.workers.pool import Crew
 
 Costs = Callable[[], Sequence[float]]
 
@@ -159,7 +159,7 @@ class Stage:
 
 
 def _execute(work: Work, pending: list[int], workers: int | None) -> "Generator[Finished]":
-    from linenest.runner.crew import hire_crew
+    from linenest.runner.workers.pool import hire_crew
 
     world = serving_world()
     n_cores = world.size if world else min(workers or _usable_cores(), len(pending))

@@ -55,7 +55,7 @@ class StoredResult:
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the spread of each column of the first table; save the figure to `path` if any."""
-        from linenest.io.figures import finish
-        from linenest.io.histograms import plot_histograms
+        from linenest.plotting.figures import finish
+        from linenest.plotting.histograms import plot_histograms
 
         return finish(plot_histograms(next(iter(self.tables.values())), self.name), path)

@@ -15,9 +15,9 @@ import numpy as np
 from numba import cuda
 
 from linenest.samplers.devices import Call
-from linenest_kernels.gpu.launch import TEAMS_PER_PROCESSOR, Plan, kernel_for
-from linenest_kernels.gpu.layout import WORD_BYTES, Kept, Layout, Region, view_of
-from linenest_kernels.gpu.warp import Warp
+from linenest_kernels.backend.gpu.launch import TEAMS_PER_PROCESSOR, Plan, kernel_for
+from linenest_kernels.backend.gpu.layout import WORD_BYTES, Kept, Layout, Region, view_of
+from linenest_kernels.backend.gpu.warp import Warp
 
 # Of the free memory, for one thread's samples and again for its workspaces. Up to 16 threads feed
 # a card, and the spectra and results are small beside these.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from linenest_kernels.cache import cached_jit, ensure_compiled, run_compiled
-from linenest_kernels.jit import OPTIONS
+from linenest_kernels.backend.cache import cached_jit, ensure_compiled, run_compiled
+from linenest_kernels.backend.jit import OPTIONS
 
 _CPU_SAMPLE_BYTES = 2**23
 

@@ -11,9 +11,9 @@ from linenest.errors import InputError
 from linenest.options.fitting import FitOptions
 from linenest.samplers.child import borrowed_child
 from linenest.samplers.protocol import Batch, Failure, Method
+from linenest_kernels.backend.jit import Ints
 from linenest_kernels.external.messages import Fault, Run
-from linenest_kernels.jit import Ints
-from linenest_kernels.workspace import Fits, Settings, new_fits
+from linenest_kernels.sampler.workspace import Fits, Settings, new_fits
 
 _LOGGER = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import numpy as np
 from linenest.options.fitting import FitOptions
 from linenest.samplers.devices import CPU, Call, Device
 from linenest.samplers.protocol import Batch
-from linenest_kernels.fit import fit_range
-from linenest_kernels.jit import Ints
-from linenest_kernels.workspace import CLEAR, Fits, Settings, new_fits, new_workspace
+from linenest_kernels.backend.jit import Ints
+from linenest_kernels.sampler.fit import fit_range
+from linenest_kernels.sampler.workspace import CLEAR, Fits, Settings, new_fits, new_workspace
 
 
 def _scaled(settings: Settings, effort: float) -> Settings:
@@ -32,7 +32,7 @@ def _scaled(settings: Settings, effort: float) -> Settings:
 @dataclass(frozen=True)
 class NativeSampler:
     options: FitOptions
-    device: Device = CPU  # a card serves only the models that keep to `linenest_kernels.team`
+    device: Device = CPU  # a card serves only the models that keep to the kernels' `team` rules
     keeps_samples: bool = False  # on the device, where only kernels can read them
 
     def warm_up(

@@ -7,8 +7,8 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from linenest_kernels.jit import Ints
-    from linenest_kernels.workspace import Fits, Settings
+    from linenest_kernels.backend.jit import Ints
+    from linenest_kernels.sampler.workspace import Fits, Settings
 
 
 class Method(IntEnum):
@@ -32,7 +32,7 @@ class Failure(IntEnum):
 
 
 class Batch(Protocol):
-    """Models of one kind: a `NamedTuple` for which `linenest_kernels.model.select` is written."""
+    """Models of one kind: a `NamedTuple` that implements the sampler protocol's `select`."""
 
     @property
     def n_shared(self) -> int: ...

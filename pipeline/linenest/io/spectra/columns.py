@@ -14,7 +14,7 @@ from linenest.errors import InputError
 from linenest.io.spectra.arm import Spectrum, cover_the_same, error_from_ivar, floats
 from linenest.io.spectra.contents import Columns
 from linenest.io.spectra.wavelengths import aa_per_word, stated_medium
-from linenest.io.text_table import plain_name
+from linenest.io.tables.text_table import plain_name
 
 Places = dict[str, int]
 """Which column holds each kind of value: the wavelength, flux and noise, then any extras."""

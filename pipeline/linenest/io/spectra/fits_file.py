@@ -18,10 +18,10 @@ from astropy.utils.exceptions import AstropyWarning
 
 from linenest.arrays import Floats
 from linenest.errors import InputError
-from linenest.io.fits_image import unpack_gzip
+from linenest.io.fits.image import unpack_gzip
 from linenest.io.spectra.arm import floats, require_few_pixels
 from linenest.io.spectra.contents import sky_position
-from linenest.io.text_table import GZIP_START
+from linenest.io.tables.text_table import GZIP_START
 
 MAX_TABLE_BYTES = 2**29
 _CELL_TYPES = {

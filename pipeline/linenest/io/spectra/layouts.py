@@ -12,7 +12,7 @@ from linenest.io.spectra.contents import Columns, Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, column_names, reading
 from linenest.io.spectra.mock import open_mock_profiles
 from linenest.io.spectra.wavelengths import has_axis
-from linenest.io.text_table import FITS_START, HDF5_START, first_bytes
+from linenest.io.tables.text_table import FITS_START, HDF5_START, first_bytes
 
 # The first that knows a file reads it, so the particular come before the general.
 _FITS_READERS: tuple[Callable[[FitsFile, Request], Contents | None], ...] = (

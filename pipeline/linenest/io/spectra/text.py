@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from linenest.errors import InputError
-from linenest.io import number_table, text_table
-from linenest.io.named_columns import is_ecsv, read_with_astropy
-from linenest.io.number_table import NumberTable
 from linenest.io.spectra import columns as named
 from linenest.io.spectra.arm import Spectrum
 from linenest.io.spectra.contents import Columns
 from linenest.io.spectra.memory import read_table
 from linenest.io.spectra.uves import is_popler_text
 from linenest.io.spectra.wavelengths import UNCLEAR, aa_per_word, stated_medium
+from linenest.io.tables import number_table, text_table
+from linenest.io.tables.named_columns import is_ecsv, read_with_astropy
+from linenest.io.tables.number_table import NumberTable
 
 _USUAL = ("wavelength", "flux", "error")
 _WAVE_WORD = r"(?:wave|lambda|λ)"

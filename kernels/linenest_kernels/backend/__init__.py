@@ -1,0 +1,1 @@
+"""All that touches Numba's internals or LLVM: compiling, caching, vectors and warps."""

@@ -1,0 +1,22 @@
+"""Small operations on rows of cells."""
+
+from linenest_kernels.backend.fastmath import f32
+from linenest_kernels.backend.jit import inline
+
+STRIDE = 32  # a loop over a multiple of this many values is all vector code
+
+
+@inline
+def in_strides(n: int) -> int:
+    """Round up to a multiple of `STRIDE`."""
+    return (n + STRIDE - 1) & -STRIDE
+
+
+@inline
+def between(before: f32, left: f32, right: f32, after: f32, t: f32) -> f32:
+    """Return the cubic through four even points at `t` from `left` to `right`, never below 0."""
+    bend = (f32(2.0) - t) * (before - left - left + right) + (f32(1.0) + t) * (
+        left - right - right + after
+    )
+    value = left + t * (right - left - (f32(1.0) - t) * f32(1 / 6) * bend)
+    return value if value > f32(0.0) else f32(0.0)

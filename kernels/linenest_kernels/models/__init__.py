@@ -1,0 +1,1 @@
+"""The likelihoods: a cube's spectrum, an absorber and a velocity field."""

@@ -1,0 +1,103 @@
+"""The BIC of a fit, and the cut on each component's matched-filter S/N."""
+
+import math
+
+from linenest_kernels.backend.fastmath import f32
+from linenest_kernels.backend.jit import Doubles, Singles, implements, kernel
+from linenest_kernels.backend.team import each, team_sum
+from linenest_kernels.models.spectrum.model import (
+    BASELINE,
+    BLOCK_SIZE,
+    LN_SCALE,
+    PEAK,
+    Spectrum,
+    padded,
+    subtract_model,
+)
+from linenest_kernels.sampler.protocol import Scratch, criterion, n_parameters
+
+_LEAST_OWN_SNR = 3.8  # noise adds a second component to a single line in about 1% of spectra
+
+
+@kernel
+def _n_independent(model: Spectrum) -> float:
+    return max(model.n_channels / model.noise.temper, 2.0)
+
+
+@kernel
+def bic(model: Spectrum, m: int, ln_likelihood: float) -> float:
+    return n_parameters(model, m) * math.log(_n_independent(model)) - 2.0 * ln_likelihood
+
+
+@kernel
+def _surcharge(model: Spectrum, m: int) -> float:
+    """Return what further components must gain beyond the BIC's penalty.
+
+    Both halves of a split line have a high S/N, so each further component must also reach a
+    least S/N in what the others cannot mimic. This binds only with few independent channels.
+    """
+    n, least, total = _n_independent(model), min(model.min_snr, _LEAST_OWN_SNR), 0.0
+    for count in range(2, m + 1):
+        needed = n * math.log(1.0 + least * least / max(n - n_parameters(model, count), 0.5 * n))
+        total += max(needed - BLOCK_SIZE * math.log(n), 0.0)
+    return total
+
+
+@kernel
+def n_free_channels(model: Spectrum, m: int) -> float:
+    """Return how many channels' worth of noise a fit leaves in its residuals."""
+    n_absorbed = (n_parameters(model, m) - 1) * model.noise.temper
+    return max(model.n_channels - n_absorbed, 0.25 * model.n_channels)
+
+
+@kernel
+def noise_rms(model: Spectrum, m: int, theta: Doubles) -> float:
+    """Return the Gaussian-equivalent noise, allowing for the part that the fit absorbed."""
+    kept = n_free_channels(model, m) / model.n_channels
+    return math.exp(theta[LN_SCALE]) / model.noise.tails.scale_per_rms / math.sqrt(kept)
+
+
+@kernel
+def correlated_product(first: Singles, second: Singles, rho: Doubles) -> float:
+    """Return first . R . second, where R is the correlation matrix of the noise.
+
+    Unless `rho` is empty, the two must be the same vector.
+    """
+    total = 0.0
+    for lag in range(rho.size + 1):
+        ahead, part = second[lag:], f32(0.0)
+        for i in each(ahead.size):
+            part += first[i] * ahead[i]
+        total += float(part) * (2.0 * rho[lag - 1] if lag else 1.0)
+    return team_sum(total)
+
+
+@kernel
+def _project_out_baseline(model: Spectrum, shape: Singles) -> None:
+    """Keep the part of a line that no baseline can mimic; the polynomials are near orthogonal."""
+    none = model.noise.rho[:0]
+    for order in range(model.n_shared - BASELINE):
+        polynomial = model.basis[order, : shape.size]
+        overlap = correlated_product(shape, polynomial, none)
+        share = f32(overlap / correlated_product(polynomial, polynomial, none))
+        for i in each(shape.size):
+            shape[i] -= share * polynomial[i]
+
+
+@implements(criterion, Spectrum)
+def _criterion(
+    model: Spectrum, m: int, theta: Doubles, ln_likelihood: float, scratch: Scratch
+) -> float:
+    shapes, support, rho = scratch.rows[1:], scratch.support, model.noise.rho
+    subtract_model(model, m, theta, scratch.rows[0, : padded(model.n_channels)], shapes, support)
+    least_peak = model.min_snr * noise_rms(model, m, theta)
+    for component in range(m):
+        shape = shapes[BLOCK_SIZE * component, : model.n_channels]
+        for i in each(shape.size):
+            shape[i] = shape[i] if support[component, 0] <= i < support[component, 1] else 0.0
+        _project_out_baseline(model, shape)
+        peak = theta[n_parameters(model, component) + PEAK]
+        signal = peak * correlated_product(shape, shape, rho[:0])
+        if signal < least_peak * math.sqrt(max(correlated_product(shape, shape, rho), 0.0)):
+            return math.inf
+    return bic(model, m, ln_likelihood) + _surcharge(model, m)

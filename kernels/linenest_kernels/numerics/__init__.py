@@ -1,0 +1,1 @@
+"""Linear algebra, random numbers and distributions that the sampler and the models share."""

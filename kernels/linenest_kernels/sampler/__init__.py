@@ -1,0 +1,1 @@
+"""The mode search and the native sampler. They know no model."""

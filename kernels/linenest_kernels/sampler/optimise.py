@@ -1,0 +1,111 @@
+"""Levenberg-Marquardt ascent of the posterior, in unbounded coordinates."""
+
+import math
+
+from linenest_kernels.backend.jit import Doubles, kernel
+from linenest_kernels.backend.team import each, serial, team_sum
+from linenest_kernels.numerics.linalg import cholesky, solve
+from linenest_kernels.sampler.protocol import Model, Scratch, limit_index, linearise, n_parameters
+from linenest_kernels.sampler.workspace import Expansion, Local
+
+_MAX_STEP = 2.0
+_MAX_POSITION = 16.0
+_TOLERANCE = 0.01  # in the log posterior
+
+
+@kernel
+def set_prior(model: Model, max_components: int, local: Local) -> None:
+    for i in each(n_parameters(model, max_components)):
+        own = limit_index(model, i)
+        local.lower[i], local.width[i] = model.lower[own], model.upper[own] - model.lower[own]
+
+
+@kernel
+def copy(source: Doubles, size: int, target: Doubles) -> None:
+    for i in each(size):
+        target[i] = source[i]
+
+
+@kernel
+def to_theta(position: Doubles, size: int, local: Local, theta: Doubles) -> None:
+    for i in each(size):
+        theta[i] = local.lower[i] + local.width[i] / (1.0 + math.exp(-position[i]))
+
+
+@kernel
+def to_position(theta: Doubles, size: int, local: Local, position: Doubles) -> None:
+    """Map a point to unbounded coordinates, moving it inside the prior if it is outside."""
+    for i in each(size):
+        place = min(max((theta[i] - local.lower[i]) / local.width[i], 1e-5), 1.0 - 1e-5)
+        position[i] = math.log(place / (1.0 - place))
+
+
+@kernel
+def expand(
+    model: Model, m: int, prior_power: float, at: Expansion, local: Local, scratch: Scratch
+) -> tuple[float, float]:
+    """Return ln(L prior**power) and ln L at `at.position`, and fill in the rest of `at`."""
+    size = n_parameters(model, m)
+    place, slope = local.step, local.slope
+    ln_prior, prior = 0.0, 1.0
+    for i in each(size):
+        place[i] = 1.0 / (1.0 + math.exp(-at.position[i]))
+        local.theta[i] = local.lower[i] + local.width[i] * place[i]
+        slope[i] = local.width[i] * place[i] * (1.0 - place[i])
+        prior *= place[i] * (1.0 - place[i])
+        if prior < 1e-200:
+            ln_prior, prior = ln_prior + math.log(prior), 1.0
+    ln_l = linearise(model, m, local.theta, at.gradient, at.curvature, scratch)
+    for i in each(size):
+        for j in serial(i + 1):
+            at.curvature[i, j] *= slope[i] * slope[j]
+        pull, tilt = at.gradient[i] * slope[i], 1.0 - 2.0 * place[i]
+        at.gradient[i] = pull + prior_power * tilt
+        # The prior and the bend of the logit together, as they are at a mode or against a limit.
+        at_mode = prior_power * 0.5 * (1.0 + tilt * tilt)
+        at.curvature[i, i] += max(at_mode, min(-pull * tilt, 1.0))
+    return ln_l + prior_power * team_sum(ln_prior + math.log(prior)), ln_l
+
+
+@kernel
+def climb(
+    model: Model, m: int, prior_power: float, rival: float, local: Local, scratch: Scratch
+) -> tuple[float, float]:
+    """Move `local.here.position` up to a mode and return ln(L prior**power) and ln L there.
+
+    It gives up early when it has no hope of reaching the height `rival`.
+    """
+    size = n_parameters(model, m)
+    here, trial = local.here, local.trial
+    height, ln_l = expand(model, m, prior_power, here, local, scratch)
+    damping, pace = 1e-2, math.inf
+    for iteration in range(40 + 2 * size):
+        for i in each(size):
+            for j in serial(i + 1):
+                local.factor[i, j] = here.curvature[i, j]
+            local.factor[i, i] *= 1.0 + damping
+            local.step[i] = here.gradient[i]
+        cholesky(local.factor, size)
+        promise = 0.5 * solve(local.factor, size, local.step)
+        if promise < _TOLERANCE * min(1.0, 1e-4 / damping):
+            break
+        longest = _MAX_STEP
+        for i in serial(size):
+            longest = max(longest, abs(local.step[i]))
+        for i in each(size):
+            moved = here.position[i] + local.step[i] * (_MAX_STEP / longest)
+            trial.position[i] = min(max(moved, -_MAX_POSITION), _MAX_POSITION)
+        trial_height, trial_ln_l = expand(model, m, prior_power, trial, local, scratch)
+        gain = trial_height - height
+        if gain > 0.0:
+            here, trial, height, ln_l = trial, here, trial_height, trial_ln_l
+            damping *= 0.2 if gain > 0.6 * promise else (0.7 if gain > 0.25 * promise else 2.0)
+            pace = gain if iteration < 2 else max(gain, 0.5 * min(pace, 1e300))
+            if height + 15.0 * pace < rival:
+                break
+        elif promise < _TOLERANCE:
+            break
+        else:
+            damping = max(4.0 * damping, 1e-6)
+    copy(here.position, size, local.here.position)
+    return height, ln_l

@@ -1,0 +1,88 @@
+"""The evidence and posterior of one number of components, from its modes."""
+
+import math
+
+from linenest_kernels.backend.fastmath import exp, f32
+from linenest_kernels.backend.jit import Singles, kernel
+from linenest_kernels.backend.team import alone, each, serial
+from linenest_kernels.numerics.random import uniform
+from linenest_kernels.sampler.importance import cover_batch, draw, evaluate, tally
+from linenest_kernels.sampler.nested import nest
+from linenest_kernels.sampler.pilot import anchor, explore, share_batches
+from linenest_kernels.sampler.protocol import LANES, Model, n_parameters
+from linenest_kernels.sampler.workspace import IMPORTANCE, NESTED, ROUGH, Settings, Workspace
+
+
+@kernel
+def sample(
+    model: Model, m: int, target_ess: float, floor: float, settings: Settings, work: Workspace
+) -> tuple[float, float, float, int, int]:
+    """Leave weighted draws in `work.draws`, and return ln Z, its error, the effective number of
+    samples, the method and the number of batches.
+
+    A model whose ln Z is found to be below `floor` keeps the draws of its pilot. One that has a
+    floor at all, when the evidence does not choose, gets a bounded number of draws.
+    """
+    size, tiles, draws = n_parameters(model, m), work.tiles, work.draws
+    ln_labellings = math.lgamma(m + 1.0)
+    offset = anchor(model, m, work) - ln_labellings
+    least_total = math.exp(min(floor - offset - ln_labellings, 700.0))
+    n_tiles = explore(model, m, offset, target_ess, least_total, settings, work)
+    total, squares = tally(draws, 0, n_tiles)
+    method, n_batches, variance = ROUGH, n_tiles, 0.0
+    if total >= least_total:
+        # The pilot's draws placed the tiles, so only fresh ones give an unbiased evidence.
+        wanted = 1.3 * target_ess * n_tiles * squares / (total * total)
+        is_aside = floor > -math.inf and not settings.by_evidence
+        wanted = min(wanted, 0.5 * target_ess) if is_aside else wanted
+        share_batches(n_tiles, int(min(wanted + 1.0, settings.max_batches)), work)
+        method, n_batches = IMPORTANCE, 0
+        for index in range(n_tiles):
+            for _ in range(int(tiles.n_batches[index])):
+                draw(tiles, index, size, n_batches, draws, work.stream)
+                evaluate(model, m, offset, n_batches, draws, work.labels, work.local, work.scratch)
+                cover_batch(tiles, 0, n_tiles, size, n_batches, draws)
+                n_batches += 1
+        total, squares = tally(draws, 0, n_batches)
+        variance = -total * total / (n_batches * LANES)
+        least_ess = settings.least_share * target_ess
+        if total * total < least_ess * squares and not is_aside:
+            method = NESTED
+            n_batches, variance = nest(
+                model, m, offset, n_tiles, n_batches, least_ess, settings, work
+            )
+            total, squares = tally(draws, 0, n_batches)
+    ess = total * total / squares
+    # Few draws of very uneven weight have missed some mass, of which their scatter says nothing.
+    # The size of this term was measured against far longer runs on real spectra.
+    missed = 0.7 * max(1.0 - ess / (0.25 * n_batches * LANES), 0.0) * 40.0 / (40.0 + ess)
+    error = math.sqrt(max(variance + squares, 0.0) / (total * total) + missed * missed)
+    return offset + ln_labellings + math.log(total), error, ess, method, n_batches
+
+
+@kernel
+def resample(size: int, n_batches: int, work: Workspace, out: Singles) -> None:
+    """Fill the columns of `out` with parameters of equal weight, by systematic resampling."""
+    draws, local, n_out = work.draws, work.local, out.shape[1]
+    spacing = tally(draws, 0, n_batches)[0] / n_out
+    first_due = uniform(work.stream) * spacing
+    if size == 0:
+        return
+    # The first row holds the number of each column's draw, until that draw is fetched.
+    for _ in alone():
+        due, n_made, picked = first_due, 0, 0
+        for sample in serial(n_batches * LANES):
+            due -= draws.weight[sample // LANES, sample % LANES]
+            while due < 0.0 and n_made < n_out:
+                out[0, n_made] = picked = sample
+                due, n_made = due + spacing, n_made + 1
+        for column in serial(n_made, n_out):  # left over by rounding
+            out[0, column] = picked
+    for column in each(n_out):
+        sample = int(out[0, column])
+        for i in serial(size):
+            out[i, column] = draws.position[sample // LANES, i, sample % LANES]
+    for i in serial(size):
+        row, lower, width = out[i], f32(local.lower[i]), f32(local.width[i])
+        for column in each(n_out):
+            row[column] = lower + width / (f32(1.0) + exp(-row[column]))

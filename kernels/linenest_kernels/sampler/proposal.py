@@ -1,0 +1,127 @@
+"""The reference density: Student-t tiles, each shaped by the posterior's local curvature."""
+
+import math
+
+from linenest_kernels.backend.fastmath import exp, f32, log
+from linenest_kernels.backend.jit import Singles, inline, kernel
+from linenest_kernels.backend.packs import Pack, load, splat, store
+from linenest_kernels.backend.team import alone, each, each_pack, put, serial, team_sum
+from linenest_kernels.numerics.linalg import cholesky, solve
+from linenest_kernels.sampler.optimise import expand
+from linenest_kernels.sampler.protocol import Model, Scratch, n_parameters
+from linenest_kernels.sampler.workspace import COLUMNS, TILE_DOF, Local, Tiles
+
+FAINT = 6.0  # curvature in a block's strength below which the data barely see the block
+_FAINT_PRECISION = 2.5  # in ln(S/N)
+_PRIOR_PRECISION = 0.5  # of the tile that best covers the logistic prior
+_SLACK = 0.65  # on a tile's precision: one too wide costs a little, one too narrow much
+_STIFFNESS_OF_TILE, _STIFFNESS_OF_STEP = 0.3, 3.0
+_LN_NORM_OF_DOF = 0.5 * TILE_DOF * math.log(TILE_DOF) - math.lgamma(0.5 * TILE_DOF)
+
+
+@kernel
+def _factorise(model: Model, m: int, stiffness: float, local: Local) -> None:
+    """Factor the curvature at `local.here`, raised so that a tile stays on a curved ridge.
+
+    A ridge of width w that bends on a scale of one leaves its tangent after a length sqrt(w),
+    so `stiffness` adds about the square root of the curvature, not a multiple of it.
+    """
+    size, curvature = n_parameters(model, m), local.here.curvature
+    for i in each(size):
+        for j in serial(i + 1):
+            local.factor[i, j] = curvature[i, j]
+        strength = i if i < model.n_shared else i - (i - model.n_shared) % model.block_size
+        signal_to_noise = math.sqrt(curvature[strength, strength] + 100.0)
+        local.factor[i, i] += stiffness * curvature[i, i] / signal_to_noise
+    cholesky(local.factor, size)
+
+
+@kernel
+def _free_faint_blocks(model: Model, m: int, local: Local) -> None:
+    """Give each block that the data barely see the freedom of its prior, at a like S/N."""
+    here, size, along = local.here, n_parameters(model, m), local.step
+    for block in range(m):
+        first, last = n_parameters(model, block), n_parameters(model, block + 1)
+        seen = here.curvature[first, first]
+        if not seen < FAINT:
+            continue
+        for _ in alone():
+            # The gradient of ln(S/N): a wider line, say, must be fainter to stay unseen.
+            for i in range(first, last):
+                ratio = here.curvature[i, first] / max(seen - 1.0, 0.5)
+                along[i] = 1.0 if i == first else min(max(ratio, -0.7), 0.7)
+            for i in range(first, last):
+                for j in range(size):
+                    inside = first <= j < last
+                    value = _FAINT_PRECISION * along[i] * along[j] if inside else 0.0
+                    here.curvature[max(i, j), min(i, j)] = value
+                here.curvature[i, i] += 0.0 if i == first else _PRIOR_PRECISION
+                here.gradient[i] = 0.0
+
+
+@kernel
+def lay_tile(
+    model: Model, m: int, at_mode: bool, index: int, tiles: Tiles, local: Local, scratch: Scratch
+) -> float:
+    """Lay a tile at `local.here.position`, and return the Laplace estimate of its ln mass."""
+    size, here = n_parameters(model, m), local.here
+    height, _ = expand(model, m, 1.0, here, local, scratch)
+    _free_faint_blocks(model, m, local)
+    if not at_mode:
+        # Step across the ridge to its crest, but not along it, back to a mode already covered.
+        _factorise(model, m, _STIFFNESS_OF_STEP, local)
+        solve(local.factor, size, here.gradient)
+        for i in each(size):
+            here.position[i] += min(max(here.gradient[i], -1.0), 1.0)
+    _factorise(model, m, 0.0 if at_mode else _STIFFNESS_OF_TILE, local)
+    ln_volume, shrink = 0.0, math.sqrt(_SLACK)
+    for i in each(size):
+        tiles.mean[index, i] = here.position[i]
+        ln_volume += math.log(local.factor[i, i] / shrink)
+        for j in serial(i):
+            tiles.factor[index, i, j] = local.factor[i, j] * shrink
+        tiles.factor[index, i, i] = shrink / local.factor[i, i]
+        for j in serial(i + 1, i + COLUMNS):
+            tiles.factor[index, i, j] = 0.0
+    ln_volume, power = team_sum(ln_volume), 0.5 * (TILE_DOF + size)
+    ln_norm = math.lgamma(power) + _LN_NORM_OF_DOF - 0.5 * size * math.log(math.pi) - ln_volume
+    put(tiles.ln_norm, index, ln_norm)
+    return height + ln_volume + 0.5 * size * math.log(2.0 * math.pi * _SLACK)
+
+
+@kernel
+def place(
+    tiles: Tiles, index: int, size: int, normals: Singles, first: int, last: int, out: Singles
+) -> None:
+    """Turn standard normal draws into draws from one tile, in the packs of a range of lanes."""
+    factor, mean = tiles.factor[index], tiles.mean[index]
+    for lane in each_pack(first, last):
+        total = splat(0.0)
+        for k in serial(TILE_DOF):
+            normal = load(normals, size + k, lane)
+            total += normal * normal
+        scale = math.sqrt(f32(TILE_DOF) / total)
+        for i in range(size - 1, -1, -1):
+            value = scale * load(normals, i, lane)
+            for j in range(size - 1, i, -1):
+                value -= factor[j, i] * load(out, j, lane)
+            store(value * (f32(1.0) / factor[i, i]), out, i, lane)
+        for i in serial(size):
+            store(load(out, i, lane) + mean[i], out, i, lane)
+
+
+@inline
+def tile_cover(
+    tiles: Tiles, index: int, size: int, points: Singles, ln_target: Pack, lane: int
+) -> Pack:
+    """Return one tile's density over the target, for one pack of points."""
+    factor, mean, radius = tiles.factor[index], tiles.mean[index], splat(TILE_DOF)
+    for i in serial(0, size, COLUMNS):
+        a = b = c = d = splat(0.0)
+        for j in serial(i, size):
+            offset = load(points, j, lane) - mean[j]
+            a, b = a + factor[j, i] * offset, b + factor[j, i + 1] * offset
+            c, d = c + factor[j, i + 2] * offset, d + factor[j, i + 3] * offset
+        radius += (a * a + b * b) + (c * c + d * d)
+    power = f32(0.5) * f32(TILE_DOF + size)
+    return exp(f32(tiles.ln_norm[index]) - ln_target - power * log(radius))

@@ -1,0 +1,213 @@
+"""The settings, scratch arrays and results of the search and the sampler.
+
+All are allocated here, by the caller, so that the kernels never allocate. A `position` is in
+unbounded coordinates, the logit of each parameter's place in its prior; `theta` is in the model's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from linenest_kernels.backend.jit import Doubles, Ints, Singles
+from linenest_kernels.numerics.random import Stream
+from linenest_kernels.sampler.protocol import LANES, Scratch
+
+TILE_DOF = 6  # degrees of freedom of the Student-t tiles
+ROUGH, IMPORTANCE, NESTED = 1, 2, 3  # how an evidence was found
+COLUMNS = 4  # of a tile's factor, which are worked through together
+# What a quick test made of a fit's data. Only a clear fit is sampled in full whatever is found.
+EMPTY, DOUBTFUL, CLEAR = 0, 1, 2
+
+
+class Settings(NamedTuple):
+    seed: int = 0
+    min_components: int = 0
+    max_components: int = 0
+    always_sampled: int = -1  # a number of components sampled in full even if it is far behind
+    by_evidence: bool = False  # the evidence chooses the model, not the criterion
+    n_starts: int = 8  # from each parent
+    n_parents: int = 2
+    n_modes: int = 6  # kept for each number of components
+    target_ess: float = 600.0  # effective samples of the chosen model
+    rival_ess: float = 20.0  # and of the others within `margin` of the best ln Z
+    margin: float = 10.0
+    least_share: float = 0.1  # of its target: a lower effective number calls for nested sampling
+    tile_rate: float = 0.8  # how readily the pilot adds tiles
+    max_tiles: int = 40
+    max_batches: int = 64  # of importance draws, LANES each
+    live_batches: int = 1  # live points of nested sampling, in units of 2 LANES
+    max_levels: int = 12  # halvings of the volume in nested sampling
+    n_steps: int = 8  # Markov steps to each new live point
+
+
+class Fits(NamedTuple):
+    """The results of n fits, by fit and then by number of components."""
+
+    best: Doubles  # (n, M + 1, parameters), of highest likelihood
+    ln_likelihood: Doubles  # (n, M + 1), like all below
+    ln_evidence: Doubles
+    ln_evidence_err: Doubles
+    ess: Doubles
+    method: Ints
+    n_calls: Ints
+    samples: Singles  # (n, M + 1, parameters, samples), of equal weight
+    failure: Ints  # (n,): 0, or the cause for which a sampler gave no answer
+
+
+class Expansion(NamedTuple):
+    """The log posterior to second order about a position."""
+
+    position: Doubles
+    gradient: Doubles
+    curvature: Doubles
+
+
+class Local(NamedTuple):
+    """Arrays for work at a single point."""
+
+    lower: Doubles  # the prior's box, for every parameter
+    width: Doubles
+    theta: Doubles
+    slope: Doubles
+    step: Doubles
+    factor: Doubles
+    here: Expansion
+    trial: Expansion
+
+
+class Modes(NamedTuple):
+    """Distinct posterior modes for each number of components, the highest first."""
+
+    position: Doubles  # (M + 1, n_modes, parameters)
+    ln_posterior: Doubles  # (M + 1, n_modes)
+    ln_likelihood: Doubles
+    n_found: Ints
+    starts: Doubles  # (n_starts, parameters)
+    parent: Doubles
+
+
+class Tiles(NamedTuple):
+    """The reference density: a mixture of Student-t tiles."""
+
+    mean: Singles  # (max_tiles, parameters)
+    factor: Singles  # the precision's lower Cholesky factor, with zeros to its right
+    ln_norm: Doubles
+    n_batches: Doubles  # drawn from each tile
+    pilot_cover: Singles  # (max_tiles + 1, max_tiles * LANES): each tile over the pilot's draws
+
+
+class Labels(NamedTuple):
+    """The reference by which exchangeable blocks are told apart."""
+
+    centre: Singles
+    precision: Singles
+    order: Ints  # blocks, the best measured first
+
+
+class Draws(NamedTuple):
+    """Weighted samples, in batches of LANES."""
+
+    position: Singles  # (batches, parameters, LANES)
+    normals: Singles  # (batches, parameters + TILE_DOF + 1, LANES), from which it was made
+    ln_target: Singles  # (batches, LANES) like all below: ln(prior L), less an offset
+    allowed: Singles  # 1 where the blocks are in the reference's labelling, else 0
+    cover: Singles  # the summed density of the tiles over the target
+    weight: Singles
+    tile: Ints
+    theta: Singles  # (parameters, LANES)
+    ln_likelihood: Doubles  # (LANES,)
+    record: Doubles  # the position of highest likelihood so far, then that ln L
+    n_calls: Ints  # (1,)
+
+
+class Workspace(NamedTuple):
+    stream: Stream
+    scratch: Scratch
+    local: Local
+    modes: Modes
+    tiles: Tiles
+    labels: Labels
+    draws: Draws
+
+
+def new_fits(n_fits: int, max_components: int, size: int, n_samples: int) -> Fits:
+    """Return blank results for models of up to `size` parameters."""
+    shape = (n_fits, max_components + 1)
+    return Fits(
+        best=np.full((*shape, size), np.nan),
+        ln_likelihood=np.full(shape, np.nan),
+        ln_evidence=np.full(shape, np.nan),
+        ln_evidence_err=np.full(shape, np.nan),
+        ess=np.zeros(shape),
+        method=np.zeros(shape, np.int64),
+        n_calls=np.zeros(shape, np.int64),
+        samples=np.full((*shape, size, n_samples), np.nan, np.float32),
+        failure=np.zeros(n_fits, np.int64),
+    )
+
+
+def _singles(*shape: int) -> Singles:
+    """Return zeros that start on a cache line, so that no vector load straddles two."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + 16, np.float32)
+    first = -buffer.ctypes.data % 64 // 4
+    return buffer[first : first + size].reshape(shape)
+
+
+def new_scratch(size: int, rows_shape: tuple[int, int]) -> Scratch:
+    return Scratch(
+        rows=_singles(*rows_shape),
+        lanes=_singles(size + 8, LANES),
+        products=np.zeros((size + 3, size + 3)),
+        support=np.zeros((size + 1, 2), np.int64),
+    )
+
+
+def new_labels(size: int, n_blocks: int) -> Labels:
+    return Labels(_singles(size), _singles(size), np.zeros(n_blocks, np.int64))
+
+
+def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) -> Workspace:
+    """Return scratch arrays for models of up to `size` parameters."""
+    n_models, n_tiles = settings.max_components + 1, settings.max_tiles
+    n_nested = settings.live_batches * settings.max_levels + 1
+    n_batches = max(settings.max_batches + n_nested, n_tiles) + 1
+    here, trial = (
+        Expansion(np.zeros(size), np.zeros(size), np.zeros((size, size))) for _ in range(2)
+    )
+    lower, width, theta, slope, step = np.zeros((5, size))
+    ln_target, allowed, cover, weight = _singles(4, n_batches, LANES)
+    return Workspace(
+        stream=np.zeros(1, np.uint64),
+        scratch=new_scratch(size, rows_shape),
+        local=Local(lower, width, theta, slope, step, np.zeros((size, size)), here, trial),
+        modes=Modes(
+            position=np.zeros((n_models, settings.n_modes, size)),
+            ln_posterior=np.zeros((n_models, settings.n_modes)),
+            ln_likelihood=np.zeros((n_models, settings.n_modes)),
+            n_found=np.zeros(n_models, np.int64),
+            starts=np.zeros((settings.n_starts, size)),
+            parent=np.zeros(size),
+        ),
+        tiles=Tiles(
+            _singles(n_tiles, size),
+            _singles(n_tiles, size, size + COLUMNS - 1),
+            np.zeros(n_tiles),
+            np.zeros(n_tiles),
+            _singles(n_tiles + 1, n_tiles * LANES),
+        ),
+        labels=new_labels(size, n_models),
+        draws=Draws(
+            position=_singles(n_batches, size, LANES),
+            normals=_singles(n_batches, size + TILE_DOF + 1, LANES),
+            ln_target=ln_target,
+            allowed=allowed,
+            cover=cover,
+            weight=weight,
+            tile=np.zeros((n_batches, LANES), np.int64),
+            theta=_singles(size, LANES),
+            ln_likelihood=np.zeros(LANES),
+            record=np.zeros(size + 1),
+            n_calls=np.zeros(1, np.int64),
+        ),
+    )

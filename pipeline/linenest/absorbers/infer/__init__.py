@@ -1,0 +1,1 @@
+"""Fitting one system, and reading its measurements from the posterior."""

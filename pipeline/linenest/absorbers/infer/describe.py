@@ -1,0 +1,248 @@
+"""A fitted system as the rows and arrays of a result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from linenest.absorbers.infer import limits, measures
+from linenest.absorbers.infer.posterior import Posterior, mix, percentiles, thin
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.prepare.region import Region
+from linenest.absorbers.prepare.transitions import explain_absence
+from linenest.absorbers.prepare.window import Prepared, edges_crossed
+from linenest.absorbers.result.records import SAMPLED_COMPONENT, Flag, blank_arrays
+from linenest.arrays import Floats, Records
+from linenest.atomic.instrument import width_at
+from linenest.atomic.lines import Transition
+from linenest.io.spectrum import Spectrum
+
+_LEAST_CONTINUUM = 1e-3  # over its first estimate; plots divide by it
+_LIKELY = 0.8
+Row = dict[str, Any]
+Parts = dict[str, Any]
+
+
+class Description:
+    def __init__(self, prepared: Prepared, posterior: Posterior, options: AbsorberOptions) -> None:
+        self.prepared, self.problem, self.posterior = prepared, posterior.problem, posterior
+        self.options, self.model, self.system = options, posterior.model, posterior.model.system
+        model, m = posterior.model, posterior.n_components
+        chosen = posterior.matched(m)
+        self.mixture = mix(posterior, chosen)
+        self.sources = {k: measures.sampled_sources(model, own) for k, own in self.mixture.items()}
+        self.ranges = measures.located(
+            model, percentiles(measures.sampled_sources(model, chosen)), options.min_components
+        )
+        self.shared = chosen[:, : model.kernel.n_shared].mean(axis=0)
+        self.best = model.predict(posterior.best(m)[None])
+        self.totals = {
+            ion: measures.totals(posterior, self.sources, self.system.ions.index(ion))
+            for ion in prepared.plan.ions
+            if ion in self.system.ions
+        }
+        self._widths: dict[Transition, Row] = {}
+        if m:
+            self._note_widths(self.system.used, *measures.equivalent_widths_aa(model, self.sources))
+
+    def parts(self, arms: Sequence[Spectrum], quoted: dict[str, Transition | None]) -> Parts:
+        """Return a list of rows for each table, and the arrays. `quoted` names each ion's line."""
+        flags = self._flags()
+        rows = [self._absorber(ion, line, arms, flags) for ion, line in quoted.items()]
+        if notes := " ".join(dict.fromkeys(note for arm in arms for note in arm.notes)):
+            rows = [{"message": notes} | row for row in rows]
+        detected = [row["ion"] for row in rows if row["status"] == "detected"]
+        return {
+            "absorbers": rows,
+            "components": [row for ion in detected for row in self._components(ion)],
+            "lines": self._lines(),
+            "neighbours": self._neighbours(),
+            "systems": [self._system(arms)],
+            **self._arrays(),
+        }
+
+    def _note_widths(self, lines: Sequence[Transition], widths_aa: Floats, errors: Floats) -> None:
+        for line, width_aa, error_aa in zip(self.system.used, widths_aa, errors, strict=True):
+            if line in lines:
+                self._widths[line] = {"ew_rest": width_aa, "ew_rest_err": error_aa}
+
+    def _flags(self) -> Flag:
+        chi2, prepared = float(np.sum(self.best.residual**2)), self.prepared
+        return Flag(
+            measures.find_flags(self.posterior, self.ranges, chi2, self.options)
+            | Flag.REGION_GROWN * prepared.has_grown
+            | Flag.PIXELS_REJECTED * prepared.has_rejects
+            | Flag.AT_WINDOW_EDGE * any(edges_crossed(prepared.sketch))
+        )
+
+    def _absorber(
+        self, ion: str, named: Transition | None, arms: Sequence[Spectrum], flags: Flag
+    ) -> Row:
+        system, posterior = self.system, self.posterior
+        if ion not in system.ions:
+            choices = [own for own in system.choices if own.line.ion == ion]
+            row = {"ion": ion, "status": "failed", "z": system.z, "n_components": -1}
+            return row | {"message": explain_absence(arms, choices, system.z)}
+        index, lines, p_detect = system.ions.index(ion), system.used_of(ion), posterior.p_detect
+        if posterior.n_components and len(system.ions) > 1 and self.options.tie != "all":
+            p_detect *= limits.ion_probability(posterior, index, self.options)
+        if p_detect > self.problem.least_p_detect:
+            sampled = np.vstack(list(self.totals[ion].values()))
+            row = measures.describe_detection(self.model, sampled, self.ranges[1, :, index])
+            row["n_components"] = self.ranges.shape[1]
+        else:
+            least = -math.inf
+            if not posterior.n_components and p_detect > _LIKELY:
+                # An absorber that is likely, if not certain, may be wider than the limit assumes.
+                low, middle, _ = percentiles(np.vstack(list(self.totals[ion].values()))[:, 0])
+                least = middle + math.log10(1.0 + 3.0 * (1.0 - 10.0 ** (low - middle)))
+            limit, widths_aa = limits.upper_limit(posterior, index, self.options.limit_b, least)
+            row = {"status": "upper_limit", "z": system.z, "logn_total": limit}
+            self._note_widths(lines, widths_aa, np.full_like(widths_aa, np.nan))
+        line = named if named is not None and named in lines else lines[0]
+        return row | {
+            **self._widths[line],
+            "ion": ion,
+            "p_detect": p_detect,
+            "ew_line": line.name,
+            "ln_evidence": posterior.ln_evidence,
+            "chi2": np.sum(self.best.residual**2),
+            "n_pixels": len(system.pixels),
+            "error_scale": _mean_scale([region for own in lines for region in self._regions(own)]),
+            "flags": flags,
+        }
+
+    def _regions(self, line: Transition) -> list[Region]:
+        """Return those in which a line lies, one for each arm."""
+        (low, high), system = self.system.window_kms, self.system
+        near = system.near(line, (low - system.fwhm_kms[1], high + system.fwhm_kms[1]))
+        return [system.regions[k] for k in set(system.pixels["region"][near].tolist())]
+
+    def _components(self, ion: str) -> list[Row]:
+        ranges = self.ranges[:, :, self.system.ions.index(ion)]
+        return [row | {"ion": ion} for row in measures.describe_components(self.model, ranges)]
+
+    def _lines(self) -> list[Row]:
+        rows = []
+        for own in self.system.choices:
+            line = own.line
+            row: Row = {"line": line.name, "ion": line.ion, "used": not own.reason, "f": line.f}
+            row |= {"wavelength": line.wavelength_aa, "gamma": line.gamma_per_s}
+            row |= {"reason": own.reason, "source": line.source, **self._widths.get(line, {})}
+            if not own.reason:
+                row["chi2"] = np.sum(self.best.residual[0, self.system.near(line)] ** 2)
+                regions = self._regions(line)
+                row["error_scale"] = _mean_scale(regions)
+                row["shift_kms"] = max((own.shift_kms for own in regions), key=abs, default=0.0)
+                if line.ion not in self.totals:
+                    row["reason"] = "its ion has a line among those asked for"
+            rows.append(row)
+        return rows
+
+    def _neighbours(self) -> list[Row]:
+        """Return the fillers of the scout's fit, and the components of ions not asked for."""
+        system, sketch, rows = self.system, self.prepared.sketch, []
+        fillers = sketch.model.fillers(sketch.theta[None])[0]
+        if not self.options.finds_neighbours:
+            fillers = self.model.fillers(self.posterior.best(self.posterior.n_components)[None])[0]
+        for logn, place_kms, b_kms in fillers:
+            zone = self.model.zone_of(place_kms)
+            line = system.used_of(zone.ion or system.ions[0])[0]
+            own_logn = logn + math.log10(system.strongest[0].area_kms_cm2 / line.area_kms_cm2)
+            rows.append(
+                {
+                    "ion": zone.ion,
+                    "wave": float(zone.wave_aa(place_kms)),
+                    "logn": own_logn,
+                    "b": b_kms,
+                }
+            )
+        for line in system.strongest:
+            if line.ion not in self.totals:
+                components = self._components(line.ion)
+                rows += [
+                    row | {"wave": line.wavelength_aa * (1.0 + row["z"])} for row in components
+                ]
+        return sorted(rows, key=lambda row: row["wave"])
+
+    @property
+    def _fwhm_kms(self) -> Floats:
+        if self.system.fwhm_range_kms is None:
+            return np.asarray(self.system.pixels["fwhm_kms"])
+        return width_at(self.shared[self.model.n_nuisances - 1], self.system.fwhm_range_kms)
+
+    @property
+    def _continuum(self) -> Floats:
+        unit, fixed = self.system.pixels["continuum"], np.maximum(self.problem.fixed, 1e-20)
+        return np.asarray(unit * np.maximum(self.best.continuum[0] / fixed, _LEAST_CONTINUUM))
+
+    def _system(self, arms: Sequence[Spectrum]) -> Row:
+        system, posterior = self.system, self.posterior
+        media = [arms[int(own.pixels["arm"][0])].medium for own in system.regions]
+        ln_z, prior = posterior.fits.ln_evidence[0], posterior.prior[1:]
+        ln_any = float(np.logaddexp.reduce(ln_z[1:][prior > 0] + np.log(2.0 * prior[prior > 0])))
+        ln_any += self.problem.ln_aim
+        has_singles = math.isfinite(posterior.ln_singles)
+        return {
+            "z": system.z,
+            "vmin_kms": system.window_kms[0],
+            "vmax_kms": system.window_kms[1],
+            "fwhm_min_kms": system.fwhm_kms[0],
+            "fwhm_max_kms": system.fwhm_kms[1],
+            "fwhm_kms": float(np.mean(self._fwhm_kms, dtype=float)),
+            "continuum": float(np.mean(self._continuum)),
+            "ess": posterior.ess,
+            "medium": ", ".join(dict.fromkeys(media)),
+            "resolution": ", ".join(dict.fromkeys(own.resolution.origin for own in system.regions)),
+            "ln_bayes_none": ln_any - ln_z[0],
+            "ln_bayes_singles": ln_any - posterior.ln_singles if has_singles else math.nan,
+        }
+
+    def _pixels(self) -> Records:
+        """Return the fitted pixels in the input's unit, with the best fit."""
+        system, pixels = self.system, self.system.pixels.copy()
+        unit = system.pixels["continuum"]
+        fillers = self.model.fillers_alone(self.posterior.best(self.posterior.n_components))
+        pixels["flux"] *= unit
+        pixels["error"] *= unit * system.by_region([r.noise.pixel_scale for r in system.regions])
+        pixels["model"] = unit * self.best.continuum[0] * self.best.passed[0]
+        pixels["neighbours"] = self.problem.fixed * np.prod(fillers, axis=0)
+        pixels["continuum"], pixels["fwhm_kms"] = self._continuum, self._fwhm_kms
+        return pixels
+
+    def _arrays(self) -> Parts:
+        """Return the pixels, the evidences and the thinned samples."""
+        posterior, ions, n_kept = self.posterior, self.prepared.plan.ions, self.options.samples or 1
+        arrays = blank_arrays(self.options.max_components, n_kept, len(ions))
+        n_tried, ln_z = len(posterior.probability), posterior.fits.ln_evidence[0]
+        arrays["pixels"], arrays["models/probability"][:] = self._pixels(), 0.0
+        arrays["models/probability"][0, :n_tried] = posterior.probability
+        arrays["models/ln_evidence"][0, :n_tried] = ln_z
+        arrays["models/ln_evidence_err"][0, :n_tried] = posterior.fits.ln_evidence_err[0]
+
+        numbers = np.repeat(list(self.mixture), [len(own) for own in self.mixture.values()])
+        kept = thin(len(numbers), n_kept)
+        arrays["samples/n_components"][0] = numbers[kept]
+        fitted = [self.system.ions.index(ion) for ion in self.totals]
+        sources, shared = [], []
+        for m, points in self.mixture.items():
+            is_own = numbers[kept] == m
+            rows = kept[is_own] - np.searchsorted(numbers, m)
+            shared.append(points[rows, : self.model.kernel.n_shared].ravel())
+            sources.append(self.sources[m][rows][:, :, fitted].reshape(-1, 3))
+            for ion in self.totals if m else ():
+                arrays["samples/logn_total"][ions.index(ion), is_own] = self.totals[ion][m][rows, 0]
+        logn, velocity_kms, b_kms = np.concatenate(sources).T
+        components = arrays["samples/components"] = np.empty(len(logn), SAMPLED_COMPONENT)
+        components["z"] = self.system.redshift(velocity_kms)
+        components["logn"], components["b"] = logn, b_kms
+        components["ion"].reshape(-1, len(fitted))[:] = [ions.index(ion) for ion in self.totals]
+        arrays["samples/shared"] = np.concatenate(shared, dtype=np.float32)
+        return arrays
+
+
+def _mean_scale(regions: list[Region]) -> float:
+    return sum(own.error_scale for own in regions) / len(regions) if regions else math.nan

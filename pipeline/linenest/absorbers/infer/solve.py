@@ -1,0 +1,124 @@
+"""Fit one system, with any sampler, and return its rows of the result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linenest.absorbers.infer.describe import Description, Parts
+from linenest.absorbers.infer.initial_fit import new_work
+from linenest.absorbers.infer.neighbours import pose
+from linenest.absorbers.infer.posterior import sample_posterior
+from linenest.absorbers.model.voigt import Model, compiled, readout_arguments
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.prepare.arms import with_resolutions, without_copies
+from linenest.absorbers.prepare.window import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
+from linenest.absorbers.result.records import P_DETECTED, TABLES, blank_arrays
+from linenest.atomic.lines import LineList, Transition, split_ions
+from linenest.errors import InputError
+from linenest.io.spectrum import Spectrum
+from linenest.notices import announcer
+from linenest.samplers import make_sampler
+from linenest_kernels.backend.cache import ensure_compiled
+from linenest_kernels.models.voigt import readout
+from linenest_kernels.models.voigt.initial_fit import settle
+
+__all__ = ["DEFAULT_WINDOW_KMS", "Parts", "Target", "failed", "load_kernels", "name_ions", "solve"]
+
+MAX_IONS = 20
+
+
+@dataclass(frozen=True)
+class Target:
+    """A system as the user names it. `ion` may list several, such as `FeII,MgI`."""
+
+    system: int
+    id: str
+    spectrum: str
+    ion: str
+    z: float
+    least_p_detect: float = P_DETECTED  # above which it is detected
+
+
+def load_kernels(options: AbsorberOptions, *, quiet: bool) -> None:
+    """Check that the sampler is there and load the kernels, saying so if they must be compiled."""
+    _load_kernels(options.sampler, quiet)
+
+
+@functools.cache
+def _load_kernels(sampler: Any, quiet: bool) -> None:
+    announce = announcer(
+        "Compiling the kernels. This takes two or three minutes, once.", quiet=quiet
+    )
+    plain = AbsorberOptions(fwhm=(60.0,), sampler=sampler)
+    arms = with_resolutions([Spectrum.of("", np.linspace(1545, 1555, 99), np.ones(99), 0.1)], plain)
+    model = Model.of(first_cut(arms, ["CIV"], 0.0, LineList.load(), plain)[1], plain)
+    kernel, work, table = model.kernel, new_work(model, 1), np.zeros((1, 0))
+    make_sampler(plain).warm_up(kernel, announce)
+    for function in (readout.predict_pixels, readout.measure_widths):
+        ensure_compiled(compiled(function), readout_arguments(kernel, table, 1), announce)
+    ensure_compiled(compiled(readout.match_blocks), (kernel, 0, work.labels, table), announce)
+    arguments = kernel, 0, table[0], table, table, work.stream, work.local, work.scratch
+    ensure_compiled(compiled(settle), arguments, announce)
+
+
+def failed(target: Target, message: str, options: AbsorberOptions) -> Parts:
+    """Return the rows and arrays of a system that could not be fitted."""
+    ions = split_ions(target.ion)[:MAX_IONS]
+    row = {"z": target.z, "status": "failed", "message": message, "n_components": -1}
+    tables: Parts = {name: [] for name in TABLES}
+    tables |= {"absorbers": [row | {"ion": ion} for ion in ions], "systems": [{"z": target.z}]}
+    arrays = blank_arrays(options.max_components, options.samples or 1, len(ions))
+    return _labelled(tables | arrays, target)
+
+
+def name_ions(text: str, line_list: LineList) -> dict[str, Transition | None]:
+    """Return the ions of a list, each with the line that it names, if any."""
+    ions: dict[str, Transition | None] = {}
+    for name in split_ions(text):
+        ions.setdefault(line_list.of_ion(name)[0].ion, line_list.named(name))
+    if len(ions) > MAX_IONS:
+        raise InputError(f"{len(ions)} ions are listed. Give at most {MAX_IONS} for one fit.")
+    return ions
+
+
+def solve(
+    arms: Sequence[Spectrum],
+    target: Target,
+    line_list: LineList,
+    options: AbsorberOptions,
+    *,
+    quiet: bool,
+) -> Parts:
+    """Return a list of rows for each table, and the system's arrays."""
+    quoted = name_ions(target.ion, line_list)
+    arms = without_copies(with_resolutions(arms, options))
+    prepared = _prepare(arms, list(quoted), target.z, line_list, options, quiet)
+    problem = pose(prepared, options, target.least_p_detect)
+    posterior = sample_posterior(problem, target.system, options)
+    description = Description(prepared, posterior, options)
+    return _labelled(description.parts(arms, quoted), target)
+
+
+def _prepare(
+    arms: Sequence[Spectrum],
+    ions: Sequence[str],
+    z: float,
+    line_list: LineList,
+    options: AbsorberOptions,
+    quiet: bool,
+) -> Prepared:
+    if not 0.0 <= z + 0.01 <= 20.0:
+        raise InputError(f"{arms[0].name}: z = {z} is not a redshift. Give one from -0.01 to 20.")
+    plan, system = first_cut(arms, ions, z, line_list, options)
+    load_kernels(options, quiet=quiet)  # only now, so that bad input is refused at once
+    return prepare(arms, plan, system, line_list, options)
+
+
+def _labelled(parts: Parts, target: Target) -> Parts:
+    label = {"system": target.system, "id": target.id, "spectrum": target.spectrum}
+    return parts | {name: [row | label for row in parts[name]] for name in TABLES}

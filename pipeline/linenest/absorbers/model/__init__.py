@@ -1,0 +1,1 @@
+"""The Voigt model of one system, and its priors."""

@@ -1,0 +1,75 @@
+"""Velocity offsets between the spectra of one fit.
+
+The arms of one spectrograph are calibrated apart, and can differ by half a resolution element.
+Tied components cannot absorb that, so it is measured on a quick fit and taken out.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from linenest.absorbers.infer.initial_fit import Scout, Sketch
+from linenest.absorbers.model.voigt import Model
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.prepare.system import System
+from linenest.arrays import Floats
+from linenest.constants import C_KMS
+
+_N_COMPONENTS, _N_ROUNDS = 4, 6
+_TRIALS = np.linspace(-1.0, 1.0, 81)  # in units of the FWHM
+_LEAST_GAIN = 16.0  # in chi-square, over the misfit per pixel
+
+
+def align(system: System, ratios: Floats, options: AbsorberOptions) -> System:
+    """Return the system with every arm on the wavelength scale of the one that shows it best."""
+    if options.method == "paper" or len(np.unique(system.pixels["arm"])) < 2:
+        return system
+    scout = Scout(Model.of(system, options, ratios), options)
+    sketch = scout.blank()
+    for _ in range(_N_COMPONENTS):
+        if (more := scout.with_component(sketch, 2)).score < sketch.score + 5.0:
+            break
+        sketch = more
+    for _ in range(_N_ROUNDS if sketch.n_components else 0):
+        if not (offsets_kms := _offsets_kms(sketch)):
+            break
+        system = _shifted(system, offsets_kms)
+        scout = Scout(Model.of(system, options, ratios), options)
+        sketch = scout.settle(scout.model, sketch.theta)
+    return system
+
+
+def _offsets_kms(sketch: Sketch) -> dict[int, float]:
+    """Return by how much the lines of each arm lie too far to the red, where that is clear."""
+    system, kernel = sketch.model.system, sketch.model.kernel
+    best, pixels = sketch.model.predict(sketch.theta[None]), system.pixels
+    trials_kms = _TRIALS * system.fwhm_kms[1]
+    velocity_kms = C_KMS * np.log(pixels["wave"])
+    weight = kernel.precision**2 * system.by_region([own.line_weight for own in system.regions])
+    offsets_kms, signals = {}, {}
+    for arm in np.unique(pixels["arm"]).tolist():
+        own = pixels["arm"] == arm
+        passed = np.interp(
+            velocity_kms[own] - trials_kms[:, None], velocity_kms[own], best.passed[0, own]
+        )
+        chi2 = (kernel.flux[own] - best.continuum[0, own] * passed) ** 2 @ weight[own]
+        signals[arm] = (1.0 - best.passed[0, own]) ** 2 @ weight[own]
+        is_clear = chi2[len(chi2) // 2] - chi2.min() > _LEAST_GAIN * max(
+            chi2.min() / own.sum(), 1.0
+        )
+        offsets_kms[arm] = float(trials_kms[np.argmin(chi2)]) * is_clear
+    reference_kms = offsets_kms[max(signals, key=signals.__getitem__)]
+    return {arm: own - reference_kms for arm, own in offsets_kms.items() if own != reference_kms}
+
+
+def _shifted(system: System, offsets_kms: dict[int, float]) -> System:
+    regions = []
+    for region in system.regions:
+        pixels, offset_kms = (
+            region.pixels.copy(),
+            offsets_kms.get(int(region.pixels["arm"][0]), 0.0),
+        )
+        for name in ("wave", "wave_low", "wave_high"):
+            pixels[name] *= np.exp(-offset_kms / C_KMS)
+        regions.append(replace(region, pixels=pixels, shift_kms=region.shift_kms - offset_kms))
+    return replace(system, regions=tuple(regions))

@@ -1,0 +1,197 @@
+"""Which of an ion's transitions are fitted, and why the others are not."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from linenest.absorbers.options import AbsorberOptions, Pair
+from linenest.absorbers.prepare.arms import good_pixels, resolution_of, within
+from linenest.atomic.lines import LineList, Transition
+from linenest.constants import C_KMS
+from linenest.errors import InputError
+from linenest.io.spectrum import Spectrum
+
+LYMAN_ALPHA_AA = 1215.67
+TELLURIC_BANDS_AA = (
+    *((6868.0, 6945.0), (7165.0, 7330.0), (7593.0, 7700.0), (8130.0, 8350.0)),
+    *((9300.0, 9650.0), (11150.0, 11500.0), (13400.0, 14500.0), (18000.0, 19500.0)),
+)
+"""The strong bands of oxygen and water in the air."""
+_B_BAND_AA, _A_BAND_AA = TELLURIC_BANDS_AA[0], TELLURIC_BANDS_AA[2]
+_BAND_SIDE, _BAND_PIXELS = 0.015, 15  # a share of the wavelength; the fewest for a median
+_UNCORRECTED_LEVEL = 0.88  # a band's median flux, over that beside it
+MIN_PIXELS = 3  # in a window, for a transition to be used
+_USEFUL = 0.03  # of the optical depth of the strongest line
+BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
+_OUTSIDE, _MASKED = "outside the spectrum", "masked"
+_UNCORRECTED = "in an uncorrected telluric band"
+
+
+@dataclass(frozen=True)
+class Choice:
+    line: Transition
+    reason: str  # why it is left out; empty if it is used
+    arms: tuple[int, ...] = ()  # in which it has pixels
+
+
+def span_about(arm: Spectrum, centre_aa: float, range_kms: Pair) -> tuple[int, int]:
+    """Return the first and the end pixel of a range of velocity."""
+    first, last = np.searchsorted(arm.wave_aa, [centre_aa * math.exp(v / C_KMS) for v in range_kms])
+    return int(first), int(last)
+
+
+def forest_edge_aa(arms: Sequence[Spectrum], z: float, options: AbsorberOptions) -> float:
+    """Return where the Lyman-alpha forest ends. The quasar is at least as far as its absorber."""
+    stated = [arm.z_qso for arm in arms if arm.z_qso is not None and not arm.is_z_doubtful]
+    if options.z_qso is None and options.method == "paper":
+        return 0.0
+    z_qso = max([z, *stated]) if options.z_qso is None else options.z_qso
+    return LYMAN_ALPHA_AA * (1.0 + z_qso)
+
+
+def choose_lines(
+    arms: Sequence[Spectrum],
+    lines: Sequence[Transition],
+    z: float,
+    window_kms: Pair,
+    wanted: Collection[Transition],
+    unwanted: dict[Transition, str],
+    options: AbsorberOptions,
+) -> list[Choice]:
+    """Decide on each of one ion's lines. If any is `wanted`, only coverage can overrule that."""
+    is_chosen = any(line in wanted for line in lines)
+    choices = [_locate(arms, line, z, window_kms, options) for line in lines]
+    for k, line in enumerate(lines):
+        if line in unwanted or (is_chosen and line not in wanted):
+            choices[k] = Choice(line, unwanted.get(line, "left out by the user"))
+    if is_chosen:
+        return choices
+    centres_aa = np.array([line.wavelength_aa for line in lines]) * (1.0 + z)
+    if lines[0].ion != "HI":
+        in_forest = centres_aa < forest_edge_aa(arms, z, options)
+        choices = _drop(choices, in_forest.tolist(), "in the Lyman-alpha forest", 1)
+    if options.method != "paper":
+        # One line alone cannot tell an absorber from an unrelated line, so a doublet stays whole.
+        in_band = within(centres_aa, TELLURIC_BANDS_AA)
+        choices = _drop(choices, in_band.tolist(), "in a telluric band", 2)
+        rest = [own for own in choices if not own.reason]
+        if lines[0].ion != "HI" and all(
+            _is_uncorrected(arms[index], own.line.wavelength_aa * (1.0 + z))
+            for own in rest
+            for index in own.arms
+        ):
+            choices = [own if own.reason else Choice(own.line, _UNCORRECTED) for own in choices]
+    return choices
+
+
+def _is_uncorrected(arm: Spectrum, wave_aa: float) -> bool:
+    """Whether a wavelength lies in a band that the air still darkens.
+
+    The air's lines come in pairs and rows, which no test against unrelated lines tells from a
+    doublet. The B band is too shallow for a median, so the A band speaks for it.
+    """
+    band_aa = next((own for own in TELLURIC_BANDS_AA if own[0] <= wave_aa <= own[1]), None)
+    if band_aa is None:
+        return False
+    low, high = _A_BAND_AA if band_aa == _B_BAND_AA else band_aa
+    edges = np.searchsorted(
+        arm.wave_aa, [low * (1 - _BAND_SIDE), low, high, high * (1 + _BAND_SIDE)]
+    )
+    blue, band, red = (
+        arm.flux[first:last][np.isfinite(arm.error[first:last])]
+        for first, last in itertools.pairwise(edges)
+    )
+    sides = [side for side in (blue, red) if side.size >= _BAND_PIXELS]
+    if band.size < _BAND_PIXELS or not sides:
+        return False
+    side = min(sides, key=np.median)
+    error = math.hypot(
+        *(np.median(np.abs(np.diff(own))) / math.sqrt(own.size) for own in (band, side))
+    )
+    level = np.median(side)
+    return bool(np.median(band) < min(_UNCORRECTED_LEVEL * level, level - 4.0 * error))
+
+
+def _locate(
+    arms: Sequence[Spectrum], line: Transition, z: float, window_kms: Pair, options: AbsorberOptions
+) -> Choice:
+    centre_aa, reason, holders = line.wavelength_aa * (1.0 + z), _OUTSIDE, []
+    for index, arm in enumerate(arms):
+        if not 0.9 * arm.wave_aa[0] < centre_aa < 1.1 * arm.wave_aa[-1]:
+            continue
+        blur_kms = float(resolution_of(arm).fwhm_kms(np.array(centre_aa)))
+        span = span_about(arm, centre_aa, (window_kms[0] - blur_kms, window_kms[1] + blur_kms))
+        wave_aa = arm.wave_aa[good_pixels(arm, *span, options)]
+        if within(wave_aa, options.fit_range or [(0.0, math.inf)]).sum() >= MIN_PIXELS:
+            holders.append(index)
+        elif span[1] - span[0] >= MIN_PIXELS:
+            reason = _MASKED if len(wave_aa) < MIN_PIXELS else "outside --fit-range"
+    return Choice(line, "" if holders else reason, tuple(holders))
+
+
+def _drop(choices: list[Choice], is_bad: list[bool], reason: str, least: int) -> list[Choice]:
+    """Leave out the bad lines, if at least `least` others serve."""
+    used = [own.line for own in choices if not own.reason]
+    bad = [own.line for own, flag in zip(choices, is_bad, strict=True) if flag and own.line in used]
+    if not can_spare(used, bad, least):
+        return choices
+    return [replace(own, reason=reason) if own.line in bad else own for own in choices]
+
+
+def can_spare(used: Sequence[Transition], bad: Collection[Transition], least: int) -> bool:
+    """Whether enough of an ion's lines remain, that are not far weaker than its first."""
+    rest = [line for line in used if line not in bad]
+    return sum(own.area_kms_cm2 > _USEFUL * used[0].area_kms_cm2 for own in rest) >= least
+
+
+def lines_named(names: Sequence[str], ions: Sequence[str], line_list: LineList) -> set[Transition]:
+    """Return the lines that `names` mean. A bare wavelength means any of the ions' that has it."""
+    found: set[Transition] = set()
+    for name in names:
+        matches, causes = [], []
+        for full in [f"{ion} {name}" for ion in ions] if name[:1].isdigit() else [name]:
+            try:
+                matches.append(line_list.named(full))
+            except InputError as error:
+                causes.append(error)
+        if not matches:
+            raise causes[0]
+        if None in matches:
+            raise InputError(f"'{name}' names no line. Write it as 'CIV 1548'.")
+        found.update(filter(None, matches))
+    return found
+
+
+def explain_absence(arms: Sequence[Spectrum], choices: Sequence[Choice], z: float) -> str:
+    """Say why none of an ion's lines can be fitted."""
+    where = ", ".join(f"{a.name} ({a.wave_aa[0]:.6g} to {a.wave_aa[-1]:.6g} A)" for a in arms[:4])
+    fates = [
+        f"{own.line.name} at {own.line.wavelength_aa * (1.0 + z):.1f} A is {own.reason}"
+        for own in sorted(choices, key=lambda own: own.reason == _OUTSIDE)[:4]
+    ]
+    if any(own.reason == _UNCORRECTED for own in choices):
+        return (
+            f"{where} has no usable line of {choices[0].line.ion}: {'; '.join(fates)}. Give a "
+            "spectrum that is corrected for the air, or name the lines with --lines to fit them "
+            "as they are."
+        )
+    return (
+        f"{where} has no line of {choices[0].line.ion} with {MIN_PIXELS} good pixels in its "
+        f"window: {'; '.join(fates)}. Check z and the window, that wavelengths are in Angstrom "
+        "and that errors are above 0."
+    )
+
+
+def intruding_ions(used: Sequence[Transition], range_kms: Pair, line_list: LineList) -> list[str]:
+    """Return the other ions that, at the same redshift, have a line in a range about a used one."""
+    ions, wavelengths_aa = line_list.noticeable
+    ratios = wavelengths_aa / np.array([[line.wavelength_aa] for line in used])
+    low, high = (math.exp(velocity / C_KMS) for velocity in range_kms)
+    found = np.flatnonzero(((low < ratios) & (ratios < high)).any(axis=0))
+    own = {line.ion for line in used}
+    return [ion for ion in dict.fromkeys(ions[k] for k in found) if ion not in own]

@@ -1,0 +1,242 @@
+"""Settling what to fit: the window, the pixels, the lines and the neighbours.
+
+The scout's quick model shows what the first cut missed, and the cut is made again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from linenest.absorbers.infer.initial_fit import GROUP_KMS, Scout, Sketch
+from linenest.absorbers.model.apparent import apparent_columns
+from linenest.absorbers.model.voigt import Model
+from linenest.absorbers.options import AbsorberOptions, Pair
+from linenest.absorbers.prepare.alignment import align
+from linenest.absorbers.prepare.arms import good_pixels
+from linenest.absorbers.prepare.continuum import find_dips, line_significance
+from linenest.absorbers.prepare.normalised import binned
+from linenest.absorbers.prepare.system import MARGIN_KMS, Plan, System, aim_kms, cut_system
+from linenest.absorbers.prepare.transitions import BLENDED, can_spare, intruding_ions, span_about
+from linenest.arrays import Bools, Floats
+from linenest.atomic.lines import LineList, Transition
+from linenest.constants import C_KMS
+from linenest.io.spectrum import Spectrum
+
+DEFAULT_WINDOW_KMS = (-300.0, 300.0)
+_GROWTH_KMS, _MAX_REVISIONS = 150.0, 5
+_WING_DEPTH = 0.06  # the fitted pixels reach to where damping wings are this faint
+_MAX_WINGS_KMS = 20_000.0
+_COMPANION_SNR = 4.0
+_BLEND_SHARE = 0.5  # of a line's own absorption
+_OUTLIER_SIGMAS = 5.0
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    scout: Scout
+    sketch: Sketch
+    has_grown: bool
+    has_rejects: bool
+
+
+def first_cut(
+    arms: Sequence[Spectrum],
+    ions: Sequence[str],
+    z: float,
+    line_list: LineList,
+    options: AbsorberOptions,
+) -> tuple[Plan, System]:
+    """Do what needs no compiled code, so that bad input is refused at once."""
+    plan = Plan(tuple(ions), z, options.window or DEFAULT_WINDOW_KMS)
+    if "HI" in ions and not options.fit_range:
+        centre_aa = line_list.by_ion["HI"][0].wavelength_aa * (1.0 + z)
+        plan = replace(plan, wings_kms=max(_trough_kms(a, centre_aa, options) for a in arms))
+        if plan.wings_kms and not options.lines:
+            weaker = line_list.by_ion["HI"][1:]
+            plan = replace(plan, left_out=dict.fromkeys(weaker, "weaker than a damped line"))
+    return plan, cut_system(arms, plan, line_list, options)
+
+
+def prepare(
+    arms: Sequence[Spectrum],
+    plan: Plan,
+    system: System,
+    line_list: LineList,
+    options: AbsorberOptions,
+) -> Prepared:
+    first_window_kms, core_kms = plan.window_kms, system.window_kms
+    for n_revisions in range(_MAX_REVISIONS + 1):
+        scout, sketch = _sketch(system, core_kms, options)
+        core_kms = _core_kms(sketch)
+        revised = _grown(plan, sketch, options)
+        if revised == plan and options.method != "paper":
+            revised = _with_companions(arms, plan, sketch, line_list, options)
+        if revised == plan and options.finds_neighbours and not options.lines:
+            revised = replace(plan, left_out=plan.left_out | _blended(sketch))
+        if revised == plan or n_revisions == _MAX_REVISIONS:
+            break
+        plan, system = revised, cut_system(arms, revised, line_list, options)
+    has_grown = plan.window_kms != first_window_kms or plan.wings_kms > 0.0
+    has_rejects = len(sketch.model.kernel.flux) < len(system.pixels)
+    has_rejects |= any(own.has_rejects for own in system.regions)
+    return Prepared(plan, scout, sketch, has_grown, has_rejects)
+
+
+def _sketch(system: System, core_kms: Pair, options: AbsorberOptions) -> tuple[Scout, Sketch]:
+    """Scout a system, and again without the pixels that no model explains."""
+    ratios = np.zeros(1)
+    if len(system.ions) > 1:
+        columns, _, snrs = apparent_columns(system, core_kms)
+        order = np.argsort(-snrs, kind="stable")  # the best measured ion leads
+        system = replace(system, ions=tuple(system.ions[k] for k in order))
+        ratios = np.log10(columns[order] / columns[order[0]])
+    system = align(system, ratios, options)
+    for n_left in (2, 1, 0):
+        scout = Scout(Model.of(system, options, ratios), options)
+        sketch = scout.complete(scout.blank())
+        is_stray = _unexplained(scout, sketch, options)
+        found = _ratios(sketch, ratios)
+        if not n_left or not (is_stray.any() or np.abs(found - ratios).max() > 0.15):
+            break
+        system, ratios = system.keeping(~is_stray), found
+    return scout, sketch
+
+
+def _ratios(sketch: Sketch, expected: Floats) -> Floats:
+    if not sketch.n_components or not sketch.model.layout.follows:
+        return expected
+    totals = np.log10(np.sum(10.0 ** sketch.sources[..., 0], axis=0))
+    return np.asarray(totals - totals[0])
+
+
+def _unexplained(scout: Scout, sketch: Sketch, options: AbsorberOptions) -> Bools:
+    """Return lone outliers, and dips outside the windows for which no filler was left."""
+    system = sketch.model.system
+    pixels, best = system.pixels, sketch.model.predict(sketch.theta[None])
+    error = pixels["error"] * system.by_region([own.noise.pixel_scale for own in system.regions])
+    misfit = (pixels["flux"] - best.continuum[0] * best.passed[0]) / error
+    if options.method == "paper" or np.abs(misfit).max() < 3.0:
+        return np.zeros(len(misfit), bool)
+    # A line that the model lacks is blurred, so it stands less far from the pixels beside it.
+    size, bend = np.abs(misfit), np.abs(np.convolve(misfit, [-0.5, 1.0, -0.5], "same"))
+    is_stray = (size > _OUTLIER_SIGMAS) & (bend > 0.85 * size)
+    is_stray &= size >= ndimage.maximum_filter1d(size, 3)
+    is_stray |= pixels["flux"] > best.continuum[0] + _OUTLIER_SIGMAS * error
+    if is_stray.mean() > 0.05:  # then the model is at fault
+        is_stray[:] = False
+    if scout.zones and sketch.model.kernel.n_fillers >= scout.most_fillers:
+        in_dip = find_dips(line_significance(misfit, np.ones(len(misfit)), 2.0))
+        in_dip |= np.prod(sketch.model.fillers_alone(sketch.theta), axis=0) < 1.0 - error
+        is_stray |= in_dip & ~np.any([system.near(line) for line in system.used], axis=0)
+    return np.asarray(is_stray)
+
+
+def _core_kms(sketch: Sketch) -> Pair:
+    """Return the range of the strongest component near z, or else anywhere, or the window."""
+    system = sketch.model.system
+    if not sketch.n_components:
+        return system.window_kms
+    # One far from z may be another ion's line, as C II* is beside C II.
+    sources, aim = sketch.sources[:, 0].tolist(), aim_kms(system.window_kms)
+    _, velocity_kms, b_kms = max(sources, key=lambda own: (abs(own[1] - aim) < GROUP_KMS, own[0]))
+    reach_kms = math.hypot(1.2 * b_kms, 0.7 * system.fwhm_kms[1])
+    return velocity_kms - reach_kms, velocity_kms + reach_kms
+
+
+def edges_crossed(sketch: Sketch) -> tuple[bool, bool]:
+    """Return whether a fitted ion's absorption runs across the window's blue and red edges."""
+    model, system = sketch.model, sketch.model.system
+    counted = sketch.sources[:, 0, 1:].tolist()
+    spans = [(v - 1.5 * b, v + 1.5 * b) for v, b in counted]
+    for _, place_kms, b_kms in model.fillers(sketch.theta[None])[0].tolist():
+        if (zone := model.zone_of(place_kms)).ion:
+            v = float(system.velocity_kms(system.used_of(zone.ion)[0], zone.wave_aa(place_kms)))
+            spans.append((v - 1.5 * b_kms, v + 1.5 * b_kms))
+            spans += [(min(v, own), max(v, own)) for own, _ in counted if abs(v - own) < GROUP_KMS]
+    blue, red = (any(low < edge < high for low, high in spans) for edge in system.window_kms)
+    return blue, red
+
+
+def _grown(plan: Plan, sketch: Sketch, options: AbsorberOptions) -> Plan:
+    """Widen a default window that absorption crosses, and the margins for damping wings."""
+    system, (low, high) = sketch.model.system, plan.window_kms
+    if options.window is None:
+        blue, red = edges_crossed(sketch)
+        low -= _GROWTH_KMS * (blue and system.window_kms[0] == low)
+        high += _GROWTH_KMS * (red and system.window_kms[1] == high)
+    columns = np.sum(10.0 ** sketch.sources[..., 0], axis=0)
+    depth_kms2 = max(  # times 1 / v^2
+        column * line.area_kms_cm2 * line.damping_kms / math.pi
+        for column, line in zip(columns, system.strongest, strict=True)
+    )
+    reach_kms = min(math.sqrt(depth_kms2 / _WING_DEPTH), _MAX_WINGS_KMS)
+    is_cut_off = reach_kms > 1.5 * plan.wings_kms + high - low and not options.fit_range
+    return replace(
+        plan, window_kms=(low, high), wings_kms=reach_kms if is_cut_off else plan.wings_kms
+    )
+
+
+def _trough_kms(arm: Spectrum, centre_aa: float, options: AbsorberOptions) -> float:
+    """Return how far the wings of a black trough reach, or 0. So wide a one hides the continuum."""
+    first, last = span_about(arm, centre_aa, (-_MAX_WINGS_KMS, _MAX_WINGS_KMS))
+    wave_aa = arm.wave_aa[good_pixels(arm, first, last, AbsorberOptions())]
+    if len(wave_aa) < 50 or not wave_aa[0] < centre_aa < wave_aa[-1]:
+        return 0.0
+    velocity_kms = C_KMS * np.log(wave_aa / centre_aa) - aim_kms(options.window or (0.0, 0.0))
+    n_pixels = math.ceil(100.0 / np.median(np.diff(velocity_kms)))
+    level = binned(arm, first, last, n_pixels)[0]
+    bright_kms = velocity_kms[::n_pixels][level > 0.5 * np.percentile(level, 85)]
+    sides_kms = [
+        np.abs(side).min() for side in np.split(bright_kms, [np.sum(bright_kms < 0)]) if side.size
+    ]
+    half_kms = float(np.mean(sides_kms)) if sides_kms else 0.0
+    reach_kms = half_kms * math.sqrt(math.log(2.0) / _WING_DEPTH)
+    return min(reach_kms, _MAX_WINGS_KMS) if half_kms > 300.0 else 0.0
+
+
+def _with_companions(
+    arms: Sequence[Spectrum],
+    plan: Plan,
+    sketch: Sketch,
+    line_list: LineList,
+    options: AbsorberOptions,
+) -> Plan:
+    """Add the ions that have a line among the fitted ones, and that show at this velocity."""
+    system, (low, high) = sketch.model.system, plan.window_kms
+    if not sketch.n_components or plan.companions:
+        return plan
+    core_kms = _core_kms(sketch)
+    middle_kms = 0.5 * sum(core_kms)
+    reach = low - MARGIN_KMS - middle_kms, high + MARGIN_KMS - middle_kms
+    others = [ion for ion in intruding_ions(system.used, reach, line_list) if ion not in plan.ions]
+    if not others:
+        return plan
+    wider = cut_system(arms, replace(plan, companions=tuple(others)), line_list, options)
+    snrs = dict(zip(wider.ions, apparent_columns(wider, core_kms)[1], strict=True))
+    return replace(plan, companions=tuple(o for o in others if snrs.get(o, 0.0) > _COMPANION_SNR))
+
+
+def _blended(sketch: Sketch) -> dict[Transition, str]:
+    """Return the lines that neighbours cover, where two others of the ion are clear."""
+    model, system = sketch.model, sketch.model.system
+    found: dict[Transition, str] = {}
+    if not (model.kernel.n_fillers and sketch.n_components and len(system.used) > 2):
+        return {}
+    own = 1.0 - model.sources_alone(sketch.theta, sketch.sources[None])[0]
+    other = 1.0 - np.prod(model.fillers_alone(sketch.theta), axis=0)
+    for ion in system.ions:
+        lines = {line: system.near(line) for line in system.used_of(ion)}
+        covered = [
+            line
+            for line, near in lines.items()
+            if own[near] @ other[near] > _BLEND_SHARE * (own[near] @ own[near])
+        ]
+        if can_spare(list(lines), covered, 2):
+            found |= dict.fromkeys(covered, BLENDED)
+    return found

@@ -1,0 +1,1 @@
+"""An absorber result: its file, tables, figures and summary."""

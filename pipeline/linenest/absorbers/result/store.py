@@ -1,0 +1,75 @@
+"""Writing the arrays of many systems into one result file, with flat memory."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.result.records import Arrays, Flag
+from linenest.io.hdf5 import create_result, describe_codes
+
+_UNITS = {
+    "absorbers": "ew_rest, ew_rest_err: Angstrom; dv90: km/s; logn_total: log10(cm-2)",
+    "components": "logn: log10(cm-2); b: km/s",
+    "lines": "ew_rest, ew_rest_err, wavelength: Angstrom; gamma: 1/s",
+    "neighbours": "wave: Angstrom; logn: log10(cm-2); b: km/s",
+    "pixels": "wave, wave_low, wave_high: Angstrom; flux, error, continuum, model: the input's",
+    "samples/components": "logn: log10(cm-2); b: km/s",
+    "samples/logn_total": "log10(cm-2)",
+}
+
+
+@dataclass(frozen=True)
+class Provenance:
+    kind: str
+    options: AbsorberOptions
+    input_name: str
+    input_checksum: str
+    inputs: tuple[Any, ...] = ()  # files that saving must not replace
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    def create(self, target: Path | IO[bytes]) -> AbstractContextManager[h5py.File]:
+        return create_result(
+            target, self.kind, self.options, self.input_name, self.input_checksum, self.arguments
+        )
+
+
+def join(arrays: Arrays) -> Arrays:
+    """Replace each `counts/NAME` by `starts/NAME`: the first row of each system, then the end."""
+    joined = {name: array for name, array in arrays.items() if not name.startswith("counts/")}
+    for name in arrays.keys() - joined.keys():
+        joined[name.replace("counts/", "starts/")] = np.concatenate([[0], np.cumsum(arrays[name])])
+    return joined
+
+
+def write_chunks(file: h5py.File, chunks: Iterable[Arrays]) -> None:
+    """Write the chunks' arrays end to end, after a first pass that sizes the datasets."""
+    blanks: Arrays = {}
+    lengths: dict[str, int] = {}
+    for chunk in chunks:
+        for name, array in chunk.items():
+            # Joining widens the text columns.
+            blanks[name] = np.concatenate([blanks.get(name, array[:0]), array[:0]])
+            lengths[name] = lengths.get(name, 0) + len(array)
+    counts = {name: np.empty(n, np.int64) for name, n in lengths.items() if "counts/" in name}
+    datasets = {
+        name: file.create_dataset(name, (lengths[name], *blank.shape[1:]), blank.dtype)
+        for name, blank in blanks.items()
+        if name not in counts
+    } | counts
+    written = dict.fromkeys(datasets, 0)
+    for chunk in chunks:
+        for name, array in chunk.items():
+            if len(array):
+                rows = slice(written[name], written[name] + len(array))
+                datasets[name][rows], written[name] = array.astype(blanks[name].dtype), rows.stop
+    for name, starts in join(counts).items():
+        file[name] = starts
+    for name, unit in _UNITS.items():
+        file[name].attrs["unit"] = unit
+    describe_codes(file["absorbers"], Flag)

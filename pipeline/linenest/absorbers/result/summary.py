@@ -1,0 +1,153 @@
+"""The few lines that describe an absorber result."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linenest.absorbers.result.records import Flag
+
+if TYPE_CHECKING:
+    from linenest.absorbers.result.results import AbsorberResult
+
+ADVICE = {
+    Flag.LOGN_AT_LIMIT: "a log N reaches the edge of its prior (--logn-range)",
+    Flag.B_AT_LIMIT: "a b reaches the edge of its prior (--b-range)",
+    Flag.AT_WINDOW_EDGE: "a component runs across the window's edge (--window)",
+    Flag.AT_MAX_COMPONENTS: "the likeliest number of components is the most allowed "
+    "(--max-components)",
+    Flag.POOR_FIT: "the model does not fit: look at the plot, and check the resolution (--fwhm), "
+    "bad pixels (--exclude) and the ties (--tie)",
+    Flag.GAP_IN_WINDOW: "part of the window has no data in any line",
+    Flag.FEW_SAMPLES: "the posterior rests on few independent samples (--effort)",
+    Flag.REGION_GROWN: "the fitted range was grown to hold the absorption",
+    Flag.FWHM_AT_LIMIT: "the resolution reaches the edge of its prior (--fwhm-range)",
+    Flag.PIXELS_REJECTED: "pixels that no line can explain were left out",
+    Flag.CONTAMINATED: "every fitted line lies in the Lyman-alpha forest or a telluric band, whose "
+    "own lines can imitate an absorber",
+    Flag.TENTATIVE: "the search lists it, but the fit alone would not (p_detect is 0.99 or less)",
+    Flag.BLENDED: "other absorption overlaps the system, and was fitted with it",
+    Flag.SINGLE_LINE: "the detection rests on one transition, which could be an unrelated line",
+}
+_MAX_FAILURES_SHOWN = 3
+
+
+def summarise(result: AbsorberResult) -> str:
+    is_survey = result.provenance.kind == "survey"
+    return "\n".join(_of_survey(result) if is_survey else _of_system(result))
+
+
+def headline(row: Any, limit_b_kms: float | None) -> str:
+    """Return what was found in a row of `/absorbers`. A limit has a b, or tied components."""
+    what = f"{row['ion'].decode()} at z = {row['z']:.6f}"
+    if row["status"] == b"failed":
+        return f"{what}: not fitted: {row['message'].decode()}"
+    if row["status"] == b"upper_limit":
+        if np.isnan(row["logn_total"]):
+            return f"{what}: not detected; the data are too noisy to give a limit"
+        assumed = f"b = {limit_b_kms:g} km/s" if limit_b_kms else "tied components"
+        return f"{what}: not detected; log N < {row['logn_total']:.2f} (3 sigma, {assumed})"
+    logn, low, high = (row[f"logn_total{end}"] for end in ("", "_lo", "_hi"))
+    amount = f"log N = {logn:.3f} -{logn - low:.3f} +{high - logn:.3f}"
+    return f"{what}: {amount}" + (
+        f"; saturated, so trust only log N > {low:.2f}" * int(row["saturated"])
+    )
+
+
+def headlines(result: AbsorberResult, system: int) -> list[str]:
+    """Return what was found of each of a system's ions."""
+    has_components = result.part("models/probability", system)[0] < 0.01
+    limit_b_kms = None if has_components else result.options.limit_b
+    return [headline(row, limit_b_kms) for row in result.part("absorbers", system)]
+
+
+def _of_system(result: AbsorberResult) -> list[str]:
+    rows, components = result["absorbers"], result["components"]
+    text: list[str] = []
+    for row, found in zip(rows, headlines(result, 0), strict=True):
+        text.append(found if text else f"{result.provenance.input_name}, {found}")
+        width = f"Rest equivalent width of {row['ew_line'].decode()}"
+        if row["status"] == b"detected":
+            text.append(
+                f"{width}: {row['ew_rest']:.4f} +- {row['ew_rest_err']:.4f} A; "
+                f"dv90: {row['dv90']:.0f} km/s"
+            )
+        elif row["status"] == b"upper_limit":
+            text.append(f"{width}: < {row['ew_rest']:.4f} A")
+        text += map(_describe_component, components[components["ion"] == row["ion"]])
+    numbers = [f"{m}: {p:.2f}" for m, p in enumerate(result["models/probability"][0]) if p >= 0.005]
+    text.append(f"Probability of each number of components: {', '.join(numbers)}")
+    row = rows[rows["status"] != b"failed"][0]
+    text += _describe_fit(result, row)
+    text += [f"Note: {row['message'].decode()}"] * bool(row["message"])
+    return text + [f"Note: {ADVICE[flag]}." for flag in Flag(int(row["flags"]))]
+
+
+def _describe_fit(result: AbsorberResult, row: Any) -> list[str]:
+    lines, system = result["lines"], result["systems"][0]
+    used, unused = lines[lines["used"]], lines[~lines["used"]]
+    fitted = (
+        f"Fitted {_listed(used['line'])} ({b'; '.join(np.unique(used['source'])).decode()}): "
+        f"chi2 = {row['chi2']:.1f} on {row['n_pixels']} pixels, with the errors scaled by "
+        f"{row['error_scale']:.2f} at a line's width"
+    )
+    text = [fitted] + [
+        f"Not fitted, as {reason.decode()}: {_listed(unused['line'][unused['reason'] == reason])}"
+        for reason in np.unique(unused["reason"])
+        if reason != b"outside the spectrum"
+    ]
+    shifts_kms = used["shift_kms"] if "shift_kms" in (used.dtype.names or ()) else np.zeros(1)
+    text += [
+        f"A spectrum was shifted by {shift:+.1f} km/s to match the others, in "
+        f"{_listed(used['line'][shifts_kms == shift])}"
+        for shift in np.unique(shifts_kms[shifts_kms != 0.0])
+    ]
+    widths = dict.fromkeys(f"{system[end]:.3g}" for end in ("fwhm_min_kms", "fwhm_max_kms"))
+    if n_neighbours := len(result.neighbours):
+        text.append(f"Lines fitted beside the system, and not in its total: {n_neighbours}")
+    return [*text, f"{_conventions(result)}; FWHM {' to '.join(widths)} km/s"]
+
+
+def _conventions(result: AbsorberResult) -> str:
+    said = []
+    for name, before in (("medium", b"vacuum"), ("resolution", b"given")):
+        values = result.column("systems", name)  # which the first release lacks
+        distinct = [before] if values is None else list(filter(None, np.unique(values)))
+        said.append(_listed(distinct) or "none read")
+    return f"Input wavelengths: {said[0]}; resolution: {said[1]}"
+
+
+def _listed(names: Any) -> str:
+    return b", ".join(names).decode()
+
+
+def _describe_component(row: Any) -> str:
+    return (
+        f"  z = {row['z']:.6f} +- {row['z_err']:.6f}   log N = {row['logn']:.3f} +- "
+        f"{row['logn_err']:.3f}   b = {row['b']:.1f} +- {row['b_err']:.1f} km/s"
+    )
+
+
+def _of_survey(result: AbsorberResult) -> list[str]:
+    rows: Any = {
+        name: result.column("absorbers", name) for name in ("status", "saturated", "flags")
+    }
+    n_detected, n_limits, n_failed = (
+        np.count_nonzero(rows["status"] == status)
+        for status in (b"detected", b"upper_limit", b"failed")
+    )
+    n_saturated = np.count_nonzero(rows["saturated"])
+    found = f"{n_detected} detected ({n_saturated} saturated), {n_limits} upper limits"
+    text = [f"{result.provenance.input_name}: {len(result)} systems: {found}, {n_failed} failed"]
+    text.append(_conventions(result))
+    for flag, advice in ADVICE.items():
+        if count := np.count_nonzero(rows["flags"] & int(flag)):
+            text.append(f"In {count}, {advice}.")
+    for row in result.rows(
+        "absorbers", np.flatnonzero(rows["status"] == b"failed")[:_MAX_FAILURES_SHOWN]
+    ):
+        text.append(f"Row {row['id'].decode()} failed: {row['message'].decode()}")  # noqa: PERF401
+    if n_failed > _MAX_FAILURES_SHOWN:
+        text.append("The column `message` of /absorbers explains the other failures.")
+    return text

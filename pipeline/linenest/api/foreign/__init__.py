@@ -1,0 +1,1 @@
+"""The configurations and outputs of other tools."""

@@ -1,0 +1,1 @@
+"""Testing the decomposition on a cube's own noise."""

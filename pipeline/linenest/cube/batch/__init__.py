@@ -1,0 +1,1 @@
+"""Many cubes as one job."""

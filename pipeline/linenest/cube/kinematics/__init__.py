@@ -1,0 +1,1 @@
+"""From components to the galaxy: its rotation, and the class of each component."""

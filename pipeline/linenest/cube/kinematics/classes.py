@@ -1,0 +1,133 @@
+"""From stored components and a reference field to the classes, their maps and the totals."""
+
+from collections.abc import Iterator
+from enum import IntFlag
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.arrays import Bools, Reals
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
+from linenest.cube.kinematics.patch import Grid, sum_members
+from linenest.cube.kinematics.reference import Reference
+from linenest.cube.options import ClassOptions
+from linenest.cube.result.layout import create_map, write_maps
+from linenest.cube.result.totals import write_totals
+from linenest.io.hdf5 import describe_codes
+from linenest.runner.run import thread_pool
+
+MAP_NAMES = tuple(
+    name + suffix for name in ("intensity", "velocity", "dispersion") for suffix in ("", "_err")
+)
+PART_PIXELS = 4 * BLOCK_PIXELS
+
+
+class ComponentClass(IntFlag):
+    """Bits of `/components/class`. Each has its maps, under its name in lower case."""
+
+    COLD = 1
+    WARM = 2
+    BULK = 4
+    NON_CIRCULAR = 8
+    HIGH_VELOCITY = 16
+    FOREGROUND = 32
+    COOL = 64
+    HOT = 128
+
+
+DERIVED_PATHS = {
+    *(f"maps/{name.lower()}" for name in ComponentClass.__members__),
+    *("maps/reference", "maps/beam_smearing", "components/class", "totals", "rings"),
+}
+_KINEMATIC = ["bulk", "non_circular", "high_velocity"]
+
+
+def write_classes(file: h5py.File, reference: Reference | None, options: ClassOptions) -> None:
+    """Write the classes, their maps and the totals. With no reference, its classes stay blank."""
+    shape = file["components/velocity"].shape
+    codes = create_map(file, "components/class", shape, "u1")
+    describe_codes(codes, ComponentClass)
+    names = [*_KINEMATIC, "cold", "warm", *(n for n in ("cool", "hot") if getattr(options, n))]
+    names += ["foreground"] if reference and reference.sheets else []
+    paths = [f"{group}/{name}" for group in names for name in MAP_NAMES]
+    paths += ["total/intensity", "reference", "beam_smearing"]
+    maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths} | {"class": codes}
+    with thread_pool() as pool:
+        for box in blocks(shape[1:], PART_PIXELS):
+            derived = _derive(file, box, reference, options)
+            write_maps(((maps[path], values) for path, values in derived), box, pool)
+    write_totals(file, [n for n in names if reference or n not in _KINEMATIC], options.distance)
+
+
+def _derive(
+    file: h5py.File, box: Box, reference: Reference | None, options: ClassOptions
+) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield the maps of one box that are not blank, so that each is compressed during the next."""
+    where, part = box.slices, reference and reference.part(Grid(box))
+    if part:
+        yield "reference", part.velocity_kms
+        yield "beam_smearing", part.smearing_kms
+    if not (file["maps/n_gauss"][where] > 0).any():
+        return
+    components = {
+        name: file[f"components/{name}"][(..., *where)].astype(float) for name in MAP_NAMES
+    }
+    intensity, velocity_kms = components["intensity"], components["velocity"]
+    members = part.classes(velocity_kms, options) if part else {}
+    # Foreground lines are narrow, and would pass for the galaxy's cold gas.
+    own_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
+    members |= class_by_dispersion(own_kms, velocity_kms, options)
+    bits = [member * int(ComponentClass[name.upper()]) for name, member in members.items()]
+    yield "class", np.sum(bits, axis=0)
+    yield "total/intensity", sum_members(intensity, np.isfinite(intensity))
+    total_err = file["maps/total/intensity_err"][where]
+    for group, member in members.items():
+        if member.any():
+            for name, values in combine(components, member, total_err).items():
+                yield f"{group}/{name}", values
+
+
+def class_by_dispersion(
+    dispersion_kms: Reals, velocity_kms: Reals, options: ClassOptions
+) -> dict[str, Bools]:
+    """Return the members of each class, for arrays of shape (M, ...) that are NaN where absent."""
+    if options.cold_below is not None:
+        cold, warm = dispersion_kms < options.cold_below, dispersion_kms >= options.cold_below
+    else:
+        n_present = np.isfinite(dispersion_kms).sum(axis=0)
+        rank = dispersion_kms.argsort(axis=0, kind="stable").argsort(axis=0)  # NaN comes last
+        cold, warm = ((n_present >= 2) & (rank == place) for place in (0, n_present - 1))
+    members = {"cold": cold, "warm": warm}
+    for name in ("cool", "warm", "hot"):
+        if limits := getattr(options, name):
+            narrowest, widest, lowest, highest = (*limits, -np.inf, np.inf)[:4]
+            members[name] = (dispersion_kms >= narrowest) & (dispersion_kms < widest)
+            members[name] &= (velocity_kms >= lowest) & (velocity_kms < highest)
+    return members
+
+
+def combine(components: dict[str, Reals], member: Bools, total_err: Reals) -> dict[str, Reals]:
+    """Return a class's maps: its members' summed intensity and intensity-weighted means.
+
+    Errors are propagated as if independent, except that a class which holds all of a pixel's
+    components takes `total_err`, the error of their sum with their covariance.
+    """
+    intensity, intensity_err = components["intensity"], components["intensity_err"]
+    total = sum_members(intensity, member)
+    holds_all = (member.sum(axis=0) > 1) & (member == np.isfinite(intensity)).all(axis=0)
+    maps = {
+        "intensity": total,
+        "intensity_err": np.where(
+            holds_all, total_err, np.sqrt(sum_members(intensity_err**2, member))
+        ),
+    }
+    weight = intensity / total
+    for name in ("velocity", "dispersion"):
+        values = components[name]
+        maps[name] = sum_members(weight * values, member)
+        from_values = weight * components[f"{name}_err"]
+        from_weights = (values - maps[name]) * intensity_err / total
+        maps[f"{name}_err"] = np.sqrt(sum_members(from_values**2 + from_weights**2, member))
+    return maps

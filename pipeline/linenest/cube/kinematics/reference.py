@@ -1,0 +1,122 @@
+"""The reference velocity field, and the classes that components get from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.arrays import Bools, Reals
+from linenest.cube.cubelets import blocks
+from linenest.cube.kinematics.foreground import Sheet, in_sheets
+from linenest.cube.kinematics.patch import Grid, nearest
+from linenest.cube.options import ClassOptions
+from linenest.cube.result.header import CubeHeader
+from linenest.errors import InputError
+from linenest.io.field import read_field, reproject_field
+
+BULK_SIGMAS = 2.5
+PART_PIXELS = 512  # side of the squares in which a field is reprojected
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Maps on a grid, NaN where the reference does not reach."""
+
+    grid: Grid
+    velocity_kms: Reals
+    smearing_kms: Reals  # NaN throughout if the beam is unknown
+    in_disc: Bools  # elsewhere, foreground gas is never taken for the galaxy's
+    dispersion_kms: float  # typical of the galaxy
+    vsys_kms: float
+    sheets: list[Sheet]
+
+    def part(self, grid: Grid) -> Reference:
+        """Return the reference on another grid."""
+        maps = [
+            self.grid.onto(grid, values, fill)
+            for values, fill in (
+                (self.velocity_kms, np.nan),
+                (self.smearing_kms, np.nan),
+                (self.in_disc, False),
+            )
+        ]
+        return Reference(
+            grid, maps[0], maps[1], maps[2], self.dispersion_kms, self.vsys_kms, self.sheets
+        )
+
+    def limit_kms(self, options: ClassOptions) -> Reals | float:
+        """Return how far from the reference a bulk component may lie."""
+        width_kms = np.hypot(self.dispersion_kms, np.nan_to_num(self.smearing_kms))
+        return options.bulk_within or BULK_SIGMAS * width_kms
+
+    def classes(self, velocity_kms: Reals, options: ClassOptions) -> dict[str, Bools]:
+        """Return the members of each kinematic class, for velocities of shape (M, ny, nx)."""
+        foreground = in_sheets(self.sheets, velocity_kms, self.grid.pixels)
+        limit_kms = self.limit_kms(options)
+        candidates = np.where(foreground & ~self.in_disc, np.nan, velocity_kms)
+        bulk = nearest(candidates, self.velocity_kms, limit_kms)
+        non_circular = np.isfinite(velocity_kms + self.velocity_kms) & ~bulk & ~foreground
+        # Gas that lags the disc lies between the two; only faster or counter-rotating gas is out.
+        low = np.minimum(self.velocity_kms, self.vsys_kms)
+        high = np.maximum(self.velocity_kms, self.vsys_kms)
+        beyond_kms = np.maximum(low - velocity_kms, velocity_kms - high)
+        is_fast = beyond_kms > np.maximum(options.high_velocity_beyond, limit_kms)
+        return {
+            "bulk": bulk,
+            "non_circular": non_circular,
+            "high_velocity": non_circular & is_fast,
+            "foreground": foreground,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class GivenField:
+    """The user's own reference field, on the cube's grid and in its convention."""
+
+    name: str
+    checksum: str
+    velocity_kms: NDArray[np.float32] = field(repr=False)
+    notes: list[str]
+
+
+def read_given_field(source: Any, header: CubeHeader, shape: tuple[int, ...]) -> GivenField:
+    """Read and reproject a field, or raise `InputError` if it cannot serve for this cube."""
+    given, wcs = read_field(source), header.wcs
+    velocity_kms = np.full(shape, np.nan, np.float32)
+    notes, problem = list(given.notes), None
+    is_placed = wcs is not None and given.wcs is not None
+    for box in blocks(shape, PART_PIXELS if is_placed else max(shape)):
+        try:
+            part = reproject_field(given, wcs and wcs[box.slices], box.shape, header.convention)
+        except InputError as error:
+            problem = error
+        else:
+            velocity_kms[box.slices], notes = part.velocity_kms, list(part.notes)
+    if problem and np.isnan(velocity_kms).all():
+        raise problem
+    low, high = header.velocity_kms.min(), header.velocity_kms.max()
+    if not ((velocity_kms >= low) & (velocity_kms <= high)).any():
+        raise InputError(
+            f"{given.name}: its velocities, {np.nanmin(velocity_kms):.1f} to "
+            f"{np.nanmax(velocity_kms):.1f} km/s, all lie outside the cube's, {low:.1f} to "
+            f"{high:.1f}. Check its unit (BUNIT), and that it includes the systemic velocity."
+        )
+    return GivenField(given.name, given.checksum, velocity_kms, notes)
+
+
+def gradient_smearing(velocity_kms: Reals, beam_covariance: Reals) -> Reals:
+    """Return the width from a field's gradient across a beam, whose covariance is in (x, y)."""
+    slopes = []
+    for axis in (1, 0):
+        steps = np.diff(
+            velocity_kms, axis=axis, prepend=np.float32("nan"), append=np.float32("nan")
+        )
+        behind, ahead = (np.delete(steps, end, axis) for end in (-1, 0))
+        # The mean of the two steps, or the one that there is at the field's edge.
+        slopes.append(np.nan_to_num(np.fmin(behind, ahead) + np.fmax(behind, ahead)) / 2)
+    (xx, xy), (_, yy) = beam_covariance.astype(np.float32)
+    variance = xx * slopes[0] ** 2 + 2 * xy * slopes[0] * slopes[1] + yy * slopes[1] ** 2
+    return np.where(np.isnan(velocity_kms), np.nan, np.sqrt(variance.clip(0)))

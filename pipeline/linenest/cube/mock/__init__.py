@@ -1,0 +1,1 @@
+"""Mock cubes with a known truth."""

@@ -1,0 +1,1 @@
+"""A cube's result: its file, tables, maps, figures and summary."""

@@ -1,0 +1,135 @@
+"""Where each field of a spectrum's record lies in the result file, and its unit."""
+
+import zlib
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from enum import Enum
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
+from linenest.cube.spectrum.records import QUANTITIES, Flag
+from linenest.io.hdf5 import describe_codes
+from linenest.samplers.protocol import Failure, Method
+
+_GZIP_LEVEL = 1
+_MODEL_FIELDS = ("bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method")
+_CODES: dict[str, type[Enum]] = {"flags": Flag, "failure": Failure, "method": Method}
+
+
+def path_of(field: str) -> str:
+    """Return the dataset that holds a field of a record or of the moments."""
+    if field.removesuffix("_err") in QUANTITIES:
+        return f"components/{field}"
+    if field in _MODEL_FIELDS:
+        return f"models/{field}"
+    if field.startswith(("single_", "total_")):
+        return "maps/" + field.replace("_", "/", 1)
+    return field if field == "baseline" else f"maps/{field}"
+
+
+def unit_of(path: str, data_unit: str) -> str:
+    """Return the unit of the dataset at `path`; empty if it has none."""
+    name = path.rpartition("/")[2].removesuffix("_err")
+    if name in ("intensity", "moment0"):
+        # astropy reads all that follows a slash as the divisor, so km/s cannot follow Jy/beam.
+        return f"km s-1 {data_unit}" if "/" in data_unit else f"{data_unit} km s-1".strip()
+    if name in ("velocity", "dispersion", "moment1", "moment2", "reference", "beam_smearing"):
+        return "km/s"
+    return data_unit if name in ("peak", "rms", "baseline") else ""
+
+
+def create_map(
+    file: h5py.File, path: str, shape: tuple[int, ...], dtype: DTypeLike = "f4"
+) -> h5py.Dataset:
+    """Make or replace a dataset whose last two axes are the sky. Floats start as NaN."""
+    file.pop(path, None)
+    dataset = file.create_dataset(
+        path,
+        shape,
+        dtype,
+        chunks=(*shape[:-2], *(min(length, BLOCK_PIXELS) for length in shape[-2:])),
+        compression="gzip",
+        compression_opts=_GZIP_LEVEL,
+        shuffle=True,
+        fillvalue=np.nan if np.dtype(dtype).kind == "f" else 0,
+    )
+    _describe(dataset)
+    return dataset
+
+
+def _describe(dataset: h5py.Dataset) -> None:
+    if unit := unit_of(dataset.name, dataset.file.attrs["data_unit"]):
+        dataset.attrs["unit"] = unit
+    if codes := _CODES.get(dataset.name.rpartition("/")[2]):
+        describe_codes(dataset, codes)
+
+
+def write_maps(maps: Iterable[tuple[h5py.Dataset, NDArray[Any]]], box: Box, pool: Executor) -> None:
+    """Write the values of several datasets of `create_map` in a box made of whole blocks.
+
+    The pool compresses, which HDF5 would do on one core.
+    """
+    started = [
+        (dataset, pool.submit(_as_chunks, values, box, dataset.chunks, dataset.dtype))
+        for dataset, values in maps
+    ]
+    for dataset, chunks in started:
+        for corner, chunk in chunks.result().items():
+            dataset.id.write_direct_chunk(corner, chunk)
+
+
+def _as_chunks(
+    values: NDArray[Any], box: Box, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> dict[tuple[int, ...], bytes]:
+    """Return the chunks by their corners. Those all NaN are left out, so empty sky is free."""
+    chunks = {}
+    for block in blocks(box.shape):
+        if not np.isnan(part := values[(..., *block.slices)]).all():
+            padded = np.zeros(shape, dtype)
+            padded[..., : part.shape[-2], : part.shape[-1]] = part
+            corner = *[0] * (len(shape) - 2), box.y0 + block.y0, box.x0 + block.x0
+            chunks[corner] = _filtered(padded)
+    return chunks
+
+
+def _filtered(chunk: NDArray[Any]) -> bytes:
+    """Return what HDF5's shuffle and gzip filters undo."""
+    shuffled = np.ascontiguousarray(chunk.view(np.uint8).reshape(-1, chunk.itemsize).T)
+    # Fitted values hardly repeat, so a search for more than runs of one byte is time lost.
+    deflate = zlib.compressobj(_GZIP_LEVEL, strategy=zlib.Z_RLE)
+    return deflate.compress(shuffled.data) + deflate.flush()
+
+
+class RecordMaps:
+    """The datasets that hold an image of records."""
+
+    def __init__(self, file: h5py.File, dtype: np.dtype[np.void], shape: tuple[int, int]) -> None:
+        self._datasets = {
+            name: create_map(file, path_of(name), dtype[name].shape + shape, dtype[name].base)
+            for name in dtype.names or ()
+        }
+
+    def split(self, records: NDArray[np.void]) -> list[tuple[h5py.Dataset, NDArray[Any]]]:
+        """Return each dataset with its field of a box of records, as `write_maps` takes them."""
+        return [
+            (dataset, records[name].transpose(*range(2, records[name].ndim), 0, 1))
+            for name, dataset in self._datasets.items()
+        ]
+
+
+def write_record(file: h5py.File, record: np.void) -> None:
+    """Write a lone spectrum's record, at the paths that a cube has."""
+    for name in record.dtype.names or ():
+        _describe(file.create_dataset(path_of(name), data=record[name]))
+
+
+def read_record(file: h5py.File, dtype: np.dtype[np.void], *pixel: int) -> np.void:
+    """Return the record at a pixel (y, x), or with no pixel that of a lone spectrum."""
+    record: np.void = np.zeros(1, dtype)[0]
+    for name in dtype.names or ():
+        record[name] = file[path_of(name)][(..., *pixel)]
+    return record

@@ -1,0 +1,80 @@
+"""The maps of a cube's result: their names, and the part of each that is shown, in what colours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import h5py
+import numpy as np
+
+from linenest.arrays import Reals
+from linenest.cube.cubelets import Box
+from linenest.cube.kinematics.patch import Grid, bounding_box
+from linenest.cube.result.header import CubeHeader
+from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, SkyView
+
+GROUP_TITLES = {"single": "Single Gaussian", "non_circular": "Non-circular"} | {
+    "high_velocity": "High-velocity"
+}
+ROWS = ("intensity", "velocity", "dispersion")
+MOMENTS = ("maps/moment0", "maps/moment1", "maps/moment2")
+_SAME_AS = {"moment0": "intensity", "moment1": "velocity", "moment2": "dispersion"} | {
+    "reference": "velocity",
+    "beam_smearing": "dispersion",
+}
+_LABELS = {"n_gauss": "Number of Gaussians", "snr": "Peak S/N", "rms": "rms"}
+
+
+def title_of(name: str) -> str:
+    """Return a heading for a class or a map."""
+    return (GROUP_TITLES | _LABELS).get(name, name.replace("_", " ").capitalize())
+
+
+def quantity_of(path: str) -> str:
+    """Return what a map measures: one of ROWS, or else its own name."""
+    name = path.rpartition("/")[2]
+    return _SAME_AS.get(name, name)
+
+
+class ShownMaps:
+    """The fitted part of the sky, thinned to at most `max_side` pixels a side."""
+
+    def __init__(self, file: h5py.File, header: CubeHeader, max_side: int) -> None:
+        self._file, self._header = file, header
+        fitted = file["maps/n_gauss"][()] >= 0
+        box = Box(0, fitted.shape[0], 0, fitted.shape[1])
+        if fitted.any():
+            tight = bounding_box(fitted)
+            box = tight.grown(math.ceil(0.1 * max(tight.shape)), fitted.shape)
+        self.grid = Grid(box, math.ceil(max(box.shape) / max_side))
+        self.view = SkyView(*self.grid.slices, header.wcs, header.beam)
+
+    def __getitem__(self, path: str) -> Reals:
+        """Return a map, or a stack of them, with NaN where there is nothing to show."""
+        values = self.grid.read(self._file[path]).astype(np.float32)
+        return np.where(values < 0, np.nan, values) if path == "maps/n_gauss" else values
+
+    def scale(self, path: str, spanned: Sequence[Reals] = ()) -> Scale:
+        """Return the colours for a map, or those that suit some maps like it."""
+        quantity = quantity_of(path)
+        unit = self._file[path].attrs.get("unit", "")
+        if quantity.startswith(("intensity", "moment0")):
+            unit = f"{self._header.unit} km/s".strip()
+        label = title_of(quantity).replace(" err", " error") + (f" ({unit})" if unit else "")
+        if quantity == "n_gauss":
+            return Scale(label, "YlGnBu", -0.5, len(self._file["components/peak"]) + 0.5, True)
+        if quantity == "velocity":
+            return Scale.spanning(label, VELOCITY_COLOURS, self._galaxy_kms, 1)
+        values = np.array(spanned or [self[path]])
+        if quantity in ("intensity", "peak", "snr"):
+            scale = Scale.spanning(label, "magma_r", values, 0.2)
+            return scale._replace(low=0.0) if scale.high > 0 else scale
+        return Scale.spanning(label, "viridis", values, 2)
+
+    @cached_property
+    def _galaxy_kms(self) -> Reals:
+        """All velocity fields share the colours of the cleanest."""
+        fields = (self[f"maps/{name}"] for name in ("bulk/velocity", "single/velocity", "moment1"))
+        return next((f for f in fields if np.isfinite(f).any()), self._header.velocity_kms)

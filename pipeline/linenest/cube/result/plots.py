@@ -1,0 +1,119 @@
+"""Figures of a cube's maps."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+
+from linenest.arrays import Reals
+from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, title_of
+from linenest.plotting.figures import styled
+from linenest.plotting.sky_axes import Scale, SkyView, add_colour_bar
+
+if TYPE_CHECKING:
+    from linenest.cube.mock.truth import TrueMaps
+    from linenest.cube.result.results import CubeResult
+
+MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
+_PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.25, 0.65
+_SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single Gaussian")  # these get contours
+
+
+@styled
+def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
+    """Draw intensity, velocity and dispersion by row, for the moments and each class.
+
+    It follows figures 3 and 6 of Oh et al. (2019). A mock's `truth` adds a first column.
+    """
+    groups = [*(("bulk", "non_circular") if result.has_bulk else ("single",)), "cold", "warm"]
+    with result.stored.open() as file:
+        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        columns = {"Moments": [maps[path] for path in MOMENTS]} | {
+            title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
+        }
+        widths = [maps[f"maps/{group}/dispersion"] for group in ("single", "cold", "warm")]
+        brightest = [columns["Moments"][0], maps["maps/single/intensity"]]
+        scales = [
+            maps.scale("maps/single/intensity", brightest),
+            maps.scale("maps/single/velocity"),
+            maps.scale("maps/single/dispersion", widths),
+        ]
+        aside = ["maps/reference" if result.has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
+        side = [(maps[path], maps.scale(path)) for path in aside]
+    if truth is not None:
+        shown, where = np.isfinite(columns["Moments"][0]), maps.grid.slices
+        inputs = [np.where(shown, getattr(truth, row)[where], np.nan) for row in ROWS]
+        columns = {"Input disc": inputs} | columns
+    title = result.name
+    if result.has_bulk:
+        side[0] = side[0][0], side[0][1]._replace(label="Reference field (km/s)")
+    else:
+        title += "\n" + textwrap.fill(f"No bulk field. {result.rings.reason}", 120)
+    return _plot_grid(maps.view, title, columns, scales, side)
+
+
+@styled
+def plot_components(result: CubeResult) -> Figure:
+    """Draw a column for each Gaussian, by increasing velocity, as in figure 2 of Oh et al."""
+    with result.stored.open() as file:
+        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        stacks = [maps[f"components/{row}"] for row in ROWS]
+        scales = [maps.scale(f"components/{row}") for row in ROWS]
+    n_used = max(1, int(np.isfinite(stacks[0]).any(axis=(1, 2)).sum()))
+    columns = {f"Component {m + 1}": [stack[m] for stack in stacks] for m in range(n_used)}
+    return _plot_grid(maps.view, result.name, columns, scales, [])
+
+
+@styled
+def plot_map(result: CubeResult, path: str) -> Figure:
+    """Draw one map."""
+    with result.stored.open() as file:
+        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        values, scale, view = maps[path], maps.scale(path), maps.view
+    width_in = 4.4
+    size = _LEFT_IN + width_in + _BAR_IN, _BOTTOM_IN + width_in * view.aspect + 0.45
+    axes = view.panel(figure := plt.figure(figsize=size), (_LEFT_IN, _BOTTOM_IN), width_in)
+    add_colour_bar(axes, view.show(axes, values, scale), scale)
+    if quantity_of(path) == "velocity":
+        view.contour(axes, values, scale)
+    words = path.removeprefix("maps/").replace("/", " ")
+    axes.set_title(f"{result.name}: {words}", parse_math=False)
+    return figure
+
+
+def _plot_grid(
+    view: SkyView,
+    title: str,
+    columns: dict[str, list[Reals]],
+    scales: list[Scale],
+    side: Sequence[tuple[Reals, Scale]],
+) -> Figure:
+    """Draw the columns with a scale for each row, then `side` maps with scales of their own."""
+    # Placed in inches, since an automatic layout of many sky axes takes several times as long.
+    across_in, up_in = _PANEL_IN + _GAP_IN, _PANEL_IN * view.aspect + _GAP_IN
+    side_in = _LEFT_IN + len(columns) * across_in + _BAR_IN
+    height_in = _BOTTOM_IN + len(ROWS) * up_in + 0.6 + 0.2 * title.count("\n")
+    figure = plt.figure(figsize=(side_in + bool(side) * (across_in + _BAR_IN), height_in))
+    figure.suptitle(title, parse_math=False, y=1 - 0.1 / height_in, size="medium")
+    for row, scale in enumerate(scales):
+        bottom_in = _BOTTOM_IN + (len(ROWS) - 1 - row) * up_in
+        below = "x" * (row == len(ROWS) - 1)
+        for column, (heading, maps) in enumerate(columns.items()):
+            corner_in = _LEFT_IN + column * across_in, bottom_in
+            axes = view.panel(figure, corner_in, _PANEL_IN, below + "y" * (column == 0))
+            image = view.show(axes, maps[row], scale)
+            if ROWS[row] == "velocity" and heading in _SMOOTH_FIELDS:
+                view.contour(axes, maps[row], scale)
+            axes.set_title(heading if row == 0 else "", y=1)
+        add_colour_bar(axes, image, scale)
+        for values, own in side[row : row + 1]:
+            axes = view.panel(figure, (side_in, bottom_in), _PANEL_IN, below)
+            add_colour_bar(axes, view.show(axes, values, own), own)
+            if own.colours == scales[1].colours:
+                view.contour(axes, values, own)
+    return figure

@@ -1,0 +1,242 @@
+"""A cube's result: a view of its HDF5 file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.cube.options import CubeOptions, SpectrumOptions
+from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.layout import read_record
+from linenest.cube.result.summary import summarise
+from linenest.cube.spectrum.profile import ProfileResult
+from linenest.cube.spectrum.records import Flag, record_dtype
+from linenest.errors import InputError
+from linenest.io.cube import Cube, open_cube
+from linenest.io.hdf5 import ResultFile, read_table
+from linenest.io.result_index import dataset_paths, short_name
+from linenest.paths import PathLike, file_of
+from linenest.runner.stored import StoredResult
+
+if TYPE_CHECKING:
+    from astropy.coordinates import SkyCoord
+    from astropy.table import Table
+    from astropy.units import Quantity
+    from astropy.wcs import WCS
+    from matplotlib.figure import Figure
+
+    from linenest.rings.results import RingFit
+
+
+@dataclass(frozen=True, eq=False)
+class CubeResult(StoredResult):
+    """A decomposed cube. `result["maps/cold/velocity"]` reads any array of the result file."""
+
+    header: CubeHeader
+    options: CubeOptions
+    source: Any = None  # the input, if this process fitted it
+
+    @classmethod
+    def read(cls, stored: ResultFile) -> CubeResult:
+        with stored.open() as file:
+            options = CubeOptions.model_validate_json(file.attrs["options"])
+            return cls(stored, CubeHeader.read(file), options)
+
+    def __getitem__(self, path: str) -> NDArray[Any]:
+        with self.stored.open() as file:
+            if isinstance(dataset := file.get(path), h5py.Dataset):
+                return np.asarray(dataset[()])
+        raise KeyError(f"{path} is not in the result, which has: {', '.join(self.keys())}")
+
+    def keys(self) -> list[str]:
+        """Return the paths of all arrays."""
+        with self.stored.open() as file:
+            return dataset_paths(file)
+
+    @property
+    def n_gauss(self) -> NDArray[np.int8]:
+        """The chosen number of components; 0 for no line, -1 for not fitted."""
+        return self["maps/n_gauss"]
+
+    @property
+    def totals(self) -> Table:
+        """The flux of the data, of the model and of each class, with errors."""
+        with self.stored.open() as file:
+            return read_table(file, "totals")
+
+    @property
+    def wcs(self) -> WCS | None:
+        """The maps' sky coordinates."""
+        return self.header.wcs
+
+    @property
+    def rings(self) -> RingFit:
+        """The tilted rings, with the radial profiles in `table`; blank if none were fitted."""
+        from linenest.rings.results import RingFit
+
+        with self.stored.open() as file:
+            return RingFit.read(file["rings"])
+
+    @property
+    def has_bulk(self) -> bool:
+        """Whether there is a trustworthy bulk field. If not, `rings.reason` says why."""
+        with self.stored.open() as file:
+            return bool(file["maps/reference"].attrs["origin"] != "none")
+
+    @property
+    def ring_step_failed(self) -> bool:
+        """Whether the ring step ended in an error, as opposed to finding no disc."""
+        with self.stored.open() as file:
+            return bool(file["rings"].attrs["failed"])
+
+    @property
+    def all_failed(self) -> bool:
+        """Whether fits were tried and the sampler failed in every one."""
+        flags = self["maps/flags"]
+        sampled = (self.n_gauss >= 0) & (flags & int(Flag.SKIPPED_EMPTY | Flag.FAILED) == 0)
+        return bool((flags & int(Flag.FAILED)).any() and not sampled.any())
+
+    @property
+    def components(self) -> Table:
+        """A row for each Gaussian of each pixel, with its sky position and classes."""
+        from linenest.cube.result.catalogue import component_table
+
+        with self.stored.open() as file:
+            return component_table(file, self.wcs)
+
+    def quantity(self, path: str) -> Quantity:
+        """Return an array with its unit."""
+        import astropy.units as u
+
+        values = self[path]
+        with self.stored.open() as file:
+            return values * u.Unit(file[path].attrs.get("unit", ""), parse_strict="silent")
+
+    def pixel_at(self, position: SkyCoord) -> tuple[int, int]:
+        """Return the x and y nearest to a place on the sky."""
+        if self.wcs is None:
+            raise InputError(f"{self.name} has no sky coordinates. Give a pixel's x and y.")
+        pixel = np.array(self.wcs.world_to_pixel(position))
+        if not np.isfinite(pixel).all():
+            raise InputError(f"{position.to_string()} is far from {self.name}. Check the position.")
+        return round(pixel[0]), round(pixel[1])
+
+    def profile(self, x: int, y: int, cube: Any = None) -> ProfileResult:
+        """Return the spectrum and the stored fit at a pixel. Give `cube` if the input has moved."""
+        from linenest.cube.result.catalogue import class_names
+
+        options, header = self.options, self.header
+        with self.stored.open() as file:
+            ny, nx = file["maps/n_gauss"].shape
+            if not (0 <= x < nx and 0 <= y < ny and (x, y) == (int(x), int(y))):
+                raise InputError(
+                    f"({x}, {y}) is not a pixel of {self.name}. Give whole numbers, x from 0 to "
+                    f"{nx - 1} and y from 0 to {ny - 1}."
+                )
+            x, y = int(x), int(y)
+            dtype = record_dtype(options.max_components, len(file["baseline"]) - 1)
+            record, codes = read_record(file, dtype, y, x), file["components/class"][:, y, x]
+        return ProfileResult(
+            velocity_kms=header.velocity_kms,
+            flux=self.input_cube(cube).read_pixels(y, x)[:, 0],
+            unit=header.unit,
+            rho=header.rho,
+            record=record,
+            options=SpectrumOptions(**options.model_dump(include={*SpectrumOptions.model_fields})),
+            name=f"{self.name}, x = {x}, y = {y}",
+            key=y * nx + x,
+            classes=tuple(map(class_names, codes)),
+        )
+
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        show: str | None = None,
+        pixel: tuple[int, int] | SkyCoord | None = None,
+        corner: bool = False,
+        cube: Any = None,
+    ) -> Figure:
+        """Draw a figure, and save it to `path` if there is one.
+
+        Parameters
+        ----------
+        show
+            `maps` (the default), `components`, `rings`, or one map such as `bulk_velocity`.
+        pixel
+            Draw instead the fit at this x, y or SkyCoord, or with `corner` its posterior.
+        cube
+            The input, if it has moved.
+        """
+        from linenest.plotting.figures import finish
+
+        if pixel is None and not corner:
+            return finish(self._figure(show or "maps"), path)
+        if pixel is None or show:
+            raise InputError("Give either --show, or --pixel X Y with or without --corner.")
+        x, y = self.pixel_at(pixel) if hasattr(pixel, "frame") else pixel
+        return self.profile(x, y, cube).plot(path, corner=corner)
+
+    def summary(self) -> str:
+        """Return a few lines on what was fitted and found."""
+        return summarise(self)
+
+    __repr__ = summary
+
+    def input_cube(self, source: Any = None) -> Cube:
+        """Open the cube that was fitted: `source`, or where it was, or beside the result."""
+        return self._input if source is None else self._open_input(source)
+
+    def _figure(self, show: str) -> Figure:
+        from linenest.cube.result import plots
+        from linenest.rings.plots import plot_rings
+
+        if show in ("maps", "components"):
+            return plots.plot_maps(self) if show == "maps" else plots.plot_components(self)
+        if show == "rings":
+            if (rings := self.rings).disc is None:
+                raise InputError(f"{self.name} has no ring fit to draw. {rings.reason}")
+            convergence = self["rings/residuals"], self.header.channel_kms
+            with self.stored.open() as file:
+                field = file["maps/bulk/velocity" if self.has_bulk else "maps/single/velocity"]
+                return plot_rings(rings, field, self.wcs, self.name, convergence)
+        paths = {short_name(path): path for path in self.keys() if path.startswith("maps/")}
+        if short_name(show) not in paths:
+            names = ", ".join(name for name in paths if not name.endswith("_err"))
+            raise InputError(
+                f"{self.name} has no '{show}' to draw. Choose maps, components, rings, or one "
+                f"map: {names}."
+            )
+        return plots.plot_map(self, paths[short_name(show)])
+
+    @cached_property
+    def _input(self) -> Cube:
+        if self.source is not None and not isinstance(self.source, str | Path):
+            return self._open_input(self.source)
+        recorded = self.stored.attributes.get("input_path", "")
+        beside = self.stored.path.with_name(self.name) if self.stored.path else ""
+        problem = InputError(
+            f"{recorded or self.name}: the cube that was fitted is not there, and a result does "
+            "not hold the spectra. Say where it is with --cube, or cube= in Python."
+        )
+        for place in filter(file_of, dict.fromkeys([recorded, str(beside)])):
+            try:
+                return self._open_input(place)
+            except InputError as error:
+                problem = error
+        raise problem
+
+    def _open_input(self, source: Any) -> Cube:
+        cube = open_cube(source, **self.options.for_reading())
+        if cube.checksum() != self.stored.attributes["input_checksum"]:
+            raise InputError(
+                f"{cube.name} is not the cube that was fitted: its checksum differs. "
+                "Give the original with --cube, or cube= in Python."
+            )
+        return cube

@@ -1,0 +1,140 @@
+"""The few lines that a cube run ends with."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linenest.cube.noise.level import correlation_factor
+from linenest.cube.options import ClassOptions
+from linenest.cube.spectrum.records import Flag
+from linenest.io.units import unit_text
+from linenest.notices import labelled
+from linenest.samplers.protocol import Failure
+
+if TYPE_CHECKING:
+    from linenest.cube.result.results import CubeResult
+
+_NOT_FITTED = {
+    Flag.OUTSIDE_MASK: "outside the mask",
+    Flag.BLANK: "blank",
+    Flag.CONSTANT: "constant",
+}
+_WORTH_A_LOOK = {
+    Flag.AT_MAX_COMPONENTS: "at --max-components",
+    Flag.AT_EDGE: "at the edge of the band or a prior",
+    Flag.NARROW: "narrower than a channel",
+    Flag.POORLY_SAMPLED: "poorly sampled",
+    Flag.ABSORPTION: "with absorption, which is left out",
+    Flag.INFINITE: "with infinite values",
+}
+_FAILURES = {
+    Failure.HUNG: "the sampler hung",
+    Failure.RAISED: "the sampler raised an error",
+    Failure.STOPPED: "the sampler's process stopped",
+}
+
+
+def summarise(result: CubeResult) -> str:
+    """Return a heading and labelled lines."""
+    n_gauss, flags, failure = result.n_gauss, result["maps/flags"], result["maps/failure"]
+
+    def flagged(labels: dict[Flag, str]) -> str:
+        return _counts({text: np.count_nonzero(flags & int(bit)) for bit, text in labels.items()})
+
+    n_with = {n: np.count_nonzero(n_gauss == n) for n in range(result.options.max_components + 1)}
+    lines = {
+        "Velocity": _velocity(result),
+        "Noise": _noise(result),
+        "Components": _counts({f"with {n or 'none'}": count for n, count in n_with.items()}),
+        "Not fitted": flagged(_NOT_FITTED),
+        "Failed": _counts(
+            {f"as {text}": np.count_nonzero(failure == code) for code, text in _FAILURES.items()}
+        ),
+        "Flagged": flagged(_WORTH_A_LOOK),
+        **_kinematics(result),
+        **_totals(result),
+        "Cold, warm": _classes(result.options),
+        "Result": str(result.stored.path or ""),
+    }
+    ny, nx = n_gauss.shape
+    heading = f"{result.name}: {nx} x {ny} pixels, {len(result.header.velocity_kms)} channels"
+    return labelled(heading, lines)
+
+
+def _counts(counts: dict[str, int | np.integer]) -> str:
+    return ", ".join(f"{count:,} {text}" for text, count in counts.items() if count)
+
+
+def _velocity(result: CubeResult) -> str:
+    header = result.header
+    return (
+        f"{header.velocity_kms.min():.1f} to {header.velocity_kms.max():.1f} km/s, "
+        f"{header.convention} convention, frame {header.frame or 'not stated'}"
+    )
+
+
+def _noise(result: CubeResult) -> str:
+    header, rms = result.header, result["maps/rms"]
+    rms = rms[np.isfinite(rms)]
+    level = f"median rms {np.median(rms):.3g} {header.unit}".strip() + "; " if rms.size else ""
+    return (
+        f"{level}{correlation_factor(header.rho):.2f} channels and "
+        f"{header.pixels_per_independent_beam:.1f} pixels per independent value"
+    )
+
+
+def _kinematics(result: CubeResult) -> dict[str, str]:
+    with result.stored.open() as file:
+        rings, reference = dict(file["rings"].attrs), dict(file["maps/reference"].attrs)
+        changes_kms = file["rings/residuals"][()]
+    if reference["origin"] == "none":
+        return {"Bulk": _wrapped(f"No bulk field. {rings['reason']}")}
+    if reference["origin"] == "given":
+        how = f"nearest to {reference['name']}"
+    else:
+        ending = "converged" if rings["settled"] else "NOT converged"
+        how = (
+            f"{ending} after {len(changes_kms)} ring fits (last change {changes_kms[-1]:.2f} km/s)"
+        )
+    totals = dict(result.totals.iterrows("name", "n_pixels"))
+    sheets = ", ".join(f"{kms:.0f}" for kms in reference["foreground_kms"])
+    return {
+        "Bulk": f"in {totals['bulk']:,} of {totals['model']:,} pixels with lines; {how}",
+        "Rings": _wrapped(f"No ring fit. {rings['reason']}")
+        if rings["reason"]
+        else "\n".join([result.rings.summary(), *map(_wrapped, rings["notes"].splitlines())]),
+        "Foreground": sheets
+        and f"gas at {sheets} km/s runs past the field's edge, and is set aside",
+    }
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 86, break_on_hyphens=False)
+
+
+def _totals(result: CubeResult) -> dict[str, str]:
+    table = result.totals
+    table = table[table["name"] != "single"]
+    lines = {}
+    for label, column in (("Flux", "flux"), ("HI mass", "hi_mass")):
+        if column in table.colnames:
+            rows = table.iterrows("name", column, f"{column}_err")
+            parts = [f"{name} {value:.4g} +- {error:.3g}" for name, value, error in rows]
+            by_three = (", ".join(parts[first : first + 3]) for first in range(0, len(parts), 3))
+            lines[label] = ",\n".join(by_three) + f" ({unit_text(table[column].unit)})"
+    return lines
+
+
+def _classes(options: ClassOptions) -> str:
+    cold_below_kms = options.cold_below
+    if options.warm:
+        cold = (
+            f"under {cold_below_kms:g} km/s" if cold_below_kms else "the narrowest of two or more"
+        )
+        return f"{cold}; dispersion from {options.warm[0]:g} to {options.warm[1]:g} km/s"
+    if cold_below_kms is None:
+        return "the narrowest and widest of two or more components; not thermal phases"
+    return f"dispersion under and over {cold_below_kms:g} km/s"

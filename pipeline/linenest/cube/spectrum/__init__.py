@@ -1,0 +1,1 @@
+"""Decomposing spectra one at a time: priors, the fit and its records."""

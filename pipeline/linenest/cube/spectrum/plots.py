@@ -1,0 +1,97 @@
+"""Figures of one spectrum: its fit, and its posterior."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from linenest.cube.noise.baseline import baseline_basis
+from linenest.io.units import unit_text
+from linenest.plotting.figures import COLOURS, corner_plot, styled
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+    from linenest.cube.spectrum.profile import ProfileResult
+
+
+@styled
+def plot_profile(fit: ProfileResult, title: str) -> Figure:
+    """Draw the spectrum with its components, the residual, and the BIC of each model."""
+    figure, axes = plt.subplot_mosaic(
+        [["spectrum", "ladder"], ["residual", "ladder"]],
+        figsize=(10, 4.8),
+        width_ratios=(3, 1),
+        height_ratios=(3, 1),
+        layout="constrained",
+    )
+    figure.suptitle(title, parse_math=False, size="medium")
+    spectrum, residual = axes["spectrum"], axes["residual"]
+    _plot_spectrum(spectrum, fit)
+    residual.sharex(spectrum)
+    spectrum.tick_params(labelbottom=False)
+    residual.axhspan(-1, 1, color="0.9", lw=0)
+    residual.step(fit.velocity_kms, (fit.flux - fit.model) / fit.rms, "0.3", where="mid", lw=0.8)
+    residual.set(xlabel="Velocity (km/s)", ylabel="Residual / rms")
+    residual.set_xlim(fit.velocity_kms.min(), fit.velocity_kms.max())
+    _plot_ladder(axes["ladder"], fit)
+    return figure
+
+
+def _plot_spectrum(axis: Axes, fit: ProfileResult) -> None:
+    axis.step(fit.velocity_kms, fit.flux, "0.45", where="mid", lw=0.8, label="data")
+    low_kms, high_kms = fit.velocity_kms.min(), fit.velocity_kms.max()
+    fine_kms = np.linspace(low_kms, high_kms, 6 * len(fit.velocity_kms))
+    baseline = fit.record["baseline"] @ baseline_basis(fine_kms, fit.options.baseline_order)
+    gaussians = fit.gaussians(fine_kms)
+    axis.plot(fine_kms, baseline + gaussians.sum(axis=0), "k", lw=1.3, label="model", zorder=3)
+    for index, (gaussian, row) in enumerate(zip(gaussians, fit.components, strict=True)):
+        label = f"{row['velocity']:.1f} km/s, $\\sigma$ = {row['dispersion']:.3g}"
+        label += f" ({fit.classes[index]})" if fit.classes and fit.classes[index] else ""
+        colour = COLOURS[index % len(COLOURS)]
+        axis.fill_between(
+            fine_kms, baseline, baseline + gaussian, color=colour, alpha=0.35, lw=0, label=label
+        )
+    axis.set_ylabel(f"Flux ({fit.unit})" if fit.unit else "Flux", parse_math=False)
+    flags = ", ".join(str(flag.name).lower().replace("_", " ") for flag in fit.flags)
+    axis.legend(title=flags and f"Flags: {flags}", title_fontsize="small", alignment="left")
+
+
+def _plot_ladder(axis: Axes, fit: ProfileResult) -> None:
+    bic = fit.record["bic"]
+    if fit.n_gauss >= 0 and np.isfinite(bic).any():
+        above_best = bic - np.nanmin(bic)
+        axis.plot(above_best, "o-", color="0.3")
+        chosen = fit.n_gauss, above_best[fit.n_gauss]
+        axis.plot(*chosen, "*", color=COLOURS[1], markersize=15, clip_on=False)
+        axis.set_title(f"{fit.n_gauss} chosen", size="small")
+    axis.set_yscale("symlog", linthresh=10)
+    axis.set_ylim(-1, max(10.0, 1.5 * axis.get_ylim()[1]))
+    axis.set(xticks=range(len(bic)), xlim=(-0.4, len(bic) - 0.6))
+    axis.set(xlabel="Number of Gaussians", ylabel="BIC above the lowest")
+
+
+@styled
+def plot_corner(samples: Table, title: str) -> Figure:
+    """Draw the posterior of each component's peak, velocity and dispersion."""
+    names = [n for n in samples.colnames if n.startswith(("peak", "velocity", "dispersion"))]
+    size_in = 1.5 + 1.4 * len(names)
+    figure = corner_plot(
+        np.column_stack([samples[name] for name in names]),
+        labels=[
+            f"{name.replace('_', ' ')}\n({unit_text(samples[name].unit) or 'flux'})"
+            for name in names
+        ],
+        label_kwargs={"parse_math": False},
+        labelpad=0.12,
+        max_n_ticks=3,
+        color=COLOURS[0],
+        fig=plt.figure(figsize=(size_in, size_in)),
+    )
+    figure.subplots_adjust(left=1.2 / size_in, bottom=1.2 / size_in, top=1 - 0.6 / size_in)
+    figure.suptitle(title, parse_math=False, size="medium", y=1 - 0.1 / size_in, wrap=True)
+    return figure

@@ -1,0 +1,257 @@
+"""Decomposing one spectrum, and its result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import astropy.units as u
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from linenest.arrays import Reals
+from linenest.cube.noise.baseline import baseline_basis
+from linenest.cube.noise.level import MIN_FREE_CHANNELS, measure_correlation
+from linenest.cube.options import ProfileOptions, SpectrumOptions
+from linenest.cube.result.layout import path_of, read_record, unit_of, write_record
+from linenest.cube.spectrum.records import QUANTITIES, Flag, record_dtype
+from linenest.errors import InputError
+from linenest.io.hdf5 import ResultFile, create_result, write_array
+from linenest.options.parsing import parse_options
+from linenest.paths import PathLike
+from linenest.runner import claim_output
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileResult:
+    """One spectrum and its Gaussians. `record` has every field that a cube's pixel has."""
+
+    velocity_kms: Reals
+    flux: Reals
+    unit: str
+    rho: Reals
+    record: np.void
+    options: SpectrumOptions
+    name: str = ""
+    key: int = 0
+    """Seeds the fit, with the options' seed. In a cube it is y * nx + x."""
+    classes: tuple[str, ...] = ()
+    """Those of each component, for a pixel of a cube."""
+
+    @property
+    def n_gauss(self) -> int:
+        """The chosen number of components; 0 for no line, -1 for not fitted."""
+        return int(self.record["n_gauss"])
+
+    @property
+    def flags(self) -> Flag:
+        return Flag(int(self.record["flags"]))
+
+    @property
+    def rms(self) -> float:
+        return float(self.record["rms"])
+
+    @property
+    def snr(self) -> float:
+        """The best fit's peak over `rms`."""
+        return float(self.record["snr"])
+
+    @property
+    def components(self) -> Table:
+        """A row per component, by velocity: intensity, peak, velocity, dispersion and errors."""
+        names = [name + suffix for name in QUANTITIES for suffix in ("", "_err")]
+        return self._table(names, max(self.n_gauss, 0))
+
+    @property
+    def models(self) -> Table:
+        """A row per number of components, from 0: BIC, best likelihood and evidence."""
+        names = ["bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method"]
+        return self._table(names, None)
+
+    @property
+    def spectrum(self) -> Table:
+        """A row per channel: velocity, flux, model, residual, baseline and each component."""
+        from astropy.table import Table
+
+        fluxes = {"flux": self.flux, "model": self.model, "residual": self.flux - self.model}
+        fluxes["baseline"] = self.baseline
+        for number, gaussian in enumerate(self.gaussians(self.velocity_kms), 1):
+            fluxes[f"component_{number}"] = gaussian
+        units = dict.fromkeys(fluxes, u.Unit(self.unit, parse_strict="silent"))
+        return Table({"velocity": self.velocity_kms * u.km / u.s} | fluxes, units=units)
+
+    @property
+    def baseline(self) -> Reals:
+        """The baseline in each channel."""
+        basis = baseline_basis(self.velocity_kms, self.options.baseline_order)
+        return np.asarray(self.record["baseline"] @ basis)
+
+    @property
+    def model(self) -> Reals:
+        """The baseline plus all components, in each channel."""
+        return np.asarray(self.baseline + self.gaussians(self.velocity_kms).sum(axis=0))
+
+    def gaussians(self, velocity_kms: Reals) -> Reals:
+        """Return each component at the given velocities, shape (n_gauss, n_velocities)."""
+        peak, centre_kms, sigma_kms = (
+            self.record[name][: max(self.n_gauss, 0), None]
+            for name in ("peak", "velocity", "dispersion")
+        )
+        return np.asarray(peak * np.exp(-0.5 * ((velocity_kms - centre_kms) / sigma_kms) ** 2))
+
+    def samples(self) -> Table:
+        """Repeat the fit with its own seed, and return posterior samples of equal weight."""
+        from linenest.cube.spectrum.posterior import sample_profile
+
+        return sample_profile(self)
+
+    def plot(
+        self, path: PathLike | None = None, *, title: str | None = None, corner: bool = False
+    ) -> Figure:
+        """Draw the spectrum, its components, the residual and the BIC, or else the corner plot.
+
+        The figure is saved to `path` if there is one.
+        """
+        from linenest.cube.spectrum.plots import plot_corner, plot_profile
+        from linenest.plotting.figures import finish
+
+        title = self.name if title is None else title
+        figure = plot_corner(self.samples(), title) if corner else plot_profile(self, title)
+        return finish(figure, path)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write an HDF5 file that `linenest.load` opens."""
+        with (
+            claim_output(path, overwrite=overwrite) as output,
+            output.writing() as partial,
+            create_result(partial, "profile", self.options, self.name) as file,
+        ):
+            file.attrs.update(data_unit=self.unit, key=self.key)
+            write_array(file, "spectral_axis", self.velocity_kms, "km/s")
+            write_array(file, "flux", self.flux, self.unit)
+            write_array(file, "noise_correlation", self.rho)
+            write_record(file, self.record)
+
+    @classmethod
+    def read(cls, stored: ResultFile) -> ProfileResult:
+        with stored.open() as file:
+            options = SpectrumOptions.model_validate_json(file.attrs["options"])
+            dtype = record_dtype(options.max_components, options.baseline_order)
+            return cls(
+                velocity_kms=file["spectral_axis"][()],
+                flux=file["flux"][()],
+                unit=file.attrs["data_unit"],
+                rho=file["noise_correlation"][()],
+                record=read_record(file, dtype),
+                options=options,
+                name=file.attrs["input_name"],
+                key=int(file.attrs.get("key", 0)),
+            )
+
+    def summary(self) -> str:
+        """Return a heading and the components."""
+        flags = f", flags {self.flags.name}" if self.flags else ""
+        if self.n_gauss < 0:
+            return f"ProfileResult: not fitted{flags}"
+        rms = f"{self.rms:.3g} {self.unit}".strip()
+        heading = f"ProfileResult: n_gauss {self.n_gauss}, rms {rms}, S/N {self.snr:.1f}{flags}"
+        rows = self.components.pformat(max_width=-1) if self.n_gauss else []
+        return "\n".join([heading, *rows])
+
+    __repr__ = summary
+
+    def _table(self, names: list[str], n_rows: int | None) -> Table:
+        from astropy.table import Table
+
+        table = Table({name: self.record[name][:n_rows] for name in names})
+        for name in names:
+            if unit := unit_of(path_of(name), self.unit):
+                table[name].unit = u.Unit(unit, parse_strict="silent")
+            table[name].format = ".2g" if name.endswith("_err") else ".6g"
+        return table
+
+
+def fit_profile(
+    velocity: ArrayLike, flux: ArrayLike, *, quiet: bool = False, **options: Any
+) -> ProfileResult:
+    """Split one spectrum into Gaussians.
+
+    Parameters
+    ----------
+    velocity
+        In km/s unless it is a Quantity; rising or falling.
+    flux
+        In any unit. NaN and masked channels are left out.
+    quiet
+        Do not announce the one-off compilation.
+    options
+        The fields of `SpectrumOptions`. One spectrum shows only a strong correlation between
+        channels, so give `rho` if it is known.
+    """
+    from linenest.cube.job import load_kernels
+    from linenest.cube.spectrum.absorption import decompose_emission
+
+    parsed = parse_options(SpectrumOptions, options)
+    velocity_kms, values = _as_floats(_in_kms(velocity), "velocity"), _as_floats(flux, "flux")
+    _require_spectrum(velocity_kms, values)
+    require_enough_channels(len(values), parsed)
+    if parsed.rho is None:
+        rho = measure_correlation(values[None], parsed.baseline_order)[0].astype(float)
+    else:
+        rho = np.array(parsed.rho, float)
+    load_kernels(parsed, quiet=quiet)
+    keys = np.zeros(1, np.int64)
+    records = decompose_emission(values[None], velocity_kms, keys, rho, parsed, skip_empty=False)
+    unit = getattr(flux, "unit", None)
+    unit_text = "" if unit is None else str(unit).replace(" / ", "/")
+    return ProfileResult(velocity_kms, values, unit_text, rho, records[0], parsed)
+
+
+def require_enough_channels(n_channels: int, options: ProfileOptions) -> None:
+    """Refuse spectra too short to show both a line and its noise."""
+    if n_channels < (needed := MIN_FREE_CHANNELS + options.baseline_order):
+        raise InputError(
+            f"a spectrum of {n_channels} channels is too short: a line, a baseline of order "
+            f"{options.baseline_order} and the noise need {needed}. Give a wider band."
+        )
+
+
+def _in_kms(velocity: Any) -> Any:
+    if getattr(velocity, "unit", None) is None:
+        return velocity
+    try:
+        return u.Quantity(velocity).to_value(u.km / u.s)
+    except u.UnitsError:
+        raise InputError(
+            f"velocity is in '{velocity.unit}', which is not a velocity. Convert it first, with "
+            "astropy.units.doppler_radio or doppler_optical."
+        ) from None
+
+
+def _as_floats(values: Any, name: str) -> NDArray[np.float64]:
+    """Return a plain copy with NaN where `values` is masked."""
+    try:
+        plain = np.array(getattr(values, "unmasked", values), float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array of numbers ({error}).") from None
+    if isinstance(masked := getattr(values, "mask", None), np.ndarray):
+        plain[masked] = np.nan
+    return plain
+
+
+def _require_spectrum(velocity_kms: Reals, flux: Reals) -> None:
+    if flux.ndim != 1 or velocity_kms.shape != flux.shape:
+        raise InputError(
+            f"velocity has shape {velocity_kms.shape} and flux {flux.shape}. Give two "
+            "one-dimensional arrays of the same length, or use fit_cube for many spectra."
+        )
+    steps = np.diff(velocity_kms)
+    if not (np.isfinite(velocity_kms).all() and ((steps > 0).all() or (steps < 0).all())):
+        raise InputError(
+            "velocity must be finite and rise or fall throughout. Sort the spectrum by velocity "
+            "and drop repeated channels."
+        )

@@ -1,0 +1,113 @@
+"""From the kernels' results to records in the cube's units, with their flags."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.arrays import Floats
+from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.model import Axis
+from linenest.cube.spectrum.records import QUANTITIES, Flag
+from linenest_kernels.models.spectrum.model import (
+    BASELINE,
+    BLOCK_SIZE,
+    CENTRE,
+    LN_SIGMA,
+    PEAK,
+    Spectra,
+)
+from linenest_kernels.models.spectrum.summary import AREA, Summaries
+from linenest_kernels.sampler.workspace import Fits
+
+_MIN_ESS = 25.0  # below it an error is itself uncertain by over 20%
+
+
+def papers_peak_snr(options: ProfileOptions) -> float:
+    """Return the least peak S/N of a component under `--method paper`."""
+    return 3.0 if options.min_snr is None else options.min_snr
+
+
+def fill_records(
+    records: NDArray[np.void],
+    batch: Spectra,
+    fits: Fits,
+    summaries: Summaries,
+    axis: Axis,
+    offset: Floats,
+    span: Floats,
+    options: ProfileOptions,
+) -> None:
+    """Write a batch's results into blank records. `offset` and `span` undo `normalise`."""
+    rows, chosen, failed = np.arange(len(records)), summaries.chosen, fits.failure != 0
+    n_models = fits.ln_likelihood.shape[1]
+    best = fits.best[rows, chosen]
+    records["failure"] = fits.failure
+    records["n_gauss"] = np.where(failed, -1, chosen)
+    span = np.where(failed, np.nan, span)  # which blanks all that a failed fit would give
+    records["rms"] = summaries.rms * span
+    records["baseline"] = best[:, BASELINE : batch.n_shared] * span[:, None]
+    records["baseline"][:, 0] += offset
+
+    # The likelihood is a density, so it changes with the unit of flux.
+    shift = (batch.n_channels * np.log(span) / batch.noise.temper)[:, None]
+    records["bic"][:, :n_models] = summaries.bic + 2.0 * shift
+    records["ln_likelihood"][:, :n_models] = fits.ln_likelihood - shift
+    records["ln_evidence"][:, :n_models] = fits.ln_evidence - shift
+    records["ln_evidence_err"][:, :n_models] = fits.ln_evidence_err
+    records["method"][:, :n_models] = fits.method
+    _raise_flag(records, Flag.FAILED, failed)
+    has_line = (chosen > 0) & ~failed
+    if not has_line.any():
+        return
+
+    blocks = best[:, batch.n_shared :].reshape(len(rows), -1, BLOCK_SIZE)
+    is_kept = (np.arange(n_models - 1) < chosen[:, None]) & has_line[:, None]
+    if options.method == "paper":
+        is_kept &= blocks[..., PEAK] >= papers_peak_snr(options) * summaries.rms[:, None]
+        is_kept &= blocks[..., LN_SIGMA] >= 0.0
+        records["n_gauss"][has_line] = is_kept.sum(axis=1)[has_line]
+    by_velocity = np.argsort(np.where(is_kept, blocks[..., CENTRE], np.inf), axis=1)
+    for name, values in measured(blocks, summaries.errors[:, :-1], axis, span).items():
+        records[name] = np.take_along_axis(np.where(is_kept, values, np.nan), by_velocity, axis=1)
+
+    has_line = is_kept.any(axis=1)
+    single = fits.best[:, 1, None, batch.n_shared : batch.n_shared + BLOCK_SIZE]
+    for name, values in measured(single, summaries.single_errors[:, :1], axis, span).items():
+        records[f"single_{name}"] = np.where(has_line, values[:, 0], np.nan)
+    total_err = summaries.errors[:, -1, AREA] * span * axis.channel_kms
+    records["total_intensity_err"] = np.where(has_line, total_err, np.nan)
+    records["snr"][has_line] = summaries.top[has_line] / summaries.rms[has_line]
+
+    _raise_flag(records, Flag.NARROW, np.any(is_kept & (blocks[..., LN_SIGMA] < 0.0), axis=1))
+    _raise_flag(records, Flag.AT_EDGE, np.any(is_kept & _is_at_edge(blocks, batch), axis=1))
+    _raise_flag(records, Flag.AT_MAX_COMPONENTS, has_line & (chosen == n_models - 1))
+    _raise_flag(records, Flag.POORLY_SAMPLED, has_line & (fits.ess[rows, chosen] < _MIN_ESS))
+
+
+def measured(blocks: Floats, errors: Floats, axis: Axis, span: Floats) -> dict[str, Floats]:
+    """Return each of QUANTITIES and its error, shape (spectra, components)."""
+    flux_unit, kms = span[:, None], axis.channel_kms
+    sigma = np.exp(blocks[..., LN_SIGMA])
+    columns: dict[str, tuple[Floats, int, Floats | float]] = {
+        "intensity": (np.sqrt(2.0 * np.pi) * sigma * blocks[..., PEAK], AREA, flux_unit * kms),
+        "peak": (blocks[..., PEAK], PEAK, flux_unit),
+        "velocity": (blocks[..., CENTRE] + axis.middle_kms / kms, CENTRE, kms),
+        "dispersion": (sigma, LN_SIGMA, kms),
+    }
+    by_name = {}
+    for name in QUANTITIES:
+        values, column, unit = columns[name]
+        by_name[name], by_name[f"{name}_err"] = values * unit, errors[..., column] * unit
+    return by_name
+
+
+def _is_at_edge(blocks: Floats, batch: Spectra) -> NDArray[np.bool_]:
+    lower, upper = batch.lower[:, None, -BLOCK_SIZE:], batch.upper[:, None, -BLOCK_SIZE:]
+    reach = 2.0 * np.exp(blocks[..., LN_SIGMA])
+    off_band = (blocks[..., CENTRE] - reach < lower[..., CENTRE]) | (
+        blocks[..., CENTRE] + reach > upper[..., CENTRE]
+    )
+    return np.asarray(off_band | np.any(blocks > upper - 0.01 * (upper - lower), axis=2))
+
+
+def _raise_flag(records: NDArray[np.void], flag: Flag, where: NDArray[np.bool_]) -> None:
+    records["flags"][where] |= np.uint16(flag)

@@ -1,0 +1,1 @@
+"""From a list of quasars to a catalogue of absorbers with a known completeness."""

@@ -1,0 +1,1 @@
+"""Finding the absorption systems of one sightline."""

@@ -1,0 +1,52 @@
+"""The evidence that two dips are a doublet, against unrelated lines and against nothing."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.finder.detect.scan import Candidate
+from linenest.finder.detect.surroundings import COMPONENT, Dips, Surroundings
+from linenest.finder.detect.terms import Terms
+
+_LEAST_LN_ODDS_NONE = 1.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ln_odds_none: float  # posterior odds against no absorption
+    ln_odds: float  # against unrelated lines, their number free
+    snr: tuple[float, float]  # of the two lines
+    components: NDArray[np.void]
+    resolution_kms: float  # the sigma of an unresolved line
+
+
+NO_DOUBLET = Verdict(-math.inf, -math.inf, (0.0, 0.0), np.empty(0, COMPONENT), math.nan)
+
+
+def judge(candidate: Candidate, known: Surroundings) -> Verdict:
+    dips = Dips.of(candidate, known)
+    if not dips.may_hold(candidate):
+        return NO_DOUBLET
+    terms = Terms(candidate, known, dips)
+    ln_doublet, chosen = terms.explain(
+        [terms.core], terms.singles if candidate.is_guided else terms.anything
+    )
+    if ln_doublet < _LEAST_LN_ODDS_NONE:
+        return NO_DOUBLET
+    components = terms.components(chosen)
+    if dips.is_blended(candidate, components):  # then only the other line speaks for it
+        return NO_DOUBLET
+    if known.accounts_for(components[0], candidate.doublet.spacing_kms):
+        return NO_DOUBLET
+    ln_singles, _ = terms.explain([], terms.singles)
+    return Verdict(
+        ln_doublet,
+        ln_doublet - ln_singles,
+        dips.snr(candidate, components),
+        components,
+        dips.resolution_kms,
+    )

@@ -1,0 +1,139 @@
+"""Finding the systems of one sightline."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.atomic.instrument import SIGMA_PER_FWHM
+from linenest.finder.detect.identify import Found, Identifier
+from linenest.finder.detect.scan import Candidate, Scan
+from linenest.finder.detect.sightline import Sightline
+from linenest.finder.detect.spans import inside
+from linenest.finder.detect.species import Doublet, doublet
+from linenest.finder.options import IONS
+
+# Gas that shows one doublet is this many times likelier than other gas to show another.
+_GUIDED_RATE_FACTOR = 30.0
+_WINDOW_SIGMAS, _WINDOW_MARGIN_KMS = 1.8, 50.0
+
+
+@dataclass(frozen=True)
+class System:
+    """Linked doublets of one ion. Positions are c ln(1 + z)."""
+
+    doublet: Doublet
+    centre_kms: float
+    low_kms: float  # the bluest component
+    high_kms: float
+    window_kms: tuple[float, float]  # in which its components are to be fitted
+    fwhm_kms: float  # of the spectrum there
+    area_kms: float  # the equivalent width of the stronger line, roughly
+    ln_odds_none: float
+    ln_odds: float
+    snr: tuple[float, float]
+    is_guided: bool  # it was found only with the help of another ion at its redshift
+
+    @property
+    def z(self) -> float:
+        return float(self.doublet.redshift(self.doublet.rest_kms + self.centre_kms))
+
+
+class Finder:
+    """Searches for all ions, whichever are wanted, since each explains lines of the others."""
+
+    def __init__(self, sightline: Sightline, least_odds: float, link_kms: float) -> None:
+        self._sightline, self._link_kms, self._scan = sightline, link_kms, Scan.of(sightline)
+        self._identifier = Identifier(sightline, self._scan, math.log(least_odds))
+        self._blind = self._settle(map(doublet, IONS))
+
+    def blind_systems(self) -> list[System]:
+        """Return the systems that their own doublets prove, by ion and then by redshift."""
+        return self._link_all(self._blind)
+
+    def systems(self) -> list[System]:
+        """Return those, and the fainter doublets of other ions at their redshifts."""
+        guided = self._identifier.settle(self._guided_candidates(self._blind))
+        return self._link_all([*self._blind, *guided])
+
+    def at_wrong_spacings(self) -> list[System]:
+        """Return what passes for a doublet at spacings that none has. Call `systems` first."""
+        return self._link_all(
+            self._settle(own for ion in IONS for own in doublet(ion).at_wrong_spacings())
+        )
+
+    def _settle(self, doublets: Iterable[Doublet]) -> list[Found]:
+        return self._identifier.settle(
+            candidate
+            for own in doublets
+            for candidate in self._scan.candidates(own, *self._sightline.searched_kms(own))
+        )
+
+    def _guided_candidates(self, blind: list[Found]) -> Iterator[Candidate]:
+        for ion in IONS:
+            own = doublet(ion)
+            likelier = replace(own, rate_per_kms=_GUIDED_RATE_FACTOR * own.rate_per_kms)
+            low_kms, high_kms = self._sightline.searched_kms(own)
+            known_kms = np.array([_shift_kms(f) for f in blind if f.candidate.doublet == own])
+            for found in blind:
+                shift_kms = _shift_kms(found)
+                is_new = np.all(np.abs(known_kms - shift_kms) > self._link_kms)
+                if is_new and low_kms <= own.rest_kms + shift_kms <= high_kms:
+                    sigma_kms = found.candidate.sigma_kms
+                    yield from self._scan.best_near(likelier, own.rest_kms + shift_kms, sigma_kms)
+
+    def _link_all(self, found: list[Found]) -> list[System]:
+        by_kind = defaultdict(list)
+        for own in found:
+            by_kind[own.candidate.doublet.ion, own.candidate.doublet.spacing_kms].append(own)
+        systems = [own for kind in sorted(by_kind) for own in _link(by_kind[kind], self._link_kms)]
+        # Lines at the velocity of a broad trough are part of it.
+        outflows_kms = self._sightline.outflows_kms + self._sightline.quasar_kms
+        return [own for own in systems if not inside(np.array(own.centre_kms), outflows_kms)]
+
+
+def _link(found: list[Found], link_kms: float) -> Iterator[System]:
+    """Join the components of one kind of doublet, as friends of friends."""
+    components = np.concatenate([own.verdict.components for own in found])
+    components["position_kms"] -= found[0].candidate.doublet.rest_kms
+    order = np.argsort(components["position_kms"])
+    founder = np.repeat(range(len(found)), [len(own.verdict.components) for own in found])
+    at_kms = components["position_kms"][order]
+    breaks = np.flatnonzero(np.diff(at_kms) > link_kms) + 1
+    borders_kms = [-math.inf, *(0.5 * (at_kms[breaks - 1] + at_kms[breaks])), math.inf]
+    for members, room_kms in zip(
+        np.split(order, breaks), itertools.pairwise(borders_kms), strict=True
+    ):
+        yield _as_system(components[members], [found[i] for i in set(founder[members])], room_kms)
+
+
+def _as_system(
+    components: NDArray[np.void], found: list[Found], room_kms: tuple[float, float]
+) -> System:
+    at_kms, sigma_kms = components["position_kms"], components["sigma_kms"]
+    areas_kms = math.sqrt(2.0 * math.pi) * (components["depth"] + 1e-9) * sigma_kms
+    reach_kms = _WINDOW_SIGMAS * sigma_kms + _WINDOW_MARGIN_KMS
+    low_kms, high_kms = np.clip([min(at_kms - reach_kms), max(at_kms + reach_kms)], *room_kms)
+    return System(
+        doublet=found[0].candidate.doublet,
+        centre_kms=float(np.average(at_kms, weights=areas_kms)),
+        low_kms=float(at_kms[0]),
+        high_kms=float(at_kms[-1]),
+        window_kms=(float(low_kms), float(high_kms)),
+        fwhm_kms=min(own.verdict.resolution_kms for own in found) / SIGMA_PER_FWHM,
+        area_kms=float(areas_kms.sum()),
+        ln_odds_none=max(own.verdict.ln_odds_none for own in found),
+        ln_odds=max(own.verdict.ln_odds for own in found),
+        snr=max((own.verdict.snr for own in found), key=min),
+        is_guided=all(own.candidate.is_guided for own in found),
+    )
+
+
+def _shift_kms(found: Found) -> float:
+    return float(found.verdict.components[0]["position_kms"] - found.candidate.doublet.rest_kms)

@@ -1,0 +1,193 @@
+"""Settling which candidates are real, when they compete for the same lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.arrays import Bools, Floats
+from linenest.finder.detect.companions import (
+    expected_lines,
+    is_oxygen_and_silicon,
+    ln_support,
+    milky_way_lines,
+)
+from linenest.finder.detect.evidence import Verdict, judge
+from linenest.finder.detect.scan import Candidate, Scan
+from linenest.finder.detect.sightline import Sightline
+from linenest.finder.detect.species import usual_lines
+from linenest.finder.detect.surroundings import NEIGHBOURHOOD_KMS, Surroundings, profile
+
+_LEAST_SNR = 2.0  # of either line
+_MAX_ROUNDS = 3
+_LN_CHANCE_SUPPORT = 5.0  # support up to this only settles rivals
+_SYSTEM_KMS = 400.0
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    candidate: Candidate
+    verdict: Verdict
+    ln_support: float  # from the lines of other ions
+
+    @property
+    def ln_merit(self) -> float:
+        return self.verdict.ln_odds + self.ln_support
+
+
+class Identifier:
+    """Accepts the likeliest doublet, takes its lines out of the spectrum, and looks again."""
+
+    def __init__(self, sightline: Sightline, scan: Scan, least_ln_odds: float) -> None:
+        self._sightline, self._scan, self._least_ln_odds = sightline, scan, least_ln_odds
+        self._position_kms = sightline.pixels["position_kms"].copy()
+        self._accepted: dict[Found, NDArray[np.void]] = {}  # each with its expected lines
+        self._judged: dict[tuple[Candidate, bytes], Found] = {}
+
+    def settle(self, candidates: Iterable[Candidate]) -> list[Found]:
+        """Return the candidates that hold, given each other and those of earlier calls."""
+        earlier, candidates = set(self._accepted), list(candidates)
+        for _ in range(_MAX_ROUNDS):
+            # A new doublet may have hidden another, or made its stretch look crowded.
+            while self._accept_in_turn(candidates):
+                pass
+            before = self._taken()
+            for found in sorted(set(self._accepted) - earlier, key=_rank):
+                self._review(found, candidates)
+            if before == self._taken():
+                break
+        return [found for found in self._accepted if found not in earlier]
+
+    def _taken(self) -> set[Candidate]:
+        return {found.candidate for found in self._accepted}
+
+    def _accept_in_turn(self, candidates: list[Candidate]) -> bool:
+        """Accept the best, and then those that still hold. Say whether there were any."""
+        taken = self._taken()
+        judged = (self._judge(own) for own in candidates if own not in taken)
+        waiting = list(filter(self._holds, judged))
+        while waiting:
+            waiting.sort(key=_rank)
+            found = waiting.pop()
+            again = self._judge(found.candidate)
+            if again is found:
+                self._accept(found)
+            elif self._holds(again):
+                waiting.append(again)
+        return len(self._accepted) > len(taken)
+
+    def _accept(self, found: Found) -> None:
+        components = found.verdict.components
+        self._accepted[found] = expected_lines(found.candidate.doublet, components, self._scan)
+
+    def _review(self, found: Found, candidates: list[Candidate]) -> None:
+        """Judge a doublet again, against later ones and against other uses of its lines."""
+        del self._accepted[found]
+        again, own, kept = self._judge(found.candidate), found.candidate, dict(self._accepted)
+        holds = self._holds(again)
+        self._accept_in_turn([other for other in candidates if _is_rival(other, own)])
+        ln_merit_of_rivals = sum(other.ln_merit for other in self._accepted if other not in kept)
+        if holds and again.ln_merit >= ln_merit_of_rivals:
+            self._accepted = kept
+            self._accept(again)
+
+    def _holds(self, found: Found) -> bool:
+        verdict, quasar_kms = found.verdict, self._sightline.quasar_kms
+        # The odds of a guided doublet already count the lines of other ions.
+        ln_help = max(found.ln_support - _LN_CHANCE_SUPPORT, 0.0) * (not found.candidate.is_guided)
+        return (
+            verdict.ln_odds + ln_help > self._least_ln_odds
+            and min(verdict.snr) > (0.0 if found.candidate.is_guided else _LEAST_SNR)
+            and not self._is_substructure(found)
+            and not is_oxygen_and_silicon(
+                found.candidate.doublet, verdict.components[0], self._scan, quasar_kms
+            )
+        )
+
+    def _is_substructure(self, found: Found) -> bool:
+        """Say whether both lines lie among stronger doublets, or among one system's other lines."""
+        own, is_among = found.candidate, np.zeros(2, bool)
+        for other, expected in self._accepted.items():
+            if other.candidate.doublet.spacing_kms != own.doublet.spacing_kms:
+                is_near = _is_near(own.members_kms, other.candidate, _SYSTEM_KMS)
+                is_among |= is_near & (_area(other) > _area(found))
+            lines = expected[usual_lines().ion != own.doublet.ion].ravel()
+            lines_kms = lines["position_kms"][lines["depth"] * lines["sigma_kms"] > _area(found)]
+            is_among |= np.all(
+                np.any(np.abs(lines_kms - own.members_kms[:, None]) < _SYSTEM_KMS, axis=1)
+            )
+        return bool(is_among.all())
+
+    def _judge(self, candidate: Candidate) -> Found:
+        """Weigh a candidate, unless nothing that bears on it has changed since the last time."""
+        known = self._surroundings(candidate)
+        key = candidate, known.digest()
+        if key not in self._judged:
+            verdict = judge(candidate, known)
+            support = (ln_support(candidate.doublet, own, self._scan) for own in verdict.components)
+            self._judged[key] = Found(candidate, verdict, max(support, default=0.0))
+        return self._judged[key]
+
+    def _surroundings(self, candidate: Candidate) -> Surroundings:
+        reach_kms, ions = candidate.reach_kms, usual_lines().ion
+        ends = np.searchsorted(
+            self._position_kms, candidate.members_kms[:, None] + [-reach_kms, reach_kms]
+        )
+        pixels = self._sightline.pixels[np.union1d(np.arange(*ends[0]), np.arange(*ends[1]))]
+        features = self._scan.features
+        features = features[_is_near(features["position_kms"], candidate, NEIGHBOURHOOD_KMS)]
+        features = features[
+            ~_is_near(features["position_kms"], candidate, 3.0 * candidate.sigma_kms)
+        ]
+        explained, expected = np.zeros(len(pixels)), [milky_way_lines()]
+        for found in sorted(self._accepted, key=lambda found: found.candidate.position_kms):
+            own = found.candidate
+            if abs(own.position_kms - candidate.position_kms) < 2.0 * NEIGHBOURHOOD_KMS:
+                features = features[~_is_near(features["position_kms"], own, 3.0 * own.sigma_kms)]
+                shapes = profile(
+                    found.verdict.components, own.doublet.spacing_kms, pixels["position_kms"]
+                )
+                explained += shapes.sum(axis=0).round(4)
+            # The sought ion's lines at a known redshift are a doublet to find, not an excuse.
+            is_other = (ions != own.doublet.ion) & (ions != candidate.doublet.ion)
+            expected.append(self._accepted[found][is_other].ravel())
+        lines = np.concatenate(expected)
+        is_known = (
+            np.abs(features["position_kms"][:, None] - lines["position_kms"])
+            < 1.5 * lines["sigma_kms"]
+        )
+        is_known &= features["area_kms"][:, None] < 6.0 * lines["depth"] * lines["sigma_kms"]
+        near = lines[_is_near(lines["position_kms"], candidate, reach_kms)]
+        near = near[near["depth"] > 0.3 / np.sqrt(pixels["weight"].sum())]
+        is_in_system = any(
+            found.candidate.doublet == candidate.doublet
+            and abs(found.candidate.position_kms - candidate.position_kms) < _SYSTEM_KMS
+            for found in self._accepted
+        )
+        return Surroundings(pixels, explained, near, features[~is_known.any(axis=1)], is_in_system)
+
+
+def _rank(found: Found) -> tuple[float, float]:
+    return found.ln_merit, found.candidate.position_kms
+
+
+def _area(found: Found) -> float:
+    return float(found.verdict.components["depth"] @ found.verdict.components["sigma_kms"])
+
+
+def _is_rival(one: Candidate, other: Candidate) -> bool:
+    """Say whether two candidates share a line, and are not the same doublet."""
+    reach_kms = 2.0 * (one.sigma_kms + other.sigma_kms)
+    is_same = (
+        one.doublet == other.doublet and abs(one.position_kms - other.position_kms) < reach_kms
+    )
+    return not is_same and bool(_is_near(one.members_kms, other, reach_kms).any())
+
+
+def _is_near(position_kms: Floats, candidate: Candidate, reach_kms: float) -> Bools:
+    """Return which positions lie within reach of either of a candidate's lines."""
+    half_kms = 0.5 * candidate.doublet.spacing_kms
+    return np.abs(np.abs(position_kms - candidate.position_kms - half_kms) - half_kms) < reach_kms

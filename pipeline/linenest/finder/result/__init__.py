@@ -1,0 +1,1 @@
+"""A search's result: its file, tables, figure and summary."""

@@ -1,0 +1,76 @@
+"""What a search prints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linenest.absorbers.result.records import Flag
+from linenest.finder.detect.species import N_WRONG_SPACINGS
+from linenest.finder.survey.statistics import counted, half_complete_aa
+from linenest.notices import labelled
+from linenest.runner.failures import describe_failed_rows
+
+if TYPE_CHECKING:
+    from linenest.finder.result.results import SearchResult
+
+_MAX_NAMED = 3
+
+
+def summarise(result: SearchResult) -> str:
+    sightlines, found = result["sightlines"], result["absorbers"]
+    entries = sightlines[:: len(result.search_options.ion)]
+    is_failed = entries["status"] == b"failed"
+    failures = describe_failed_rows(entries, "id")
+    lines = {ion: _of_ion(result, ion.encode()) for ion in result.search_options.ion}
+    lines |= {
+        "Repeats": _some(
+            sightlines["id"][sightlines["status"] == b"repeat"],
+            "no path, as a better spectrum has it",
+        ),
+        "Troughs": _some(entries["id"][entries["bal"]], "broad absorption, left out of the path"),
+        "Redshifts": _some(entries["id"][entries["z_doubtful"]], "doubtful"),
+        "Crowded": _some(
+            found["id"][(found["flags"] & Flag.CONTAMINATED) > 0],
+            "systems among the lines of a forest or of the air; check z_qso",
+        ),
+        "Not fitted": _some(
+            found["id"][found["status"] == b"failed"], "see `message` in /absorbers"
+        ),
+        "Passed over": _some(result["other_files"], "not spectra"),
+        "Failed": "\n".join(
+            failures[:_MAX_NAMED]
+            + ["... see `message` in /sightlines"] * (len(failures) > _MAX_NAMED)
+        ),
+    }
+    heading = f"{len(found)} systems in {np.sum(~is_failed)} sightlines, {np.sum(is_failed)} failed"
+    return labelled(f"{result.provenance.input_name}: {heading}", lines)
+
+
+def _of_ion(result: SearchResult, ion: bytes) -> str:
+    sightlines, found, wrong = (
+        rows[rows["ion"] == ion]
+        for rows in map(result.__getitem__, ("sightlines", "absorbers", "false_positives"))
+    )
+    n_tentative = np.count_nonzero(found["flags"] & Flag.TENTATIVE)
+    text = (
+        f"{len(found)} systems ({found['proximate'].sum()} proximate, {n_tentative} tentative); "
+        f"{found['in_sample'].sum()} in the sample over dX = {sightlines['dX'].sum():.1f}, "
+        f"of which about {wrong['in_sample'].sum() / N_WRONG_SPACINGS:g} false"
+    )
+    if result.search_options.completeness:
+        mocks = counted(result["injections"])
+        mocks = mocks[mocks["ion"] == ion]
+        if mocks.size:
+            half_aa = half_complete_aa(mocks, result.search_options.injected_ew)
+            text += f"\n{mocks['recovered'].sum()} of {mocks.size} mock systems recovered"
+            text += f"; half complete at {half_aa:.2g} A" * bool(np.isfinite(half_aa))
+    return text
+
+
+def _some(names: NDArray[np.bytes_], what: str) -> str:
+    ids = [own.decode() for own in dict.fromkeys(names.tolist())]
+    more = f" and {len(ids) - _MAX_NAMED} more" if len(ids) > _MAX_NAMED else ""
+    return f"{', '.join(ids[:_MAX_NAMED])}{more}: {what}" if ids else ""

@@ -1,0 +1,1 @@
+"""Searching many quasars: their list, the path searched and its completeness."""

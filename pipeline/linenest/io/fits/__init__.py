@@ -1,0 +1,1 @@
+"""FITS images: their values, axes and beam."""

@@ -1,0 +1,1 @@
+"""Training a model of profile shapes on a library of fitted systems."""

@@ -1,0 +1,1 @@
+"""Writing a result as files for other tools."""

@@ -1,0 +1,62 @@
+"""Posterior samples in GetDist's format, which anesthetic reads too."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from linenest.absorbers.result.results import AbsorberResult
+
+_SYMBOLS = {"intensity": "I", "peak": "a", "velocity": "v", "dispersion": r"\sigma"} | {
+    "baseline": "c",
+    "logn": r"\log N",
+    "b": "b",
+    "z": "z",
+}
+
+
+def chain_names(root: str) -> tuple[str, str]:
+    return f"{root}.txt", f"{root}.paramnames"
+
+
+def write_chain(
+    columns: Mapping[str, ArrayLike], root: str, folder: Path, ln_likelihood: ArrayLike = 0.0
+) -> None:
+    """Write samples of equal weight: a row each of weight, -ln L and the parameters."""
+    samples, names = (folder / name for name in chain_names(root))
+    rows = np.broadcast_arrays(1.0, 0.0 - np.asarray(ln_likelihood), *columns.values())
+    np.savetxt(samples, np.column_stack(rows), "%.10g")
+    names.write_text("".join(f"{name} {_label(name)}\n" for name in columns))
+
+
+def write_system_chains(result: AbsorberResult, system: int, root: str, folder: Path) -> None:
+    """Write the components of the samples with the likeliest number, and the totals of all.
+
+    A chain has a fixed set of parameters, so samples with other numbers cannot join the first.
+    """
+    chain, rows = result.chain(system), result.samples(system)
+    ions = list(dict.fromkeys(rows["ion"]))
+    numbers = np.asarray(chain.n_components, int)
+    m = 1 + int(np.bincount(numbers)[1:].argmax())
+    likeliest = rows[rows["n_components"] == m].as_array().reshape(-1, m, len(ions))
+    columns = {}
+    for k in range(m):
+        columns[f"z_{k + 1}"] = likeliest["z"][:, k, 0]
+        for index, ion in enumerate(ions):
+            columns |= {f"{n}_{ion}_{k + 1}": likeliest[n][:, k, index] for n in ("logn", "b")}
+    write_chain(columns, root, folder, chain.ln_likelihood[numbers == m])
+
+    totals = {"n_components": numbers[numbers > 0]}
+    for ion in ions:
+        own = rows[rows["ion"] == ion]
+        column_cm2 = np.bincount(own["sample"], 10.0 ** own["logn"].astype(float), len(numbers))
+        totals[f"logn_{ion}_total"] = np.log10(column_cm2[numbers > 0])
+    write_chain(totals, f"{root}_totals", folder, chain.ln_likelihood[numbers > 0])
+
+
+def _label(name: str) -> str:
+    quantity, *rest = name.split("_")
+    if quantity in _SYMBOLS and rest:
+        return rf"{_SYMBOLS[quantity]}_{{\mathrm{{{','.join(rest)}}}}}"
+    return r"\mathrm{" + name.replace("_", r"\ ") + "}"

@@ -1,0 +1,117 @@
+"""Model and residual cubes, laid out like the input and written a few rows at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from astropy.io import fits
+from numpy.typing import NDArray
+
+from linenest.arrays import Reals
+from linenest.cube.cubelets import BLOCK_PIXELS
+from linenest.cube.kinematics.classes import ComponentClass
+from linenest.cube.noise.baseline import baseline_basis
+from linenest.cube.result.results import CubeResult
+from linenest.io.cube import Cube
+from linenest.io.fits.axes import Axes, find_axes
+from linenest.report.export.fits_files import (
+    STRIP_VALUES,
+    ImageFile,
+    beam_cards,
+    cards,
+    provenance_cards,
+)
+
+WHOLE = ""
+"""Stands for all components and the baseline, where the name of a class would."""
+_PATHS = (
+    *(f"components/{name}" for name in ("peak", "velocity", "dispersion", "class")),
+    "baseline",
+)
+# What describes the axes and the observation stays true of a model; other cards may not.
+_KEPT = re.compile(
+    r"(C(TYPE|UNIT|RVAL|RPIX|DELT|ROTA)|D(RVAL|UNIT|TYPE))\d|(PC|CD|PV|PS)\d+_\d+|PC\d{6}"
+    r"|WCSAXES|L(ON|AT)POLE|RADEC?SYS|EQUINOX|EPOCH|REST(FRE?Q|WAV)|FREQ0|VELR|VELREF|SPECSYS"
+    r"|ALTR(VAL|PIX)|SSYSOBS|VELOSYS|OBSGEO-.|(DATE|MJD)-OBS|TIMESYS|TELESCOP|INSTRUME|OBJECT"
+    r"|[AB]P?_(ORDER|\d+_\d+)"
+)
+
+
+def cube_names(part: str) -> tuple[str, str]:
+    """Return the file names of the model and the residual of a class, or of WHOLE."""
+    ending = f"_{part}.fits" if part else ".fits"
+    return f"model{ending}", f"residual{ending}"
+
+
+def write_cubes(result: CubeResult, cube: Cube, parts: Sequence[str], folder: Path) -> None:
+    """Write a model and a residual for each of `parts`. The two add up to the input."""
+    axes, lengths = find_axes(cube.image), cube.image.lengths
+    assert axes.spectral is not None
+    shape = tuple(1 if axis in axes.planes else n for axis, n in enumerate(lengths))[::-1]
+    file_order = np.argsort([-axes.spectral, -axes.y, -axes.x])
+    header = _header(result, cube, axes)
+    with result.stored.open() as file, ExitStack() as stack:
+        images = {
+            name: stack.enter_context(ImageFile(folder / name, shape, np.float32, header))
+            for part in parts
+            for name in cube_names(part)
+        }
+        for rows, fitted in _strips(file, cube.shape):
+            data = cube.read(y=rows)
+            for part in parts:
+                model = _model(fitted, cube.velocity_kms, part)
+                for name, values in zip(cube_names(part), (model, data - model), strict=True):
+                    # Where the spectral axis is not the slowest, the file is one plane of rows.
+                    strip = values if file_order[0] == 0 else values.transpose(file_order)[None]
+                    images[name].write(strip, rows.start, cube.shape[1])
+    for table in cube.image.tables[1:]:
+        for name in images if table.name.upper().startswith("WCS") else ():
+            fits.append(folder / name, table.data, table.header, verify=False)
+
+
+def _header(result: CubeResult, cube: Cube, axes: Axes) -> fits.Header:
+    kept = {key: value for key, value in cube.image.cards.items() if _KEPT.fullmatch(key)}
+    for axis, plane in axes.planes.items():
+        kept[f"CRPIX{axis + 1}"] = (cube.image.number(f"CRPIX{axis + 1}") or 0.0) - plane
+    if result.options.rest_frequency is not None:
+        kept |= {"RESTFRQ": cube.rest_frequency_hz, "RESTFREQ": None, "RESTWAV": None}
+    header = cards(kept | {"BUNIT": cube.unit}) + beam_cards(cube.beam)
+    header.update(provenance_cards(result.stored.attributes))
+    return header
+
+
+def _strips(
+    file: h5py.File, shape: tuple[int, int, int]
+) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
+    """Yield a few rows at a time, with the arrays of _PATHS there. Each chunk is unpacked once."""
+    n_channels, ny, nx = shape
+    height = max(1, STRIP_VALUES // (n_channels * nx))
+    for top in range(0, ny, BLOCK_PIXELS):
+        band = [file[path][:, top : top + BLOCK_PIXELS] for path in _PATHS]
+        for first in range(0, band[0].shape[1], height):
+            strip = [values[:, first : first + height] for values in band]
+            yield slice(top + first, top + first + strip[0].shape[1]), strip
+
+
+def _model(fitted: list[NDArray[Any]], velocity_kms: Reals, part: str) -> NDArray[np.float32]:
+    """Return the model of some rows, shape (n_channels, rows, nx); zero if not fitted."""
+    peaks, centres_kms, sigmas_kms, codes, baseline = fitted
+    is_member = np.isfinite(peaks)
+    if part == WHOLE:
+        basis = baseline_basis(velocity_kms, len(baseline) - 1).astype(np.float32)
+        model = np.einsum("iyx,ic->yxc", np.nan_to_num(baseline), basis, order="C")
+    else:
+        model = np.zeros((*peaks.shape[1:], len(velocity_kms)), np.float32)
+        is_member &= codes & int(ComponentClass[part.upper()]) > 0
+    for peak, centre_kms, sigma_kms, at in zip(
+        peaks, centres_kms, sigmas_kms, is_member, strict=True
+    ):
+        offset = (velocity_kms - centre_kms[at, None]).astype(np.float32) / sigma_kms[at, None]
+        model[at] += peak[at, None] * np.exp(-0.5 * np.minimum(offset**2, 150))  # no subnormals
+    return np.asarray(np.moveaxis(model, -1, 0))

@@ -1,0 +1,50 @@
+"""Writing a table as FITS, ECSV or CSV."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+from astropy.units import UnitsWarning
+
+from linenest.report.export.fits_files import header_text
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_HASHED = re.compile(rb"^#\S*")
+_NUMBER = re.compile(r"[+-]?\d+\.?\d*")
+
+
+def write_table_file(table: Table, path: Path, provenance: fits.Header) -> None:
+    """Write in the format that the suffix names, with every digit."""
+    table = Table(table, copy=False, meta={card.keyword: card.value for card in provenance.cards})
+    table.convert_bytestring_to_unicode()
+    as_text = {".fits": header_text, ".csv": _spreadsheet_text, ".ecsv": _one_line}[path.suffix]
+    for name in table.colnames:
+        table[name].format = None
+        if table[name].dtype.kind == "U":
+            texts, where = np.unique(np.asarray(table[name]), return_inverse=True)
+            table[name] = np.array(list(map(as_text, texts)), str)[where]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnitsWarning)  # a unit that FITS lacks is the input's own
+        table.write(path, format="fits" if path.suffix == ".fits" else f"ascii{path.suffix}")
+    if path.suffix == ".ecsv":
+        _quote_leading_hashes(path, len(table))
+
+
+def _quote_leading_hashes(path: Path, n_rows: int) -> None:
+    """Astropy leaves a first cell such as #1 bare, and then reads its row as a comment."""
+    heading, *rows = path.read_bytes().rsplit(b"\n", n_rows + 1)
+    path.write_bytes(b"\n".join([heading, *(_HASHED.sub(rb'"\g<0>"', row) for row in rows)]))
+
+
+def _one_line(text: str) -> str:
+    """Astropy leaves a lone carriage return unquoted, and takes a line after # for a comment."""
+    return " ".join(text.splitlines())
+
+
+def _spreadsheet_text(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    text = _one_line(text)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

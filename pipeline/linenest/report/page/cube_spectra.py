@@ -1,0 +1,75 @@
+"""The spectra and fits of a cube's page: which have room, packed by tile."""
+
+from __future__ import annotations
+
+import h5py
+import numpy as np
+
+from linenest.arrays import Bools, Singles
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
+from linenest.cube.kinematics.patch import Grid
+from linenest.io.cube import Cube
+from linenest.report.page.content import Content
+from linenest.report.page.packing import TEXT_PER_BYTE, to_bits, to_step
+
+TILE = BLOCK_PIXELS
+_STEPS_PER_RMS = 8  # at least; the rounding then adds under 0.1% to the noise
+# The room allowed for a packed pixel; those of real cubes take up to 15% less.
+_BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_COMPONENT = 0.9, 26, 26
+# The significant bits that are kept of each array.
+_BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11} | {
+    f"components/{name}{end}": 8 if end else 24 if name == "velocity" else 16
+    for name in ("intensity", "peak", "velocity", "dispersion")
+    for end in ("", "_err")
+}
+
+
+def add_spectra(file: h5py.File, grid: Grid, cube: Cube | None, content: Content) -> Bools:
+    """Pack the fitted pixels that there is room for, lines first; return which those are."""
+    n_gauss = grid.read(file["maps/n_gauss"])
+    n_channels = 0 if cube is None else cube.shape[0]
+    cost = _BYTES_PER_CHANNEL * n_channels + _BYTES_PER_FIT + _BYTES_PER_COMPONENT * 1.0 * n_gauss
+    kept = _choose(n_gauss, TEXT_PER_BYTE * cost, content.spare_bytes)
+    for what, pixels in (("with lines", n_gauss > 0), ("with no line", n_gauss == 0)):
+        if (n_kept := np.count_nonzero(kept & pixels)) < (n_all := np.count_nonzero(pixels)):
+            content.left_out.append(
+                f"The page holds the spectra of {n_kept:,} of the {n_all:,} pixels {what}"
+                f"{', evenly spread' if n_kept else ''}. --max-mb makes room for more, and "
+                "`linenest plot --pixel X Y` draws any."
+            )
+    y0, y1, x0, x1 = grid.box
+    for tile in blocks(kept.shape, TILE):
+        if (chosen := kept[tile.slices]).any():
+            top, bottom, left, right = (grid.step * edge for edge in tile)
+            box = Box(y0 + top, min(y0 + bottom, y1), x0 + left, min(x0 + right, x1))
+            arrays = _tile(file, Grid(box, grid.step), chosen, cube)
+            content.add_block(f"tile-{tile.y0 // TILE}-{tile.x0 // TILE}", arrays)
+    return kept
+
+
+def _choose(n_gauss: np.ndarray, cost: np.ndarray, budget: float) -> Bools:
+    """Take pixels in the order of a Bayer dither, so that any number of them is evenly spread."""
+    y, x = np.indices(n_gauss.shape)
+    rank = np.zeros(n_gauss.shape, np.int64)
+    for bit in range(max(n_gauss.shape).bit_length()):
+        rank = 4 * rank + 2 * ((x ^ y) >> bit & 1) + (y >> bit & 1)
+    order = np.lexsort([rank.ravel(), -np.sign(n_gauss).ravel()])
+    kept = np.zeros(n_gauss.size, bool)
+    kept[order] = np.cumsum(cost.ravel()[order]) <= budget
+    return kept.reshape(n_gauss.shape) & (n_gauss >= 0)
+
+
+def _tile(file: h5py.File, grid: Grid, chosen: Bools, cube: Cube | None) -> dict[str, Singles]:
+    """Return arrays whose last axis is the chosen pixels, row by row; `flux` is the other way."""
+    arrays = {
+        path.rpartition("/")[2]: to_bits(grid.read(file[path])[..., chosen], n_bits)
+        for path, n_bits in (_BITS | {"components/class": 8}).items()
+    }
+    for name in ("bic", "ln_evidence"):
+        values = grid.read(file[f"models/{name}"])[:, chosen]
+        best = (np.fmin if name == "bic" else np.fmax).reduce(values, axis=0)
+        arrays[name] = to_step(values - best, 1 / 32)
+    if cube is not None:
+        flux = cube.read_pixels(*grid.pixels[:, chosen]).T
+        arrays["flux"] = to_step(flux, arrays["rms"][:, None] / _STEPS_PER_RMS)
+    return arrays

@@ -1,0 +1,1 @@
+"""The tilted-ring model: its data, priors, starts and posterior."""

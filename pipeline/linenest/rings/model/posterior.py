@@ -1,0 +1,118 @@
+"""The best fit of a disc and its posterior, widened to allow for correlated residuals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from linenest.arrays import Floats, Indices
+from linenest.options.fitting import FitOptions
+from linenest.rings.model.correlation import score_covariance
+from linenest.rings.model.problem import N_SAMPLES, TAILS, Problem
+from linenest_kernels.models.rings.model import FLOOR, INC, LN_SCALE, PA, VSYS
+from linenest_kernels.sampler.workspace import Settings
+
+_SAMPLING = Settings(target_ess=400.0, max_batches=96)
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A fit to first order in its free parameters, other than those of the noise."""
+
+    places: Indices
+    residual_kms: Floats
+    slopes: Floats
+    """Shape (parameters, cells): derivatives of the model, over the noise."""
+    misses: Floats
+    """The residuals, over the noise."""
+    prior_precision: Floats
+    score_covariance: Floats
+
+    @classmethod
+    def about(cls, best: Floats, problem: Problem) -> Expansion:
+        parameters, cells = problem.parameters, problem.cells
+        places = parameters.free[parameters.step[parameters.free] > 0]
+        stepped = best + np.diag(parameters.step)[places]
+        predicted = problem.predict(np.vstack([best, stepped]))
+        residual_kms = cells.velocity_kms - predicted[0]
+        scale = np.exp(best[LN_SCALE]) * np.sqrt(best[FLOOR] + (1 - best[FLOOR]) * cells.variance)
+        scale *= TAILS.width
+        ratio = residual_kms / scale
+        weight = 2 * TAILS.power / (1 + ratio**2)
+        root = np.sqrt(max(np.mean(weight * (1 - ratio**2) / (1 + ratio**2)), 1.0))
+        slopes = (predicted[1:] - predicted[0]) / parameters.step[places, None] * root / scale
+        scores = weight * ratio / root
+        rows, width = parameters.rows[:, places], (parameters.upper - parameters.lower)[places]
+        prior = rows.T @ rows + np.diag(12 / width**2)
+        hat = np.linalg.solve(
+            np.linalg.cholesky(slopes @ slopes.T + problem.temper * prior), slopes
+        )
+        covariance = score_covariance(scores, slopes, hat, cells, problem.disc.frame)
+        return cls(places, residual_kms, slopes, ratio * root, prior, covariance)
+
+    def covariances(self, temper: float) -> tuple[Floats, Floats]:
+        """Return the covariance of the tempered posterior, and the true (sandwich) one."""
+        assumed = np.linalg.inv(self.slopes @ self.slopes.T / temper + self.prior_precision)
+        true = assumed @ (self.score_covariance / temper**2 + self.prior_precision) @ assumed
+        return np.asarray(assumed, np.float64), true
+
+    def matching_temper(self, problem: Problem) -> float:
+        """Return the tempering that gives the right errors to the parameters of the whole disc."""
+        splines = problem.disc.splines
+        chosen = np.isin(self.places, [VSYS, *splines.places(PA), *splines.places(INC)])
+        if not chosen.any():
+            return problem.temper
+        influence = self.covariances(problem.temper)[0][chosen]
+        true, white = (
+            np.diag(influence @ middle @ influence.T)
+            for middle in (self.score_covariance, self.slopes @ self.slopes.T)
+        )
+        return max(float(np.mean(true / np.maximum(white, 1e-300))), 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    problem: Problem
+    expansion: Expansion
+    values: Floats
+    """The posterior mean, or the best fit if the posterior was not sampled."""
+    samples: Floats
+    ln_evidence: float
+    ess: float
+
+
+def sample_about(best: Floats, problem: Problem, sampling: FitOptions, *, quick: bool) -> Posterior:
+    """Measure the correlation of a best fit's residuals, then sample with its noise fixed."""
+    expansion = Expansion.about(best, problem)
+    temper = expansion.matching_temper(problem)
+    problem = replace(problem.fixing([LN_SCALE, FLOOR], best), temper=temper)
+    parameters = problem.parameters
+    assumed, true = expansion.covariances(problem.temper)
+    if quick or not parameters.free.size:
+        normals = np.random.default_rng(sampling.seed).standard_normal((N_SAMPLES, len(true)))
+        values, offsets, ln_evidence, ess = (
+            best,
+            normals @ np.linalg.cholesky(assumed).T,
+            np.nan,
+            np.inf,
+        )
+    else:
+        fits = problem.run(problem.tilted(best, [-20, 20]), sampling, _SAMPLING)
+        theta = fits.samples[0, 0].T.astype(np.float64)
+        values, offsets = problem.values(theta.mean(axis=0)[None])[0], theta - theta.mean(axis=0)
+        ln_evidence, ess = fits.ln_evidence[0, 0], fits.ess[0, 0]
+    samples = problem.values(values[parameters.free] + offsets @ _stretch(assumed, true).T)
+    samples = samples.clip(parameters.lower, parameters.upper)
+    return Posterior(problem, expansion, values, samples, float(ln_evidence), float(ess))
+
+
+def _stretch(assumed: Floats, true: Floats) -> Floats:
+    """Return the least change of coordinates that turns one covariance into the other.
+
+    One tempering cannot suit all parameters: correlated noise moves broad patterns more than fine.
+    """
+    factor = np.linalg.cholesky(assumed)
+    inverse = np.linalg.inv(factor)
+    ratios, axes = np.linalg.eigh(inverse @ true @ inverse.T)
+    return np.asarray(factor @ (axes * np.sqrt(ratios.clip(0))) @ axes.T @ inverse)

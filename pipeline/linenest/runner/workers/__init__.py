@@ -1,0 +1,1 @@
+"""The processes that do tasks: local ones, or MPI ranks."""
