@@ -17,7 +17,7 @@ from linenest.cube import job
 from linenest.cube.cubelets import Box
 from linenest.cube.kinematics import classify, iteration, source
 from linenest.cube.kinematics.classes import ComponentClass
-from linenest.cube.kinematics.foreground import Sheet
+from linenest.cube.kinematics.foreground import Foreground
 from linenest.cube.kinematics.patch import Grid
 from linenest.cube.kinematics.reference import Reference
 from linenest.cube.options import ClassOptions
@@ -179,8 +179,8 @@ def test_a_turbulent_cloud_gets_no_bulk_field_unless_the_user_insists(disc):
 def test_kinematic_classes():
     """The disc recedes at 100 km/s from a systemic 0; the last pixel is past its edge."""
     maps = np.full((1, 4), 100.0), np.zeros((1, 4)), np.array([[True, True, True, False]])
-    sheet = Sheet(np.array([110.0, 0, 0]), 5.0)
-    reference = Reference(Grid(Box(0, 1, 0, 4)), *maps, 8.0, 0.0, [sheet])
+    foreground = Foreground(np.array([110.0, 0, 0]), 5.0)
+    reference = Reference(Grid(Box(0, 1, 0, 4)), *maps, 8.0, 0.0, [foreground])
     velocity = np.array([[-60, 60, 95, 111], [20, np.nan, 102, np.nan], [98, np.nan, 160, np.nan]])
     members = reference.classes(velocity[:, None], ClassOptions())
     assert {name: sorted(velocity[member[:, 0]]) for name, member in members.items()} == {

@@ -50,7 +50,7 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
     codes = create_map(file, "components/class", shape, "u1")
     describe_codes(codes, ComponentClass)
     names = [*_KINEMATIC, "cold", "warm", *(n for n in ("cool", "hot") if getattr(options, n))]
-    names += ["foreground"] if reference and reference.sheets else []
+    names += ["foreground"] if reference and reference.foregrounds else []
     paths = [f"{group}/{name}" for group in names for name in MAP_NAMES]
     paths += ["total/intensity", "reference", "beam_smearing"]
     maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths} | {"class": codes}
@@ -64,7 +64,7 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
 def _derive(
     file: h5py.File, box: Box, reference: Reference | None, options: ClassOptions
 ) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Yield the maps of one box that are not blank, so that each is compressed during the next."""
+    """Yield one box's maps that are not blank. Each is compressed while the next is computed."""
     where, part = box.slices, reference and reference.part(Grid(box))
     if part:
         yield "reference", part.velocity_kms
@@ -77,8 +77,8 @@ def _derive(
     intensity, velocity_kms = components["intensity"], components["velocity"]
     members = part.classes(velocity_kms, options) if part else {}
     # Foreground lines are narrow, and would pass for the galaxy's cold gas.
-    own_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
-    members |= class_by_dispersion(own_kms, velocity_kms, options)
+    galaxy_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
+    members |= class_by_dispersion(galaxy_kms, velocity_kms, options)
     bits = [member * int(ComponentClass[name.upper()]) for name, member in members.items()]
     yield "class", np.sum(bits, axis=0)
     yield "total/intensity", sum_members(intensity, np.isfinite(intensity))

@@ -73,7 +73,7 @@ def run_classify(
     if in_place and old.stored.path and not running.overwrite:
         _refuse_unfinished_run(old.stored.path)
     options = options.model_copy(update={"distance": options.distance or old.options.distance})
-    own = options.model_dump(include=set(ClassOptions.model_fields))
+    class_options = options.model_dump(include=set(ClassOptions.model_fields))
     inputs = [file_of(options.reference), *input_files(old.stored)]
     with claim_output(
         old.stored.path if in_place else path,
@@ -88,7 +88,9 @@ def run_classify(
         def write(target: Path | IO[bytes]) -> None:
             with old.stored.open() as before, new_file(target) as file:
                 _copy_decomposition(before, file)
-                file.attrs["options"] = old.options.model_copy(update=own).model_dump_json()
+                file.attrs["options"] = old.options.model_copy(
+                    update=class_options
+                ).model_dump_json()
                 kinematics = find_kinematics(file, options, given, quiet=running.quiet)
                 write_derived(file, kinematics, options, given)
             if in_place and output.path and isinstance(target, Path):
@@ -169,7 +171,9 @@ def write_derived(
     if reference is not None:
         centre = np.array(file["maps/n_gauss"].shape) // 2
         attributes["dispersion_kms"] = reference.dispersion_kms
-        attributes["foreground_kms"] = [sheet.velocity_kms(centre) for sheet in reference.sheets]
+        attributes["foreground_kms"] = [
+            foreground.velocity_kms(centre) for foreground in reference.foregrounds
+        ]
     if given is not None:
         attributes.update(name=printable(Path(given.name).name), checksum=given.checksum)
 

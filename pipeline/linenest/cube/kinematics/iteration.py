@@ -114,7 +114,7 @@ def follow_given(
         covered[box.slices],
         width_kms,
         math.nan,
-        source.sheets,
+        source.foregrounds,
     )
     bulk = _bulk(patch, reference.part(patch.grid), header, options)
     fitter = RingFitter(header, patch.grid, options)
@@ -152,17 +152,17 @@ def _bulk(
 ) -> _Field:
     classes = reference.classes(patch.velocity, options)
     bulk, foreground = classes["bulk"], classes["foreground"]
-    # Noise passes for a line near the model here and there, and would add rings of its own.
+    # Isolated noise peaks near the model's velocity would add rings where there is no gas.
     islands = ndimage.label(bulk.any(axis=0), np.ones((3, 3)))[0]
     least_pixels = max(header.pixels_per_independent_beam / patch.grid.step**2, 2)
     fitted = bulk & (np.bincount(islands.ravel()) >= least_pixels)[islands]
     # A line blended with the foreground says little about the disc.
     error_kms = np.where(foreground, reference.dispersion_kms, 0.0) + patch.velocity_err
-    own = (bulk | classes["non_circular"]) & ~classes["high_velocity"] & ~foreground
+    galaxy = (bulk | classes["non_circular"]) & ~classes["high_velocity"] & ~foreground
     return _Field(
         velocity_kms=sum_members(patch.velocity, fitted),
         error_kms=sum_members(error_kms, fitted),
-        intensity=sum_members(patch.intensity, own),
+        intensity=sum_members(patch.intensity, galaxy),
         dispersion_kms=_typical_width(patch, bulk & ~foreground, header.channel_kms),
     )
 
@@ -191,5 +191,5 @@ def _reference_of(rings: RingFit, grid: Grid, dispersion_kms: float, source: Sou
     with thread_pool() as pool:
         list(pool.map(fill, blocks(in_disc.shape, 2 * BLOCK_PIXELS)))
     return Reference(
-        grid, velocity_kms, smearing_kms, in_disc, dispersion_kms, rings.vsys, source.sheets
+        grid, velocity_kms, smearing_kms, in_disc, dispersion_kms, rings.vsys, source.foregrounds
     )

@@ -44,8 +44,8 @@ class Grid:
         """Return a map on this grid at the nearest points of another, with `fill` outside."""
         padded = np.pad(values, 1, constant_values=fill)
         y, x = (
-            np.clip((np.r_[theirs] - own.start + self.step // 2) // self.step, -1, length) + 1
-            for own, theirs, length in zip(self.slices, other.slices, values.shape, strict=True)
+            np.clip((np.r_[target] - origin.start + self.step // 2) // self.step, -1, length) + 1
+            for origin, target, length in zip(self.slices, other.slices, values.shape, strict=True)
         )
         return np.asarray(padded[np.ix_(y, x)])
 

@@ -1,6 +1,7 @@
-"""Why a cube has no trustworthy bulk field, beyond what a ring fit can tell from velocities.
+"""Quality checks of a cube's bulk field, beyond those that the ring fit makes on velocities.
 
-Among several components one is often near any model, so the bulk field alone proves nothing.
+Of several components in a pixel, one is often near any model by chance. A smooth bulk field is
+therefore no proof of a disc.
 """
 
 import math

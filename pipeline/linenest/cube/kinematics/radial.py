@@ -67,7 +67,7 @@ def _pixel_values(
     grid = patch.grid
     codes = grid.read(file["components/class"])
     foreground = codes & int(ComponentClass.FOREGROUND) > 0
-    own = patch.present & ~foreground
+    galaxy = patch.present & ~foreground
     # Where the foreground hides the disc, or there are no data, the pixel tells nothing.
     is_unknown = (foreground & (codes & int(ComponentClass.BULK) > 0)).any(axis=0)
     is_unknown |= grid.read(file["maps/flags"]) & int(Flag.BLANK | Flag.CONSTANT | Flag.FAILED) > 0
@@ -75,7 +75,9 @@ def _pixel_values(
     moment0 = moment0 - np.nan_to_num(sum_members(patch.intensity, foreground))
 
     # A smeared line is often split in two, so its width is that of all the gas near the rotation.
-    near = own & (np.abs(patch.velocity - reference.velocity_kms) <= reference.limit_kms(options))
+    near = galaxy & (
+        np.abs(patch.velocity - reference.velocity_kms) <= reference.limit_kms(options)
+    )
     offset_kms = patch.velocity - patch.mean(patch.velocity, near)
     variance = patch.mean(patch.dispersion**2 + offset_kms**2, near)
     is_cold = codes & int(ComponentClass.COLD) > 0
@@ -83,8 +85,8 @@ def _pixel_values(
         "moment0": moment0,
         "dispersion": np.sqrt(variance),
         "variance_corrected": variance - reference.smearing_kms**2,
-        "cold": np.nan_to_num(sum_members(patch.intensity, own & is_cold)),
-        "model": sum_members(patch.intensity, own),
+        "cold": np.nan_to_num(sum_members(patch.intensity, galaxy & is_cold)),
+        "model": sum_members(patch.intensity, galaxy),
     }
     return {
         name: np.where(is_unknown, np.nan, values).astype(float) for name, values in maps.items()

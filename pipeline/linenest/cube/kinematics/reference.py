@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import blocks
-from linenest.cube.kinematics.foreground import Sheet, in_sheets
+from linenest.cube.kinematics.foreground import Foreground, in_foregrounds
 from linenest.cube.kinematics.patch import Grid, nearest
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.header import CubeHeader
@@ -31,7 +31,7 @@ class Reference:
     in_disc: Bools  # elsewhere, foreground gas is never taken for the galaxy's
     dispersion_kms: float  # typical of the galaxy
     vsys_kms: float
-    sheets: list[Sheet]
+    foregrounds: list[Foreground]
 
     def part(self, grid: Grid) -> Reference:
         """Return the reference on another grid."""
@@ -44,7 +44,7 @@ class Reference:
             )
         ]
         return Reference(
-            grid, maps[0], maps[1], maps[2], self.dispersion_kms, self.vsys_kms, self.sheets
+            grid, maps[0], maps[1], maps[2], self.dispersion_kms, self.vsys_kms, self.foregrounds
         )
 
     def limit_kms(self, options: ClassOptions) -> Reals | float:
@@ -54,7 +54,7 @@ class Reference:
 
     def classes(self, velocity_kms: Reals, options: ClassOptions) -> dict[str, Bools]:
         """Return the members of each kinematic class, for velocities of shape (M, ny, nx)."""
-        foreground = in_sheets(self.sheets, velocity_kms, self.grid.pixels)
+        foreground = in_foregrounds(self.foregrounds, velocity_kms, self.grid.pixels)
         limit_kms = self.limit_kms(options)
         candidates = np.where(foreground & ~self.in_disc, np.nan, velocity_kms)
         bulk = nearest(candidates, self.velocity_kms, limit_kms)

@@ -90,8 +90,8 @@ class RingFitter:
                 prior.append(f"{name}={mean},{given.sigma / unit}")
             else:
                 prior.append(f"{name}={low}:{high}")
-        own = self.options.model_dump(include=set(RingOptions.model_fields))
-        return RingOptions(**own | {"fix": fix, "prior": prior})
+        settings = self.options.model_dump(include=set(RingOptions.model_fields))
+        return RingOptions(**settings | {"fix": fix, "prior": prior})
 
 
 def field_on(header: CubeHeader, grid: Grid, velocity_kms: Reals) -> Field:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
 from linenest.arrays import Bools
-from linenest.cube.kinematics.foreground import Sheet, find_sheets, in_sheets
+from linenest.cube.kinematics.foreground import Foreground, find_foregrounds, in_foregrounds
 from linenest.cube.kinematics.patch import Grid, Patch, bounding_box
 from linenest.cube.result.header import CubeHeader
 from linenest.rings.galaxy import outside
@@ -33,7 +33,7 @@ class Source:
 
     patch: Patch
     member: Bools
-    sheets: list[Sheet]
+    foregrounds: list[Foreground]
     rim_share: float = 0.0  # how much of the image's edge it covers
     order: float = 0.0
     score: float = 0.0
@@ -62,7 +62,8 @@ def find_source(file: h5py.File, header: CubeHeader, known: Mapping[str, float])
         known=known,
     )
     if "mask_name" in file.attrs and "x0" not in known:
-        # A face-on galaxy fills the rim of its own mask, and its clouds are no disc.
+        # A face-on galaxy fills the rim of its mask and can be taken for a foreground. The clouds
+        # that are then left must not be taken for the disc.
         least = max(search.least_pixels, LEAST_SHARE_OF_MASK * fitted.sum())
         search = replace(search, least_pixels=least)
     source = search.run()
@@ -103,54 +104,56 @@ class _Search:
     rim: Bools
     image_shape: tuple[int, int]
     channel_kms: float
-    least_pixels: float  # of a disc behind a sheet
+    least_pixels: float  # of a disc behind a foreground
     known: Mapping[str, float]
 
     def run(self) -> Source | None:
-        """Return the disc behind any sheets; if there is none, a sheet may be the galaxy."""
-        sheets = find_sheets(self.patch, self.rim, self.channel_kms)
-        behind = self._best(sheets) if sheets else None
+        """Return the disc behind any foreground, or else the best source in all the gas."""
+        foregrounds = find_foregrounds(self.patch, self.rim, self.channel_kms)
+        behind = self._best(foregrounds) if foregrounds else None
         if behind and behind.order >= LEAST_ORDER and behind.footprint.sum() >= self.least_pixels:
             return behind
         return self._best([])
 
-    def _best(self, sheets: list[Sheet]) -> Source | None:
+    def _best(self, foregrounds: list[Foreground]) -> Source | None:
         patch = self.patch
-        chosen = patch.present & ~in_sheets(sheets, patch.velocity, patch.grid.pixels)
+        chosen = patch.present & ~in_foregrounds(foregrounds, patch.velocity, patch.grid.pixels)
         if not chosen.any():
             return None
         labels = label_sources(patch, chosen, self.channel_kms)
         sizes = np.bincount(labels[chosen])
         largest = np.argsort(-sizes, kind="stable")[: min(MAX_CANDIDATES, np.count_nonzero(sizes))]
         parts = [labels == label for label in largest]
-        sources = (self._rated(member, sheets) for member in self._rejoined(parts, sheets))
+        sources = (
+            self._rated(member, foregrounds) for member in self._rejoined(parts, foregrounds)
+        )
         return max(sources, key=lambda source: source.score)
 
-    def _rejoined(self, parts: list[Bools], sheets: list[Sheet]) -> Iterator[Bools]:
-        """Yield the sources, largest first, each with the parts that a sheet cut off from it."""
+    def _rejoined(self, parts: list[Bools], foregrounds: list[Foreground]) -> Iterator[Bools]:
+        """Yield the sources, largest first, each with the parts that a foreground cut off."""
         while parts:
             whole, *parts = parts
-            for sheet in sheets:
-                across = [self._are_across(whole, part, sheet) for part in parts]
+            for foreground in foregrounds:
+                across = [self._are_across(whole, part, foreground) for part in parts]
                 if any(across):
                     whole = whole | parts.pop(across.index(True))
             yield whole
 
-    def _are_across(self, larger: Bools, smaller: Bools, sheet: Sheet) -> bool:
+    def _are_across(self, larger: Bools, smaller: Bools, foreground: Foreground) -> bool:
         offset = (
-            self.patch.velocity - sheet.velocity_kms(self.patch.grid.pixels)
-        ) / sheet.reach_kms
+            self.patch.velocity - foreground.velocity_kms(self.patch.grid.pixels)
+        ) / foreground.reach_kms
         side = np.sign(np.median(offset[smaller]))
-        shore = (larger & (np.abs(offset + side) < 1)).any(axis=0)
-        other_shore = (smaller & (np.abs(offset - side) < 1)).any(axis=0)
-        if not (shore.any() and other_shore.any()):
+        edge = (larger & (np.abs(offset + side) < 1)).any(axis=0)
+        other_edge = (smaller & (np.abs(offset - side) < 1)).any(axis=0)
+        if not (edge.any() and other_edge.any()):
             return False
-        gap = np.median(ndimage.distance_transform_edt(~shore)[other_shore])
+        gap = np.median(ndimage.distance_transform_edt(~edge)[other_edge])
         return bool(gap < math.sqrt(larger.any(axis=0).sum()))
 
-    def _rated(self, member: Bools, sheets: list[Sheet]) -> Source:
+    def _rated(self, member: Bools, foregrounds: list[Foreground]) -> Source:
         """Score a source by its area, its rotation and its place."""
-        source = Source(self.patch, member, sheets)
+        source = Source(self.patch, member, foregrounds)
         footprint, (ny, nx) = source.footprint, self.image_shape
         y, x = pixels = self.patch.grid.pixels[:, footprint]
         velocity_kms = self.patch.mean(self.patch.velocity, member)[footprint]
