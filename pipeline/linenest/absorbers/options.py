@@ -165,11 +165,11 @@ class AbsorberOptions(FitOptions):
         """The limits of a constant continuum, equal if it is fixed; None for a local fit."""
         if self.continuum is not None:
             return self.continuum, self.continuum
-        return self.continuum_range or ((1.0, 1.0) if self.method == "paper" else None)
+        return self.continuum_range or (None if self.preset.local_continuum else (1.0, 1.0))
 
     @property
     def finds_neighbours(self) -> bool:
-        return self.fillers is None and self.method != "paper"
+        return self.fillers is None and self.preset.finds_neighbours
 
     @property
     def files(self) -> tuple[str, ...]:

@@ -33,6 +33,12 @@ class ProfileOptions(FitOptions):
     """Least matched-filter S/N of a component (default: the level that noise passes in 0.3% of
     spectra, about 4.6). With `--method paper` it is the least peak S/N (default 3)."""
 
+    @property
+    def min_peak_snr(self) -> float | None:
+        """The cut on a component's peak S/N, or None if the cut is on matched-filter S/N."""
+        usual = self.preset.min_peak_snr
+        return usual if usual is None or self.min_snr is None else self.min_snr
+
 
 def _as_reference(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, str | os.PathLike):

@@ -22,6 +22,7 @@ from linenest.mocks.plan import Arrays, Plan
 from linenest.mocks.results import KIND, MockProfiles
 from linenest.mocks.shapes import ShapeMaker, stream
 from linenest.options.parsing import parse_options
+from linenest.options.presets import PRESETS
 from linenest.options.running import RunOptions
 from linenest.paths import PathLike
 from linenest.runner import claim_output
@@ -117,7 +118,7 @@ class _Maker:
     def __init__(self, plan: Plan) -> None:
         self.plan, options = plan, plan.options
         self._rngs = {name: stream(options.seed, name) for name in LIMITS}
-        match = options.method == "default"
+        match = PRESETS[options.method].matches_dv90
         self._shapes = ShapeMaker(plan.source.parts, options.seed, plan.reach_kms, match=match)
         low, high = plan.pixels.low_kms[0], plan.pixels.high_kms[-1]
         self.native_kms = np.arange(math.ceil(low), math.floor(high) + 1.0)

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from linenest.options.presets import PRESETS, Preset
+
 
 class Options(BaseModel):
     """A frozen set of options, from which the flags and the copy in a result both come."""
@@ -30,3 +32,8 @@ class FitOptions(Options):
     """Slice steps per new point of PolyChord (default: 5 per parameter)."""
     tolerance: float | None = Field(None, gt=0)
     """Stopping tolerance of MultiNest (default 0.5) or PolyChord (default 0.001)."""
+
+    @property
+    def preset(self) -> Preset:
+        """The settings that the method stands for."""
+        return PRESETS[self.method]

@@ -13,6 +13,7 @@ from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.system import aim_kms
 from linenest.arrays import Floats
+from linenest.options.presets import Preset
 
 _LIMIT_SIGMAS = 3.0
 _GRID_DEX = np.concatenate([np.arange(-4.0, 2.5, 0.125), np.arange(2.5, 9.1, 0.5)])
@@ -57,7 +58,7 @@ def ion_probability(posterior: Posterior, ion: int, options: AbsorberOptions) ->
     """Return the chance that a detected system holds an ion, with even odds beforehand."""
     ladder, m = Ladder.of(posterior, ion, options.limit_b), posterior.n_components
     ln_l, line = ladder.ln_likelihoods(), posterior.model.system.strongest[ion]
-    prior = SourcePrior.of(line, None, None, "default")
+    prior = SourcePrior.of(line, None, None, Preset())
     places = prior.to_blocks(np.outer(ladder.logn[1:], np.ones(3)))[:, 0]
     ln_tied = np.logaddexp.reduce(ln_l[1:] + np.log(np.gradient(places) / np.ptp(places)))
     ln_free = posterior.fits.ln_likelihood[0, m] - _SHAPE_PRICE * (m + 1)

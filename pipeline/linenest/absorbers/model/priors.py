@@ -13,6 +13,7 @@ from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.arrays import Floats
 from linenest.atomic.elements import mass_amu
 from linenest.atomic.lines import Transition
+from linenest.options.presets import Preset
 
 TYPICAL_AREA_KMS = 20.0  # log N is centred where the strongest line's depth integrates to this
 # Only the low ions of the commonest elements pass the second limit. If the others could, their
@@ -23,7 +24,6 @@ TYPICAL_B_KMS, LN_B_SCALE = 15.0, 0.4
 _RESOLVED_B_KMS = 9.0
 B_RANGE_KMS = (1.0, 150.0)
 RATIO_SCALE, RATIO_REACH = 0.5, 5.0  # in dex, of an ion's column over the first ion's
-PAPER_LOGN_RANGE, PAPER_B_RANGE_KMS = (11.5, 16.0), (1.0, 30.0)
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class SourcePrior:
 
     @classmethod
     def of(
-        cls, line: Transition, logn_range: Pair | None, b_range: Pair | None, method: str
+        cls, line: Transition, logn_range: Pair | None, b_range: Pair | None, preset: Preset
     ) -> SourcePrior:
-        if method == "paper":
-            return cls(logn_range or PAPER_LOGN_RANGE, b_range or PAPER_B_RANGE_KMS)
+        if flat := preset.flat_logn_b_ranges:
+            return cls(logn_range or flat[0], b_range or flat[1])
         centre = math.log10(TYPICAL_AREA_KMS / line.area_kms_cm2)
         most = MOST_LOGN if _COMMON_ION.fullmatch(line.ion) else MOST_RARE_LOGN
         return cls(logn_range or (min(11.0, centre - 2.5), most), b_range or B_RANGE_KMS, centre)
@@ -102,12 +102,12 @@ class Layout:
         b_kms = min(max(0.75 * fwhm_kms, _RESOLVED_B_KMS), TYPICAL_B_KMS)
         first, *others = (
             replace(
-                SourcePrior.of(line, options.logn_range, options.b_range, options.method),
+                SourcePrior.of(line, options.logn_range, options.b_range, options.preset),
                 b_centre_kms=TYPICAL_B_KMS if line.ion == "HI" else b_kms,
             )
             for line in strongest
         )
-        follows = options.method != "paper" and not options.logn_range and options.tie != "all"
+        follows = options.preset.ion_ratio_prior and not options.logn_range and options.tie != "all"
         if follows:
             others = [
                 replace(
@@ -193,6 +193,6 @@ def number_prior(options: AbsorberOptions) -> Floats:
     The paper's prior is the same for every number above 0.
     """
     numbers = np.arange(1.0, options.max_components + 1)
-    shares = (1.0 if options.method == "paper" else 0.5) ** numbers
+    shares = options.preset.component_odds**numbers
     shares[numbers < options.min_components] = 0.0
     return np.concatenate([[0.5], 0.5 * shares / shares.sum()])

@@ -73,7 +73,7 @@ class Model:
         ratios = np.zeros(len(strongest)) if ratios is None else ratios
         layout = Layout.of(strongest, ratios, system.fwhm_kms[0], options)
         filler_prior = SourcePrior.of(
-            strongest[0], options.filler_logn_range, options.filler_b_range, options.method
+            strongest[0], options.filler_logn_range, options.filler_b_range, options.preset
         )
         lines, (fillers, zones) = grid.place_lines(system), grid.place_fillers(system)
         basis, boxes = _levels(system, options)
@@ -279,6 +279,6 @@ def _data(system: System, level: float) -> dict[str, Any]:
 def _levels(system: System, options: AbsorberOptions) -> tuple[Singles, Floats]:
     """Return a term for each sampled level of the continuum, and the terms' limits."""
     region, (low, high) = system.pixels["region"], options.levels or (1.0, 1.0)
-    n_terms = 0 if low == high else 1 if options.method == "paper" else len(system.regions)
+    n_terms = 0 if low == high else len(system.regions) if options.preset.local_continuum else 1
     basis = np.minimum(region, n_terms - 1) == np.arange(n_terms)[:, None]
     return basis.astype(np.float32), np.outer([-0.5, 0.5], np.full(n_terms, high - low))

@@ -22,7 +22,7 @@ _LEAST_GAIN = 16.0  # in chi-square, over the misfit per pixel
 
 def align(system: System, ratios: Floats, options: AbsorberOptions) -> System:
     """Return the system with every arm on the wavelength scale of the one that shows it best."""
-    if options.method == "paper" or len(np.unique(system.pixels["arm"])) < 2:
+    if not options.preset.aligns_arms or len(np.unique(system.pixels["arm"])) < 2:
         return system
     scout = Scout(Model.of(system, options, ratios), options)
     sketch = scout.blank()

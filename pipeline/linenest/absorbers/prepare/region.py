@@ -195,7 +195,7 @@ def _without_strays(
 ) -> tuple[_Pixels, float]:
     """Return the pixels that an absorbed continuum can give, and their scatter (0 if none)."""
     ceiling = 1.2 * options.levels[1] if options.levels else 0.0
-    for is_fine in (False, True)[: 1 if options.method == "paper" else 2]:
+    for is_fine in (False, True) if options.preset.clips_outliers else (False,):
         if len(near.flux) < MIN_PIXELS:
             return near, 0.0
         scatter = pixel_scatter(near.flux, near.error)
@@ -241,7 +241,7 @@ def _noise(
 ) -> Noise:
     if options.error_scale != "auto":
         return Noise(options.error_scale)
-    if options.method == "paper" or not is_doubted:
+    if not options.preset.rescales_errors or not is_doubted:
         return AS_STATED
     n_clear = int(traced.is_clear.sum())
     residual = (near.flux - traced.curve) / near.error

@@ -48,7 +48,7 @@ def span_about(arm: Spectrum, centre_aa: float, range_kms: Pair) -> tuple[int, i
 def forest_edge_aa(arms: Sequence[Spectrum], z: float, options: AbsorberOptions) -> float:
     """Return where the Lyman-alpha forest ends. The quasar is at least as far as its absorber."""
     stated = [arm.z_qso for arm in arms if arm.z_qso is not None and not arm.is_z_doubtful]
-    if options.z_qso is None and options.method == "paper":
+    if options.z_qso is None and not options.preset.infers_forest:
         return 0.0
     z_qso = max([z, *stated]) if options.z_qso is None else options.z_qso
     return LYMAN_ALPHA_AA * (1.0 + z_qso)
@@ -75,7 +75,7 @@ def choose_lines(
     if lines[0].ion != "HI":
         in_forest = centres_aa < forest_edge_aa(arms, z, options)
         choices = _drop(choices, in_forest.tolist(), "in the Lyman-alpha forest", 1)
-    if options.method != "paper":
+    if options.preset.avoids_tellurics:
         # One line alone cannot tell an absorber from an unrelated line, so a doublet stays whole.
         in_band = within(centres_aa, TELLURIC_BANDS_AA)
         choices = _drop(choices, in_band.tolist(), "in a telluric band", 2)

@@ -75,7 +75,7 @@ def prepare(
         scout, sketch = _sketch(system, core_kms, options)
         core_kms = _core_kms(sketch)
         revised = _grown(plan, sketch, options)
-        if revised == plan and options.method != "paper":
+        if revised == plan and options.preset.finds_companions:
             revised = _with_companions(arms, plan, sketch, line_list, options)
         if revised == plan and options.finds_neighbours and not options.lines:
             revised = replace(plan, left_out=plan.left_out | _blended(sketch))
@@ -121,7 +121,7 @@ def _unexplained(scout: Scout, sketch: Sketch, options: AbsorberOptions) -> Bool
     pixels, best = system.pixels, sketch.model.predict(sketch.theta[None])
     error = pixels["error"] * system.by_region([own.noise.pixel_scale for own in system.regions])
     misfit = (pixels["flux"] - best.continuum[0] * best.passed[0]) / error
-    if options.method == "paper" or np.abs(misfit).max() < 3.0:
+    if not options.preset.clips_outliers or np.abs(misfit).max() < 3.0:
         return np.zeros(len(misfit), bool)
     # A line that the model lacks is blurred, so it stands less far from the pixels beside it.
     size, bend = np.abs(misfit), np.abs(np.convolve(misfit, [-0.5, 1.0, -0.5], "same"))

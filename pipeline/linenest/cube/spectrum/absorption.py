@@ -42,7 +42,7 @@ def decompose_emission(
         flux[rows] = np.where(absorbed, np.nan, flux[rows])
         records[rows] = decompose(flux[rows], velocity_kms, keys[rows], rho, options, **how)
         records["flags"][rows] |= np.uint16(Flag.ABSORPTION)
-    if options.method != "paper" and (rows := _under_all(flux, records)).size:
+    if options.preset.floors_baseline and (rows := _under_all(flux, records)).size:
         again = decompose(flux[rows], velocity_kms, keys[rows], rho, options, floored=True, **how)
         again["flags"] |= records["flags"][rows] & np.uint16(Flag.ABSORPTION) | int(Flag.FLOORED)
         records[rows] = again

@@ -16,7 +16,6 @@ from linenest_kernels.numerics.student_t import student_t
 
 MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
 MIN_SCALE = 3e-5  # of the flux range; single precision resolves no less
-_PAPER_DOF, _DOF = 3.0, 8.0
 _FALSE_LINE_RATE = 0.003
 # Measured on pure noise, white and smoothed, of 40 to 300 channels.
 _TRIALS_PER_CHANNEL = 5.0
@@ -123,17 +122,20 @@ def default_min_snr(n_channels: NDArray[np.int64], rho: Floats) -> Floats:
 
 
 def least_snr(options: ProfileOptions, n_channels: NDArray[np.int64], rho: Floats) -> Floats:
-    """Return the cut on matched-filter S/N. The paper's cuts are made after the choice instead."""
-    if options.method == "default" and options.min_snr is None:
+    """Return the cut on matched-filter S/N. It is 0 where the peak S/N is cut on instead."""
+    if options.min_peak_snr is not None:
+        return np.zeros(len(n_channels))
+    if options.min_snr is None:
         return default_min_snr(n_channels, rho)
-    return np.full(len(n_channels), 0.0 if options.method == "paper" else options.min_snr)
+    return np.full(len(n_channels), options.min_snr)
 
 
 def noise_model(options: ProfileOptions, rho: Floats) -> Noise:
-    if options.method == "paper":
-        return Noise(_student_t(_PAPER_DOF), temper=1.0, rho=np.zeros(0))
+    dof = options.preset.likelihood_dof
+    if not options.preset.correlated_channels:
+        return Noise(_student_t(dof), temper=1.0, rho=np.zeros(0))
     # Tempering flattens the tails too. With fixed degrees of freedom, a bright line a few
     # channels wide would cost next to nothing as outliers.
     length = correlation_factor(rho)
-    tails = _student_t(_DOF * length)
+    tails = _student_t(dof * length)
     return Noise(tails, tails.sandwich_ratio * length, np.array(rho, np.float64))

@@ -21,11 +21,6 @@ from linenest_kernels.sampler.workspace import Fits
 _MIN_ESS = 25.0  # below it an error is itself uncertain by over 20%
 
 
-def papers_peak_snr(options: ProfileOptions) -> float:
-    """Return the least peak S/N of a component under `--method paper`."""
-    return 3.0 if options.min_snr is None else options.min_snr
-
-
 def fill_records(
     records: NDArray[np.void],
     batch: Spectra,
@@ -61,8 +56,8 @@ def fill_records(
 
     blocks = best[:, batch.n_shared :].reshape(len(rows), -1, BLOCK_SIZE)
     is_kept = (np.arange(n_models - 1) < chosen[:, None]) & has_line[:, None]
-    if options.method == "paper":
-        is_kept &= blocks[..., PEAK] >= papers_peak_snr(options) * summaries.rms[:, None]
+    if options.min_peak_snr is not None:
+        is_kept &= blocks[..., PEAK] >= options.min_peak_snr * summaries.rms[:, None]
         is_kept &= blocks[..., LN_SIGMA] >= 0.0
         records["n_gauss"][has_line] = is_kept.sum(axis=1)[has_line]
     by_velocity = np.argsort(np.where(is_kept, blocks[..., CENTRE], np.inf), axis=1)

@@ -7,7 +7,6 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.model import Axis, least_snr
-from linenest.cube.spectrum.readout import papers_peak_snr
 from linenest.samplers.devices import Call, Device
 from linenest_kernels.backend.jit import Ints
 from linenest_kernels.backend.primitives import PACK_LANES
@@ -27,9 +26,10 @@ def judge(flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions, device
     """Say of normalised spectra which are EMPTY, which CLEAR, and which DOUBTFUL until searched."""
     n_valid = np.count_nonzero(~np.isnan(flux), axis=1)
     level = least_snr(options, n_valid, rho)
-    if options.method == "paper":
+    if options.min_peak_snr is not None:
         # A line that passes a cut on its peak has at least that matched-filter S/N.
-        level += papers_peak_snr(options)
+        level += options.min_peak_snr
+    if not options.preset.correlated_channels:
         rho = rho[:0]
     call = screening(flux, axis, rho)
     device.run(call, len(flux))

@@ -1,0 +1,61 @@
+"""What each `--method` stands for. No other code asks which method was chosen.
+
+A result stores the method's name, not these settings.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Preset:
+    """The settings in which the methods differ, with the values of the default method."""
+
+    # Spectra of cubes
+    likelihood_dof: float = 8.0  # of Student's t, for independent channels
+    correlated_channels: bool = True  # the likelihood allows for correlated noise
+    floors_baseline: bool = True  # refit a spectrum whose baseline lies under all of its flux
+    # Cut components after the fit on this peak S/N and a dispersion of a channel. With None, the
+    # choice of their number cuts on matched-filter S/N instead. --min-snr sets either level.
+    min_peak_snr: float | None = None
+
+    # Absorbers: the priors
+    flat_logn_b_ranges: tuple[tuple[float, float], tuple[float, float]] | None = None
+    ion_ratio_prior: bool = True  # an ion's column is expected near a ratio to the first ion's
+    component_odds: float = 0.5  # prior odds of each further component
+    local_continuum: bool = True  # each region has its own; otherwise all share one level
+    finds_neighbours: bool = True  # fit the unrelated lines that the data show
+    finds_companions: bool = True  # add other ions of the system that blend with the fitted lines
+
+    # Absorbers: preparing the pixels
+    aligns_arms: bool = True
+    rescales_errors: bool = True
+    clips_outliers: bool = True  # the gross ones are always left out
+    infers_forest: bool = True  # avoid the Lyman-alpha forest even without --z-qso
+    avoids_tellurics: bool = True
+
+    # Mock profiles
+    matches_dv90: bool = True  # otherwise a drawn delta-v90 only chooses the bin
+
+
+PRESETS = {
+    "default": Preset(),
+    # As published for BAYGAUD (Oh et al. 2019), and MC-ALF and NMF-PM (Longobardi et al. 2023).
+    "paper": Preset(
+        likelihood_dof=3.0,
+        correlated_channels=False,
+        floors_baseline=False,
+        min_peak_snr=3.0,
+        flat_logn_b_ranges=((11.5, 16.0), (1.0, 30.0)),
+        ion_ratio_prior=False,
+        component_odds=1.0,
+        local_continuum=False,
+        finds_neighbours=False,
+        finds_companions=False,
+        aligns_arms=False,
+        rescales_errors=False,
+        clips_outliers=False,
+        infers_forest=False,
+        avoids_tellurics=False,
+        matches_dv90=False,
+    ),
+}
