@@ -33,7 +33,9 @@ class Description:
         model, m = posterior.model, posterior.n_components
         chosen = posterior.matched(m)
         self.mixture = mix(posterior, chosen)
-        self.sources = {k: measures.sampled_sources(model, own) for k, own in self.mixture.items()}
+        self.sources = {
+            k: measures.sampled_sources(model, points) for k, points in self.mixture.items()
+        }
         self.ranges = measures.located(
             model, percentiles(measures.sampled_sources(model, chosen)), options.min_components
         )
@@ -75,7 +77,7 @@ class Description:
             measures.find_flags(self.posterior, self.ranges, chi2, self.options)
             | Flag.REGION_GROWN * prepared.has_grown
             | Flag.PIXELS_REJECTED * prepared.has_rejects
-            | Flag.AT_WINDOW_EDGE * any(edges_crossed(prepared.sketch))
+            | Flag.AT_WINDOW_EDGE * any(edges_crossed(prepared.fit))
         )
 
     def _absorber(
@@ -83,7 +85,7 @@ class Description:
     ) -> Row:
         system, posterior = self.system, self.posterior
         if ion not in system.ions:
-            choices = [own for own in system.choices if own.line.ion == ion]
+            choices = [choice for choice in system.choices if choice.line.ion == ion]
             row = {"ion": ion, "status": "failed", "z": system.z, "n_components": -1}
             return row | {"message": explain_absence(arms, choices, system.z)}
         index, lines, p_detect = system.ions.index(ion), system.used_of(ion), posterior.p_detect
@@ -111,7 +113,9 @@ class Description:
             "ln_evidence": posterior.ln_evidence,
             "chi2": np.sum(self.best.residual**2),
             "n_pixels": len(system.pixels),
-            "error_scale": _mean_scale([region for own in lines for region in self._regions(own)]),
+            "error_scale": _mean_scale(
+                [region for line in lines for region in self._regions(line)]
+            ),
             "flags": flags,
         }
 
@@ -127,25 +131,27 @@ class Description:
 
     def _lines(self) -> list[Row]:
         rows = []
-        for own in self.system.choices:
-            line = own.line
-            row: Row = {"line": line.name, "ion": line.ion, "used": not own.reason, "f": line.f}
+        for choice in self.system.choices:
+            line = choice.line
+            row: Row = {"line": line.name, "ion": line.ion, "used": not choice.reason, "f": line.f}
             row |= {"wavelength": line.wavelength_aa, "gamma": line.gamma_per_s}
-            row |= {"reason": own.reason, "source": line.source, **self._widths.get(line, {})}
-            if not own.reason:
+            row |= {"reason": choice.reason, "source": line.source, **self._widths.get(line, {})}
+            if not choice.reason:
                 row["chi2"] = np.sum(self.best.residual[0, self.system.near(line)] ** 2)
                 regions = self._regions(line)
                 row["error_scale"] = _mean_scale(regions)
-                row["shift_kms"] = max((own.shift_kms for own in regions), key=abs, default=0.0)
+                row["shift_kms"] = max(
+                    (region.shift_kms for region in regions), key=abs, default=0.0
+                )
                 if line.ion not in self.totals:
                     row["reason"] = "its ion has a line among those asked for"
             rows.append(row)
         return rows
 
     def _neighbours(self) -> list[Row]:
-        """Return the fillers of the scout's fit, and the components of ions not asked for."""
-        system, sketch, rows = self.system, self.prepared.sketch, []
-        fillers = sketch.model.fillers(sketch.theta[None])[0]
+        """Return the fillers of the initial fit, and the components of ions not asked for."""
+        system, fit, rows = self.system, self.prepared.fit, []
+        fillers = fit.model.fillers(fit.theta[None])[0]
         if not self.options.finds_neighbours:
             fillers = self.model.fillers(self.posterior.best(self.posterior.n_components)[None])[0]
         for logn, place_kms, b_kms in fillers:
@@ -181,7 +187,7 @@ class Description:
 
     def _system(self, arms: Sequence[Spectrum]) -> Row:
         system, posterior = self.system, self.posterior
-        media = [arms[int(own.pixels["arm"][0])].medium for own in system.regions]
+        media = [arms[int(region.pixels["arm"][0])].medium for region in system.regions]
         ln_z, prior = posterior.fits.ln_evidence[0], posterior.prior[1:]
         ln_any = float(np.logaddexp.reduce(ln_z[1:][prior > 0] + np.log(2.0 * prior[prior > 0])))
         ln_any += self.problem.ln_aim
@@ -196,7 +202,9 @@ class Description:
             "continuum": float(np.mean(self._continuum)),
             "ess": posterior.ess,
             "medium": ", ".join(dict.fromkeys(media)),
-            "resolution": ", ".join(dict.fromkeys(own.resolution.origin for own in system.regions)),
+            "resolution": ", ".join(
+                dict.fromkeys(region.resolution.origin for region in system.regions)
+            ),
             "ln_bayes_none": ln_any - ln_z[0],
             "ln_bayes_singles": ln_any - posterior.ln_singles if has_singles else math.nan,
         }
@@ -223,7 +231,7 @@ class Description:
         arrays["models/ln_evidence"][0, :n_tried] = ln_z
         arrays["models/ln_evidence_err"][0, :n_tried] = posterior.fits.ln_evidence_err[0]
 
-        numbers = np.repeat(list(self.mixture), [len(own) for own in self.mixture.values()])
+        numbers = np.repeat(list(self.mixture), [len(points) for points in self.mixture.values()])
         kept = thin(len(numbers), n_kept)
         arrays["samples/n_components"][0] = numbers[kept]
         fitted = [self.system.ions.index(ion) for ion in self.totals]
@@ -245,4 +253,4 @@ class Description:
 
 
 def _mean_scale(regions: list[Region]) -> float:
-    return sum(own.error_scale for own in regions) / len(regions) if regions else math.nan
+    return sum(region.error_scale for region in regions) / len(regions) if regions else math.nan

@@ -35,14 +35,14 @@ _HOPELESS = 12.0  # in ln Z
 
 
 @dataclass(frozen=True)
-class Sketch:
+class InitialFit:
     """One mode of one model."""
 
     model: Model
     theta: Floats
     ln_evidence: float  # with the chance of there being such neighbours
     ln_likelihood: float
-    dips: Floats  # the best that remains in the window, and then in each of the scout's zones
+    dips: Floats  # the best that remains in the window, and then in each of the zones
 
     @property
     def n_components(self) -> int:
@@ -70,31 +70,33 @@ def new_work(model: Model, size: int) -> Workspace:
     )
 
 
-class Scout:
+class InitialFitter:
     def __init__(self, model: Model, options: AbsorberOptions) -> None:
         system = model.system
         self.model = model
         # With one transition, a line in the window cannot be told from a component.
         has_singles = len(system.used) > 1
-        zones = [own for own in model.zones if own.ion or has_singles]
+        zones = [zone for zone in model.zones if zone.ion or has_singles]
         self.zones = zones if options.finds_neighbours else []
         self.most_fillers = min(12 + 2 * len(system.regions), 24)
-        n_dips = 1.0 + _LONE_SHARE * float(np.mean([own.n_dips for own in system.regions]))
-        searched_kms = float(np.mean([own.searched_kms for own in system.regions]))
+        n_dips = 1.0 + _LONE_SHARE * float(np.mean([region.n_dips for region in system.regions]))
+        searched_kms = float(np.mean([region.searched_kms for region in system.regions]))
         # Lines come in groups, so each that is found makes the next likelier (a Polya process).
         self._single_kms = (_PRIOR_SPACING_KMS + searched_kms) / n_dips
-        self._single_kms += sum(own.high_kms - own.low_kms for own in model.zones if not own.ion)
-        self._is_crowded = any(own.n_dips for own in system.regions)
+        self._single_kms += sum(
+            zone.high_kms - zone.low_kms for zone in model.zones if not zone.ion
+        )
+        self._is_crowded = any(region.n_dips for region in system.regions)
         if self._is_crowded and system.in_forest.all():
             self._single_kms = _FOREST_SPACING_KMS
         self._dips = np.zeros((1 + len(self.zones), B_KMS + 1))
         self._dips[:, :3] = [
             (0.0, *system.window_kms),
-            *((1.0, own.low_kms, own.high_kms) for own in self.zones),
+            *((1.0, zone.low_kms, zone.high_kms) for zone in self.zones),
         ]
         self._work = new_work(model, model.kernel.n_shared + 4 * model.layout.size)
 
-    def settle(self, model: Model, theta: Floats, n_starts: int = 0) -> Sketch:
+    def settle(self, model: Model, theta: Floats, n_starts: int = 0) -> InitialFit:
         """Climb from `theta`, or from that many places for the component that it ends with."""
         kernel, theta, dips = model.kernel, np.array(theta), self._dips.copy()
         if len(theta) > len(self._work.local.theta):
@@ -102,105 +104,105 @@ class Scout:
         work, m = self._work, (len(theta) - kernel.n_shared) // kernel.block_size
         arguments = theta, np.empty((n_starts, len(theta))), dips, work.stream, work.local
         ln_z, ln_l = run_compiled(compiled(settle), kernel, m, *arguments, work.scratch)
-        sketch = Sketch(model, theta, ln_z + math.lgamma(m + 1.0), ln_l, dips)
+        fit = InitialFit(model, theta, ln_z + math.lgamma(m + 1.0), ln_l, dips)
         if not self.zones:
-            return sketch
+            return fit
         ln_chance, n_singles = (
-            _n_isolated(sketch) * math.log(_ISOLATED_SHARE) if self._is_crowded else 0.0,
+            _n_isolated(fit) * math.log(_ISOLATED_SHARE) if self._is_crowded else 0.0,
             0,
         )
-        for low, high in sketch.limits_kms:
+        for low, high in fit.limits_kms:
             is_single = not model.zone_of(0.5 * (low + high)).ion
             n_singles += is_single
             rate = n_singles / self._single_kms if is_single else 1.0 / _SAME_ION_KMS
             ln_chance += math.log(rate * (high - low))
-        return replace(sketch, ln_evidence=sketch.ln_evidence + ln_chance)
+        return replace(fit, ln_evidence=fit.ln_evidence + ln_chance)
 
-    def blank(self) -> Sketch:
+    def blank(self) -> InitialFit:
         return self.settle(self.model, self.model.kernel.guess, 1)
 
-    def with_component(self, sketch: Sketch, n_starts: int) -> Sketch:
-        theta = np.append(sketch.theta, np.zeros(sketch.model.layout.size))
-        return self.settle(sketch.model, theta, n_starts)
+    def with_component(self, fit: InitialFit, n_starts: int) -> InitialFit:
+        theta = np.append(fit.theta, np.zeros(fit.model.layout.size))
+        return self.settle(fit.model, theta, n_starts)
 
-    def with_neighbour(self, sketch: Sketch, index: int) -> Sketch:
+    def with_neighbour(self, fit: InitialFit, index: int) -> InitialFit:
         """Add a filler at the dip of one zone, free to move by its own width."""
-        zone, dip = self.zones[index], sketch.dips[1 + index]
+        zone, dip = self.zones[index], fit.dips[1 + index]
         reach_kms = 1.5 * max(dip[B_KMS], self.model.system.fwhm_kms[1])
-        place_kms, at = dip[VELOCITY], sketch.model.kernel.n_shared
+        place_kms, at = dip[VELOCITY], fit.model.kernel.n_shared
         limits = max(place_kms - reach_kms, zone.low_kms), min(place_kms + reach_kms, zone.high_kms)
-        model = sketch.model.with_fillers([*sketch.limits_kms, limits])
+        model = fit.model.with_fillers([*fit.limits_kms, limits])
         block = model.filler_prior.to_blocks(dip[LOGN:])
-        return self.settle(model, np.concatenate([sketch.theta[:at], block, sketch.theta[at:]]))
+        return self.settle(model, np.concatenate([fit.theta[:at], block, fit.theta[at:]]))
 
-    def without_neighbour(self, sketch: Sketch, index: int) -> Sketch:
-        limits, at = sketch.limits_kms, sketch.model.n_nuisances + SOURCE_SIZE * index
-        model = sketch.model.with_fillers(limits[:index] + limits[index + 1 :])
-        return self.settle(model, np.delete(sketch.theta, slice(at, at + SOURCE_SIZE)))
+    def without_neighbour(self, fit: InitialFit, index: int) -> InitialFit:
+        limits, at = fit.limits_kms, fit.model.n_nuisances + SOURCE_SIZE * index
+        model = fit.model.with_fillers(limits[:index] + limits[index + 1 :])
+        return self.settle(model, np.delete(fit.theta, slice(at, at + SOURCE_SIZE)))
 
-    def without_component(self, sketch: Sketch, index: int) -> Sketch:
-        size = sketch.model.layout.size
-        at = sketch.model.kernel.n_shared + size * index
-        return self.settle(sketch.model, np.delete(sketch.theta, slice(at, at + size)))
+    def without_component(self, fit: InitialFit, index: int) -> InitialFit:
+        size = fit.model.layout.size
+        at = fit.model.kernel.n_shared + size * index
+        return self.settle(fit.model, np.delete(fit.theta, slice(at, at + size)))
 
-    def _best_zones(self, sketch: Sketch, least_snr: float) -> list[int]:
+    def _best_zones(self, fit: InitialFit, least_snr: float) -> list[int]:
         """Return the zones with the deepest dip for a single line, and for a fitted ion."""
-        snr, best = sketch.dips[1:, SNR], {}
+        snr, best = fit.dips[1:, SNR], {}
         for index in np.argsort(snr).tolist():
             if snr[index] > least_snr:
                 best[bool(self.zones[index].ion)] = index
         return list(best.values())
 
-    def _step(self, sketch: Sketch) -> Sketch:
-        """Return the best sketch with one more source, or the same."""
-        best, gain = sketch, 0.0
-        may_grow = sketch.n_components < MOST_COMPONENTS
-        if may_grow and sketch.dips[0, SNR] > _COMPONENT_SNR:
-            grown = self.with_component(sketch, 2)
-            best, gain = _better(best, grown), grown.ln_likelihood - sketch.ln_likelihood
+    def _step(self, fit: InitialFit) -> InitialFit:
+        """Return the best fit with one more source, or the same."""
+        best, gain = fit, 0.0
+        may_grow = fit.n_components < MOST_COMPONENTS
+        if may_grow and fit.dips[0, SNR] > _COMPONENT_SNR:
+            grown = self.with_component(fit, 2)
+            best, gain = _better(best, grown), grown.ln_likelihood - fit.ln_likelihood
         with_component = best
         # A line gains about half its squared S/N, and a box underrates it by a little.
         least_snr = max(_NEIGHBOUR_SNR, math.sqrt(1.3 * max(gain, 0.0)))
-        has_room = sketch.model.kernel.n_fillers < self.most_fillers
-        for index in self._best_zones(sketch, least_snr) if has_room else ():
-            best = _better(best, self.with_neighbour(sketch, index))
-        if best is not with_component and may_grow and sketch.n_components:
-            best = _better(best, self.with_component(sketch, 6))
+        has_room = fit.model.kernel.n_fillers < self.most_fillers
+        for index in self._best_zones(fit, least_snr) if has_room else ():
+            best = _better(best, self.with_neighbour(fit, index))
+        if best is not with_component and may_grow and fit.n_components:
+            best = _better(best, self.with_component(fit, 6))
         return best
 
-    def complete(self, sketch: Sketch) -> Sketch:
+    def complete(self, fit: InitialFit) -> InitialFit:
         """Add sources while they pay, and drop or convert those that later ones made needless."""
         for _ in range(3):
-            while (grown := self._step(sketch)) is not sketch:
-                sketch = grown
-            if (pruned := self._prune(sketch)) is sketch:
+            while (grown := self._step(fit)) is not fit:
+                fit = grown
+            if (pruned := self._prune(fit)) is fit:
                 break
-            sketch = pruned
-        if self.zones and len(sketch.model.system.used) >= _MANY_LINES:
-            for index in reversed(range(sketch.model.kernel.n_fillers)):
-                fewer = self.without_neighbour(sketch, index)
-                sketch = fewer if _only_reshapes(sketch, index, fewer) else sketch
-        return sketch
+            fit = pruned
+        if self.zones and len(fit.model.system.used) >= _MANY_LINES:
+            for index in reversed(range(fit.model.kernel.n_fillers)):
+                fewer = self.without_neighbour(fit, index)
+                fit = fewer if _only_reshapes(fit, index, fewer) else fit
+        return fit
 
-    def _prune(self, sketch: Sketch) -> Sketch:
-        if not self.zones or not sketch.model.kernel.n_fillers:
-            return sketch
-        for index in reversed(range(sketch.model.kernel.n_fillers)):
-            fewer = self.without_neighbour(sketch, index)
+    def _prune(self, fit: InitialFit) -> InitialFit:
+        if not self.zones or not fit.model.kernel.n_fillers:
+            return fit
+        for index in reversed(range(fit.model.kernel.n_fillers)):
+            fewer = self.without_neighbour(fit, index)
             if fewer.dips[0, SNR] > _COMPONENT_SNR and fewer.n_components < MOST_COMPONENTS:
                 fewer = _better(fewer, self.with_component(fewer, 3))
-            sketch = _better(sketch, fewer, 0.1)
-        for index in reversed(range(sketch.n_components)):
-            sketch = _better(sketch, self.without_component(sketch, index), 0.1)
-        return sketch
+            fit = _better(fit, fewer, 0.1)
+        for index in reversed(range(fit.n_components)):
+            fit = _better(fit, self.without_component(fit, index), 0.1)
+        return fit
 
-    def ln_rival(self, sketch: Sketch) -> float:
-        """Return ln Z with unrelated lines in the components' place, less the sketch's own.
+    def ln_rival(self, fit: InitialFit) -> float:
+        """Return ln Z with unrelated lines in the components' place, less the fit's.
 
         It is -inf if no line is there or worth adding, since that is the model with no absorber.
         """
-        best = self.settle(sketch.model, sketch.theta[: sketch.model.kernel.n_shared])
-        most_cost = sketch.ln_likelihood - sketch.score + _HOPELESS
+        best = self.settle(fit.model, fit.theta[: fit.model.kernel.n_shared])
+        most_cost = fit.ln_likelihood - fit.score + _HOPELESS
         for _ in range(self.most_fillers):
             singles = [k for k in self._best_zones(best, _NEIGHBOUR_SNR) if not self.zones[k].ion]
             if not singles or best.ln_likelihood - best.score > most_cost:
@@ -208,18 +210,20 @@ class Scout:
             if (more := _better(best, self.with_neighbour(best, singles[0]))) is best:
                 break
             best = more
-        return best.ln_evidence - sketch.ln_evidence if best.model.kernel.n_fillers else -math.inf
+        return best.ln_evidence - fit.ln_evidence if best.model.kernel.n_fillers else -math.inf
 
 
-def _only_reshapes(sketch: Sketch, index: int, without: Sketch) -> bool:
+def _only_reshapes(fit: InitialFit, index: int, without: InitialFit) -> bool:
     """Whether a neighbour lies within a line that has no absorption to spare without it.
 
     It then mends the local resolution or wavelengths, and takes column from the system to do so.
     Only where many other lines hold the components is the lack of an excess a sign of that.
     """
     system, best = without.model.system, without.model.predict(without.theta[None])
-    error = system.pixels["error"] * system.by_region([own.error_scale for own in system.regions])
-    centre = int(np.argmin(sketch.model.fillers_alone(sketch.theta)[index]))
+    error = system.pixels["error"] * system.by_region(
+        [region.error_scale for region in system.regions]
+    )
+    centre = int(np.argmin(fit.model.fillers_alone(fit.theta)[index]))
     is_absorbed = 1.0 - best.passed[0] > error
     run = np.cumsum(~is_absorbed)
     in_line = is_absorbed & (run == run[centre])
@@ -227,27 +231,27 @@ def _only_reshapes(sketch: Sketch, index: int, without: Sketch) -> bool:
     return bool(is_absorbed[centre] and excess.sum() < _NEIGHBOUR_SNR * math.sqrt(len(excess)))
 
 
-def _n_isolated(sketch: Sketch) -> int:
+def _n_isolated(fit: InitialFit) -> int:
     """Return how many times the components part into groups."""
-    if sketch.n_components < 2:
+    if fit.n_components < 2:
         return 0
-    gaps_kms = np.diff(np.sort(sketch.sources[:, 0, 1]))
-    return int(np.sum(gaps_kms > max(GROUP_KMS, sketch.model.system.fwhm_kms[1] * 2.0)))
+    gaps_kms = np.diff(np.sort(fit.sources[:, 0, 1]))
+    return int(np.sum(gaps_kms > max(GROUP_KMS, fit.model.system.fwhm_kms[1] * 2.0)))
 
 
-def ln_aim(sketch: Sketch) -> float:
+def ln_aim(fit: InitialFit) -> float:
     """Return the prior density of where the system's column lies, over that of an even one.
 
     A system is expected near its stated redshift. Noise and unrelated lines may lie anywhere.
     """
-    logn, velocity_kms, _ = sketch.sources[:, 0].T
-    low, high = window_kms = sketch.model.system.window_kms
+    logn, velocity_kms, _ = fit.sources[:, 0].T
+    low, high = window_kms = fit.model.system.window_kms
     offsets = (velocity_kms - aim_kms(window_kms)) / (_AIM_SIGMA * (high - low))
     peak = np.average(np.exp(-0.5 * offsets**2), weights=10.0**logn)
     return math.log(_AIM_SHARE * peak / (math.sqrt(2.0 * math.pi) * _AIM_SIGMA) + 1.0 - _AIM_SHARE)
 
 
-def _better(first: Sketch, second: Sketch, by: float = 0.0) -> Sketch:
+def _better(first: InitialFit, second: InitialFit, by: float = 0.0) -> InitialFit:
     is_idle = len(second.theta) > len(first.theta) and (
         second.ln_likelihood < first.ln_likelihood + _LEAST_GAIN
     )

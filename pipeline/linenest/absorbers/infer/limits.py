@@ -97,7 +97,7 @@ def _limit(ladder: Ladder, model: Model) -> float:
         ).astype(np.float32),
     )
     expected, observed = (
-        own[1:] - own[0] for own in map(ladder.ln_likelihoods, (noiseless, model))
+        ln_l[1:] - ln_l[0] for ln_l in map(ladder.ln_likelihoods, (noiseless, model))
     )
     snr = np.sqrt(np.maximum(-2.0 * expected, 1e-4))
     seen = np.maximum((observed - expected) / snr, 0.0)

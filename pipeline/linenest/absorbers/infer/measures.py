@@ -108,9 +108,9 @@ def describe_components(model: Model, ranges: Floats) -> list[dict[str, Any]]:
     """Return the rows of `/components`, from the percentiles of the matched samples."""
     middle, error = ranges[1], 0.5 * (ranges[2] - ranges[0])
     return [
-        {"z": z, "z_err": (1.0 + z) * own_error[VELOCITY] / C_KMS}
-        | {"logn": own[LOGN], "logn_err": own_error[LOGN], "b": own[B], "b_err": own_error[B]}
-        for z, own, own_error in zip(
+        {"z": z, "z_err": (1.0 + z) * spread[VELOCITY] / C_KMS}
+        | {"logn": median[LOGN], "logn_err": spread[LOGN], "b": median[B], "b_err": spread[B]}
+        for z, median, spread in zip(
             model.system.redshift(middle[:, VELOCITY]), middle, error, strict=True
         )
     ]
@@ -119,8 +119,10 @@ def describe_components(model: Model, ranges: Floats) -> list[dict[str, Any]]:
 def equivalent_widths_aa(model: Model, sources: dict[int, Floats]) -> tuple[Floats, Floats]:
     """Return the median rest equivalent width of each used line, and its error."""
     step = max(sum(map(len, sources.values())) // _N_WIDTHS, 1)
-    some = [own[thin(len(own), round(len(own) / step))] for m, own in sources.items() if m]
-    low, middle, high = percentiles(np.vstack([model.widths_aa(own) for own in some if len(own)]))
+    some = [drawn[thin(len(drawn), round(len(drawn) / step))] for m, drawn in sources.items() if m]
+    low, middle, high = percentiles(
+        np.vstack([model.widths_aa(drawn) for drawn in some if len(drawn)])
+    )
     return middle, 0.5 * (high - low)
 
 
@@ -148,7 +150,7 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
         Flag.CONTAMINATED: m > 0
         and system.is_contaminated
-        and any(own.n_dips for own in system.regions),
+        and any(region.n_dips for region in system.regions),
         Flag.TENTATIVE: m > 0 and posterior.p_detect <= P_DETECTED,
         Flag.BLENDED: options.finds_neighbours and model.kernel.n_fillers > 0,
         Flag.SINGLE_LINE: m > 0 and len(system.used) == 1 and np.all(low[:, LOGN] < _DAMPED_LOGN),
@@ -160,7 +162,9 @@ def _widest_gap_kms(model: Model) -> float:
     """Return the longest stretch of the window in which no line has a pixel."""
     system = model.system
     blue, red = (
-        np.sort(np.concatenate([system.velocity_kms(own, system.pixels[e]) for own in system.used]))
+        np.sort(
+            np.concatenate([system.velocity_kms(line, system.pixels[e]) for line in system.used])
+        )
         for e in ("wave_low", "wave_high")
     )
     low, high = system.window_kms

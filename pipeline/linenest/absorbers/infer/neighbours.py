@@ -1,4 +1,4 @@
-"""From the scout's model to the one that is sampled: which neighbours stay free."""
+"""From the initial fit to the one that is sampled: which neighbours stay free."""
 
 from __future__ import annotations
 
@@ -31,19 +31,19 @@ class Problem:
 
 
 def pose(prepared: Prepared, options: AbsorberOptions, least_p_detect: float) -> Problem:
-    """Fix the neighbours that do not touch the system, and start the search from the sketch."""
-    sketch, scout = prepared.sketch, prepared.scout
-    model, theta, m = sketch.model, sketch.theta, sketch.n_components
+    """Fix the neighbours that do not touch the system, and search from the initial fit."""
+    fit, fitter = prepared.fit, prepared.fitter
+    model, theta, m = fit.model, fit.theta, fit.n_components
     fixed, ln_singles, aim = np.ones(len(model.kernel.flux)), -math.inf, 0.0
-    if scout.zones and m:
-        ln_singles, aim = scout.ln_rival(sketch), ln_aim(sketch)
-    if scout.zones and model.kernel.n_fillers:
+    if fitter.zones and m:
+        ln_singles, aim = fitter.ln_rival(fit), ln_aim(fit)
+    if fitter.zones and model.kernel.n_fillers:
         passed = model.fillers_alone(theta)
         is_free = _overlaps(model, theta, 1.0 - passed) > _LEAST_OVERLAP
         fixed = np.prod(passed[~is_free], axis=0)
         is_kept = np.ones(len(theta), bool)
         is_kept[model.n_nuisances : model.kernel.n_shared] = np.repeat(is_free, SOURCE_SIZE)
-        limits = [own for own, free in zip(sketch.limits_kms, is_free, strict=True) if free]
+        limits = [span for span, free in zip(fit.limits_kms, is_free, strict=True) if free]
         model, theta = model.with_fillers(limits).dimmed(fixed), theta[is_kept]
     n_guessed = model.kernel.n_shared + model.layout.size * m * (m <= options.max_components)
     return Problem(model.started_from(theta[:n_guessed]), fixed, m, ln_singles, aim, least_p_detect)
@@ -55,10 +55,10 @@ def _overlaps(model: Model, theta: Floats, absorbed: Floats) -> Floats:
     if not len(sources):
         aim = aim_kms(model.system.window_kms)
         sources = np.array(
-            [[(-math.log10(own.area_kms_cm2), aim, 15.0) for own in model.system.strongest]]
+            [[(-math.log10(line.area_kms_cm2), aim, 15.0) for line in model.system.strongest]]
         )
-    own = 1.0 - model.sources_alone(theta, sources[:, None])
-    first, second = (rows * model.kernel.precision for rows in (absorbed, own))
+    of_system = 1.0 - model.sources_alone(theta, sources[:, None])
+    first, second = (rows * model.kernel.precision for rows in (absorbed, of_system))
     first, second = (
         rows / (np.linalg.norm(rows, axis=1)[:, None] + 1e-30) for rows in (first, second)
     )

@@ -115,7 +115,7 @@ def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:
 def settings_for(least: int, most: int, expected: int = -1, share: float = 1.0) -> Settings:
     """Return lean settings for the native sampler; `_refine` makes up for them where needed.
 
-    The number that BIC or the scout expects gets the draws that its `share` of the posterior
+    The number that BIC or the initial fit expects gets the draws that its `share` of the posterior
     asks, and each spare component halves those of the others.
     """
     target_ess = min(max(2000.0 * share**2, 20.0), 500.0)
@@ -153,7 +153,7 @@ def sample_posterior(problem: Problem, key: int, options: AbsorberOptions) -> Po
     """Fit ever more components, until the posterior of their number has fallen away."""
     model, least = problem.model, max(options.min_components, 1)
     expected = max(problem.n_expected, least)
-    # Where the scout saw nothing, the draws mostly serve to weigh an absorber against none.
+    # Where the initial fit saw nothing, the draws mostly serve to weigh an absorber against none.
     n_spare, share = (2, 1.0) if problem.n_expected else (1, 0.25)
     most = min(expected + n_spare, options.max_components)
     fits = _fit_none(model, key, options)
@@ -209,7 +209,7 @@ def _noisiest_in_tail(posterior: Posterior) -> int:
     if not posterior.n_components:
         return 0
     logn = [posterior.model.sources(posterior.points(m)[::4])[:, :, 0, 0] for m in numbers.tolist()]
-    totals = np.log10([np.sum(10.0**own, axis=1) for own in logn])
+    totals = np.log10([np.sum(10.0**columns, axis=1) for columns in logn])
     shares, order = posterior.probability[numbers], np.argsort(totals, axis=None)
     below = np.cumsum(np.repeat(shares / shares.sum(), totals.shape[1])[order]) / totals.shape[1]
     low, high = np.interp([0.16, 0.84], below, totals.flat[order])

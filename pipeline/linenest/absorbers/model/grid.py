@@ -46,8 +46,8 @@ class Cells:
         """Return the kernels' `PLACEMENT` of a line whose velocities are counted from `zero_aa`."""
         origin = self.blue_cell + C_KMS * math.log(zero_aa / self.blue_aa) / self.cell_kms
         strength_kms = boost * 10.0**LOGN_UNIT * line.area_kms_cm2 / math.sqrt(math.pi)
-        own = species, self.first, self.last, self.cell_kms, origin
-        return *own, *gate_kms, strength_kms, line.damping_kms
+        where = species, self.first, self.last, self.cell_kms, origin
+        return *where, *gate_kms, strength_kms, line.damping_kms
 
     def meets(self, centre_aa: float, range_kms: Pair, slack_kms: float) -> bool:
         offset_kms = C_KMS * math.log(centre_aa / self.blue_aa)
@@ -79,12 +79,12 @@ class Grid:
     def of(cls, system: System) -> Grid:
         free = system.fwhm_range_kms
         steps_kms = [
-            (free[0] if free else float(own.pixels["fwhm_kms"].min()))
+            (free[0] if free else float(region.pixels["fwhm_kms"].min()))
             * (SIGMA_PER_FWHM / CELLS_PER_SIGMA)
-            for own in system.regions
+            for region in system.regions
         ]
-        edges = [_edges(*own, free) for own in zip(system.regions, steps_kms, strict=True)]
-        n_taps = max(footprint(*own)[1] for own in edges)
+        edges = [_edges(*pair, free) for pair in zip(system.regions, steps_kms, strict=True)]
+        n_taps = max(footprint(*edge)[1] for edge in edges)
         cells, first_cells, series, n_cells = [], [], [], 0
         for region, cell_kms, (low, high, _) in zip(system.regions, steps_kms, edges, strict=True):
             own_first = footprint(low, high, 0.0, n_taps)[0]
@@ -103,8 +103,8 @@ class Grid:
             n_cells = last + PAD
         shape = max(map(len, series)), system.starts[-1], -(-n_taps // TAP_VECTOR) * TAP_VECTOR
         weights = np.zeros(shape, np.float32)
-        for start, own in zip(system.starts, series, strict=False):
-            weights[: len(own), start : start + own.shape[1], :n_taps] = own
+        for start, terms in zip(system.starts, series, strict=False):
+            weights[: len(terms), start : start + terms.shape[1], :n_taps] = terms
         return cls(cells, np.concatenate(first_cells), n_taps, weights)
 
     @property
@@ -123,13 +123,13 @@ class Grid:
         """Lay out the fillers' axis: the regions end to end, then each ion's window and margins."""
         species, strongest = len(system.ions), system.strongest
         placements, zones, end_kms = [], [], 0.0
-        for own in self.cells:
-            gate = end_kms, end_kms + own.length_kms
-            zones.append(Zone(*gate, "", own.blue_aa * math.exp(-end_kms / C_KMS)))
+        for stretch in self.cells:
+            gate = end_kms, end_kms + stretch.length_kms
+            zones.append(Zone(*gate, "", stretch.blue_aa * math.exp(-end_kms / C_KMS)))
             placements += [
                 cells.place(species, strongest[0], zones[-1].zero_aa, gate)
                 for cells in self.cells  # another arm may see the same wavelengths
-                if cells.meets(own.blue_aa, (0.0, own.length_kms), 0.0)
+                if cells.meets(stretch.blue_aa, (0.0, stretch.length_kms), 0.0)
             ]
             end_kms = gate[1]
         (low, high), margin = system.window_kms, system.margin_kms
@@ -149,7 +149,7 @@ class Grid:
     def _meetings(
         self, system: System, ion: str, slack_kms: float
     ) -> list[tuple[Transition, float, Cells]]:
-        lines = [own.line for own in system.choices if own.line.ion == ion]
+        lines = [choice.line for choice in system.choices if choice.line.ion == ion]
         return [
             (line, line.wavelength_aa * (1.0 + system.z), cells)
             for line in lines
@@ -174,9 +174,11 @@ def roaming_limits(zones: list[Zone], options: AbsorberOptions) -> list[Pair]:
     for range_aa in options.filler_range or [(1e-9, math.inf)]:
         parts = [
             np.clip(
-                C_KMS * np.log(np.maximum(range_aa, 1e-9) / own.zero_aa), own.low_kms, own.high_kms
+                C_KMS * np.log(np.maximum(range_aa, 1e-9) / region.zero_aa),
+                region.low_kms,
+                region.high_kms,
             )
-            for own in regions
+            for region in regions
         ]
         if not (parts := [part for part in parts if part[0] < part[1]]):
             raise InputError(

@@ -111,17 +111,17 @@ class Layout:
         if follows:
             others = [
                 replace(
-                    own,
+                    prior,
                     logn_range=(r - RATIO_REACH, r + RATIO_REACH),
                     logn_centre=r,
                     logn_scale=RATIO_SCALE,
                 )
-                for own, r in zip(others, ratios[1:].tolist(), strict=True)
+                for prior, r in zip(others, ratios[1:].tolist(), strict=True)
             ]
         elif options.tie == "all":
             others = [first] * len(others)
         if options.tie != "z":
-            others = [replace(own, b_centre_kms=first.b_centre_kms) for own in others]
+            others = [replace(prior, b_centre_kms=first.b_centre_kms) for prior in others]
         lightness: tuple[float, ...] = ()
         if options.tie == "thermal" and others:
             masses = [mass_amu(line.ion) for line in strongest]
@@ -151,8 +151,8 @@ class Layout:
         """Return the rows of the kernels' `SPECIES`."""
         lightness = self.lightness or [0.0] * len(self.priors)
         return [
-            (column, width, *prior.record(), float(self.follows and column > 0), own)
-            for (column, _, width), prior, own in zip(
+            (column, width, *prior.record(), float(self.follows and column > 0), lighter)
+            for (column, _, width), prior, lighter in zip(
                 self.places, self.priors, lightness, strict=True
             )
         ]

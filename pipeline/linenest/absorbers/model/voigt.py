@@ -82,9 +82,9 @@ class Model:
         lower, upper = np.hstack([boxes, layout.box(system.window_kms)])
         least_b_kms = min(layout.priors[0].b_range_kms[0], filler_prior.b_range_kms[0])
         least_error = min(
-            own.noise.scale * float(own.pixels["error"].min()) for own in system.regions
+            region.noise.scale * float(region.pixels["error"].min()) for region in system.regions
         )
-        widest_cell_kms = max(own.cell_kms for own in grid.cells)
+        widest_cell_kms = max(stretch.cell_kms for stretch in grid.cells)
         kernel = Absorber(
             n_shared=boxes.shape[1],
             block_size=layout.size,
@@ -126,8 +126,8 @@ class Model:
         boxes = np.tile(self._filler_box, len(limits_kms))
         boxes[:, 1::SOURCE_SIZE] = np.reshape(limits_kms, (-1, 2)).T
         lower, upper = (
-            np.concatenate([limits[:first], own, limits[kernel.n_shared :]])
-            for limits, own in zip((kernel.lower, kernel.upper), boxes, strict=True)
+            np.concatenate([limits[:first], box, limits[kernel.n_shared :]])
+            for limits, box in zip((kernel.lower, kernel.upper), boxes, strict=True)
         )
         n_shared = first + boxes.shape[1]
         changed = self.changed(
@@ -185,7 +185,7 @@ class Model:
 
     def zone_of(self, place_kms: float) -> Zone:
         return min(
-            self.zones, key=lambda own: max(own.low_kms - place_kms, place_kms - own.high_kms)
+            self.zones, key=lambda zone: max(zone.low_kms - place_kms, place_kms - zone.high_kms)
         )
 
     def predict(self, points: Floats) -> Prediction:
@@ -260,15 +260,19 @@ def _species(layout: Layout, filler_prior: SourcePrior) -> Any:
 def _data(system: System, level: float) -> dict[str, Any]:
     """Return the kernel's fields for the flux, its noise and its continuum."""
     regions, starts = system.regions, system.starts
-    error = system.pixels["error"] * system.by_region([own.noise.scale for own in regions])
+    error = system.pixels["error"] * system.by_region([region.noise.scale for region in regions])
     modes, records = np.zeros((MAX_MODES, len(error)), np.float32), []
-    for own, first, last in zip(regions, starts, starts[1:], strict=False):
-        n_modes = len(own.continuum.modes)
-        modes[:n_modes, first:last] = own.continuum.modes
-        records.append((first, last, n_modes, own.noise.gain, own.noise.decay, own.line_weight))
+    for region, first, last in zip(regions, starts, starts[1:], strict=False):
+        n_modes = len(region.continuum.modes)
+        modes[:n_modes, first:last] = region.continuum.modes
+        records.append(
+            (first, last, n_modes, region.noise.gain, region.noise.decay, region.line_weight)
+        )
     return {
         "regions": np.array(records, REGION),
-        "level": np.concatenate([level * own.continuum.level for own in regions], dtype=np.float32),
+        "level": np.concatenate(
+            [level * region.continuum.level for region in regions], dtype=np.float32
+        ),
         "modes": modes,
         "flux": np.ascontiguousarray(system.pixels["flux"]),
         "precision": (1.0 / error).astype(np.float32),

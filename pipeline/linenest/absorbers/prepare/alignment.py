@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from linenest.absorbers.infer.initial_fit import Scout, Sketch
+from linenest.absorbers.infer.initial_fit import InitialFit, InitialFitter
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.system import System
@@ -24,42 +24,48 @@ def align(system: System, ratios: Floats, options: AbsorberOptions) -> System:
     """Return the system with every arm on the wavelength scale of the one that shows it best."""
     if not options.preset.aligns_arms or len(np.unique(system.pixels["arm"])) < 2:
         return system
-    scout = Scout(Model.of(system, options, ratios), options)
-    sketch = scout.blank()
+    fitter = InitialFitter(Model.of(system, options, ratios), options)
+    fit = fitter.blank()
     for _ in range(_N_COMPONENTS):
-        if (more := scout.with_component(sketch, 2)).score < sketch.score + 5.0:
+        if (more := fitter.with_component(fit, 2)).score < fit.score + 5.0:
             break
-        sketch = more
-    for _ in range(_N_ROUNDS if sketch.n_components else 0):
-        if not (offsets_kms := _offsets_kms(sketch)):
+        fit = more
+    for _ in range(_N_ROUNDS if fit.n_components else 0):
+        if not (offsets_kms := _offsets_kms(fit)):
             break
         system = _shifted(system, offsets_kms)
-        scout = Scout(Model.of(system, options, ratios), options)
-        sketch = scout.settle(scout.model, sketch.theta)
+        fitter = InitialFitter(Model.of(system, options, ratios), options)
+        fit = fitter.settle(fitter.model, fit.theta)
     return system
 
 
-def _offsets_kms(sketch: Sketch) -> dict[int, float]:
+def _offsets_kms(fit: InitialFit) -> dict[int, float]:
     """Return by how much the lines of each arm lie too far to the red, where that is clear."""
-    system, kernel = sketch.model.system, sketch.model.kernel
-    best, pixels = sketch.model.predict(sketch.theta[None]), system.pixels
+    system, kernel = fit.model.system, fit.model.kernel
+    best, pixels = fit.model.predict(fit.theta[None]), system.pixels
     trials_kms = _TRIALS * system.fwhm_kms[1]
     velocity_kms = C_KMS * np.log(pixels["wave"])
-    weight = kernel.precision**2 * system.by_region([own.line_weight for own in system.regions])
+    weight = kernel.precision**2 * system.by_region(
+        [region.line_weight for region in system.regions]
+    )
     offsets_kms, signals = {}, {}
     for arm in np.unique(pixels["arm"]).tolist():
-        own = pixels["arm"] == arm
+        in_arm = pixels["arm"] == arm
         passed = np.interp(
-            velocity_kms[own] - trials_kms[:, None], velocity_kms[own], best.passed[0, own]
+            velocity_kms[in_arm] - trials_kms[:, None], velocity_kms[in_arm], best.passed[0, in_arm]
         )
-        chi2 = (kernel.flux[own] - best.continuum[0, own] * passed) ** 2 @ weight[own]
-        signals[arm] = (1.0 - best.passed[0, own]) ** 2 @ weight[own]
+        chi2 = (kernel.flux[in_arm] - best.continuum[0, in_arm] * passed) ** 2 @ weight[in_arm]
+        signals[arm] = (1.0 - best.passed[0, in_arm]) ** 2 @ weight[in_arm]
         is_clear = chi2[len(chi2) // 2] - chi2.min() > _LEAST_GAIN * max(
-            chi2.min() / own.sum(), 1.0
+            chi2.min() / in_arm.sum(), 1.0
         )
         offsets_kms[arm] = float(trials_kms[np.argmin(chi2)]) * is_clear
     reference_kms = offsets_kms[max(signals, key=signals.__getitem__)]
-    return {arm: own - reference_kms for arm, own in offsets_kms.items() if own != reference_kms}
+    return {
+        arm: offset_kms - reference_kms
+        for arm, offset_kms in offsets_kms.items()
+        if offset_kms != reference_kms
+    }
 
 
 def _shifted(system: System, offsets_kms: dict[int, float]) -> System:

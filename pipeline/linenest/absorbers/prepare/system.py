@@ -61,7 +61,7 @@ class System:
 
     @functools.cached_property
     def used(self) -> list[Transition]:
-        return [own.line for own in self.choices if not own.reason]
+        return [choice.line for choice in self.choices if not choice.reason]
 
     @property
     def in_forest(self) -> Bools:
@@ -127,7 +127,9 @@ class System:
 
     def keeping(self, is_kept: Bools) -> System:
         parts = zip(self.regions, np.split(is_kept, self.starts[1:-1]), strict=True)
-        return replace(self, regions=tuple(own.keeping(kept) for own, kept in parts if kept.any()))
+        return replace(
+            self, regions=tuple(region.keeping(kept) for region, kept in parts if kept.any())
+        )
 
 
 def aim_kms(window_kms: Pair) -> float:
@@ -141,12 +143,12 @@ def cut_system(
 ) -> System:
     """Return the pixels within a margin of each usable line's window. Arms need a resolution."""
     choices = _choose(arms, plan, line_list, options)
-    used = [own for own in choices if not own.reason]
-    centres_aa = {own: own.line.wavelength_aa * (1.0 + plan.z) for own in used}
+    used = [choice for choice in choices if not choice.reason]
+    centres_aa = {choice: choice.line.wavelength_aa * (1.0 + plan.z) for choice in used}
     widths_kms = [
         float(resolution_of(arms[index]).fwhm_kms(np.array(centre_aa)))
-        for own, centre_aa in centres_aa.items()
-        for index in own.arms
+        for choice, centre_aa in centres_aa.items()
+        for index in choice.arms
     ]
     widest_kms = options.fwhm_range[1] if options.fwhm_range else max(widths_kms)
     margin_kms = max(MARGIN_KMS, 2.0 * widest_kms, plan.wings_kms)
@@ -156,7 +158,7 @@ def cut_system(
     seen = C_KMS * np.log(wave_aa / np.array(list(centres_aa.values()))[:, None])
     blur_kms, (low, high) = min(widths_kms), plan.window_kms
     is_seen = (low - blur_kms <= seen) & (seen <= high + blur_kms)
-    if dark := [own.line for own, row in zip(used, is_seen, strict=True) if not row.any()]:
+    if dark := [choice.line for choice, row in zip(used, is_seen, strict=True) if not row.any()]:
         left_out = plan.left_out | dict.fromkeys(dark, NO_CONTINUUM)
         return cut_system(arms, replace(plan, left_out=left_out), line_list, options)
     # Where no line has data nothing is known, and components there would only echo the prior.
@@ -168,7 +170,7 @@ def cut_system(
             "--window."
         )
     window_kms = max(low, float(first)), min(high, float(last))
-    ions = tuple(dict.fromkeys(own.line.ion for own in used))
+    ions = tuple(dict.fromkeys(choice.line.ion for choice in used))
     edge_aa = forest_edge_aa(arms, plan.z, options)
     return System(
         plan.z, window_kms, margin_kms, ions, choices, regions, options.fwhm_range, edge_aa
@@ -188,9 +190,9 @@ def _choose(
         )
         for ion in (*plan.ions, *plan.companions)
     ]
-    if all(own.reason for choices in by_ion[: len(plan.ions)] for own in choices):
+    if all(choice.reason for choices in by_ion[: len(plan.ions)] for choice in choices):
         raise InputError(explain_absence(arms, by_ion[0], plan.z))
-    return tuple(own for choices in by_ion for own in choices)
+    return tuple(choice for choices in by_ion for choice in choices)
 
 
 def _cut_regions(
@@ -208,8 +210,8 @@ def _cut_regions(
     for index, arm in enumerate(arms):
         spans = [
             span_about(arm, centre_aa, (low - margin_kms, high + margin_kms))
-            for own, centre_aa in centres_aa.items()
-            if index in own.arms
+            for choice, centre_aa in centres_aa.items()
+            if index in choice.arms
         ]
         if options.fit_range:
             spans = list(map(tuple, np.searchsorted(arm.wave_aa, options.fit_range).tolist()))

@@ -79,13 +79,15 @@ def choose_lines(
         # One line alone cannot tell an absorber from an unrelated line, so a doublet stays whole.
         in_band = within(centres_aa, TELLURIC_BANDS_AA)
         choices = _drop(choices, in_band.tolist(), "in a telluric band", 2)
-        rest = [own for own in choices if not own.reason]
+        rest = [choice for choice in choices if not choice.reason]
         if lines[0].ion != "HI" and all(
-            _is_uncorrected(arms[index], own.line.wavelength_aa * (1.0 + z))
-            for own in rest
-            for index in own.arms
+            _is_uncorrected(arms[index], choice.line.wavelength_aa * (1.0 + z))
+            for choice in rest
+            for index in choice.arms
         ):
-            choices = [own if own.reason else Choice(own.line, _UNCORRECTED) for own in choices]
+            choices = [
+                choice if choice.reason else Choice(choice.line, _UNCORRECTED) for choice in choices
+            ]
     return choices
 
 
@@ -95,7 +97,7 @@ def _is_uncorrected(arm: Spectrum, wave_aa: float) -> bool:
     The air's lines come in pairs and rows, which no test against unrelated lines tells from a
     doublet. The B band is too shallow for a median, so the A band speaks for it.
     """
-    band_aa = next((own for own in TELLURIC_BANDS_AA if own[0] <= wave_aa <= own[1]), None)
+    band_aa = next((band for band in TELLURIC_BANDS_AA if band[0] <= wave_aa <= band[1]), None)
     if band_aa is None:
         return False
     low, high = _A_BAND_AA if band_aa == _B_BAND_AA else band_aa
@@ -111,7 +113,7 @@ def _is_uncorrected(arm: Spectrum, wave_aa: float) -> bool:
         return False
     side = min(sides, key=np.median)
     error = math.hypot(
-        *(np.median(np.abs(np.diff(own))) / math.sqrt(own.size) for own in (band, side))
+        *(np.median(np.abs(np.diff(flux))) / math.sqrt(flux.size) for flux in (band, side))
     )
     level = np.median(side)
     return bool(np.median(band) < min(_UNCORRECTED_LEVEL * level, level - 4.0 * error))
@@ -136,17 +138,21 @@ def _locate(
 
 def _drop(choices: list[Choice], is_bad: list[bool], reason: str, least: int) -> list[Choice]:
     """Leave out the bad lines, if at least `least` others serve."""
-    used = [own.line for own in choices if not own.reason]
-    bad = [own.line for own, flag in zip(choices, is_bad, strict=True) if flag and own.line in used]
+    used = [choice.line for choice in choices if not choice.reason]
+    bad = [
+        choice.line
+        for choice, flag in zip(choices, is_bad, strict=True)
+        if flag and choice.line in used
+    ]
     if not can_spare(used, bad, least):
         return choices
-    return [replace(own, reason=reason) if own.line in bad else own for own in choices]
+    return [replace(choice, reason=reason) if choice.line in bad else choice for choice in choices]
 
 
 def can_spare(used: Sequence[Transition], bad: Collection[Transition], least: int) -> bool:
     """Whether enough of an ion's lines remain, that are not far weaker than its first."""
     rest = [line for line in used if line not in bad]
-    return sum(own.area_kms_cm2 > _USEFUL * used[0].area_kms_cm2 for own in rest) >= least
+    return sum(line.area_kms_cm2 > _USEFUL * used[0].area_kms_cm2 for line in rest) >= least
 
 
 def lines_named(names: Sequence[str], ions: Sequence[str], line_list: LineList) -> set[Transition]:
@@ -171,10 +177,10 @@ def explain_absence(arms: Sequence[Spectrum], choices: Sequence[Choice], z: floa
     """Say why none of an ion's lines can be fitted."""
     where = ", ".join(f"{a.name} ({a.wave_aa[0]:.6g} to {a.wave_aa[-1]:.6g} A)" for a in arms[:4])
     fates = [
-        f"{own.line.name} at {own.line.wavelength_aa * (1.0 + z):.1f} A is {own.reason}"
-        for own in sorted(choices, key=lambda own: own.reason == _OUTSIDE)[:4]
+        f"{choice.line.name} at {choice.line.wavelength_aa * (1.0 + z):.1f} A is {choice.reason}"
+        for choice in sorted(choices, key=lambda choice: choice.reason == _OUTSIDE)[:4]
     ]
-    if any(own.reason == _UNCORRECTED for own in choices):
+    if any(choice.reason == _UNCORRECTED for choice in choices):
         return (
             f"{where} has no usable line of {choices[0].line.ion}: {'; '.join(fates)}. Give a "
             "spectrum that is corrected for the air, or name the lines with --lines to fit them "
@@ -193,5 +199,5 @@ def intruding_ions(used: Sequence[Transition], range_kms: Pair, line_list: LineL
     ratios = wavelengths_aa / np.array([[line.wavelength_aa] for line in used])
     low, high = (math.exp(velocity / C_KMS) for velocity in range_kms)
     found = np.flatnonzero(((low < ratios) & (ratios < high)).any(axis=0))
-    own = {line.ion for line in used}
-    return [ion for ion in dict.fromkeys(ions[k] for k in found) if ion not in own]
+    fitted = {line.ion for line in used}
+    return [ion for ion in dict.fromkeys(ions[k] for k in found) if ion not in fitted]

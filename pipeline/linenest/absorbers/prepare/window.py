@@ -1,6 +1,6 @@
 """Settling what to fit: the window, the pixels, the lines and the neighbours.
 
-The scout's quick model shows what the first cut missed, and the cut is made again.
+The initial fit shows what the first cut missed, and the cut is made again.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from linenest.absorbers.infer.initial_fit import GROUP_KMS, Scout, Sketch
+from linenest.absorbers.infer.initial_fit import GROUP_KMS, InitialFit, InitialFitter
 from linenest.absorbers.model.apparent import apparent_columns
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions, Pair
@@ -39,8 +39,8 @@ _OUTLIER_SIGMAS = 5.0
 @dataclass(frozen=True)
 class Prepared:
     plan: Plan
-    scout: Scout
-    sketch: Sketch
+    fitter: InitialFitter
+    fit: InitialFit
     has_grown: bool
     has_rejects: bool
 
@@ -72,24 +72,26 @@ def prepare(
 ) -> Prepared:
     first_window_kms, core_kms = plan.window_kms, system.window_kms
     for n_revisions in range(_MAX_REVISIONS + 1):
-        scout, sketch = _sketch(system, core_kms, options)
-        core_kms = _core_kms(sketch)
-        revised = _grown(plan, sketch, options)
+        fitter, fit = _fit_initially(system, core_kms, options)
+        core_kms = _core_kms(fit)
+        revised = _grown(plan, fit, options)
         if revised == plan and options.preset.finds_companions:
-            revised = _with_companions(arms, plan, sketch, line_list, options)
+            revised = _with_companions(arms, plan, fit, line_list, options)
         if revised == plan and options.finds_neighbours and not options.lines:
-            revised = replace(plan, left_out=plan.left_out | _blended(sketch))
+            revised = replace(plan, left_out=plan.left_out | _blended(fit))
         if revised == plan or n_revisions == _MAX_REVISIONS:
             break
         plan, system = revised, cut_system(arms, revised, line_list, options)
     has_grown = plan.window_kms != first_window_kms or plan.wings_kms > 0.0
-    has_rejects = len(sketch.model.kernel.flux) < len(system.pixels)
-    has_rejects |= any(own.has_rejects for own in system.regions)
-    return Prepared(plan, scout, sketch, has_grown, has_rejects)
+    has_rejects = len(fit.model.kernel.flux) < len(system.pixels)
+    has_rejects |= any(region.has_rejects for region in system.regions)
+    return Prepared(plan, fitter, fit, has_grown, has_rejects)
 
 
-def _sketch(system: System, core_kms: Pair, options: AbsorberOptions) -> tuple[Scout, Sketch]:
-    """Scout a system, and again without the pixels that no model explains."""
+def _fit_initially(
+    system: System, core_kms: Pair, options: AbsorberOptions
+) -> tuple[InitialFitter, InitialFit]:
+    """Fit a system, and again without the pixels that no model explains."""
     ratios = np.zeros(1)
     if len(system.ions) > 1:
         columns, _, snrs = apparent_columns(system, core_kms)
@@ -98,28 +100,30 @@ def _sketch(system: System, core_kms: Pair, options: AbsorberOptions) -> tuple[S
         ratios = np.log10(columns[order] / columns[order[0]])
     system = align(system, ratios, options)
     for n_left in (2, 1, 0):
-        scout = Scout(Model.of(system, options, ratios), options)
-        sketch = scout.complete(scout.blank())
-        is_stray = _unexplained(scout, sketch, options)
-        found = _ratios(sketch, ratios)
+        fitter = InitialFitter(Model.of(system, options, ratios), options)
+        fit = fitter.complete(fitter.blank())
+        is_stray = _unexplained(fitter, fit, options)
+        found = _ratios(fit, ratios)
         if not n_left or not (is_stray.any() or np.abs(found - ratios).max() > 0.15):
             break
         system, ratios = system.keeping(~is_stray), found
-    return scout, sketch
+    return fitter, fit
 
 
-def _ratios(sketch: Sketch, expected: Floats) -> Floats:
-    if not sketch.n_components or not sketch.model.layout.follows:
+def _ratios(fit: InitialFit, expected: Floats) -> Floats:
+    if not fit.n_components or not fit.model.layout.follows:
         return expected
-    totals = np.log10(np.sum(10.0 ** sketch.sources[..., 0], axis=0))
+    totals = np.log10(np.sum(10.0 ** fit.sources[..., 0], axis=0))
     return np.asarray(totals - totals[0])
 
 
-def _unexplained(scout: Scout, sketch: Sketch, options: AbsorberOptions) -> Bools:
+def _unexplained(fitter: InitialFitter, fit: InitialFit, options: AbsorberOptions) -> Bools:
     """Return lone outliers, and dips outside the windows for which no filler was left."""
-    system = sketch.model.system
-    pixels, best = system.pixels, sketch.model.predict(sketch.theta[None])
-    error = pixels["error"] * system.by_region([own.noise.pixel_scale for own in system.regions])
+    system = fit.model.system
+    pixels, best = system.pixels, fit.model.predict(fit.theta[None])
+    error = pixels["error"] * system.by_region(
+        [region.noise.pixel_scale for region in system.regions]
+    )
     misfit = (pixels["flux"] - best.continuum[0] * best.passed[0]) / error
     if not options.preset.clips_outliers or np.abs(misfit).max() < 3.0:
         return np.zeros(len(misfit), bool)
@@ -130,47 +134,53 @@ def _unexplained(scout: Scout, sketch: Sketch, options: AbsorberOptions) -> Bool
     is_stray |= pixels["flux"] > best.continuum[0] + _OUTLIER_SIGMAS * error
     if is_stray.mean() > 0.05:  # then the model is at fault
         is_stray[:] = False
-    if scout.zones and sketch.model.kernel.n_fillers >= scout.most_fillers:
+    if fitter.zones and fit.model.kernel.n_fillers >= fitter.most_fillers:
         in_dip = find_dips(line_significance(misfit, np.ones(len(misfit)), 2.0))
-        in_dip |= np.prod(sketch.model.fillers_alone(sketch.theta), axis=0) < 1.0 - error
+        in_dip |= np.prod(fit.model.fillers_alone(fit.theta), axis=0) < 1.0 - error
         is_stray |= in_dip & ~np.any([system.near(line) for line in system.used], axis=0)
     return np.asarray(is_stray)
 
 
-def _core_kms(sketch: Sketch) -> Pair:
+def _core_kms(fit: InitialFit) -> Pair:
     """Return the range of the strongest component near z, or else anywhere, or the window."""
-    system = sketch.model.system
-    if not sketch.n_components:
+    system = fit.model.system
+    if not fit.n_components:
         return system.window_kms
     # One far from z may be another ion's line, as C II* is beside C II.
-    sources, aim = sketch.sources[:, 0].tolist(), aim_kms(system.window_kms)
-    _, velocity_kms, b_kms = max(sources, key=lambda own: (abs(own[1] - aim) < GROUP_KMS, own[0]))
+    sources, aim = fit.sources[:, 0].tolist(), aim_kms(system.window_kms)
+    _, velocity_kms, b_kms = max(
+        sources, key=lambda source: (abs(source[1] - aim) < GROUP_KMS, source[0])
+    )
     reach_kms = math.hypot(1.2 * b_kms, 0.7 * system.fwhm_kms[1])
     return velocity_kms - reach_kms, velocity_kms + reach_kms
 
 
-def edges_crossed(sketch: Sketch) -> tuple[bool, bool]:
+def edges_crossed(fit: InitialFit) -> tuple[bool, bool]:
     """Return whether a fitted ion's absorption runs across the window's blue and red edges."""
-    model, system = sketch.model, sketch.model.system
-    counted = sketch.sources[:, 0, 1:].tolist()
+    model, system = fit.model, fit.model.system
+    counted = fit.sources[:, 0, 1:].tolist()
     spans = [(v - 1.5 * b, v + 1.5 * b) for v, b in counted]
-    for _, place_kms, b_kms in model.fillers(sketch.theta[None])[0].tolist():
+    for _, place_kms, b_kms in model.fillers(fit.theta[None])[0].tolist():
         if (zone := model.zone_of(place_kms)).ion:
             v = float(system.velocity_kms(system.used_of(zone.ion)[0], zone.wave_aa(place_kms)))
             spans.append((v - 1.5 * b_kms, v + 1.5 * b_kms))
-            spans += [(min(v, own), max(v, own)) for own, _ in counted if abs(v - own) < GROUP_KMS]
+            spans += [
+                (min(v, centre_kms), max(v, centre_kms))
+                for centre_kms, _ in counted
+                if abs(v - centre_kms) < GROUP_KMS
+            ]
     blue, red = (any(low < edge < high for low, high in spans) for edge in system.window_kms)
     return blue, red
 
 
-def _grown(plan: Plan, sketch: Sketch, options: AbsorberOptions) -> Plan:
+def _grown(plan: Plan, fit: InitialFit, options: AbsorberOptions) -> Plan:
     """Widen a default window that absorption crosses, and the margins for damping wings."""
-    system, (low, high) = sketch.model.system, plan.window_kms
+    system, (low, high) = fit.model.system, plan.window_kms
     if options.window is None:
-        blue, red = edges_crossed(sketch)
+        blue, red = edges_crossed(fit)
         low -= _GROWTH_KMS * (blue and system.window_kms[0] == low)
         high += _GROWTH_KMS * (red and system.window_kms[1] == high)
-    columns = np.sum(10.0 ** sketch.sources[..., 0], axis=0)
+    columns = np.sum(10.0 ** fit.sources[..., 0], axis=0)
     depth_kms2 = max(  # times 1 / v^2
         column * line.area_kms_cm2 * line.damping_kms / math.pi
         for column, line in zip(columns, system.strongest, strict=True)
@@ -203,15 +213,15 @@ def _trough_kms(arm: Spectrum, centre_aa: float, options: AbsorberOptions) -> fl
 def _with_companions(
     arms: Sequence[Spectrum],
     plan: Plan,
-    sketch: Sketch,
+    fit: InitialFit,
     line_list: LineList,
     options: AbsorberOptions,
 ) -> Plan:
     """Add the ions that have a line among the fitted ones, and that show at this velocity."""
-    system, (low, high) = sketch.model.system, plan.window_kms
-    if not sketch.n_components or plan.companions:
+    system, (low, high) = fit.model.system, plan.window_kms
+    if not fit.n_components or plan.companions:
         return plan
-    core_kms = _core_kms(sketch)
+    core_kms = _core_kms(fit)
     middle_kms = 0.5 * sum(core_kms)
     reach = low - MARGIN_KMS - middle_kms, high + MARGIN_KMS - middle_kms
     others = [ion for ion in intruding_ions(system.used, reach, line_list) if ion not in plan.ions]
@@ -222,20 +232,20 @@ def _with_companions(
     return replace(plan, companions=tuple(o for o in others if snrs.get(o, 0.0) > _COMPANION_SNR))
 
 
-def _blended(sketch: Sketch) -> dict[Transition, str]:
+def _blended(fit: InitialFit) -> dict[Transition, str]:
     """Return the lines that neighbours cover, where two others of the ion are clear."""
-    model, system = sketch.model, sketch.model.system
+    model, system = fit.model, fit.model.system
     found: dict[Transition, str] = {}
-    if not (model.kernel.n_fillers and sketch.n_components and len(system.used) > 2):
+    if not (model.kernel.n_fillers and fit.n_components and len(system.used) > 2):
         return {}
-    own = 1.0 - model.sources_alone(sketch.theta, sketch.sources[None])[0]
-    other = 1.0 - np.prod(model.fillers_alone(sketch.theta), axis=0)
+    absorbed = 1.0 - model.sources_alone(fit.theta, fit.sources[None])[0]
+    other = 1.0 - np.prod(model.fillers_alone(fit.theta), axis=0)
     for ion in system.ions:
         lines = {line: system.near(line) for line in system.used_of(ion)}
         covered = [
             line
             for line, near in lines.items()
-            if own[near] @ other[near] > _BLEND_SHARE * (own[near] @ own[near])
+            if absorbed[near] @ other[near] > _BLEND_SHARE * (absorbed[near] @ absorbed[near])
         ]
         if can_spare(list(lines), covered, 2):
             found |= dict.fromkeys(covered, BLENDED)

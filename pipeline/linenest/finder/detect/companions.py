@@ -28,12 +28,12 @@ def expected_lines(doublet: Doublet, components: NDArray[np.void], scan: Scan) -
     expected["position_kms"] = offsets_kms[:, None] + components["position_kms"]
     expected["sigma_kms"] = components["sigma_kms"]
     same_ion, low_ions = _witnesses(doublet.ion)
-    for own, component in zip(expected.T, components, strict=True):
-        depth, error = scan.depth_at(own["position_kms"], component["sigma_kms"])
+    for row, component in zip(expected.T, components, strict=True):
+        depth, error = scan.depth_at(row["position_kms"], component["sigma_kms"])
         allowed = np.minimum(
             _most(same_ion, depth, error), _LOW_ION_SLACK * _most(low_ions, depth, error)
         )
-        own["depth"] = lines.strength * np.minimum(component["depth"] / doublet.strength, allowed)
+        row["depth"] = lines.strength * np.minimum(component["depth"] / doublet.strength, allowed)
     expected["depth"] += 1e-4
     return expected
 
@@ -42,7 +42,7 @@ def expected_lines(doublet: Doublet, components: NDArray[np.void], scan: Scan) -
 def milky_way_lines() -> NDArray[np.void]:
     """Return the lines of Ca II and Na I that our own galaxy may put into any spectrum."""
     lines = [line for ion in ("CaII", "NaI") for line in LineList.load().of_ion(ion)[:2]]
-    rows = [(position_kms(line.wavelength_aa), *own) for line in lines for own in _MILKY_WAY]
+    rows = [(position_kms(line.wavelength_aa), *shape) for line in lines for shape in _MILKY_WAY]
     return np.array(rows, EXPECTED)
 
 

@@ -65,45 +65,51 @@ class Finder:
     def at_wrong_spacings(self) -> list[System]:
         """Return what passes for a doublet at spacings that none has. Call `systems` first."""
         return self._link_all(
-            self._settle(own for ion in IONS for own in doublet(ion).at_wrong_spacings())
+            self._settle(pair for ion in IONS for pair in doublet(ion).at_wrong_spacings())
         )
 
     def _settle(self, doublets: Iterable[Doublet]) -> list[Found]:
         return self._identifier.settle(
             candidate
-            for own in doublets
-            for candidate in self._scan.candidates(own, *self._sightline.searched_kms(own))
+            for pair in doublets
+            for candidate in self._scan.candidates(pair, *self._sightline.searched_kms(pair))
         )
 
     def _guided_candidates(self, blind: list[Found]) -> Iterator[Candidate]:
         for ion in IONS:
-            own = doublet(ion)
-            likelier = replace(own, rate_per_kms=_GUIDED_RATE_FACTOR * own.rate_per_kms)
-            low_kms, high_kms = self._sightline.searched_kms(own)
-            known_kms = np.array([_shift_kms(f) for f in blind if f.candidate.doublet == own])
+            sought = doublet(ion)
+            likelier = replace(sought, rate_per_kms=_GUIDED_RATE_FACTOR * sought.rate_per_kms)
+            low_kms, high_kms = self._sightline.searched_kms(sought)
+            known_kms = np.array([_shift_kms(f) for f in blind if f.candidate.doublet == sought])
             for found in blind:
                 shift_kms = _shift_kms(found)
                 is_new = np.all(np.abs(known_kms - shift_kms) > self._link_kms)
-                if is_new and low_kms <= own.rest_kms + shift_kms <= high_kms:
+                if is_new and low_kms <= sought.rest_kms + shift_kms <= high_kms:
                     sigma_kms = found.candidate.sigma_kms
-                    yield from self._scan.best_near(likelier, own.rest_kms + shift_kms, sigma_kms)
+                    yield from self._scan.best_near(
+                        likelier, sought.rest_kms + shift_kms, sigma_kms
+                    )
 
     def _link_all(self, found: list[Found]) -> list[System]:
         by_kind = defaultdict(list)
-        for own in found:
-            by_kind[own.candidate.doublet.ion, own.candidate.doublet.spacing_kms].append(own)
-        systems = [own for kind in sorted(by_kind) for own in _link(by_kind[kind], self._link_kms)]
+        for hit in found:
+            by_kind[hit.candidate.doublet.ion, hit.candidate.doublet.spacing_kms].append(hit)
+        systems = [
+            system for kind in sorted(by_kind) for system in _link(by_kind[kind], self._link_kms)
+        ]
         # Lines at the velocity of a broad trough are part of it.
         outflows_kms = self._sightline.outflows_kms + self._sightline.quasar_kms
-        return [own for own in systems if not inside(np.array(own.centre_kms), outflows_kms)]
+        return [
+            system for system in systems if not inside(np.array(system.centre_kms), outflows_kms)
+        ]
 
 
 def _link(found: list[Found], link_kms: float) -> Iterator[System]:
     """Join the components of one kind of doublet, as friends of friends."""
-    components = np.concatenate([own.verdict.components for own in found])
+    components = np.concatenate([hit.verdict.components for hit in found])
     components["position_kms"] -= found[0].candidate.doublet.rest_kms
     order = np.argsort(components["position_kms"])
-    founder = np.repeat(range(len(found)), [len(own.verdict.components) for own in found])
+    founder = np.repeat(range(len(found)), [len(hit.verdict.components) for hit in found])
     at_kms = components["position_kms"][order]
     breaks = np.flatnonzero(np.diff(at_kms) > link_kms) + 1
     borders_kms = [-math.inf, *(0.5 * (at_kms[breaks - 1] + at_kms[breaks])), math.inf]
@@ -126,12 +132,12 @@ def _as_system(
         low_kms=float(at_kms[0]),
         high_kms=float(at_kms[-1]),
         window_kms=(float(low_kms), float(high_kms)),
-        fwhm_kms=min(own.verdict.resolution_kms for own in found) / SIGMA_PER_FWHM,
+        fwhm_kms=min(hit.verdict.resolution_kms for hit in found) / SIGMA_PER_FWHM,
         area_kms=float(areas_kms.sum()),
-        ln_odds_none=max(own.verdict.ln_odds_none for own in found),
-        ln_odds=max(own.verdict.ln_odds for own in found),
-        snr=max((own.verdict.snr for own in found), key=min),
-        is_guided=all(own.candidate.is_guided for own in found),
+        ln_odds_none=max(hit.verdict.ln_odds_none for hit in found),
+        ln_odds=max(hit.verdict.ln_odds for hit in found),
+        snr=max((hit.verdict.snr for hit in found), key=min),
+        is_guided=all(hit.candidate.is_guided for hit in found),
     )
 
 

@@ -67,7 +67,7 @@ class Identifier:
     def _accept_in_turn(self, candidates: list[Candidate]) -> bool:
         """Accept the best, and then those that still hold. Say whether there were any."""
         taken = self._taken()
-        judged = (self._judge(own) for own in candidates if own not in taken)
+        judged = (self._judge(candidate) for candidate in candidates if candidate not in taken)
         waiting = list(filter(self._holds, judged))
         while waiting:
             waiting.sort(key=_rank)
@@ -86,9 +86,9 @@ class Identifier:
     def _review(self, found: Found, candidates: list[Candidate]) -> None:
         """Judge a doublet again, against later ones and against other uses of its lines."""
         del self._accepted[found]
-        again, own, kept = self._judge(found.candidate), found.candidate, dict(self._accepted)
+        again, candidate, kept = self._judge(found.candidate), found.candidate, dict(self._accepted)
         holds = self._holds(again)
-        self._accept_in_turn([other for other in candidates if _is_rival(other, own)])
+        self._accept_in_turn([other for other in candidates if _is_rival(other, candidate)])
         ln_merit_of_rivals = sum(other.ln_merit for other in self._accepted if other not in kept)
         if holds and again.ln_merit >= ln_merit_of_rivals:
             self._accepted = kept
@@ -109,15 +109,15 @@ class Identifier:
 
     def _is_substructure(self, found: Found) -> bool:
         """Say whether both lines lie among stronger doublets, or among one system's other lines."""
-        own, is_among = found.candidate, np.zeros(2, bool)
+        candidate, is_among = found.candidate, np.zeros(2, bool)
         for other, expected in self._accepted.items():
-            if other.candidate.doublet.spacing_kms != own.doublet.spacing_kms:
-                is_near = _is_near(own.members_kms, other.candidate, _SYSTEM_KMS)
+            if other.candidate.doublet.spacing_kms != candidate.doublet.spacing_kms:
+                is_near = _is_near(candidate.members_kms, other.candidate, _SYSTEM_KMS)
                 is_among |= is_near & (_area(other) > _area(found))
-            lines = expected[usual_lines().ion != own.doublet.ion].ravel()
+            lines = expected[usual_lines().ion != candidate.doublet.ion].ravel()
             lines_kms = lines["position_kms"][lines["depth"] * lines["sigma_kms"] > _area(found)]
             is_among |= np.all(
-                np.any(np.abs(lines_kms - own.members_kms[:, None]) < _SYSTEM_KMS, axis=1)
+                np.any(np.abs(lines_kms - candidate.members_kms[:, None]) < _SYSTEM_KMS, axis=1)
             )
         return bool(is_among.all())
 
@@ -127,7 +127,10 @@ class Identifier:
         key = candidate, known.digest()
         if key not in self._judged:
             verdict = judge(candidate, known)
-            support = (ln_support(candidate.doublet, own, self._scan) for own in verdict.components)
+            support = (
+                ln_support(candidate.doublet, component, self._scan)
+                for component in verdict.components
+            )
             self._judged[key] = Found(candidate, verdict, max(support, default=0.0))
         return self._judged[key]
 
@@ -144,15 +147,17 @@ class Identifier:
         ]
         explained, expected = np.zeros(len(pixels)), [milky_way_lines()]
         for found in sorted(self._accepted, key=lambda found: found.candidate.position_kms):
-            own = found.candidate
-            if abs(own.position_kms - candidate.position_kms) < 2.0 * NEIGHBOURHOOD_KMS:
-                features = features[~_is_near(features["position_kms"], own, 3.0 * own.sigma_kms)]
+            accepted = found.candidate
+            if abs(accepted.position_kms - candidate.position_kms) < 2.0 * NEIGHBOURHOOD_KMS:
+                features = features[
+                    ~_is_near(features["position_kms"], accepted, 3.0 * accepted.sigma_kms)
+                ]
                 shapes = profile(
-                    found.verdict.components, own.doublet.spacing_kms, pixels["position_kms"]
+                    found.verdict.components, accepted.doublet.spacing_kms, pixels["position_kms"]
                 )
                 explained += shapes.sum(axis=0).round(4)
             # The sought ion's lines at a known redshift are a doublet to find, not an excuse.
-            is_other = (ions != own.doublet.ion) & (ions != candidate.doublet.ion)
+            is_other = (ions != accepted.doublet.ion) & (ions != candidate.doublet.ion)
             expected.append(self._accepted[found][is_other].ravel())
         lines = np.concatenate(expected)
         is_known = (

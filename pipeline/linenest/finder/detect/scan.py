@@ -123,7 +123,10 @@ class Scan:
 
     def _levels_of(self, doublet: Doublet) -> list[Filtered]:
         widest_kms = _WIDEST_PER_SPACING * doublet.spacing_kms
-        return [*self.levels[:1], *(own for own in self.levels[1:] if own.sigma_kms < widest_kms)]
+        return [
+            *self.levels[:1],
+            *(level for level in self.levels[1:] if level.sigma_kms < widest_kms),
+        ]
 
     def _candidate(
         self, doublet: Doublet, index: int, kms: float, *, is_guided: bool = False
@@ -134,7 +137,7 @@ class Scan:
 
     def depth_at(self, position_kms: Floats, sigma_kms: float) -> tuple[Floats, Floats]:
         """Return the central depth of lines of some width, and its error."""
-        level = min(self.levels, key=lambda own: abs(math.log(own.sigma_kms / sigma_kms)))
+        level = min(self.levels, key=lambda level: abs(math.log(level.sigma_kms / sigma_kms)))
         precision = np.maximum(level.at(level.precision, position_kms), 1e-3)
         return level.at(level.snr, position_kms) / precision, 1.0 / precision
 
@@ -180,7 +183,7 @@ def _features(
     areas = [np.abs(spikes["depth"]) * spikes["sigma_kms"] + 1e-3]
     floors = [np.maximum(inside, _FEATURE_SNR) for inside in sharper]
     for level, at in zip(
-        levels, _summits(levels, [own.snr for own in levels], floors), strict=True
+        levels, _summits(levels, [level.snr for level in levels], floors), strict=True
     ):
         positions.append(level.grid_kms[at])
         areas.append(level.snr[at] / level.precision[at] * level.sigma_kms)
