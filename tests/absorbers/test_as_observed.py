@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 import linenest
-from linenest.absorbers.result.records import Flag
+from linenest.absorbers.records import Flag
 
 Z, FWHM_KMS, PIXEL_KMS = 3.0, 25.0, 10.0
 WAVE_AA = twin.pixel_grid("CIV", Z, PIXEL_KMS, 5000)

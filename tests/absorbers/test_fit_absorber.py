@@ -7,7 +7,7 @@ from astropy import units
 from astropy.table import Table
 
 import linenest
-from linenest.absorbers.result.records import Flag
+from linenest.absorbers.records import Flag
 from linenest.cli import run
 
 Z = 3.0

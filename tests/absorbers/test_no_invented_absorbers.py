@@ -7,7 +7,7 @@ import pytest
 import linenest
 from linenest.absorbers.infer.solve import Target, solve
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.result.records import Flag
+from linenest.absorbers.records import Flag
 from linenest.atomic.lines import LineList
 from linenest.io.spectrum import read_arms
 

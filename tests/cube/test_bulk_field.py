@@ -16,11 +16,11 @@ from linenest.cli import run
 from linenest.cube import job
 from linenest.cube.cubelets import Box
 from linenest.cube.kinematics import classify, iteration, source
-from linenest.cube.kinematics.classes import ComponentClass
 from linenest.cube.kinematics.foreground import Foreground
-from linenest.cube.kinematics.patch import Grid
 from linenest.cube.kinematics.reference import Reference
 from linenest.cube.options import ClassOptions
+from linenest.cube.result.catalogue import ComponentClass
+from linenest.cube.result.patch import Grid
 
 PLAIN = {"cold_share": 0, "warm_share": 0, "beam_arcsec": 20, "n_channels": 64, "vmax": 80}
 DISC = PLAIN | {"n_pixels": 32, "radius_arcsec": 120, "offset_pixels": (1.5, -1), "pa": 130}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from report_samples import RELEASED, command
 
 import linenest
-from linenest.absorbers.result import records
+from linenest.absorbers import records
 from linenest.report.export import fits_files
 from linenest.report.export.table_files import write_table_file
 from linenest.report.export.vpfit import _component_lines

@@ -9,7 +9,7 @@ from typing import Any
 from linenest.absorbers.infer.solve import Target, solve
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.arms import read_with
-from linenest.absorbers.result.records import Gathered
+from linenest.absorbers.records import Gathered
 from linenest.absorbers.result.results import AbsorberResult
 from linenest.absorbers.result.store import Provenance, join
 from linenest.atomic.lines import LineList

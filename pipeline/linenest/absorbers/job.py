@@ -16,7 +16,7 @@ from linenest.absorbers.infer.solve import (
 )
 from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions
 from linenest.absorbers.prepare.arms import read_with
-from linenest.absorbers.result.records import Gathered
+from linenest.absorbers.records import Gathered
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.catalogue import Catalogue

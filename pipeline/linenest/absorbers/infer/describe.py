@@ -10,11 +10,11 @@ import numpy as np
 
 from linenest.absorbers.infer import limits, measures
 from linenest.absorbers.infer.posterior import Posterior, mix, percentiles, thin
+from linenest.absorbers.infer.window import Prepared, edges_crossed
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.region import Region
 from linenest.absorbers.prepare.transitions import explain_absence
-from linenest.absorbers.prepare.window import Prepared, edges_crossed
-from linenest.absorbers.result.records import SAMPLED_COMPONENT, Flag, blank_arrays
+from linenest.absorbers.records import SAMPLED_COMPONENT, Flag, blank_arrays
 from linenest.arrays import Floats, Records
 from linenest.atomic.instrument import width_at
 from linenest.atomic.lines import Transition

@@ -9,7 +9,7 @@ from scipy import special
 from linenest.absorbers.infer.posterior import Posterior, percentiles, thin
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.result.records import P_DETECTED, Flag
+from linenest.absorbers.records import P_DETECTED, Flag
 from linenest.arrays import Floats
 from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from linenest.absorbers.infer.initial_fit import ln_aim
+from linenest.absorbers.infer.window import Prepared
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.system import aim_kms
-from linenest.absorbers.prepare.window import Prepared
 from linenest.arrays import Floats
 from linenest_kernels.models.voigt.model import SOURCE_SIZE
 

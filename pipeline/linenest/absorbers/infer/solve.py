@@ -13,11 +13,11 @@ from linenest.absorbers.infer.describe import Description, Parts
 from linenest.absorbers.infer.initial_fit import new_work
 from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import sample_posterior
+from linenest.absorbers.infer.window import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
 from linenest.absorbers.model.voigt import Model, compiled, readout_arguments
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
-from linenest.absorbers.prepare.window import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
-from linenest.absorbers.result.records import P_DETECTED, TABLES, blank_arrays
+from linenest.absorbers.records import P_DETECTED, TABLES, blank_arrays
 from linenest.atomic.lines import LineList, Transition, split_ions
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum

@@ -31,7 +31,7 @@ from linenest.absorbers.prepare.noise import (
 )
 from linenest.absorbers.prepare.normalised import require_normalised
 from linenest.absorbers.prepare.transitions import MIN_PIXELS
-from linenest.absorbers.result.records import PIXEL
+from linenest.absorbers.records import PIXEL
 from linenest.arrays import Bools, Floats, Records
 from linenest.atomic.instrument import SIGMA_PER_FWHM
 from linenest.constants import C_KMS

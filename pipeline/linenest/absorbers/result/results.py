@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.result.records import Arrays, table
+from linenest.absorbers.records import Arrays, table
 from linenest.absorbers.result.store import Provenance, write_chunks
 from linenest.absorbers.result.summary import summarise
 from linenest.errors import InputError

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.result.records import Arrays, Flag
+from linenest.absorbers.records import Arrays, Flag
 from linenest.io.hdf5 import create_result, describe_codes
 
 _UNITS = {

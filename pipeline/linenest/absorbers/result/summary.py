@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linenest.absorbers.result.records import Flag
+from linenest.absorbers.records import Flag
 
 if TYPE_CHECKING:
     from linenest.absorbers.result.results import AbsorberResult

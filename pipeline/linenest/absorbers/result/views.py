@@ -15,7 +15,7 @@ from linenest.absorbers.prepare.continuum import Continuum
 from linenest.absorbers.prepare.region import Region
 from linenest.absorbers.prepare.system import MARGIN_KMS, System
 from linenest.absorbers.prepare.transitions import Choice
-from linenest.absorbers.result.records import PIXEL
+from linenest.absorbers.records import PIXEL
 from linenest.arrays import Floats, Records
 from linenest.atomic.instrument import width_at
 from linenest.atomic.lines import Transition

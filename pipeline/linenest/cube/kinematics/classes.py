@@ -1,7 +1,6 @@
 """From stored components and a reference field to the classes, their maps and the totals."""
 
 from collections.abc import Iterator
-from enum import IntFlag
 from typing import Any
 
 import h5py
@@ -10,10 +9,11 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.kinematics.patch import Grid, sum_members
 from linenest.cube.kinematics.reference import Reference
 from linenest.cube.options import ClassOptions
+from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.layout import create_map, write_maps
+from linenest.cube.result.patch import Grid, sum_members
 from linenest.cube.result.totals import write_totals
 from linenest.io.hdf5 import describe_codes
 from linenest.runner.run import thread_pool
@@ -22,19 +22,6 @@ MAP_NAMES = tuple(
     name + suffix for name in ("intensity", "velocity", "dispersion") for suffix in ("", "_err")
 )
 PART_PIXELS = 4 * BLOCK_PIXELS
-
-
-class ComponentClass(IntFlag):
-    """Bits of `/components/class`. Each has its maps, under its name in lower case."""
-
-    COLD = 1
-    WARM = 2
-    BULK = 4
-    NON_CIRCULAR = 8
-    HIGH_VELOCITY = 16
-    FOREGROUND = 32
-    COOL = 64
-    HOT = 128
 
 
 DERIVED_PATHS = {

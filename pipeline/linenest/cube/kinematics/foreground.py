@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
-from linenest.cube.kinematics.patch import Patch, nearest
+from linenest.cube.result.patch import Patch, nearest
 
 MAX_FOREGROUNDS = 4
 LEAST_RIM_SHARE = 0.15

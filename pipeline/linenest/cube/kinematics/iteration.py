@@ -11,13 +11,13 @@ from scipy import ndimage
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.kinematics.patch import Grid, Patch, bounding_box, sum_members
 from linenest.cube.kinematics.quality import why_a_cloud, why_not_followed
 from linenest.cube.kinematics.reference import GivenField, Reference, gradient_smearing
 from linenest.cube.kinematics.ring_step import RingFitter, beam_covariance_pixels, model_maps
 from linenest.cube.kinematics.source import Source
 from linenest.cube.options import ClassifyOptions
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.patch import Grid, Patch, bounding_box, sum_members
 from linenest.rings.results import RingFit
 from linenest.runner.run import thread_pool
 

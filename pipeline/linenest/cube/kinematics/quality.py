@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from linenest.arrays import Reals
-from linenest.cube.kinematics.patch import sum_members
 from linenest.cube.kinematics.reference import Reference
 from linenest.cube.kinematics.ring_step import beam_covariance_pixels
 from linenest.cube.kinematics.source import LEAST_BEAMS, Source
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.patch import sum_members
 from linenest.rings.quality import MIN_AXIS_RATIO
 from linenest.rings.results import RingFit
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import blocks
 from linenest.cube.kinematics.foreground import Foreground, in_foregrounds
-from linenest.cube.kinematics.patch import Grid, nearest
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.patch import Grid, nearest
 from linenest.errors import InputError
 from linenest.io.field import read_field, reproject_field
 

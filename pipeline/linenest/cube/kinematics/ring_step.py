@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import Box
-from linenest.cube.kinematics.patch import Grid
 from linenest.cube.options import ClassifyOptions
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.patch import Grid
 from linenest.rings.field import Field, Frame
 from linenest.rings.fit import fit_field
 from linenest.rings.model.smearing import gaussian_nodes

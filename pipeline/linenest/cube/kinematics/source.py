@@ -15,8 +15,8 @@ from scipy import ndimage, sparse
 
 from linenest.arrays import Bools
 from linenest.cube.kinematics.foreground import Foreground, find_foregrounds, in_foregrounds
-from linenest.cube.kinematics.patch import Grid, Patch, bounding_box
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.patch import Grid, Patch, bounding_box
 from linenest.rings.galaxy import outside
 
 MAX_PIXELS = 512**2

@@ -1,4 +1,6 @@
-"""A cube's components as one table, for tools such as TOPCAT."""
+"""A cube's components: their classes, and a table of them for tools such as TOPCAT."""
+
+from enum import IntFlag
 
 import astropy.units as u
 import h5py
@@ -6,8 +8,20 @@ import numpy as np
 from astropy.table import Table
 from astropy.wcs import WCS
 
-from linenest.cube.kinematics.classes import ComponentClass
 from linenest.cube.spectrum.records import QUANTITIES
+
+
+class ComponentClass(IntFlag):
+    """Bits of `/components/class`. Each has its maps, under its name in lower case."""
+
+    COLD = 1
+    WARM = 2
+    BULK = 4
+    NON_CIRCULAR = 8
+    HIGH_VELOCITY = 16
+    FOREGROUND = 32
+    COOL = 64
+    HOT = 128
 
 
 def class_names(code: int) -> str:

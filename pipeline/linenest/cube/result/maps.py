@@ -11,8 +11,8 @@ import numpy as np
 
 from linenest.arrays import Reals
 from linenest.cube.cubelets import Box
-from linenest.cube.kinematics.patch import Grid, bounding_box
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.patch import Grid, bounding_box
 from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, SkyView
 
 GROUP_TITLES = {"single": "Single Gaussian", "non_circular": "Non-circular"} | {

@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 from numpy.lib import recfunctions
 
-from linenest.absorbers.result.records import TABLES as ABSORBER_TABLES
-from linenest.absorbers.result.records import Arrays
+from linenest.absorbers.records import TABLES as ABSORBER_TABLES
+from linenest.absorbers.records import Arrays
 from linenest.absorbers.result.store import write_chunks
 from linenest.arrays import Bools, Floats, Records
 from linenest.finder.detect import spans

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.absorbers.result.records import Flag
+from linenest.absorbers.records import Flag
 from linenest.finder.detect.species import N_WRONG_SPACINGS
 from linenest.finder.survey.statistics import counted, half_complete_aa
 from linenest.notices import labelled

@@ -13,7 +13,7 @@ from linenest.finder.detect.find import Finder, System
 from linenest.finder.detect.sightline import Sightline
 from linenest.finder.detect.species import doublet, position_kms, shift_kms
 from linenest.finder.options import SearchOptions
-from linenest.finder.result.records import Row
+from linenest.finder.records import Row
 from linenest.finder.survey import path
 from linenest.finder.survey.inject import Mock, absorb, draw_mocks, inject, sparse_batches
 from linenest.finder.survey.quasar import fit_system

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linenest.absorbers.infer.solve import Parts, Target, failed, load_kernels
-from linenest.absorbers.result.records import Gathered
+from linenest.absorbers.records import Gathered
 from linenest.arrays import Floats
 from linenest.constants import C_KMS
 from linenest.finder.detect.find import Finder, System
@@ -19,7 +19,7 @@ from linenest.finder.detect.sightline import Sightline
 from linenest.finder.detect.spans import inside
 from linenest.finder.detect.species import doublet, shift_kms
 from linenest.finder.options import IONS, SearchOptions
-from linenest.finder.result.records import TABLES, Row, records
+from linenest.finder.records import TABLES, Row, records
 from linenest.finder.survey import path
 from linenest.finder.survey.completeness import try_mocks
 from linenest.finder.survey.quasar import Entry, fit_system

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linenest.absorbers.result.records import table
+from linenest.absorbers.records import table
 from linenest.arrays import Floats, Records
 from linenest.errors import InputError
 from linenest.finder.detect.species import N_WRONG_SPACINGS

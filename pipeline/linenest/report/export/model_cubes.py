@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Reals
 from linenest.cube.cubelets import BLOCK_PIXELS
-from linenest.cube.kinematics.classes import ComponentClass
 from linenest.cube.noise.baseline import baseline_basis
+from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.results import CubeResult
 from linenest.io.cube import Cube
 from linenest.io.fits.axes import Axes, find_axes

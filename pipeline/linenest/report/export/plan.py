@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from astropy.io import fits
 from astropy.table import Table
 
-from linenest.cube.kinematics.classes import ComponentClass
+from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.spectrum.profile import ProfileResult
 from linenest.errors import InputError
 from linenest.io.result_index import dataset_paths, short_name

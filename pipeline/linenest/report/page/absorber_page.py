@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linenest.absorbers.result.records import Flag
+from linenest.absorbers.records import Flag
 from linenest.absorbers.result.results import AbsorberResult
 from linenest.absorbers.result.summary import ADVICE, headlines
 from linenest.absorbers.result.views import Panel

@@ -7,7 +7,7 @@ import numpy as np
 
 from linenest.arrays import Bools, Singles
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.kinematics.patch import Grid
+from linenest.cube.result.patch import Grid
 from linenest.io.cube import Cube
 from linenest.report.page.content import Content
 from linenest.report.page.packing import TEXT_PER_BYTE, to_bits, to_step

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from linenest.absorbers.result.records import table
+from linenest.absorbers.records import table
 from linenest.arrays import Records
 
 Row = dict[str, Any]

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from linenest.absorbers.infer.alignment import align
 from linenest.absorbers.infer.initial_fit import GROUP_KMS, InitialFit, InitialFitter
 from linenest.absorbers.model.apparent import apparent_columns
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions, Pair
-from linenest.absorbers.prepare.alignment import align
 from linenest.absorbers.prepare.arms import good_pixels
 from linenest.absorbers.prepare.continuum import find_dips, line_significance
 from linenest.absorbers.prepare.normalised import binned
