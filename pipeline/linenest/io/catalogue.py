@@ -19,7 +19,7 @@ from linenest.io.spectra.fits_images import partner_names
 from linenest.io.spectra.mock import MockProfiles, open_mock_profiles
 from linenest.io.stored import Closing, ScratchFile
 from linenest.io.tables.named_columns import read_named_columns
-from linenest.io.tables.text_table import HDF5_START, first_bytes
+from linenest.io.tables.text_table import HDF5_START, starts_with
 from linenest.paths import expanded
 
 REQUIRED = ("spectrum", "ion", "z")
@@ -77,7 +77,7 @@ class Catalogue(Closing):
 
 @dataclass(frozen=True)
 class _StoredRows(Catalogue):
-    """A scratch file: where each row starts and the last ends, then a line of JSON for each."""
+    """A scratch file: the rows' byte offsets, then a line of JSON for each row."""
 
     columns: tuple[str, ...]
     scratch: ScratchFile | None
@@ -112,9 +112,9 @@ class _MockRows(Catalogue):
                 "z": repr(profiles.z),
                 "id": str(row),
                 "target": str(row),
-                "lines": ",".join(n for n in (own or "").split(",") if n.startswith(f"{ion} ")),
+                "lines": ",".join(n for n in (names or "").split(",") if n.startswith(f"{ion} ")),
             }
-            for row, (ion, own) in enumerate(zip(ions, lines, strict=True), start=first)
+            for row, (ion, names) in enumerate(zip(ions, lines, strict=True), start=first)
         ]
 
     def spectrum_paths(self) -> list[Path]:
@@ -133,8 +133,7 @@ def open_catalogue(
     if isinstance(source, str | os.PathLike):
         source = expanded(source)
         name, folder = str(source), source.absolute().parent
-        is_hdf5 = first_bytes(source, len(HDF5_START)) == HDF5_START
-        if is_hdf5 and (profiles := open_mock_profiles(source)):
+        if starts_with(source, HDF5_START) and (profiles := open_mock_profiles(source)):
             return _mock_rows(source, profiles, required)
     elif not hasattr(source, "colnames"):
         raise InputError("Give the catalogue as a path or an astropy Table.")

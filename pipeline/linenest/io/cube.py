@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from linenest.errors import InputError
 from linenest.io.fits.beam import Beam, parse_beam, read_beam
 from linenest.io.stored import Closing, Volume
+from linenest.io.units import mend_unit
 from linenest.paths import PathLike
 
 if TYPE_CHECKING:
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from linenest.io.fits.image import FitsImage
 
 ALL = slice(None)
-_JY_PER_BEAM = ("jy/beam", "beam-1jy", "jybeam-1", "jy.beam-1", "beam-1.jy", "jy/bm", "jybeam^-1")
-_UNITS = dict.fromkeys(_JY_PER_BEAM, "Jy/beam") | {"k": "K", "kelvin": "K", "jy/pixel": "Jy/pixel"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +143,8 @@ def open_cube(
             )
         spectral = read_spectral_axis(image, axes.spectral, convention, rest_frequency)
         notes = [*axes.notes, *spectral.notes]
-        volume, unit = _in_float32_range(axes.volume(image), _unit(image.cards), notes)
+        unit = re.sub(r"(?i)/beam$", "/beam", mend_unit(image.cards.get("BUNIT", "")))
+        volume, unit = _in_float32_range(axes.volume(image), unit, notes)
         sky = read_sky_header(image, axes)
         pixel_arcsec = pixel_size_arcsec(sky, volume.shape[1:])
         if sky is None:
@@ -164,11 +164,6 @@ def open_cube(
             volume=volume,
             image=image,
         )
-
-
-def _unit(cards: dict[str, Any]) -> str:
-    text = str(cards.get("BUNIT", "")).strip()
-    return _UNITS.get(text.replace(" ", "").lower(), re.sub(r"(?i)/beam$", "/beam", text))
 
 
 def _in_float32_range(volume: Volume, unit: str, notes: list[str]) -> tuple[Volume, str]:

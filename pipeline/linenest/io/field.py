@@ -15,11 +15,12 @@ from linenest.arrays import Floats
 from linenest.constants import C_KMS
 from linenest.errors import InputError, naming
 from linenest.io.cube import ALL
-from linenest.io.fits.axes import Axes, describe_axes, find_axes, mend_unit
+from linenest.io.fits.axes import Axes, describe_axes, find_axes
 from linenest.io.fits.beam import Beam, parse_beam, read_beam
 from linenest.io.fits.image import FitsImage, opened_image
 from linenest.io.fits.sky import matching_pixels, pixel_size_arcsec, read_sky_header
 from linenest.io.fits.spectral_axis import convert_convention, header_rest_hz, stated_convention
+from linenest.io.units import mend_unit
 
 _BLANK_MARKERS = (-999.0, -999.9, -999.99, -9999.0, -99999.0, -999999.0, -32768.0)
 # No galaxy's field spans more than this many km/s, and few span fewer m/s.

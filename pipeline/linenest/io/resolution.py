@@ -80,7 +80,7 @@ class TabulatedResolution(Resolution):
 
 
 def _split(position: Floats, length: int) -> tuple[NDArray[np.intp], Floats]:
-    """Return the entry of a table below each position, and the way on to the next."""
+    """Return the table's index below each position, and the fraction of a step beyond it."""
     position = np.clip(position, 0, length - 1)
     below = np.minimum(position.astype(np.intp), max(length - 2, 0))
     return below, position - below

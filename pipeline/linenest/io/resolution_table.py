@@ -16,7 +16,7 @@ from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution, TabulatedResolution
 from linenest.io.spectra.cache import stamp_of
-from linenest.io.spectra.columns import named_unit_aa, recognise
+from linenest.io.spectra.columns import WAVELENGTH_NAMES, named_unit_aa, recognise
 from linenest.io.tables import number_table, text_table
 from linenest.io.tables.number_table import NumberTable
 from linenest.paths import expanded
@@ -25,6 +25,7 @@ ForSpectrum = Callable[[Floats], Resolution]
 """Gives the resolution on a spectrum's pixels."""
 
 _NAMES = {
+    "wavelength": WAVELENGTH_NAMES,
     "velocity": r"(d?v|vel(ocity)?)(_?(offset|kms|km/s))*|offset_kms",
     "pixel": r"((rel|offset)_?)?pix(els?)?(_?offset)?",
     "lsf": r"lsf|kernel|weight|response|profile",
@@ -33,7 +34,7 @@ _NAMES = {
 }
 _PIXEL_SIZE = re.compile(r"pixel_aa\s*[:=]\s*(\d*\.?\d+(?:e-?\d+)?)", re.IGNORECASE)
 _COS_PIXELS_AA = {1650.0: (0.00997, 0.01223, 0.0803), 3300.0: (0.033, 0.037, 0.040, 0.39)}
-"""Of the far and near ultraviolet gratings, by the longest wavelength at which a table starts."""
+"""Pixel sizes of the far and near ultraviolet gratings, for tables that start below each key."""
 _STEPS_PER_SAMPLE, _MAX_STEPS, _MAX_FUNCTIONS = 4, 2000, 1000
 _FWHM_RANGE_KMS = (0.05, 5000.0)
 
@@ -41,8 +42,7 @@ _FWHM_RANGE_KMS = (0.05, 5000.0)
 def read_resolution(path: str | os.PathLike[str], wave_aa: Floats) -> Resolution:
     """Return the resolution in a text table, for a spectrum whose pixels lie at `wave_aa`."""
     file = expanded(path)
-    stamp = stamp_of(file)
-    resolution = (_read_once(file, stamp) if stamp else _read(file))(wave_aa)
+    resolution = _read(file, stamp_of(file) or object())(wave_aa)
     low, high = resolution.node_fwhm_kms.min(), resolution.node_fwhm_kms.max()
     if not _FWHM_RANGE_KMS[0] <= low <= high <= _FWHM_RANGE_KMS[1]:
         raise InputError(
@@ -53,11 +53,8 @@ def read_resolution(path: str | os.PathLike[str], wave_aa: Floats) -> Resolution
 
 
 @functools.lru_cache(maxsize=8)
-def _read_once(path: Path, _stamp: Hashable) -> ForSpectrum:
-    return _read(path)
-
-
-def _read(path: Path) -> ForSpectrum:
+def _read(path: Path, _stamp: Hashable) -> ForSpectrum:
+    """Read a table, unless it was read before under the same stamp."""
     table = NumberTable.find(text_table.read_lines(path, number_table.MAX_BYTES), str(path))
     names, places = _header(table) if table else ([], {})
     if table and "lsf" in places and (kind := {"velocity", "pixel"} & set(places)):
@@ -80,17 +77,9 @@ def _read(path: Path) -> ForSpectrum:
 
 
 def _header(table: NumberTable) -> tuple[list[str], dict[str, int]]:
-    for number, line in reversed(list(enumerate(table.above))):
-        for separator in (table.separator, None, ","):
-            names = text_table.split_header(line, separator)
-            places = {
-                kind: place
-                for place, name in enumerate(names)
-                for kind, pattern in _NAMES.items()
-                if re.fullmatch(pattern, text_table.plain_name(name))
-            }
-            if waves := recognise(names).get("wavelength"):
-                places["wavelength"] = waves[0]
+    for number, splits in table.headers():
+        for names in splits:
+            places = {kind: found[0] for kind, found in recognise(names, _NAMES).items()}
             if len(places) > 1 and len(names) <= len(table.first_row):
                 table.require_no_data_below(number)
                 return table.with_units(names, number), places
@@ -198,7 +187,7 @@ def _pixel_aa(wave_aa: Floats, nodes_aa: Floats) -> Floats:
 
 def _require_unbinned(label: str, first_aa: float, pixel_aa: float) -> None:
     """COS's tables count the detector's pixels, which a coadd has often binned."""
-    sizes = next((own for last_aa, own in _COS_PIXELS_AA.items() if first_aa < last_aa), None)
+    sizes = next((sizes for last_aa, sizes in _COS_PIXELS_AA.items() if first_aa < last_aa), None)
     if sizes and not np.isclose(pixel_aa, sizes, rtol=0.1).any():
         raise InputError(
             f"{label} counts the pixels of the detector, but the spectrum's, of {pixel_aa:.4f} "

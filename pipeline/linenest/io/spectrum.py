@@ -6,7 +6,6 @@ import os
 import re
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,15 +20,7 @@ from linenest.io.spectra.memory import is_table, read_object
 from linenest.io.spectra.wavelengths import in_vacuum
 from linenest.paths import PathLike, expanded
 
-__all__ = [
-    "Columns",
-    "Spectrum",
-    "Target",
-    "is_spectrum_file",
-    "list_targets",
-    "read_arms",
-]
-
+__all__ = ["Columns", "Spectrum", "Target", "is_spectrum_file", "list_targets", "read_arms"]
 
 _open_files = threading.Lock()  # an open file has one position, whichever thread reads it
 
@@ -68,12 +59,12 @@ def read_arms(
         )
     request = Request(
         (columns[0], columns[1], columns[2]) if columns else None,
-        _path(error_file) if error_file else None,
+        expanded(error_file) if error_file else None,
     )
     name = "" if target is None else str(target).strip()
     # A spreadsheet writes 12 as 12.0; with more than 15 digits it has rounded the number too.
     name = re.sub(r"^(\d{1,15})\.0$", r"\1", name)
-    arms = [arm for own in sources for arm in _read_one(own, request, name or None, medium)]
+    arms = [arm for item in sources for arm in _read_one(item, request, name or None, medium)]
     # If none has data, the fit says so and names the file.
     return tuple([arm for arm in arms if np.isfinite(arm.error).any()] or arms)
 
@@ -81,19 +72,15 @@ def read_arms(
 def list_targets(path: PathLike, columns: Columns | None = None) -> list[Target]:
     """Return the quasars in a file. That of a file of one has an empty name."""
     with _open_files:
-        return contents_of(_path(path), Request(columns)).targets()
+        return contents_of(expanded(path), Request(columns)).targets()
 
 
 def is_spectrum_file(path: PathLike, columns: Columns | None = None) -> bool:
     """Whether a file found in a folder is a spectrum, and not a list or the errors of another."""
     try:
-        return _path(path).is_file() and holds_spectra(_path(path), columns)
+        return expanded(path).is_file() and holds_spectra(expanded(path), columns)
     except InputError:
         return False
-
-
-def _path(path: PathLike) -> Path:
-    return expanded(path)
 
 
 def _is_list_of_spectra(source: Any) -> bool:
@@ -114,7 +101,7 @@ def _read_one(
     if not isinstance(source, str | os.PathLike):
         return [in_vacuum(arm, medium) for arm in read_object(source, request.columns)]
     with _open_files, reading(os.fspath(source)):
-        arms = contents_of(_path(source), request).arms(target)
+        arms = contents_of(expanded(source), request).arms(target)
     for arm in arms:
         for values in (arm.wave_aa, arm.flux, arm.error, arm.continuum, arm.bright_sky):
             if values is not None:

@@ -59,10 +59,10 @@ class StoredArray(Closing):
     offset: int
     dtype: str
     shape: tuple[int, ...]
+    scratch: ScratchFile | None = None
     scale: float = 1.0
     zero: float = 0.0
     blank: float | None = None
-    scratch: ScratchFile | None = None
     is_extension: bool = False
 
     def checksum(self) -> str:
@@ -133,11 +133,8 @@ class Volume:
         for first in range(0, self.shape[axis], per_slab):
             channels, chosen = slice(first, first + per_slab), np.arange(y.size)
             if axis > 0:
-                along = (y, x)[axis - 1] % self.shape[axis]
-                channels, chosen = (
-                    slice(None),
-                    np.flatnonzero(along // per_slab * per_slab == first),
-                )
+                slab_starts = (y, x)[axis - 1] % self.shape[axis] // per_slab * per_slab
+                channels, chosen = slice(None), np.flatnonzero(slab_starts == first)
             out[channels, chosen] = self.stored.decode(self._map()[channels, y[chosen], x[chosen]])
         return out
 

@@ -8,18 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from linenest.errors import InputError
+from linenest.io.tables import text_table
 from linenest.io.tables.named_columns import read_named_columns
-from linenest.io.tables.text_table import (
-    FITS_START,
-    MAX_HEADER_LINES,
-    SEPARATORS,
-    first_bytes,
-    holds_data,
-    plain_name,
-    read_lines,
-    split_fields,
-    split_header,
-)
+from linenest.io.tables.text_table import FITS_START, SEPARATORS, holds_data, plain_name
 from linenest.options.paths import absolute
 from linenest.paths import file_of
 
@@ -50,7 +41,7 @@ def is_many(source: Any) -> bool:
         return type(source) in (list, tuple)  # an HDUList is a list too
     path = Path(absolute(source))
     if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
-        return first_bytes(path, len(FITS_START)) != FITS_START
+        return not text_table.starts_with(path, FITS_START)
     return os.path.isdir(path)  # noqa: PTH112 (Path's can raise)
 
 
@@ -113,8 +104,8 @@ def _fits_files(folder: Path) -> list[Path]:
 
 def _read_list(path: Path) -> Iterator[dict[str, str]]:
     """Yield the rows of a table with named columns, or of bare lines: a cube, then its mask."""
-    lines = read_lines(path)
-    if any(map(_names_columns, lines[:MAX_HEADER_LINES])):
+    lines = text_table.read_lines(path)
+    if any(_is_header(lines[n], names) for n, _, names in text_table.possible_headers(lines)):
         columns = read_named_columns(path, {"cube": _CUBE_COLUMN[1:]}, _OPTIONAL_COLUMNS)
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         rows = [row | {"is_named": ""} for row in rows]  # a cube, whatever its file is called
@@ -127,20 +118,19 @@ def _read_list(path: Path) -> Iterator[dict[str, str]]:
         yield row | paths
 
 
-def _names_columns(line: str) -> bool:
+def _is_header(line: str, names: list[str]) -> bool:
     """Whether a line is a header. In a comment every word must be a name: prose speaks of cubes."""
     known = {*_CUBE_COLUMN, *_OPTIONAL_COLUMNS}.union(*_OPTIONAL_COLUMNS.values())
-    splits = ({*map(plain_name, split_header(line, separator))} - {""} for separator in SEPARATORS)
-    return not _HAS_FITS.search(line) and any(
-        names & {*_CUBE_COLUMN} and (holds_data(line) or names <= known) for names in splits
-    )
+    plain = {*map(plain_name, names)} - {""}
+    has_cube = bool(plain & {*_CUBE_COLUMN}) and not _HAS_FITS.search(line)
+    return has_cube and (holds_data(line) or plain <= known)
 
 
 def _bare_row(line: str, path: Path, number: int) -> dict[str, str]:
     if file_of(absolute(whole := line.strip(' \t"\xa0'), path.parent)):
         return {"cube": whole}
     for separator in SEPARATORS if _HAS_FITS.search(line) else ():
-        fields = [field for field in split_fields(line, separator) if field]
+        fields = [field for field in text_table.split_fields(line, separator) if field]
         if len(fields) == len(_HAS_FITS.findall(line)) <= 2 and all(map(_FITS.search, fields)):
             return dict(zip(("cube", "mask"), fields, strict=False))
     raise InputError(

@@ -11,27 +11,12 @@ from astropy.wcs import WCS
 from linenest.errors import InputError
 from linenest.io.fits.image import Cards, FitsImage, number
 from linenest.io.stored import Volume
+from linenest.io.units import mend_unit
 
 _SPECTRAL = re.compile("FREQ|ENER|WAVN|VRAD|WAVE|VOPT|ZOPT|AWAV|VELO|BETA|FELO|VLSR|VHEL|LAMBDA")
 _SKY = re.compile("RA(-|$)|DEC(-|$)|.LON|.LAT|..LN|..LT")
 _WCS_NUMBER = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)\d|(PC|CD|PV)\d+_\d+|PC\d{6}|L(ON|AT)POLE")
 _WCS_TEXT = re.compile(r"(CTYPE|CUNIT)\d|PS\d+_\d+|RADE(C)?SYS")
-_UNIT_SPELLINGS = {
-    "deg": "deg degree degrees",
-    "arcsec": "arcsec arcsecs",
-    "arcmin": "arcmin arcmins",
-    "m/s": "m/s ms-1 m.s-1 m/sec ms^-1 ms**-1 meter/second meters/sec metr/sec",
-    "km/s": "km/s kms-1 km.s-1 km/sec kms^-1 kms**-1 kms",
-    "Hz": "hz",
-    "kHz": "khz",
-    "MHz": "mhz",
-    "GHz": "ghz",
-    "Angstrom": "angstrom angstroms a aa ang",
-    "um": "um micron microns",
-    "nm": "nm",
-    "m": "m meter metre meters metres",
-}
-_UNITS = {word: unit for unit, words in _UNIT_SPELLINGS.items() for word in words.split()}
 
 
 @dataclass(frozen=True)
@@ -48,11 +33,6 @@ class Axes:
 
     def volume(self, image: FitsImage) -> Volume:
         return Volume.over(image.stored, (self.spectral, self.y, self.x), self.planes)
-
-
-def mend_unit(text: object) -> str:
-    """Return the standard spelling of a unit such as `KM/S`, or the text itself."""
-    return _UNITS.get(str(text).replace(" ", "").lower(), str(text).strip())
 
 
 def axis_type(cards: Cards, axis: int) -> str:

@@ -9,7 +9,7 @@ import shutil
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -56,12 +56,12 @@ def opened_image(source: Any, min_axes: int, scratch: Folder = None) -> Iterator
     once to a file in `scratch`, which outlives this block unless the block raises.
     """
     is_path = isinstance(source, str | os.PathLike)
-    name = os.fspath(source) if is_path else _name_of(source)
+    filename = source.filename() if isinstance(source, fits.HDUList) else None
+    name = os.fspath(source) if is_path else filename or f"<{type(source).__name__}>"
     image = None
     try:
-        with warnings.catch_warnings():
-            # Astropy warns of cards that play no part here; what matters is checked explicitly.
-            warnings.simplefilter("ignore", AstropyWarning)
+        # Astropy warns of cards that play no part here; what matters is checked explicitly.
+        with warnings.catch_warnings(action="ignore", category=AstropyWarning):
             if is_path:
                 image = _from_path(name, min_axes, scratch)
             else:
@@ -85,56 +85,36 @@ def number(cards: Cards, *keys: str) -> float | None:
     return None
 
 
-def _name_of(source: Any) -> str:
-    filename = source.filename() if isinstance(source, fits.HDUList) else None
-    return filename or f"<{type(source).__name__}>"
-
-
 def _from_path(name: str, min_axes: int, scratch: Folder) -> FitsImage:
     path, choice = expanded(name), None
     if name.endswith("]") and "[" in name and not path.exists():
         stem, _, choice = str(path)[:-1].rpartition("[")
         path = Path(stem)
-    unpacked = unpack_gzip(path, scratch) if _first_bytes(path).startswith(GZIP_START) else None
-    try:
-        return _from_plain_file(name, path.resolve(), unpacked, choice, min_axes, scratch)
-    except BaseException:
-        if unpacked is not None:
-            unpacked.remove()
-        raise
-
-
-def _from_plain_file(
-    name: str,
-    path: Path,
-    unpacked: ScratchFile | None,
-    choice: str | None,
-    min_axes: int,
-    scratch: Folder,
-) -> FitsImage:
-    path = path if unpacked is None else unpacked.path
-    if _first_bytes(path) != FITS_START:
-        raise InputError("this is not a FITS file. Give a FITS image, plain or gzipped.")
-    try:
-        with fits.open(path, memmap=False, do_not_scale_image_data=True) as hdus:
+    with ExitStack() as cleanup:
+        unpacked = unpack_if_gzipped(path, scratch)
+        if unpacked:
+            cleanup.callback(unpacked.remove)
+        path = unpacked.path if unpacked else path.resolve()
+        if _first_bytes(path) != FITS_START:
+            raise InputError("this is not a FITS file. Give a FITS image, plain or gzipped.")
+        with _open_plain(path) as hdus:
             _require_complete(hdus, path.stat().st_size)
             hdu = _choose_image(hdus, min_axes, choice)
             cards, tables = _cards(hdu, hdus), _tables(hdus)
             if isinstance(hdu, fits.CompImageHDU):
                 stored = _spill(hdu.section, hdu.header, scratch)
-                if unpacked is not None:
-                    unpacked.remove()
             else:
-                dtype, offset = _DTYPES[hdu.header["BITPIX"]], hdu.fileinfo()["datLoc"]
-                stored = StoredArray(
-                    path,
-                    offset,
-                    dtype,
-                    hdu.shape,
-                    scratch=unpacked,
-                    is_extension=hdu is not hdus[0],
-                )
-            return FitsImage(name, cards, _with_scaling(stored, cards), tables)
+                layout = hdu.fileinfo()["datLoc"], _DTYPES[hdu.header["BITPIX"]], hdu.shape
+                stored = StoredArray(path, *layout, unpacked, is_extension=hdu is not hdus[0])
+                cleanup.pop_all()  # the values are read from the unpacked file
+    return FitsImage(name, cards, _with_scaling(stored, cards), tables)
+
+
+@contextmanager
+def _open_plain(path: Path) -> Iterator[fits.HDUList]:
+    try:
+        with fits.open(path, memmap=False, do_not_scale_image_data=True) as hdus:
+            yield hdus
     except InputError:
         raise
     except Exception as error:  # Astropy and its codecs raise many types on a damaged file.
@@ -185,7 +165,9 @@ def _scratch_file(folder: Folder) -> Iterator[ScratchFile]:
         raise
 
 
-def unpack_gzip(path: Path, folder: Folder) -> ScratchFile:
+def unpack_if_gzipped(path: Path, folder: Folder) -> ScratchFile | None:
+    if not _first_bytes(path).startswith(GZIP_START):
+        return None
     try:
         with gzip.open(path) as packed, _scratch_file(folder) as scratch:
             start = packed.read(len(FITS_START))
@@ -212,7 +194,7 @@ def _spill(values: Any, header: fits.Header, folder: Folder) -> StoredArray:
             if np.ma.isMaskedArray(slab):
                 slab = np.ma.filled(slab.astype(np.float64), np.nan)
             file.write(np.ascontiguousarray(slab).data)
-    return StoredArray(scratch.path, offset, slab.dtype.str, shape, scratch=scratch)
+    return StoredArray(scratch.path, offset, slab.dtype.str, shape, scratch)
 
 
 def _with_scaling(stored: StoredArray, cards: Cards) -> StoredArray:
@@ -258,7 +240,7 @@ def _choose_image(hdus: Any, min_axes: int, choice: str | None) -> Any:
 
 
 def _cards(hdu: Any, hdus: Any) -> Cards:
-    """Return the cards of `hdu`, with the beam and line of an empty primary header beneath."""
+    """Return the cards of `hdu`, which inherits the beam and line of an empty primary header."""
     cards = _parse(hdu.header)
     if hdus[0] is not hdu and not hdus[0].shape:
         shared = ("BMAJ", "BMIN", "BPA", "RESTFRQ", "RESTFREQ", "RESTWAV", "SPECSYS", "OBJECT")

@@ -12,9 +12,10 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.constants import C_KMS
 from linenest.errors import InputError
-from linenest.io.fits.axes import axis_type, mend_unit, sub_wcs
+from linenest.io.fits.axes import axis_type, sub_wcs
 from linenest.io.fits.image import Cards, FitsImage, number
 from linenest.io.spectra.wavelengths import air_to_vacuum
+from linenest.io.units import mend_unit
 
 _DOPPLER = {
     "radio": u.doppler_radio,
@@ -86,19 +87,19 @@ def read_spectral_axis(
     rest_hz = parse_rest_frequency(rest_frequency) if given else header_rest_hz(cards)
     ctype = _standard_type(cards, axis, convention, notes)
     world = _world_values(image, axis, ctype, rest_hz)
-    if own := _VELOCITY_TYPES.get(ctype[:4]):
+    if stated := _VELOCITY_TYPES.get(ctype[:4]):
         is_fraction = world.unit == u.one
         velocity_kms = world.value * C_KMS if is_fraction else world.to_value(u.km / u.s)
         if not np.all(np.abs(velocity_kms) < C_KMS):
             raise InputError(
                 f"velocities beyond the speed of light are not believable. Check CUNIT{axis + 1}."
             )
-        if rest_hz is not None and rest_hz < _LEAST_REST_HZ:  # a card in MHz, which is not needed
+        if rest_hz is not None and rest_hz < _LEAST_REST_HZ:  # in MHz; this axis needs none
             rest_hz = None
-        convention = convention or own
-        velocity_kms = convert_convention(velocity_kms, own, convention)
-        if convention != own:
-            notes.append(f"The {own} velocities of the file were converted to {convention}.")
+        convention = convention or stated
+        velocity_kms = convert_convention(velocity_kms, stated, convention)
+        if convention != stated:
+            notes.append(f"The {stated} velocities of the file were converted to {convention}.")
         if given:
             notes.append("The axis is already a velocity, so the rest frequency does not move it.")
     else:
@@ -106,8 +107,11 @@ def read_spectral_axis(
             world = air_to_vacuum(world.to_value(u.AA)) * u.AA
             notes.append("Air wavelengths were put in vacuum; the rest wavelength is a vacuum one.")
         if gipsy := _GIPSY.fullmatch(axis_type(cards, axis)):
-            own = "optical" if gipsy[1] == "O" else "radio"
-            world, convention = _leave_observer_frame(image, axis, world, own), convention or own
+            stated = "optical" if gipsy[1] == "O" else "radio"
+            world, convention = (
+                _leave_observer_frame(image, axis, world, stated),
+                convention or stated,
+            )
         convention = convention or ("optical" if ctype[:4] in ("WAVE", "AWAV") else "radio")
         velocity_kms = _line_velocities(world, ctype, rest_hz, convention, notes)
     if not str(cards.get(f"CUNIT{axis + 1}", "")).strip() and world.unit != u.one:
@@ -129,9 +133,11 @@ def stated_convention(cards: Cards) -> str | None:
         return str(cards["VELCONV"])
     for axis in (2, 3):
         ctype, doubts = axis_type(cards, axis), list[str]()
-        own = _VELOCITY_TYPES.get(_standard_type(cards, axis, None, doubts)[:4]) if ctype else None
-        if own and not doubts:
-            return own
+        stated = (
+            _VELOCITY_TYPES.get(_standard_type(cards, axis, None, doubts)[:4]) if ctype else None
+        )
+        if stated and not doubts:
+            return stated
     return None
 
 

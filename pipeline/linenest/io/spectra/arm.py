@@ -71,8 +71,10 @@ def floats(values: Any) -> Floats:
 
 def in_unit_of(flux: Any, values: Any) -> Any:
     """Convert errors or a continuum. Units that astropy cannot relate are only labels."""
-    own, unit = getattr(values, "unit", None), getattr(flux, "unit", None)
-    is_related = own is not None and unit is not None and own != unit and own.is_equivalent(unit)
+    given, unit = getattr(values, "unit", None), getattr(flux, "unit", None)
+    is_related = (
+        given is not None and unit is not None and given != unit and given.is_equivalent(unit)
+    )
     return floats(values) * values.unit.to(unit) if is_related else values
 
 

@@ -15,7 +15,7 @@ MAX_FILES, MAX_BYTES = 16, 2**27
 _SETTLED_S = 2.0  # a file system's clock may not tell two changes within this time apart
 
 _recent: OrderedDict[tuple[Path, Request], tuple[Hashable, Contents]] = OrderedDict()
-# A forked process shares its parent's places in open files, and would move them.
+# A forked process shares its parent's positions in open files, so it must open its own.
 os.register_at_fork(after_in_child=_recent.clear)
 
 

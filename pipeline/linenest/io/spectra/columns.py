@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import compress, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from linenest.arrays import Bools, Floats
 from linenest.errors import InputError
 from linenest.io.spectra.arm import Spectrum, cover_the_same, error_from_ivar, floats
 from linenest.io.spectra.contents import Columns
-from linenest.io.spectra.wavelengths import aa_per_word, stated_medium
+from linenest.io.spectra.wavelengths import stated_medium
 from linenest.io.tables.text_table import plain_name
+from linenest.io.units import aa_per_word
 
 Places = dict[str, int]
 """Which column holds each kind of value: the wavelength, flux and noise, then any extras."""
@@ -25,21 +26,19 @@ _WAVE_TAGS = r"([_/]?(obs(erved)?|vac|vacuum|air|helio|bary|aa?|Ã¥|ang\w*|nm|[uÂ
 _SIGMA = r"(err(or)?s?|er|sig(ma)?|noise|unc\w*|std(_?dev|ev)?)"
 _FLUX = r"(flux(_density)?|f_?lam(bda)?|flx|fl|fx|f)"
 _NORM = r"norm[a-z]*"
+WAVELENGTH_NAMES = rf"{_OBSERVED}{_WAVE}{_WAVE_TAGS}|spectral_axis"
 _KINDS = {
-    kind: re.compile(pattern)
-    for kind, pattern in {
-        "wavelength": rf"{_OBSERVED}{_WAVE}{_WAVE_TAGS}|spectral_axis",
-        "loglam": rf"log(10)?_?{_WAVE}",
-        "flux": rf"({_NORM}_?|n)?{_FLUX}(_?{_NORM})?",
-        "error": rf"({_NORM}_?|n)?({_FLUX}_?)?{_SIGMA}(_?({_FLUX}|{_NORM}))*|[ed]_?flux",
-        "ivar": r"(flux_?)?(ivar|inv(erse)?_?var(iance)?)",
-        "variance": r"(flux_?)?var(iance)?",
-        "continuum": r"co|cont(i|inuum)?",
-        "bad": r"(is_?)?bad(_?pix(els?)?)?|bpm",
-        "quality": r"qual(ity)?|dq",
-        "good": r"(is_?)?(good|valid)|gpm",
-        "mask": r"mask(ed)?|flags?|status",
-    }.items()
+    "wavelength": WAVELENGTH_NAMES,
+    "loglam": rf"log(10)?_?{_WAVE}",
+    "flux": rf"({_NORM}_?|n)?{_FLUX}(_?{_NORM})?",
+    "error": rf"({_NORM}_?|n)?({_FLUX}_?)?{_SIGMA}(_?({_FLUX}|{_NORM}))*|[ed]_?flux",
+    "ivar": r"(flux_?)?(ivar|inv(erse)?_?var(iance)?)",
+    "variance": r"(flux_?)?var(iance)?",
+    "continuum": r"co|cont(i|inuum)?",
+    "bad": r"(is_?)?bad(_?pix(els?)?)?|bpm",
+    "quality": r"qual(ity)?|dq",
+    "good": r"(is_?)?(good|valid)|gpm",
+    "mask": r"mask(ed)?|flags?|status",
 }
 _AXES, _NOISES = ("wavelength", "loglam"), ("error", "ivar", "variance")
 _EXTRAS = ("continuum", "bad", "good", "quality", "mask")
@@ -48,13 +47,14 @@ _CLEAR_MAJORITY = 0.6
 _FLUX_OVER_CONTINUUM = (0.3, 2.0)  # where a spectrum is least absorbed
 
 
-def recognise(names: Sequence[str]) -> dict[str, list[int]]:
+def recognise(names: Sequence[str], kinds: dict[str, str] = _KINDS) -> dict[str, list[int]]:
+    """Return the places of the names that match each kind's pattern."""
     plain = [plain_name(name) for name in names]
-    found = {
-        kind: [i for i, name in enumerate(plain) if pattern.fullmatch(name)]
-        for kind, pattern in _KINDS.items()
+    return {
+        kind: places
+        for kind, pattern in kinds.items()
+        if (places := list(compress(count(), map(re.compile(pattern).fullmatch, plain))))
     }
-    return {kind: places for kind, places in found.items() if places}
 
 
 def kinds_of(names: Sequence[str]) -> list[str | None]:
@@ -90,7 +90,7 @@ def find_columns(names: Sequence[str], chosen: Columns | None, label: str) -> Pl
             )
     places = {kind: found[kind][0] for kind in (axis, "flux", noise)}
     if _is_normalised(names[places["flux"]]):
-        found.pop("continuum", None)  # it is that of the flux before the division
+        found.pop("continuum", None)  # it belongs to the flux before normalisation
     extras = {kind: found[kind][0] for kind in _EXTRAS if kind in found}
     return places | {kind: at for kind, at in extras.items() if at not in places.values()}
 
@@ -98,7 +98,7 @@ def find_columns(names: Sequence[str], chosen: Columns | None, label: str) -> Pl
 def set_aside_flags(values: dict[str, Any], names: Sequence[str], places: Places) -> list[str]:
     """Remove the unclear flags of a table that a user made, and say what became of each kind.
 
-    There a `mask` may as well mark the absorption lines, or the pixels of some earlier fit.
+    In such a table a `mask` could equally mark the absorption lines, or an earlier fit's pixels.
     """
     unclear = {kind: values.pop(kind) for kind in ("quality", "mask") if kind in values}
     clear = {kind: values[kind] for kind in ("bad", "good") if kind in values}
@@ -119,7 +119,7 @@ def _places_of(names: Sequence[str], choice: str) -> list[int]:
     plain = [plain_name(name) for name in names]
     for wanted in map(plain_name, (choice, choice.rpartition(":")[0] or choice)):
         if wanted in plain:
-            return [i for i, own in enumerate(plain) if own == wanted]
+            return [i for i, name in enumerate(plain) if name == wanted]
         if (number := re.fullmatch(r"col(\d{1,4})", wanted)) and 0 < int(number[1]) <= len(names):
             return [int(number[1]) - 1]
     return []
@@ -145,8 +145,8 @@ def _prefer(
 
 def describe_axis(names: Sequence[str], places: Places, chosen: Columns | None) -> str:
     """Return the words that may give the wavelengths' unit and medium, the user's first."""
-    own = names[places.get("wavelength", places.get("loglam", 0))]
-    return f"{chosen[0].rpartition(':')[2]} {own}" if chosen else own
+    name = names[places.get("wavelength", places.get("loglam", 0))]
+    return f"{chosen[0].rpartition(':')[2]} {name}" if chosen else name
 
 
 def named_unit_aa(description: str) -> float | None:
@@ -184,7 +184,8 @@ def arms_of(
             f"{label}[{number}]",
             *(column[part] for column in (wave, values["flux"], error)),
             **{
-                key: own[part] if isinstance(own, np.ndarray) else own for key, own in facts.items()
+                key: fact[part] if isinstance(fact, np.ndarray) else fact
+                for key, fact in facts.items()
             },
         )
         for number, part in enumerate(orders, start=1)
@@ -216,23 +217,23 @@ def _per_pixel(column: Any, shape: tuple[int, ...]) -> Floats | None:
 
 
 def _is_continuum(continuum: Floats, flux: Any) -> bool:
-    """Whether the flux follows this column. A normalised flux is often saved with its divisor."""
+    """Whether the flux follows this column, and has not already been divided by it."""
     flux = _per_pixel(flux, continuum.shape)
     if flux is None or not (has_flux := np.isfinite(flux) & (flux != 0)).any():
         return False
     is_known = has_flux & np.isfinite(continuum) & (continuum > 0)
     if is_known.sum() < 0.9 * has_flux.sum():  # the other pixels would be lost
         return False
-    own, ratio = _top(flux[is_known]), _top(flux[is_known] / continuum[is_known])
+    level, ratio = _top(flux[is_known]), _top(flux[is_known] / continuum[is_known])
     return _FLUX_OVER_CONTINUUM[0] < ratio < _FLUX_OVER_CONTINUUM[1] and (
-        abs(ratio - 1) < abs(own - 1) + 0.1
+        abs(ratio - 1) < abs(level - 1) + 0.1
     )
 
 
 def _top(values: Floats) -> float:
     """Return the level of the least absorbed stretches, which noise hardly raises."""
     stretches = np.array_split(values, np.clip(values.size // 50, 1, 30))
-    return float(np.percentile([np.median(own) for own in stretches], 90))
+    return float(np.percentile([np.median(part) for part in stretches], 90))
 
 
 def _flagged(extras: dict[str, Floats | None], error: Any, label: str) -> Bools:

@@ -17,11 +17,10 @@ from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
 from linenest.arrays import Floats
-from linenest.errors import InputError
-from linenest.io.fits.image import unpack_gzip
+from linenest.errors import InputError, naming
+from linenest.io.fits.image import unpack_if_gzipped
 from linenest.io.spectra.arm import floats, require_few_pixels
 from linenest.io.spectra.contents import sky_position
-from linenest.io.tables.text_table import GZIP_START
 
 MAX_TABLE_BYTES = 2**29
 _CELL_TYPES = {
@@ -33,8 +32,8 @@ _CELL_TYPES = {
 def reading(label: str) -> Iterator[None]:
     """Name the file in whatever astropy or NumPy raises on a damaged one."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", AstropyWarning)  # about cards that play no part here
+        # The warnings are about cards that play no part here.
+        with warnings.catch_warnings(action="ignore", category=AstropyWarning):
             yield
     except InputError:
         raise
@@ -49,18 +48,14 @@ class FitsFile:
 
     def __init__(self, path: Path) -> None:
         self.path, self.label = path, str(path)
-        with path.open("rb") as file:
-            is_gzipped = file.read(2) == GZIP_START
-        try:
+        with naming(path):
             # A gzip stream would be unpacked from its start for every row of a file of many.
-            unpacked = unpack_gzip(path, None) if is_gzipped else None
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+            unpacked = unpack_if_gzipped(path, None)
         stream = (unpacked.path if unpacked else path).open("rb")
         weakref.finalize(self, stream.close)
         self._n_bytes = os.fstat(stream.fileno()).st_size
         if unpacked:
-            unpacked.remove()  # it lasts until it is closed, and a killed process leaves nothing
+            unpacked.remove()  # the open stream keeps the data, and a killed process leaves nothing
         # Not mapped, because mapped pages add up in a worker's resident memory.
         self.hdus = fits.open(stream, memmap=False)
         self.header = self.hdus[0].header

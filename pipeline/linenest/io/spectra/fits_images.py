@@ -15,7 +15,8 @@ from linenest.errors import InputError
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, kinds_of, recognise
 from linenest.io.spectra.contents import Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, reading
-from linenest.io.spectra.wavelengths import aa_per_word, has_axis, header_axis, header_medium
+from linenest.io.spectra.wavelengths import has_axis, header_axis, header_medium
+from linenest.io.units import aa_per_word
 
 _FITS_NAME = re.compile(r"(.+)(\.(?:fits?|fts)(?:\.gz)?)", re.IGNORECASE)
 _ERROR_WORDS = ("err", "error", "sig", "sigma", "ivar", "var")
@@ -36,7 +37,7 @@ def partner_names(name: str, *, of_errors: bool = False) -> list[str]:
         return []
     stem, suffix = parts.groups()
     endings = (pair[::-1] for pair in _PAIRS) if of_errors else _PAIRS
-    return [stem.removesuffix(own) + other + suffix for own, other in endings if stem.endswith(own)]
+    return [stem.removesuffix(end) + other + suffix for end, other in endings if stem.endswith(end)]
 
 
 def partner(path: Path, *, of_errors: bool = False) -> Path | None:
@@ -111,7 +112,7 @@ def _read_errors(path: Path, header: Any, n_pixels: int, label: str) -> dict[str
         image = next(iter(vectors(file).values()), None)
         is_matched = image is not None and image.shape[-1] == n_pixels
         if image is not None and is_matched and has_axis(header) and has_axis(image.header):
-            one, other = (header_axis(own, n_pixels, label) for own in (header, image.header))
+            one, other = (header_axis(cards, n_pixels, label) for cards in (header, image.header))
             is_matched = np.allclose(one, other, rtol=1e-6, atol=0)
         if image is None or not is_matched:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Telling a file's layout from what it holds, never from its name."""
+"""Telling a file's layout by its contents, never by its name."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from linenest.io.spectra.mock import open_mock_profiles
 from linenest.io.spectra.wavelengths import has_axis
 from linenest.io.tables.text_table import FITS_START, HDF5_START, first_bytes
 
-# The first that knows a file reads it, so the particular come before the general.
+# The first reader that recognises a file reads it, so the specific ones come first.
 _FITS_READERS: tuple[Callable[[FitsFile, Request], Contents | None], ...] = (
     sdss.read_spec,
     fibres.read_desi,
@@ -88,7 +88,9 @@ def holds_spectra(path: Path, chosen: Columns | None) -> bool:
 def _fits_holds_spectra(file: FitsFile, chosen: Columns | None) -> bool:
     for table in file.tables():
         has_fibres = table.name in ("FIBERMAP", "FIBTABLE") and bool(file.images())
-        if has_fibres or any(names_a_spectrum(column_names(table), own) for own in {None, chosen}):
+        if has_fibres or any(
+            names_a_spectrum(column_names(table), names) for names in {None, chosen}
+        ):
             return True
     if len(vectors := list(fits_images.vectors(file).values())) == 1:
         return has_axis(vectors[0].header) and not fits_images.partner(file.path, of_errors=True)

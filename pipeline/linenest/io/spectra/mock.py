@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -65,22 +66,14 @@ def open_mock_profiles(path: Path) -> MockProfiles | None:
     """Return the profiles of an HDF5 file, or None if it holds something else."""
     import h5py
 
-    # Through a stream, HDF5 takes no lock that would keep the user from rewriting the file.
-    stream, file, profiles = path.open("rb"), None, None
-    try:
-        file = h5py.File(stream, "r")
-        if file.attrs.get("kind") == "mock_profiles":
+    with ExitStack() as opened:
+        try:
+            # Through a stream, HDF5 takes no lock that would keep the user from rewriting the file.
+            file = opened.enter_context(h5py.File(opened.enter_context(path.open("rb")), "r"))
+            if file.attrs.get("kind") != "mock_profiles":
+                return None
             profiles = MockProfiles(path, file)
-            weakref.finalize(profiles, _close, file, stream)
-    except OSError as cause:
-        raise InputError(f"{path} is damaged or cut short ({cause}). Make it again.") from None
-    finally:
-        if profiles is None:
-            _close(file, stream)
+        except OSError as cause:
+            raise InputError(f"{path} is damaged or cut short ({cause}). Make it again.") from None
+        weakref.finalize(profiles, opened.pop_all().close)
     return profiles
-
-
-def _close(file: Any, stream: IO[bytes]) -> None:
-    if file is not None:
-        file.close()
-    stream.close()

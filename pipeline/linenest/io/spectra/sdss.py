@@ -20,7 +20,7 @@ _PIXEL_KMS = C_KMS * math.log(10.0) * 1e-4
 # describe the whole fibre or are mere warnings, and some cover an entire arm.
 _BAD_PIXEL = sum(1 << bit for bit in (18, 22, 24, 25, 26, 27, 28))
 _BRIGHT_SKY = 1 << 23
-_MANY_OUTLIERS = 1 << 4  # the warning that a bright quasar earns by not being a template
+_MANY_OUTLIERS = 1 << 4  # a warning that bright quasars often get, with a right redshift
 
 
 def read_spec(file: FitsFile, request: Request) -> Contents | None:

@@ -14,10 +14,11 @@ from linenest.io.spectra.arm import Spectrum
 from linenest.io.spectra.contents import Columns
 from linenest.io.spectra.memory import read_table
 from linenest.io.spectra.uves import is_popler_text
-from linenest.io.spectra.wavelengths import UNCLEAR, aa_per_word, stated_medium
+from linenest.io.spectra.wavelengths import UNCLEAR, stated_medium
 from linenest.io.tables import number_table, text_table
-from linenest.io.tables.named_columns import is_ecsv, read_with_astropy
+from linenest.io.tables.formats import table_or_lines
 from linenest.io.tables.number_table import NumberTable
+from linenest.io.units import aa_per_word
 
 _USUAL = ("wavelength", "flux", "error")
 _WAVE_WORD = r"(?:wave|lambda|λ)"
@@ -35,10 +36,9 @@ _SNIFFED_BYTES, _MIN_SNIFFED_ROWS = 2**16, 10
 
 
 def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
-    label, lines = str(path), text_table.read_lines(path, number_table.MAX_BYTES)
-    if is_ecsv(lines):
-        table = read_with_astropy(lines, _USUAL, label, format="ascii.ecsv")
-        return read_table(table, chosen, label)
+    label, lines = str(path), table_or_lines(path, _USUAL, number_table.MAX_BYTES)
+    if not isinstance(lines, list):
+        return read_table(lines, chosen, label)
     if not (table := NumberTable.find(lines, label)):
         raise InputError(
             f"{label} holds no rows of numbers. Give columns of wavelength, flux and error."
@@ -96,13 +96,13 @@ def _header(table: NumberTable, chosen: Columns | None) -> tuple[list[str] | Non
     if numbered := _numbered(above, n_columns):
         return numbered, above
     unknown, is_next_to_data = None, True
-    for number, line in reversed(list(enumerate(above))):
-        readings = _readings(line, table)
+    for number, splits in table.headers():
+        line, readings = above[number], _likeliest_first(splits, n_columns)
         for names in readings:
             if _is_header(names, line, n_columns, chosen):
                 others = above[:number] + above[number + 1 :]
                 return table.with_units(_with_row_names(names, table), number), others
-        # Unknown names are not passed over, but a title that stands apart or alone in its row is.
+        # A full row of words just above the data names the columns, even if none is known.
         is_next_to_data &= bool(line.strip(" \t,;"))
         names = readings[0]
         is_whole = len(names) == n_columns and _n_filled(names) > 2 and text_table.holds_data(line)
@@ -115,17 +115,12 @@ def _n_filled(fields: list[str]) -> int:
     return sum(map(bool, fields))
 
 
-def _readings(line: str, table: NumberTable) -> list[list[str]]:
-    """Return the ways to split a line into names, the likeliest first."""
-    line = re.sub(r"(?i)^(\W*)(columns?|cols|fields|format)\s*[:=]", r"\1", line[:10_000])
-    readings = [text_table.split_header(line, own) for own in (table.separator, ",", None)]
-    readings.append(text_table.split_header(re.sub(r"(?<=\w)\s{2,}(?=\w)", "\t", line), "\t"))
-    # Names of several words, as in "observed wavelength normalised flux error".
-    known = [word for word in readings[2] if named.recognise([word])]
-    if len(known) == len(table.first_row) == len(named.recognise(known)):
-        readings.append(known)
-    n_columns = len(table.first_row)
-    return sorted(readings, key=lambda own: (len(own) != n_columns, -len(named.recognise(own))))
+def _likeliest_first(splits: list[list[str]], n_columns: int) -> list[list[str]]:
+    # Names may have several words, as in "observed wavelength normalised flux error".
+    known = [word for word in splits[2] if named.recognise([word])]
+    if len(known) == n_columns == len(named.recognise(known)):
+        splits = [*splits, known]
+    return sorted(splits, key=lambda names: (len(names) != n_columns, -len(named.recognise(names))))
 
 
 def _is_header(names: list[str], line: str, n_columns: int, chosen: Columns | None) -> bool:
@@ -133,11 +128,13 @@ def _is_header(names: list[str], line: str, n_columns: int, chosen: Columns | No
     n_known, is_comment = sum(kind is not None for kind in kinds), not text_table.holds_data(line)
     if len(names) != n_columns:
         return n_known > 1 and (n_known == len(names) or not is_comment)
-    is_by_number = chosen and any(re.fullmatch(r"col\d+", own.lower()) for own in chosen)
+    is_by_number = chosen and any(re.fullmatch(r"col\d+", name.lower()) for name in chosen)
     if chosen and not is_by_number and named.names_a_spectrum(names, chosen):
         return True
-    # One known word in its usual place tells nothing new, and may be part of a sentence.
-    is_usual = n_known == 1 and any(own == usual for own, usual in zip(kinds, _USUAL, strict=False))
+    # A comment with one known word is likelier a sentence, unless the word moves a column.
+    is_usual = n_known == 1 and any(
+        kind == usual for kind, usual in zip(kinds, _USUAL, strict=False)
+    )
     is_remark = is_usual or (n_known == 1 and any(map(text_table.is_number, names)))
     return n_known > 0 and _n_filled(names) > 1 and not (is_comment and is_remark)
 
@@ -150,9 +147,11 @@ def _with_row_names(names: list[str], table: NumberTable) -> list[str]:
 
 def _numbered(above: list[str], n_columns: int) -> list[str] | None:
     """Return names given a line each, as in "# 2: flux, in cgs", if they are a spectrum's."""
-    found = {int(own[1]): own[2].strip() for line in above if (own := _NUMBERED.match(line))}
+    found = {int(match[1]): match[2].strip() for line in above if (match := _NUMBERED.match(line))}
     phrases = [found.get(number + 1, "") for number in range(n_columns)]
-    names = [own if named.recognise([own]) else (own.split() or [""])[0] for own in phrases]
+    names = [
+        phrase if named.recognise([phrase]) else (phrase.split() or [""])[0] for phrase in phrases
+    ]
     kinds = [kind for kind in named.kinds_of(names) if kind]
     is_clear = 2 < len(kinds) == len(set(kinds))
     return names if is_clear and named.names_a_spectrum(names, None) else None

@@ -11,22 +11,11 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.spectra.arm import ASSUMED_VACUUM, Spectrum
+from linenest.io.units import aa_per_word
 
 UNCLEAR = "unclear"
-_AA_PER_UNIT = {
-    r"a|aa|å|ang(str(o|oe|ö)ms?)?|ångstr[oö]ms?": 1.0,
-    r"nm|nanomet(er|re)s?": 10.0,
-    r"[uµμ]m|microns?|micromet(er|re)s?": 1e4,
-    r"m|met(er|re)s?": 1e10,
-}
 _SHORTEST_AIR_AA = 2000.0  # by convention, shorter wavelengths are always in vacuum
 _LOG10_AA = (2.5, 5.0)
-
-
-def aa_per_word(word: str) -> float | None:
-    """Return the size of a unit of length, in any of its usual spellings."""
-    word = word.strip().lower()
-    return next((aa for pattern, aa in _AA_PER_UNIT.items() if re.fullmatch(pattern, word)), None)
 
 
 def aa_per_unit(unit: str, label: str) -> float:
@@ -79,7 +68,7 @@ def header_medium(*headers: Any) -> str:
 
 
 def in_vacuum(arm: Spectrum, medium: str | None) -> Spectrum:
-    """Convert a reader's arm, from the file's medium or the user's. Nothing else converts."""
+    """Convert a reader's arm, by the user's medium or else the file's. Readers never convert."""
     medium = medium or arm.medium
     if medium == UNCLEAR:
         raise InputError(
@@ -124,7 +113,7 @@ def header_axis(header: Any, n_pixels: int, label: str) -> Floats:
     if not unit and (iraf := re.search(r"units=(\w+)", str(header.get("WAT1_001", "")))):
         unit = iraf[1]
     size_aa = 1.0 if unit.lower().startswith("log") else aa_per_unit(unit, label)
-    # CTYPE1 says LINEAR on many a log axis. No spectrum of these lines starts at 4 Angstrom.
+    # Many log axes have a CTYPE1 of LINEAR, but a start of 2.5 to 5 can only be a logarithm.
     if size_aa == 1 and _LOG10_AA[0] < start < _LOG10_AA[1]:
         return 10.0 ** (start + offsets)
     if header.get("DC-FLAG") == 1 and start < _LOG10_AA[1]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 
 from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.tables import text_table
-from linenest.io.tables.text_table import holds_data, is_number, split_fields
+from linenest.io.tables.text_table import holds_data, is_number, split_fields, split_header
 
 MAX_BYTES = 2**28
 _MAX_FOOTER_LINES = 100
@@ -31,25 +31,33 @@ class NumberTable:
     @classmethod
     def find(cls, lines: list[str], label: str) -> NumberTable | None:
         """Return the table that starts below any titles, if there is one."""
-        filled = [
-            (number, _REMARK.sub("", line))
-            for number, line in enumerate(lines[: text_table.MAX_HEADER_LINES])
-            if holds_data(line)
-        ]
-        for place, (number, line) in enumerate(filled):
+        head = enumerate(lines[: text_table.MAX_HEADER_LINES])
+        filled = ((number, _REMARK.sub("", line)) for number, line in head if holds_data(line))
+        for (number, line), (_, next_line) in pairwise(chain(filled, [(0, "")])):
             for separator in text_table.SEPARATORS:
-                if not _is_row(fields := split_fields(line, separator)):
-                    continue
-                below = [split_fields(own, separator) for _, own in filled[place + 1 : place + 2]]
+                fields, below = (
+                    split_fields(text, separator) for text in (line, next_line or line)
+                )
+                # A title may hold numbers among its words, but the next line is not like it.
                 has_words = any(not is_number(field) and field.strip("-") for field in fields)
-                # A title may hold numbers, but the next line is not like it.
-                if not has_words or all(_is_row(own) and len(own) == len(fields) for own in below):
+                is_title = has_words and not (_is_row(below) and len(below) == len(fields))
+                if _is_row(fields) and not is_title:
                     return cls(label, lines, number, separator, fields)
         return None
 
     @property
     def above(self) -> list[str]:
         return self.lines[: self.first]
+
+    def headers(self) -> Iterator[tuple[int, list[list[str]]]]:
+        """Yield the lines above the data, nearest first, with the ways to split each into names."""
+        for number, line in reversed(list(enumerate(self.above))):
+            text = re.sub(r"(?i)^(\W*)(columns?|cols|fields|format)\s*[:=]", r"\1", line[:10_000])
+            at_wide_gaps = split_header(re.sub(r"(?<=\w)\s{2,}(?=\w)", "\t", text), "\t")
+            yield (
+                number,
+                [*(split_header(text, s) for s in (self.separator, ",", None)), at_wide_gaps],
+            )
 
     def require_no_data_below(self, header: int) -> None:
         """Refuse a damaged first row, which would pass for one more line of the header."""
@@ -62,12 +70,10 @@ class NumberTable:
     def with_units(self, names: list[str], header: int) -> list[str]:
         """Add to the names any units in a row of their own, between the header and the data."""
         for line in self.lines[header + 1 : self.first]:
-            units = text_table.split_header(line, self.separator)
+            units = [re.sub(r"[()\[\]]", "", unit) for unit in split_header(line, self.separator)]
             if len(units) == len(names) and not any(map(is_number, units[:1])):
-                bare = (re.sub(r"[()\[\]]", "", unit) for unit in units)
-                names = [
-                    f"{a}({b})" if b.strip("-=") else a for a, b in zip(names, bare, strict=True)
-                ]
+                pairs = zip(names, units, strict=True)
+                names = [f"{name}({unit})" if unit.strip("-=") else name for name, unit in pairs]
         return names
 
     def columns(self, needed: Sequence[int], extras: Sequence[int] = ()) -> list[Floats | None]:
@@ -76,21 +82,22 @@ class NumberTable:
             values = np.loadtxt(self.lines[self.first :], delimiter=self.separator, ndmin=2)
             return list(values.T[[*needed, *extras]])
         except (ValueError, IndexError):  # blanks, quotes, text or decimal commas
-            numbers, rows = self._split_rows()
-        cells = [[row[at] if at < len(row) else "" for row in rows] for at in (*needed, *extras)]
+            rows = dict(self._rows())
+        cells = [
+            [row[at] if at < len(row) else "" for row in rows.values()] for at in (*needed, *extras)
+        ]
         text_table.settle_thousands(cells)
         columns: list[Floats | None] = []
         for place, column in enumerate(cells):
-            values, bad = _parse(column, is_extra=place >= len(needed))
-            if bad is not None and place < len(needed):
-                raise self._bad_line(numbers[bad])
-            columns.append(values if bad is None else None)
+            parsed = [_value(cell, is_extra=place >= len(needed)) for cell in column]
+            if None in parsed and place < len(needed):
+                raise self._bad_line(list(rows)[parsed.index(None)])
+            columns.append(None if None in parsed else np.array(parsed, np.float64))
         return columns
 
-    def _split_rows(self) -> tuple[list[int], list[list[str]]]:
-        """Return the lines of data and their fields, without repeated headers and footers."""
-        n_columns, numbers, rows = len(self.first_row), [], []
-        headers = {line.strip().lower() for line in self.above}
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each line of data's number and fields, without repeated headers and footers."""
+        n_columns, headers = len(self.first_row), {line.strip().lower() for line in self.above}
         for number in range(self.first, self._end()):
             line = self.lines[number].lstrip("\ufeff")
             if not holds_data(line) or line.strip().lower() in headers:
@@ -99,12 +106,9 @@ class NumberTable:
             fields = split_fields(line, self.separator)
             if self.separator == "\t" and len(fields) != n_columns == len(line.split()):
                 fields = line.split()
-            is_short = len(fields) < n_columns and self.separator is None
-            if is_short or any(fields[n_columns:]):
+            if any(fields[n_columns:]) or (self.separator is None and len(fields) < n_columns):
                 raise self._bad_line(number)
-            numbers.append(number)
-            rows.append(fields)
-        return numbers, rows
+            yield number, fields
 
     def _end(self) -> int:
         """Return where totals and notes below the table start."""
@@ -129,22 +133,18 @@ def _is_row(fields: list[str]) -> bool:
     filled = [field for field in fields if field.strip("-")]
     words = [field for field in filled if not is_number(field)]
     n_numbers = len(filled) - len(words)
-    # Such a field means that the separator is another.
+    # A field that holds several numbers means that the line was split at the wrong separator.
     is_split = not any(all(map(is_number, re.split(r"[\s;]+", word)[:2])) for word in words)
     return is_split and (n_numbers > 2 or n_numbers == 2 > len(words))
 
 
-def _parse(cells: list[str], *, is_extra: bool) -> tuple[Floats, int | None]:
-    """Return a column's values, and the first row that holds no number if there is one."""
-    values = np.empty(len(cells))
-    for row, cell in enumerate(cells):
-        try:
-            values[row] = float(cell)
-        except ValueError:
-            cell = _TRUTHS.get(cell.lower(), cell) if is_extra else cell
-            try:
-                is_lost = text_table.SPREADSHEET_ERROR.fullmatch(cell)
-                values[row] = math.nan if is_lost else text_table.to_number(cell)
-            except ValueError:
-                return values, row
-    return values, None
+def _value(cell: str, *, is_extra: bool) -> float | None:
+    try:
+        return float(cell)
+    except ValueError:
+        cell = _TRUTHS.get(cell.lower(), cell) if is_extra else cell
+        return (
+            np.nan
+            if text_table.SPREADSHEET_ERROR.fullmatch(cell)
+            else text_table.number_or_none(cell)
+        )

@@ -6,8 +6,9 @@ import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from linenest.errors import InputError
 
@@ -35,6 +36,10 @@ def first_bytes(path: Path, count: int) -> bytes:
     except (OSError, EOFError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {cause}. Check the path and the file.") from None
+
+
+def starts_with(path: Path, start: bytes) -> bool:
+    return first_bytes(path, len(start)) == start
 
 
 def read_lines(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> list[str]:
@@ -77,6 +82,19 @@ def split_header(line: str, separator: str | None) -> list[str]:
     return split_fields(joined, separator)
 
 
+class Header(NamedTuple):
+    number: int  # of its line, from 0
+    separator: str | None
+    names: list[str]
+
+
+def possible_headers(lines: list[str]) -> Iterator[Header]:
+    """Yield each of a file's first lines, split at each separator in turn."""
+    for number, line in enumerate(lines[:MAX_HEADER_LINES]):
+        for separator in SEPARATORS:
+            yield Header(number, separator, split_header(line, separator))
+
+
 def plain_name(name: str) -> str:
     """Return a column's name in lower case, without its unit."""
     return re.sub(r"[\s-]+", "_", _UNIT.sub("", name).strip().lower())
@@ -85,7 +103,7 @@ def plain_name(name: str) -> str:
 def holds_data(line: str) -> bool:
     """Whether a line is more than a comment, a rule, bare separators or a Markdown fence."""
     text = line.strip(' \t,;|"=+-:\xa0\x1a')
-    if text[:1] in COMMENT_MARKS:  # as the empty text is
+    if not text or text[0] in COMMENT_MARKS:
         return bool(SPREADSHEET_ERROR.match(text))
     return not text.startswith("```")
 
@@ -106,19 +124,23 @@ def to_number(text: str) -> float:
     return float(text.replace(",", ".").replace("d", "e"))
 
 
-def cell_number(text: str, column: str) -> float:
-    """As `to_number`, but a cell that is no number is the user's to mend."""
+def number_or_none(text: str) -> float | None:
     try:
         return to_number(text)
     except ValueError:
-        raise InputError(f"{column} is '{text}'. Give a number.") from None
+        return None
+
+
+def cell_number(text: str, column: str) -> float:
+    """As `to_number`, but text that is no number raises an `InputError`."""
+    if (value := number_or_none(text)) is None:
+        raise InputError(f"{column} is '{text}'. Give a number.")
+    return value
 
 
 def is_number(text: str) -> bool:
-    try:
-        return not math.isnan(to_number(text)) or "nan" in text.lower()
-    except ValueError:
-        return False
+    value = number_or_none(text)
+    return value is not None and (not math.isnan(value) or "nan" in text.lower())
 
 
 def _is_ambiguous(cell: str) -> bool:
