@@ -19,13 +19,13 @@ from linenest.rings.field import Field, Frame
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
 from linenest.rings.model.cells import bin_galaxy
 from linenest.rings.model.disc import Disc
-from linenest.rings.model.initial_fit import Sketch, fit_sketch, robust_rms
+from linenest.rings.model.initial_fit import InitialDisc, fit_initial_disc, robust_rms
 from linenest.rings.model.priors import plan_parameters, plan_rings
 from linenest.rings.model.problem import Problem
 from linenest.rings.model.smearing import Patches
-from linenest.rings.model.solve import SMEARING_GUESSED, SMEARING_MAPPED, Task, solve
+from linenest.rings.model.solve import SMEARING_GUESSED, SMEARING_MAPPED, Alternatives, solve
 from linenest.rings.options import FieldOptions, RingOptions
-from linenest.rings.quality import judge, why_contradicted
+from linenest.rings.quality import why_contradicted, why_unreliable
 from linenest.rings.results import RingFit
 from linenest.rings.table import ring_table, whole_disc
 from linenest.samplers import make_sampler
@@ -46,7 +46,7 @@ def fit_field(
     hint: RingFit | None = None,
     quick: bool = False,
 ) -> RingFit:
-    """Find the galaxy in a field and fit it. A hopeless field gives a fit with a `reason`.
+    """Find the galaxy in a field and fit it. One that cannot be fitted gets a `reason`.
 
     Parameters
     ----------
@@ -61,12 +61,12 @@ def fit_field(
     velocity_kms = np.where(usable, field.velocity_kms, np.nan).astype(np.float64)
     frame = Frame.of(field, usable)
     is_warped = options.pa_order + options.inc_order > 0
-    stated, start = options.stated(), _sketch_of(hint, frame)
+    stated, start = options.stated(), _initial_disc_of(hint, frame)
     galaxy = find_galaxy(velocity_kms, frame, stated, is_warped=is_warped, start=start)
     if reason := why_hopeless(field, galaxy.pixels):
         return RingFit.blank(usable.shape, reason)
-    task, width_arcsec = _pose(field, frame, galaxy, options)
-    posterior = solve(task, sampling, quick=quick)
+    alternatives, width_arcsec = _build_models(field, frame, galaxy, options)
+    posterior = solve(alternatives, sampling, quick=quick)
     problem = posterior.problem
     table = ring_table(posterior, galaxy.pixels, width_arcsec)
     found = whole_disc(posterior, np.asarray(table["radius_arcsec"]))
@@ -74,9 +74,10 @@ def fit_field(
         **found,
         table=table,
         galaxy=galaxy.pixels,
-        reason=why_contradicted(stated, galaxy, velocity_kms) or judge(posterior, galaxy, found),
+        reason=why_contradicted(stated, galaxy, velocity_kms)
+        or why_unreliable(posterior, galaxy, found),
         converged=posterior.ess >= MIN_ESS,
-        scatter_kms=robust_rms(posterior.expansion.residual_kms),
+        scatter_kms=robust_rms(posterior.linear.residual_kms),
         ring_width_arcsec=width_arcsec,
         n_beams=galaxy.pixels.sum() / problem.disc.frame.pixels_per_beam,
         n_independent=problem.cells.x.size / problem.temper,
@@ -93,8 +94,8 @@ def load_kernels(sampling: FitOptions, *, quiet: bool) -> None:
     announce = announcer(message, quiet=quiet)
     y, x = np.indices((6, 6)) - 2.5
     field, pixels = Field(x + 0.1 * y), np.ones(x.shape, bool)
-    galaxy = Galaxy(pixels, Sketch(0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0))
-    problem = _pose(field, Frame.of(field, pixels), galaxy, RingOptions())[0].general
+    galaxy = Galaxy(pixels, InitialDisc(0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0))
+    problem = _build_models(field, Frame.of(field, pixels), galaxy, RingOptions())[0].general
     for options in (sampling, FitOptions()):
         make_sampler(options).warm_up(problem.for_kernels(problem.parameters.start[None]), announce)
 
@@ -110,21 +111,23 @@ def why_hopeless(field: Field, pixels: Bools) -> str:
     return ""
 
 
-def _sketch_of(hint: RingFit | None, frame: Frame) -> Sketch | None:
+def _initial_disc_of(hint: RingFit | None, frame: Frame) -> InitialDisc | None:
     if hint is None or not hint.trustworthy:
         return None
     y, x = np.array(np.nonzero(hint.galaxy), np.float64)
-    return fit_sketch(frame.to_sky(x, y), hint.model_field(x, y))
+    return fit_initial_disc(frame.to_sky(x, y), hint.model_field(x, y))
 
 
-def _pose(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> tuple[Task, float]:
+def _build_models(
+    field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions
+) -> tuple[Alternatives, float]:
     """Return the models to be fitted, and the ring width in arcsec."""
     cells = bin_galaxy(field, frame, galaxy)
-    centre = frame.origin + np.linalg.solve(frame.matrix, galaxy.sketch[:2])
+    centre = frame.origin + np.linalg.solve(frame.matrix, galaxy.initial[:2])
     # North is taken at the galaxy, which may be far from the middle of the field.
     frame = Frame.of(field, galaxy.pixels)
     east, north = frame.to_sky(*centre)
-    sketch = galaxy.sketch._replace(east=east, north=north)
+    initial = galaxy.initial._replace(east=east, north=north)
     patches = Patches.of(field, frame, galaxy.pixels)
     smearing, *errors = SMEARING_GUESSED if field.intensity is None else SMEARING_MAPPED
     if not frame.has_beam or "smearing" in options.priors():
@@ -132,11 +135,11 @@ def _pose(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> t
     temper = max(2 * frame.pixels_per_beam * frame.has_beam / cells.side_pixels**2, 1.0)
     problems = []
     for is_solid in (False, True):
-        splines, width_arcsec = plan_rings(cells, sketch, frame, options, is_solid=is_solid)
-        disc = Disc(frame, splines, patches, sketch.vsys)
-        parameters = plan_parameters(disc, cells, sketch, options, smearing)
+        splines, width_arcsec = plan_rings(cells, initial, frame, options, is_solid=is_solid)
+        disc = Disc(frame, splines, patches, initial.vsys)
+        parameters = plan_parameters(disc, cells, initial, options, smearing)
         problems.append(Problem(disc, cells, parameters, temper))
-    return Task(problems[0], problems[1], errors[0], errors[1]), width_arcsec
+    return Alternatives(problems[0], problems[1], errors[0], errors[1]), width_arcsec
 
 
 def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> list[str]:

@@ -10,7 +10,13 @@ from scipy import ndimage, sparse
 
 from linenest.arrays import Bools, Floats, Indices
 from linenest.rings.field import Frame
-from linenest.rings.model.initial_fit import Sketch, fit_plane, fit_sketch, half_span, robust_rms
+from linenest.rings.model.initial_fit import (
+    InitialDisc,
+    fit_initial_disc,
+    fit_plane,
+    half_span,
+    robust_rms,
+)
 
 MIN_PIXELS = 20
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -19,9 +25,9 @@ _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 @dataclass(frozen=True, eq=False)
 class Galaxy:
     pixels: Bools
-    sketch: Sketch
+    initial: InitialDisc
     share_followed: float = 1.0
-    """Of the pixels within the galaxy's outline, foreground gas apart."""
+    """The share of the pixels in its outline, but for foreground gas, that follow the disc."""
     fills_frame: bool = False
     foreground_kms: float | None = None
 
@@ -33,18 +39,18 @@ class _Search:
     tolerance: float
     known: Mapping[str, float]
 
-    def fit(self, pixels: Bools, start: Sketch | None = None) -> Sketch:
-        return fit_sketch(self.sky[:, pixels], self.velocity_kms[pixels], start)
+    def fit(self, pixels: Bools, start: InitialDisc | None = None) -> InitialDisc:
+        return fit_initial_disc(self.sky[:, pixels], self.velocity_kms[pixels], start)
 
-    def misses(self, sketch: Sketch) -> Floats:
-        return np.abs(self.velocity_kms - sketch.velocity(self.sky))
+    def residuals(self, initial: InitialDisc) -> Floats:
+        return np.abs(self.velocity_kms - initial.velocity(self.sky))
 
-    def following(self, sketch: Sketch, fitted: Bools) -> Bools:
-        """Return the pixels that are near a disc, by the standard of those it was fitted to."""
-        misses = self.misses(sketch)
-        amplitude = half_span(sketch.velocity(self.sky[:, fitted]))
-        limit = max(self.tolerance * amplitude, min(5 * robust_rms(misses[fitted]), amplitude))
-        return misses <= limit
+    def following(self, initial: InitialDisc, fitted: Bools) -> Bools:
+        """Return the pixels whose residuals from a disc are like those of the `fitted` ones."""
+        residuals = self.residuals(initial)
+        amplitude = half_span(initial.velocity(self.sky[:, fitted]))
+        limit = max(self.tolerance * amplitude, min(5 * robust_rms(residuals[fitted]), amplitude))
+        return residuals <= limit
 
 
 def outside(
@@ -65,7 +71,7 @@ def find_galaxy(
     known: Mapping[str, float],
     *,
     is_warped: bool,
-    start: Sketch | None = None,
+    start: InitialDisc | None = None,
 ) -> Galaxy:
     """Return the source, connected in position and velocity, that rotates most.
 
@@ -80,44 +86,44 @@ def find_galaxy(
     smooth = _enough(_smooth_pixels(velocity_kms, lag, 0.1 * span_kms), valid)
     regions = _link(np.where(smooth, velocity_kms, np.nan), lag, 0.15 * span_kms)
 
-    # A sheet of foreground gas joins the galaxy wherever their velocities cross, so the pixels at
-    # the commonest velocity are set aside until there is a disc to test them against.
+    # Foreground gas joins the galaxy wherever their velocities cross, so the pixels at the
+    # commonest velocity are set aside until there is a disc to test them against.
     band = _commonest_band(velocity_kms, smooth, 0.1 * span_kms)
     clear = _enough(smooth & ~band, smooth)
     seed = _enough(_most_rotating(search, regions, clear), clear)
-    sketch = search.fit(seed, start)
-    seed, sketch = _join_fragments(search, seed, clear, sketch)
-    following = search.following(sketch, seed)
+    initial = search.fit(seed, start)
+    seed, initial = _join_fragments(search, seed, clear, initial)
+    following = search.following(initial, seed)
     joined = band & smooth & np.isin(regions, regions[seed])
-    is_sheet = (joined & ~following).sum() > 0.3 * joined.sum() + 0.1 * seed.sum()
-    candidates = _enough(valid & ~band, valid) if is_sheet else valid
+    has_foreground = (joined & ~following).sum() > 0.3 * joined.sum() + 0.1 * seed.sum()
+    candidates = _enough(valid & ~band, valid) if has_foreground else valid
 
     pixels = seed
     for _ in range(2):
-        pixels = _enough(_grow(search, sketch, following, candidates, seed, lag), pixels)
-        sketch = search.fit(pixels, sketch)
-        following = search.following(sketch, pixels)
-    radius = sketch.in_plane(sky)[1]
+        pixels = _enough(_grow(search, initial, following, candidates, seed, lag), pixels)
+        initial = search.fit(pixels, initial)
+        following = search.following(initial, pixels)
+    radius = initial.in_plane(sky)[1]
     rings = (radius / frame.beam_arcsec).astype(np.intp)
     pixels = _enough(_trim(pixels, candidates, rings), pixels)
     within = pixels | candidates & (radius <= np.percentile(radius[pixels], 80))
     border = np.concatenate([side[[0, -1]].ravel() for side in (pixels, pixels.T)])
     return Galaxy(
         pixels,
-        sketch,
+        initial,
         share_followed=float(pixels[within].mean()),
         fills_frame=bool(border.mean() > 0.25),
-        foreground_kms=float(np.median(velocity_kms[band])) if is_sheet else None,
+        foreground_kms=float(np.median(velocity_kms[band])) if has_foreground else None,
     )
 
 
 def _trim(pixels: Bools, candidates: Bools, rings: Indices) -> Bools:
-    """Drop the outer rings that are nearly empty, and in which much else is noise."""
-    own, offered, area = (
+    """Drop the outer rings that are nearly empty, unless most of their pixels follow the disc."""
+    n_kept, n_candidates, area = (
         np.bincount(rings.ravel(), chosen.ravel()) for chosen in (pixels, candidates, rings >= 0)
     )
-    filling = own / area.clip(1)
-    is_sound = (filling >= 0.25 * filling.max()) | (own > 0.7 * offered)
+    filling = n_kept / area.clip(1)
+    is_sound = (filling >= 0.25 * filling.max()) | (n_kept > 0.7 * n_candidates)
     return np.asarray(pixels & (rings <= np.flatnonzero(is_sound)[-1]))
 
 
@@ -150,8 +156,8 @@ def _link(velocity_kms: Floats, lag: int, limit_kms: float) -> Indices:
     steps = [(velocity_kms, 0, 1), (velocity_kms, 1, 0)]
     steps += [(at_edge, far * dy, far * dx) for dy, dx in _DIRECTIONS for far in (lag, -lag)]
     pairs = []
-    for own_kms, dy, dx in steps:
-        linked = np.flatnonzero(np.abs(_shifted(velocity_kms, dy, dx) - own_kms) <= limit_kms)
+    for here_kms, dy, dx in steps:
+        linked = np.flatnonzero(np.abs(_shifted(velocity_kms, dy, dx) - here_kms) <= limit_kms)
         pairs.append([linked, linked + dy * nx + dx])
     first, second = np.hstack(pairs)
     graph = sparse.coo_array((np.ones(first.size, bool), (first, second)), (size, size))
@@ -172,31 +178,38 @@ def _most_rotating(search: _Search, regions: Indices, pixels: Bools) -> Bools:
     largest: list[Bools] = [regions == label for label in np.argsort(-sizes)[:8] if sizes[label]]
 
     def rank(region: Bools) -> tuple[bool, float]:
-        (y, x), own = np.nonzero(region), region & pixels
+        (y, x), members = np.nonzero(region), region & pixels
         is_wanted = not outside(search.known, x, y, search.velocity_kms[region])
-        rotation = fit_plane(search.sky[:, own], search.velocity_kms[own])[1]
-        return is_wanted and bool(own.sum() >= MIN_PIXELS), rotation
+        rotation = fit_plane(search.sky[:, members], search.velocity_kms[members])[1]
+        return is_wanted and bool(members.sum() >= MIN_PIXELS), rotation
 
     return pixels & max(largest, key=rank)
 
 
 def _join_fragments(
-    search: _Search, seed: Bools, everything: Bools, sketch: Sketch
-) -> tuple[Bools, Sketch]:
-    """Take the seed for a part of one patchy disc if that fits all pixels nearly as well."""
+    search: _Search, seed: Bools, everything: Bools, initial: InitialDisc
+) -> tuple[Bools, InitialDisc]:
+    """Widen the seed to all pixels if one patchy disc fits them nearly as well."""
     others = everything & ~seed
     if others.sum() < 0.2 * seed.sum():
-        return seed, sketch
+        return seed, initial
     whole = search.fit(everything)
-    misses = search.misses(whole)
-    own_kms = robust_rms(search.misses(sketch)[seed]) + 0.01 * half_span(search.velocity_kms[seed])
-    if max(robust_rms(misses[seed]), 0.5 * robust_rms(misses[others])) < 2 * own_kms:
+    residuals = search.residuals(whole)
+    scatter_kms = robust_rms(search.residuals(initial)[seed]) + 0.01 * half_span(
+        search.velocity_kms[seed]
+    )
+    if max(robust_rms(residuals[seed]), 0.5 * robust_rms(residuals[others])) < 2 * scatter_kms:
         return everything, whole
-    return seed, sketch
+    return seed, initial
 
 
 def _grow(
-    search: _Search, sketch: Sketch, following: Bools, candidates: Bools, seed: Bools, lag: int
+    search: _Search,
+    initial: InitialDisc,
+    following: Bools,
+    candidates: Bools,
+    seed: Bools,
+    lag: int,
 ) -> Bools:
     """Return the large patches that follow the disc and touch the seed, and all within them."""
     # Noise follows the disc here and there by chance, but not over most of a neighbourhood.
@@ -207,7 +220,7 @@ def _grow(
     core: Bools = solid & (sizes > 0.15 * sizes.max())[patches]
     if not core.any():
         return core
-    radius, misses = sketch.in_plane(search.sky)[1], search.misses(sketch)
-    # Pixels at the velocity of a foreground sheet must follow the disc closely.
-    fitting = following & (candidates | (misses < 2 * robust_rms(misses[core])))
+    radius, residuals = initial.in_plane(search.sky)[1], search.residuals(initial)
+    # Pixels at the velocity of the foreground must follow the disc closely.
+    fitting = following & (candidates | (residuals < 2 * robust_rms(residuals[core])))
     return np.asarray(core | fitting & (radius <= np.percentile(radius[core], 90)))

@@ -15,7 +15,7 @@ from linenest.rings.model.posterior import Posterior
 
 MIN_BEAMS_LONG = 4.5
 MAX_INC_DEG = 80.0
-MIN_AXIS_RATIO = 0.2  # of a thin disc at 78 degrees
+MIN_AXIS_RATIO = 0.2  # that of a thin disc inclined by 78 degrees
 MIN_ROTATION_KMS = 1.0
 MIN_SIGNIFICANCE = 10.0
 # Turbulence is strongest on the largest scale, so any part of a cloud shows a gradient.
@@ -33,7 +33,7 @@ def why_contradicted(stated: Mapping[str, float], galaxy: Galaxy, velocity_kms: 
             f"{x.mean():.0f}, y {y.mean():.0f} and {np.median(velocity_kms[y, x]):.0f} km/s. "
             "Correct --fix or --prior."
         )
-    if "pa" in stated and math.cos(math.radians(stated["pa"]) - galaxy.sketch.pa) < -0.5:
+    if "pa" in stated and math.cos(math.radians(stated["pa"]) - galaxy.initial.pa) < -0.5:
         return (
             "The given pa points to the approaching side, and must point to the receding one. "
             f"Give {(stated['pa'] + 180) % 360:g}."
@@ -41,9 +41,9 @@ def why_contradicted(stated: Mapping[str, float], galaxy: Galaxy, velocity_kms: 
     return ""
 
 
-def judge(posterior: Posterior, galaxy: Galaxy, found: Mapping[str, float]) -> str:
-    """Return why a fit with the attributes `found` cannot be trusted, or nothing if it can."""
-    problem, residual_kms = posterior.problem, posterior.expansion.residual_kms
+def why_unreliable(posterior: Posterior, galaxy: Galaxy, found: Mapping[str, float]) -> str:
+    """Return why a fit with the attributes `found` is unreliable, or nothing if it is sound."""
+    problem, residual_kms = posterior.problem, posterior.linear.residual_kms
     width, length = _extent_beams(galaxy.pixels, problem.disc.frame)
     rotation_kms = half_span(problem.cells.velocity_kms - residual_kms)
     scatter_kms = robust_rms(residual_kms) + 1e-6 * rotation_kms

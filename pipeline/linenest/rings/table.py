@@ -86,24 +86,26 @@ def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Tabl
 
 def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[Floats, Floats]:
     """Refit the curve to one half with the geometry held; return its change and added variance."""
-    problem, expansion = posterior.problem, posterior.expansion
+    problem, linear = posterior.problem, posterior.linear
     splines, cells = problem.disc.splines, problem.cells
-    curve = np.isin(expansion.places, splines.places(ROTATION))
+    curve = np.isin(linear.places, splines.places(ROTATION))
     if not curve.any():
         return np.zeros(radius_arcsec.size), np.zeros(radius_arcsec.size)
     azimuth = problem.disc.view(posterior.values, cells.x, cells.y, smeared=False)[2]
-    slopes, prior = expansion.slopes[curve], expansion.prior_precision[np.ix_(curve, curve)]
+    slopes, prior = linear.slopes[curve], linear.prior_precision[np.ix_(curve, curve)]
     half = slopes * (sign * np.cos(np.radians(azimuth)) > 0)
-    own, both = (np.linalg.inv(part @ part.T / problem.temper + prior) for part in (half, slopes))
+    one_side, both = (
+        np.linalg.inv(part @ part.T / problem.temper + prior) for part in (half, slopes)
+    )
     design = splines.design(ROTATION, radius_arcsec)
     if splines.is_projected:
         design = design / np.sin(splines.evaluate(INC, posterior.values, radius_arcsec))
     change = np.zeros(len(half))
     for _ in range(_N_REWEIGHTINGS):
         # The Student-t's weights, for residuals in units of the Gaussian-equivalent noise.
-        weighted = half * 2 / (1 + 0.5 * (expansion.misses - change @ half) ** 2) / problem.temper
-        change = np.linalg.solve(weighted @ half.T + prior, weighted @ expansion.misses)
-    return change @ design, np.sum(design * ((own - both) @ design), axis=0).clip(0)
+        weighted = half * 2 / (1 + 0.5 * (linear.residuals - change @ half) ** 2) / problem.temper
+        change = np.linalg.solve(weighted @ half.T + prior, weighted @ linear.residuals)
+    return change @ design, np.sum(design * ((one_side - both) @ design), axis=0).clip(0)
 
 
 def _with_units(columns: dict[str, Floats]) -> Table:

@@ -31,7 +31,7 @@ class Cells:
 
 
 def bin_galaxy(field: Field, frame: Frame, galaxy: Galaxy) -> Cells:
-    """Take the median in each cell about the sketch, so that a gradient is not smoothed away."""
+    """Take the median in each cell about the initial disc, so that gradients are kept."""
     y, x = np.nonzero(galaxy.pixels)
     by_beam = min(round(_SIDE_BEAMS * frame.beam_pixels), int(math.sqrt(x.size / _FEWEST_CELLS)))
     extent = max(np.ptp(x), np.ptp(y))
@@ -48,8 +48,8 @@ def bin_galaxy(field: Field, frame: Frame, galaxy: Galaxy) -> Cells:
         return np.asarray(ndimage.median(values, cell, np.arange(count.size)), np.float64)
 
     middle_x, middle_y = np.bincount(cell, x) / count, np.bincount(cell, y) / count
-    residual_kms = field.velocity_kms[y, x] - galaxy.sketch.velocity(frame.to_sky(x, y))
-    velocity_kms = medians(residual_kms) + galaxy.sketch.velocity(frame.to_sky(middle_x, middle_y))
+    residual_kms = field.velocity_kms[y, x] - galaxy.initial.velocity(frame.to_sky(x, y))
+    velocity_kms = medians(residual_kms) + galaxy.initial.velocity(frame.to_sky(middle_x, middle_y))
     error = np.ones(count.size) if field.error_kms is None else medians(field.error_kms[y, x])
     variance = (error / np.median(error)).clip(1e-3, 1e3) ** 2
     return Cells(

@@ -1,4 +1,4 @@
-"""A first, rough disc: flat, with an arctangent rotation curve, and deaf to outliers."""
+"""The initial fit: a flat disc with an arctangent rotation curve, robust against outliers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from linenest.constants import RMS_PER_MAD
 _MAX_POINTS = 400
 
 
-class Sketch(NamedTuple):
+class InitialDisc(NamedTuple):
     """Positions in arcsec, angles in radians, velocities in km/s."""
 
     east: float
@@ -58,42 +58,44 @@ def fit_plane(sky: Floats, velocity_kms: Floats) -> tuple[Floats, float]:
     return gradient, float(np.sum((offsets @ gradient) ** 2))
 
 
-def fit_sketch(sky: Floats, velocity_kms: Floats, start: Sketch | None = None) -> Sketch:
-    """Fit by a Cauchy loss of shrinking scale, which ends on the majority of the points."""
+def fit_initial_disc(
+    sky: Floats, velocity_kms: Floats, start: InitialDisc | None = None
+) -> InitialDisc:
+    """Fit by a Cauchy loss of shrinking scale, so that the disc follows most points."""
     if velocity_kms.size > _MAX_POINTS:
         chosen = np.random.default_rng(0).choice(velocity_kms.size, _MAX_POINTS, replace=False)
         sky, velocity_kms = sky[:, chosen], velocity_kms[chosen]
     guess, size_arcsec = _guess(sky, velocity_kms)
     amplitude = half_span(velocity_kms)
-    # Loose ties to the guess settle what a solid body leaves open.
-    slack = np.array([0.2 * size_arcsec] * 2 + [math.inf] * 2 + [0.1] + [math.inf] * 2)
+    # A solid body shows no centre or inclination, so weak priors keep them near the guess.
+    prior_sigma = np.array([0.2 * size_arcsec] * 2 + [math.inf] * 2 + [0.1] + [math.inf] * 2)
     units = np.array(
         [size_arcsec] * 2 + [amplitude, 1, 1, amplitude / size_arcsec, 3 / size_arcsec]
     )
 
-    def tame(scaled: Floats) -> Sketch:
+    def to_disc(scaled: Floats) -> InitialDisc:
         *rest, inc, slope, bend = scaled * units
-        return Sketch(*rest, min(abs(inc), 1.5), slope, abs(bend) + 1e-3 / size_arcsec)  # type: ignore[call-arg]
+        return InitialDisc(*rest, min(abs(inc), 1.5), slope, abs(bend) + 1e-3 / size_arcsec)  # type: ignore[call-arg]
 
-    def misses(scaled: Floats, scale: float) -> Floats:
-        ratio = (velocity_kms - tame(scaled).velocity(sky)) / scale
+    def residuals(scaled: Floats, scale: float) -> Floats:
+        ratio = (velocity_kms - to_disc(scaled).velocity(sky)) / scale
         cauchy = np.sign(ratio) * np.sqrt(np.log1p(ratio**2))
-        return np.concatenate([cauchy, (scaled * units - guess) / slack])
+        return np.concatenate([cauchy, (scaled * units - guess) / prior_sigma])
 
-    sketch = start or guess
+    initial = start or guess
     for share in (1.0, 0.7) if start else (1.0, 0.7, 0.7):
-        scale = share * robust_rms(velocity_kms - sketch.velocity(sky)) + 0.01 * amplitude
+        scale = share * robust_rms(velocity_kms - initial.velocity(sky)) + 0.01 * amplitude
         scaled, *_ = optimize.leastsq(
-            misses, sketch / units, (scale,), full_output=True, ftol=1e-3, maxfev=160, epsfcn=1e-8,
-            diag=np.ones(units.size), factor=0.3,
+            residuals, initial / units, (scale,), full_output=True, ftol=1e-3, maxfev=160,
+            epsfcn=1e-8, diag=np.ones(units.size), factor=0.3,
         )  # fmt: skip
-        sketch = tame(scaled)
-    if sketch.slope < 0:
-        return sketch._replace(pa=sketch.pa + math.pi, slope=-sketch.slope)
-    return sketch
+        initial = to_disc(scaled)
+    if initial.slope < 0:
+        return initial._replace(pa=initial.pa + math.pi, slope=-initial.slope)
+    return initial
 
 
-def _guess(sky: Floats, velocity_kms: Floats) -> tuple[Sketch, float]:
+def _guess(sky: Floats, velocity_kms: Floats) -> tuple[InitialDisc, float]:
     """Return a disc from the outline and the mean gradient, and the outline's radius."""
     gradient, _ = fit_plane(sky, velocity_kms)
     narrow, wide = np.linalg.eigvalsh(np.cov(sky)).clip(1e-12)
@@ -102,4 +104,4 @@ def _guess(sky: Floats, velocity_kms: Floats) -> tuple[Sketch, float]:
     inc = float(np.clip(math.acos(math.sqrt(narrow / wide)), 0.5, 1.35))
     pa, slope = math.atan2(*gradient), 2 * math.hypot(*gradient)
     vsys = float(velocity_kms.mean())
-    return Sketch(east, north, vsys, pa, inc, slope, 3 / size_arcsec), size_arcsec
+    return InitialDisc(east, north, vsys, pa, inc, slope, 3 / size_arcsec), size_arcsec

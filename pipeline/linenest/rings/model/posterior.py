@@ -17,20 +17,20 @@ _SAMPLING = Settings(target_ess=400.0, max_batches=96)
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion:
+class Linearisation:
     """A fit to first order in its free parameters, other than those of the noise."""
 
     places: Indices
     residual_kms: Floats
     slopes: Floats
     """Shape (parameters, cells): derivatives of the model, over the noise."""
-    misses: Floats
+    residuals: Floats
     """The residuals, over the noise."""
     prior_precision: Floats
     score_covariance: Floats
 
     @classmethod
-    def about(cls, best: Floats, problem: Problem) -> Expansion:
+    def about(cls, best: Floats, problem: Problem) -> Linearisation:
         parameters, cells = problem.parameters, problem.cells
         places = parameters.free[parameters.step[parameters.free] > 0]
         stepped = best + np.diag(parameters.step)[places]
@@ -74,7 +74,7 @@ class Expansion:
 @dataclass(frozen=True, eq=False)
 class Posterior:
     problem: Problem
-    expansion: Expansion
+    linear: Linearisation
     values: Floats
     """The posterior mean, or the best fit if the posterior was not sampled."""
     samples: Floats
@@ -84,19 +84,15 @@ class Posterior:
 
 def sample_about(best: Floats, problem: Problem, sampling: FitOptions, *, quick: bool) -> Posterior:
     """Measure the correlation of a best fit's residuals, then sample with its noise fixed."""
-    expansion = Expansion.about(best, problem)
-    temper = expansion.matching_temper(problem)
+    linear = Linearisation.about(best, problem)
+    temper = linear.matching_temper(problem)
     problem = replace(problem.fixing([LN_SCALE, FLOOR], best), temper=temper)
     parameters = problem.parameters
-    assumed, true = expansion.covariances(problem.temper)
+    assumed, true = linear.covariances(problem.temper)
     if quick or not parameters.free.size:
         normals = np.random.default_rng(sampling.seed).standard_normal((N_SAMPLES, len(true)))
-        values, offsets, ln_evidence, ess = (
-            best,
-            normals @ np.linalg.cholesky(assumed).T,
-            np.nan,
-            np.inf,
-        )
+        values, offsets = best, normals @ np.linalg.cholesky(assumed).T
+        ln_evidence, ess = np.nan, np.inf
     else:
         fits = problem.run(problem.tilted(best, [-20, 20]), sampling, _SAMPLING)
         theta = fits.samples[0, 0].T.astype(np.float64)
@@ -104,7 +100,7 @@ def sample_about(best: Floats, problem: Problem, sampling: FitOptions, *, quick:
         ln_evidence, ess = fits.ln_evidence[0, 0], fits.ess[0, 0]
     samples = problem.values(values[parameters.free] + offsets @ _stretch(assumed, true).T)
     samples = samples.clip(parameters.lower, parameters.upper)
-    return Posterior(problem, expansion, values, samples, float(ln_evidence), float(ess))
+    return Posterior(problem, linear, values, samples, float(ln_evidence), float(ess))
 
 
 def _stretch(assumed: Floats, true: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The rings, priors and starts for one galaxy, from its sketch and the user's options."""
+"""The rings, priors and starts for one galaxy, from its initial disc and the user's options."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from linenest.arrays import Floats, Indices
 from linenest.rings.field import Frame
 from linenest.rings.model.cells import Cells
 from linenest.rings.model.disc import CURVE_DEGREE, Disc, Splines
-from linenest.rings.model.initial_fit import Sketch, half_span, robust_rms
+from linenest.rings.model.initial_fit import InitialDisc, half_span, robust_rms
 from linenest.rings.options import Prior, RingOptions
 from linenest_kernels.models.rings.model import (
     EXPANSION,
@@ -33,16 +33,16 @@ MAX_RINGS = 60
 INC_RANGE = math.radians(5), math.radians(87)
 _MAX_SMEARING = 2.0
 _BOUNDED = ("inc", "smearing")  # a Gaussian prior must not carry these past their limits
-_CENTRE_SLACK = 0.15  # of the galaxy's radius, about the middle of its outline
-_BEND_SLACK = 0.7  # change in a curve's slope at one knot, over amplitude / radius
-_WARP_SLACK = math.radians(30)  # from one coefficient of an angle to the next
+_CENTRE_SIGMA = 0.15  # of the galaxy's radius, about the middle of its outline
+_BEND_SIGMA = 0.7  # change in a curve's slope at one knot, over amplitude / radius
+_WARP_SIGMA = math.radians(30)  # from one coefficient of an angle to the next
 
 
 def plan_rings(
-    cells: Cells, sketch: Sketch, frame: Frame, options: RingOptions, *, is_solid: bool
+    cells: Cells, initial: InitialDisc, frame: Frame, options: RingOptions, *, is_solid: bool
 ) -> tuple[Splines, float]:
     """Return the splines that cover a galaxy, and the ring width in arcsec."""
-    major, radius = sketch.in_plane(frame.to_sky(cells.x, cells.y))
+    major, radius = initial.in_plane(frame.to_sky(cells.x, cells.y))
     # A ring that is seen only near the minor axis says nothing of rotation.
     outermost = max(min(radius.max(), 1.1 * np.abs(major).max()), frame.beam_arcsec)
     cell_arcsec = cells.side_pixels * frame.pixel_arcsec
@@ -96,24 +96,24 @@ class Parameters:
 
 
 def plan_parameters(
-    disc: Disc, cells: Cells, sketch: Sketch, options: RingOptions, smearing: float
+    disc: Disc, cells: Cells, initial: InitialDisc, options: RingOptions, smearing: float
 ) -> Parameters:
     """Return the default priors, with the user's in place of some."""
-    boxes, splines = _default_boxes(disc, cells, sketch, smearing), disc.splines
+    boxes, splines = _default_boxes(disc, cells, initial, smearing), disc.splines
     unit = np.eye(splines.n_values)
     outline = np.array([cells.x.mean(), cells.y.mean()]) - disc.frame.origin
-    centre_slack = _CENTRE_SLACK * splines.reach_arcsec / disc.frame.pixel_arcsec
-    bend_slack = _BEND_SLACK * half_span(cells.velocity_kms) * _lift(splines, sketch.inc)
+    centre_sigma = _CENTRE_SIGMA * splines.reach_arcsec / disc.frame.pixel_arcsec
+    bend_sigma = _BEND_SIGMA * half_span(cells.velocity_kms) * _deprojection(splines, initial.inc)
     gaussians = {
-        "x0": (unit[[X0]], outline[0], centre_slack),
-        "y0": (unit[[Y0]], outline[1], centre_slack),
-        "bends": (_bends(splines), 0.0, bend_slack),
-        "twists": (np.diff(unit[splines.places(PA)], axis=0), 0.0, _WARP_SLACK),
-        "tilts": (np.diff(unit[splines.places(INC)], axis=0), 0.0, _WARP_SLACK),
+        "x0": (unit[[X0]], outline[0], centre_sigma),
+        "y0": (unit[[Y0]], outline[1], centre_sigma),
+        "bends": (_bends(splines), 0.0, bend_sigma),
+        "twists": (np.diff(unit[splines.places(PA)], axis=0), 0.0, _WARP_SIGMA),
+        "tilts": (np.diff(unit[splines.places(INC)], axis=0), 0.0, _WARP_SIGMA),
     }
     start, lower, upper, step = boxes.T
     for name, given in options.priors().items():
-        places, prior = _in_kernel_units(name, given, disc, sketch)
+        places, prior = _in_kernel_units(name, given, disc, initial)
         gaussians.pop(name, None)
         if name == "smearing":
             lower[places], upper[places] = 0.0, _MAX_SMEARING
@@ -131,32 +131,32 @@ def plan_parameters(
     return Parameters(start, lower, upper, step, rows, np.array(targets))
 
 
-def _default_boxes(disc: Disc, cells: Cells, sketch: Sketch, smearing: float) -> Floats:
+def _default_boxes(disc: Disc, cells: Cells, initial: InitialDisc, smearing: float) -> Floats:
     """Return a row of start, lower limit, upper limit and step for each value."""
     frame, splines = disc.frame, disc.splines
     amplitude = half_span(cells.velocity_kms)
-    scatter = robust_rms(cells.velocity_kms - sketch.velocity(frame.to_sky(cells.x, cells.y)))
+    scatter = robust_rms(cells.velocity_kms - initial.velocity(frame.to_sky(cells.x, cells.y)))
     size = splines.reach_arcsec / frame.pixel_arcsec
-    speed = amplitude * _lift(splines, INC_RANGE[0])
+    speed = amplitude * _deprojection(splines, INC_RANGE[0])
 
     boxes = np.zeros((splines.n_values, 4))
     boxes[LN_SCALE, :3] = np.log([scatter + 2e-3 * amplitude, 1e-3 * amplitude, 5 * amplitude])
     boxes[FLOOR] = (0.5, 1e-3, 1, 0) if np.ptp(cells.variance) else (1, 1, 1, 0)
-    for place, middle in zip((X0, Y0), np.linalg.solve(frame.matrix, sketch[:2]), strict=True):
+    for place, middle in zip((X0, Y0), np.linalg.solve(frame.matrix, initial[:2]), strict=True):
         boxes[place] = middle, middle - size, middle + size, 5e-4 * size
     boxes[VSYS] = 0, -1.5 * amplitude, 1.5 * amplitude, 1e-2 * amplitude
     boxes[SMEARING] = smearing, smearing, smearing, 1e-2
-    boxes[splines.places(PA)] = sketch.pa, sketch.pa - 1.5, sketch.pa + 1.5, 1e-3
-    boxes[splines.places(INC)] = sketch.inc, *INC_RANGE, 1e-3
+    boxes[splines.places(PA)] = initial.pa, initial.pa - 1.5, initial.pa + 1.5, 1e-3
+    boxes[splines.places(INC)] = initial.inc, *INC_RANGE, 1e-3
     boxes[splines.places(EXPANSION)] = 0, -speed, speed, 1e-2 * amplitude
     rotation = splines.places(ROTATION)
     boxes[rotation] = 0, -speed, 3 * speed, 1e-2 * amplitude
-    curve = sketch.curve(splines.anchor_arcsec[rotation - N_SCALARS])
-    boxes[rotation, 0] = curve * _lift(splines, sketch.inc)
+    curve = initial.curve(splines.anchor_arcsec[rotation - N_SCALARS])
+    boxes[rotation, 0] = curve * _deprojection(splines, initial.inc)
     return boxes
 
 
-def _lift(splines: Splines, inc: float) -> float:
+def _deprojection(splines: Splines, inc: float) -> float:
     """Return the factor from a velocity along the line of sight to a curve's coefficient."""
     return 1.0 if splines.is_projected else 1 / math.sin(inc)
 
@@ -176,9 +176,11 @@ def _bends(splines: Splines) -> Floats:
     return np.vstack(rows)
 
 
-def _in_kernel_units(name: str, prior: Prior, disc: Disc, sketch: Sketch) -> tuple[Indices, Prior]:
-    """Return the places of a parameter's values, and its prior as the kernels count it."""
-    turns = round((prior.middle - math.degrees(sketch.pa)) / 360)
+def _in_kernel_units(
+    name: str, prior: Prior, disc: Disc, initial: InitialDisc
+) -> tuple[Indices, Prior]:
+    """Return the places of a parameter's values, and its prior in the kernels' units."""
+    turns = round((prior.middle - math.degrees(initial.pa)) / 360)
     splines, degree = disc.splines, math.radians(1)
     places, zero, factor = {
         "x0": ([X0], disc.frame.origin[0], 1.0),

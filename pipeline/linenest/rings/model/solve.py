@@ -14,7 +14,7 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.options.fitting import FitOptions
 from linenest.rings.model.initial_fit import half_span, robust_rms
-from linenest.rings.model.posterior import Expansion, Posterior, sample_about
+from linenest.rings.model.posterior import Linearisation, Posterior, sample_about
 from linenest.rings.model.problem import Problem
 from linenest_kernels.models.rings.model import FLOOR, INC, LN_SCALE, ROTATION, SMEARING
 
@@ -29,7 +29,7 @@ _LEAST_BEND = 0.02  # of the rotation; streaming motions give departures from a 
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Alternatives:
     general: Problem
     solid: Problem
     """The same with a straight rotation curve."""
@@ -39,21 +39,21 @@ class Task:
     """The same, if the field is better fitted with no smearing."""
 
 
-def solve(task: Task, sampling: FitOptions, *, quick: bool) -> Posterior:
-    problem = task.general
+def solve(alternatives: Alternatives, sampling: FitOptions, *, quick: bool) -> Posterior:
+    problem = alternatives.general
     starts = problem.tilted(problem.parameters.start, [-15] if quick else [-15, 15])
     best, ln_l = problem.search(starts)
     drift = np.zeros(best.size)
-    if task.smearing_err:
+    if alternatives.smearing_err:
         sharp = _with_smearing(problem, 0.0)
         sharp_best, sharp_ln_l = sharp.search(best[None])
         is_sharp = sharp_ln_l > ln_l + _CLEARLY_SHARP
-        error = task.sharp_err if is_sharp else task.smearing_err
+        error = alternatives.sharp_err if is_sharp else alternatives.smearing_err
         drift = (best - sharp_best) / best[SMEARING] * error
         if is_sharp:
             problem, best, ln_l = sharp, sharp_best, sharp_ln_l
 
-    solid = _with_smearing(task.solid, best[SMEARING])
+    solid = _with_smearing(alternatives.solid, best[SMEARING])
     solid_best, solid_ln_l = solid.search(solid.parameters.start[None])
     bend_kms = (problem.predict(best[None]) - solid.predict(solid_best[None]))[0]
     if _is_solid(problem, best, ln_l - solid_ln_l, bend_kms):
@@ -81,29 +81,29 @@ def _is_solid(problem: Problem, best: Floats, gain: float, bend_kms: Floats) -> 
         return False
     if robust_rms(bend_kms) < _LEAST_BEND * half_span(problem.cells.velocity_kms):
         return True
-    expansion = Expansion.about(best, problem)
-    chi_square = 2 * gain * problem.temper / expansion.matching_temper(problem)
+    linear = Linearisation.about(best, problem)
+    chi_square = 2 * gain * problem.temper / linear.matching_temper(problem)
     dof = n_coefficients + 2  # all but the slope, and the centre and inclination
-    is_plain = robust_rms(bend_kms) > 2 * robust_rms(expansion.residual_kms)
-    return not is_plain and chi_square < dof + 2 * math.sqrt(2 * dof)
+    is_obvious = robust_rms(bend_kms) > 2 * robust_rms(linear.residual_kms)
+    return not is_obvious and chi_square < dof + 2 * math.sqrt(2 * dof)
 
 
 def _free_curve(
     problem: Problem, geometry: Posterior, sampling: FitOptions, *, quick: bool
 ) -> Posterior:
     """Fit the full rotation curve at a solid body's mean geometry, and keep that one's spread."""
-    own, solid = (
+    general, solid = (
         np.delete(np.arange(splines.n_values), splines.places(ROTATION))
         for splines in (problem.disc.splines, geometry.problem.disc.splines)
     )
     values = problem.parameters.start.copy()
-    values[own] = geometry.values[solid]
+    values[general] = geometry.values[solid]
     held = problem.fixing(
-        [place for place in own.tolist() if place not in (LN_SCALE, FLOOR)], values
+        [place for place in general.tolist() if place not in (LN_SCALE, FLOOR)], values
     )
     held = replace(held, temper=geometry.problem.temper)
     curve = sample_about(held.search(values[None])[0], held, sampling, quick=quick)
     samples = curve.samples.copy()
-    samples[:, own] = geometry.samples[:, solid]
+    samples[:, general] = geometry.samples[:, solid]
     ess = min(curve.ess, geometry.ess)
     return replace(curve, samples=samples, ln_evidence=geometry.ln_evidence, ess=ess)
