@@ -3,6 +3,7 @@
 | Folder | Written by commit |
 |---|---|
 | format1 | 585a813 |
+| format1-0.2.0 | 71569af |
 """
 
 from pathlib import Path
