@@ -60,7 +60,7 @@ class Mask(Closing):
 def open_mask(source: Any, cube: Cube, *, scratch: PathLike | None = None) -> Mask:
     """Open a mask that covers all or part of `cube`; `source` and `scratch` are as for a cube."""
     from linenest.io.fits.image import opened_image
-    from linenest.io.fits.mask_alignment import align_mask
+    from linenest.io.mask_alignment import align_mask
 
     with opened_image(source, 2, scratch) as image:
         volume, lookup = align_mask(image, cube)

@@ -1,7 +1,12 @@
-"""Units as astronomers write them."""
+"""Units as astronomers write them, and wavelengths in air."""
 
 from typing import Any
 
+import numpy as np
+
+from linenest.arrays import Floats
+
+_SHORTEST_AIR_AA = 2000.0  # by convention, shorter wavelengths are always in vacuum
 _UNIT_SPELLINGS = {
     "deg": "deg degree degrees",
     "arcsec": "arcsec arcsecs",
@@ -31,6 +36,16 @@ def mend_unit(text: object) -> str:
 def aa_per_word(word: str) -> float | None:
     """Return the size of a unit of wavelength, in any of its usual spellings."""
     return {"Angstrom": 1.0, "nm": 10.0, "um": 1e4, "m": 1e10}.get(mend_unit(word))
+
+
+def air_to_vacuum(air_aa: Floats) -> Floats:
+    """Invert the refractive index of standard air (Morton 2000, ApJS 130, 403, eq. 8)."""
+    vacuum_aa = air_aa
+    for _ in range(3):  # each pass gains four digits
+        per_um2 = (1e4 / np.maximum(vacuum_aa, _SHORTEST_AIR_AA)) ** 2
+        excess = 8.34254e-5 + 2.406147e-2 / (130.0 - per_um2) + 1.5998e-4 / (38.9 - per_um2)
+        vacuum_aa = air_aa * (1.0 + excess)
+    return np.where(air_aa < _SHORTEST_AIR_AA, air_aa, vacuum_aa)
 
 
 def unit_text(unit: Any) -> str:

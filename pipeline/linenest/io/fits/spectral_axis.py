@@ -14,8 +14,7 @@ from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.fits.axes import axis_type, sub_wcs
 from linenest.io.fits.image import Cards, FitsImage, number
-from linenest.io.spectra.wavelengths import air_to_vacuum
-from linenest.io.units import mend_unit
+from linenest.io.units import air_to_vacuum, mend_unit
 
 _DOPPLER = {
     "radio": u.doppler_radio,

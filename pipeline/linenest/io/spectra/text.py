@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from pathlib import Path
 from typing import Any
@@ -132,9 +133,7 @@ def _is_header(names: list[str], line: str, n_columns: int, chosen: Columns | No
     if chosen and not is_by_number and named.names_a_spectrum(names, chosen):
         return True
     # A comment with one known word is likelier a sentence, unless the word moves a column.
-    is_usual = n_known == 1 and any(
-        kind == usual for kind, usual in zip(kinds, _USUAL, strict=False)
-    )
+    is_usual = n_known == 1 and any(map(operator.eq, kinds, _USUAL))
     is_remark = is_usual or (n_known == 1 and any(map(text_table.is_number, names)))
     return n_known > 0 and _n_filled(names) > 1 and not (is_comment and is_remark)
 

@@ -11,10 +11,9 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.spectra.arm import ASSUMED_VACUUM, Spectrum
-from linenest.io.units import aa_per_word
+from linenest.io.units import aa_per_word, air_to_vacuum
 
 UNCLEAR = "unclear"
-_SHORTEST_AIR_AA = 2000.0  # by convention, shorter wavelengths are always in vacuum
 _LOG10_AA = (2.5, 5.0)
 
 
@@ -77,16 +76,6 @@ def in_vacuum(arm: Spectrum, medium: str | None) -> Spectrum:
         )
     wave_aa = air_to_vacuum(arm.wave_aa) if medium.startswith("air") else arm.wave_aa
     return replace(arm, wave_aa=wave_aa, medium=medium)
-
-
-def air_to_vacuum(air_aa: Floats) -> Floats:
-    """Invert the refractive index of standard air (Morton 2000, ApJS 130, 403, eq. 8)."""
-    vacuum_aa = air_aa
-    for _ in range(3):  # each pass gains four digits
-        per_um2 = (1e4 / np.maximum(vacuum_aa, _SHORTEST_AIR_AA)) ** 2
-        excess = 8.34254e-5 + 2.406147e-2 / (130.0 - per_um2) + 1.5998e-4 / (38.9 - per_um2)
-        vacuum_aa = air_aa * (1.0 + excess)
-    return np.where(air_aa < _SHORTEST_AIR_AA, air_aa, vacuum_aa)
 
 
 def has_axis(header: Any) -> bool:

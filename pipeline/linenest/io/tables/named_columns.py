@@ -7,7 +7,7 @@ from typing import Any
 
 from linenest.errors import InputError
 from linenest.io.tables import text_table
-from linenest.io.tables.formats import read_with_astropy, table_or_lines
+from linenest.io.tables.formats import astropy_reader, table_or_lines
 from linenest.io.tables.text_table import holds_data, is_summary, plain_name
 
 Aliases = Mapping[str, tuple[str, ...]]
@@ -58,11 +58,10 @@ class _Wanted:
         """Return the first table that has the columns."""
         from astropy.io import fits
 
-        from linenest.io.spectra.fits_file import column_names, reading
-
-        with reading(self.label), fits.open(path) as hdus:
-            hdu = next((i for i, h in enumerate(hdus) if not self.missing(column_names(h))), None)
-        return read_with_astropy(path, self.required, self.label, format="fits", hdu=hdu)
+        with astropy_reader(self.label, self.required) as read, fits.open(path) as hdus:
+            names = (hdu.header["TTYPE*"].values() for hdu in hdus)
+            matches = (number for number, found in enumerate(names) if not self.missing(found))
+            return read(path, format="fits", hdu=next(matches, None))
 
     def of_table(self, table: Any) -> Cells:
         places = self.places(table.colnames)
@@ -81,7 +80,8 @@ class _Wanted:
         words = re.findall(r"\w+", " ".join(lines[: text_table.MAX_HEADER_LINES]))
         if self.missing(names) and not self.missing(words):
             # CDS and other forms describe their columns above the data, a line for each.
-            table = read_with_astropy(lines, self.required, self.label, format="ascii")
+            with astropy_reader(self.label, self.required) as read:
+                table = read(lines, format="ascii")
             return self.of_table(table)
         columns: Cells = {name: [] for name in self.places(names)}
         below = filter(holds_data, lines[first + 1 :])
@@ -120,9 +120,8 @@ class _Wanted:
             if number == header + 1 and all(map(_UNIT_CELL.fullmatch, row.values())):
                 continue
             # An entry whose id is a word like "total" still has all the required cells.
-            if is_summary(fields) and any(
-                not row[n] or is_summary([row[n]]) for n in self.required
-            ):
+            needed = (row[name] for name in self.required)
+            if is_summary(fields) and any(not cell or is_summary([cell]) for cell in needed):
                 continue
             if any(fields[n_names:]) or (separator is None and len(fields) < n_names):
                 raise InputError(
@@ -152,7 +151,6 @@ def _as_text(column: Any) -> list[str]:
     for standard in ("km/s", "Angstrom"):
         if unit is not None and unit.is_equivalent(standard):
             column = column * unit.to(standard)
-    cells = (
-        v.decode(errors="replace") if isinstance(v, bytes) else v for v in column.value.tolist()
-    )
-    return ["" if cell is None else str(cell).strip() for cell in cells]  # None where masked
+    values = column.value.tolist()  # None where masked
+    cells = (value.decode(errors="replace") if type(value) is bytes else value for value in values)
+    return ["" if cell is None else str(cell).strip() for cell in cells]

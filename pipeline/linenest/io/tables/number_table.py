@@ -35,9 +35,8 @@ class NumberTable:
         filled = ((number, _REMARK.sub("", line)) for number, line in head if holds_data(line))
         for (number, line), (_, next_line) in pairwise(chain(filled, [(0, "")])):
             for separator in text_table.SEPARATORS:
-                fields, below = (
-                    split_fields(text, separator) for text in (line, next_line or line)
-                )
+                fields = split_fields(line, separator)
+                below = split_fields(next_line or line, separator)
                 # A title may hold numbers among its words, but the next line is not like it.
                 has_words = any(not is_number(field) and field.strip("-") for field in fields)
                 is_title = has_words and not (_is_row(below) and len(below) == len(fields))
@@ -53,11 +52,8 @@ class NumberTable:
         """Yield the lines above the data, nearest first, with the ways to split each into names."""
         for number, line in reversed(list(enumerate(self.above))):
             text = re.sub(r"(?i)^(\W*)(columns?|cols|fields|format)\s*[:=]", r"\1", line[:10_000])
-            at_wide_gaps = split_header(re.sub(r"(?<=\w)\s{2,}(?=\w)", "\t", text), "\t")
-            yield (
-                number,
-                [*(split_header(text, s) for s in (self.separator, ",", None)), at_wide_gaps],
-            )
+            splits = [split_header(text, separator) for separator in (self.separator, ",", None)]
+            yield number, [*splits, split_header(re.sub(r"(?<=\w)\s{2,}(?=\w)", "\t", text), "\t")]
 
     def require_no_data_below(self, header: int) -> None:
         """Refuse a damaged first row, which would pass for one more line of the header."""
@@ -143,8 +139,5 @@ def _value(cell: str, *, is_extra: bool) -> float | None:
         return float(cell)
     except ValueError:
         cell = _TRUTHS.get(cell.lower(), cell) if is_extra else cell
-        return (
-            np.nan
-            if text_table.SPREADSHEET_ERROR.fullmatch(cell)
-            else text_table.number_or_none(cell)
-        )
+        is_lost = text_table.SPREADSHEET_ERROR.fullmatch(cell)
+        return np.nan if is_lost else text_table.number_or_none(cell)
