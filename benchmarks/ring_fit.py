@@ -1,6 +1,6 @@
 """Measure the ring fit: `python benchmarks/ring_fit.py [PART...]`, such as `coverage` or `speed`.
 
-The figures are in docs/rings.md. `real` needs the public data in ../shared/data.
+The figures are in docs/cube-validation.md. `real` needs the public data in ../shared/data.
 """
 
 import itertools

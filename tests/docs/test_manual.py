@@ -1,6 +1,7 @@
-"""The manual's walk-throughs run as written, and its links lead somewhere."""
+"""The manual's walk-throughs run as written, and its links, imports and paths lead somewhere."""
 
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHELLS = {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}
+FILE_SUFFIXES = (".def", ".sif")  # of the container, whose files are named after the package
 
 
 def walk_through(name):
@@ -51,3 +53,31 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def names_in(page):
+    """Yield the dotted names of the package that a page imports or mentions."""
+    text = page.read_text()
+    yield from re.findall(r"(?<![\w/.-])linenest(?:_kernels)?(?:\.[A-Za-z_]\w*)+", text)
+    for module, names in re.findall(r"\bfrom (linenest[\w.]*) import ([\w, ]+)", text):
+        yield from (f"{module}.{name.split()[0]}" for name in names.split(","))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_import_and_dotted_name_resolves(page):
+    missing = []
+    for name in sorted(set(names_in(page))):
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            if not name.endswith(FILE_SUFFIXES):
+                missing.append(name)
+    assert missing == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_path_into_the_project_exists(page):
+    folders = "benchmarks|containers|jobs|kernels|linenest|linenest_kernels|pipeline|slurm|tests"
+    paths = re.findall(rf"(?<![\w/.-])(?:{folders})/[\w/-]+\.\w+", page.read_text())
+    roots = [ROOT, ROOT / "pipeline", ROOT / "kernels", ROOT / "pipeline" / "linenest"]
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
