@@ -1,4 +1,4 @@
-"""Gaussian noise of a source and the sky."""
+"""Gaussian noise of a quasar and the sky."""
 
 import math
 
@@ -10,7 +10,7 @@ _PURPOSE = 91
 
 def add_noise(
     clean: Singles,
-    variances: Singles,
+    variances: tuple[Singles, Singles],
     keys: tuple[int, int],
     stream: Stream,
     draws: Singles,
@@ -19,7 +19,7 @@ def add_noise(
 ) -> None:
     """Fill `flux` and `error`, which have the shape of `clean`: (profiles, pixels).
 
-    `variances` holds each profile's variance of the sky, and that of its unabsorbed source.
+    `variances` holds the sky's variance for each profile, and that of its unabsorbed quasar.
     `keys` are the seed and the first profile's number. `draws` is scratch: two rows that
     together have room for a profile.
     """
@@ -28,8 +28,8 @@ def add_noise(
         start_stream(stream, keys[0], keys[1] + row, _PURPOSE)
         true, noisy, scatter = clean[row], flux[row], error[row]
         fill_normal(stream, 2, draws)
-        sky, source = variances[row, 0], variances[row, 1]
+        sky, quasar = variances[0][row], variances[1][row]
         for i in range(true.size):
             # The error is the true scatter, so it comes from the flux before any noise is drawn.
-            scatter[i] = math.sqrt(sky + source * true[i])
+            scatter[i] = math.sqrt(sky + quasar * true[i])
             noisy[i] = true[i] + scatter[i] * normal[i]

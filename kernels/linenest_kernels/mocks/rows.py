@@ -3,7 +3,7 @@
 from linenest_kernels.backend.fastmath import f32
 from linenest_kernels.backend.jit import inline
 
-STRIDE = 32  # a loop over a multiple of this many values is all vector code
+STRIDE = 32  # a loop over a multiple of this many values runs wholly in SIMD instructions
 
 
 @inline
@@ -15,8 +15,7 @@ def in_strides(n: int) -> int:
 @inline
 def between(before: f32, left: f32, right: f32, after: f32, t: f32) -> f32:
     """Return the cubic through four even points at `t` from `left` to `right`, never below 0."""
-    bend = (f32(2.0) - t) * (before - left - left + right) + (f32(1.0) + t) * (
-        left - right - right + after
-    )
+    left_bend, right_bend = before - left - left + right, left - right - right + after
+    bend = (f32(2.0) - t) * left_bend + (f32(1.0) + t) * right_bend
     value = left + t * (right - left - (f32(1.0) - t) * f32(1 / 6) * bend)
     return value if value > f32(0.0) else f32(0.0)

@@ -11,24 +11,34 @@ from linenest_kernels.backend.vectors import add_scaled, clear, dot
 from linenest_kernels.mocks.rows import STRIDE, between
 from linenest_kernels.numerics.random import Stream, start_stream, uniform
 
-TAIL = 0.05  # of the optical depth lies on each side of delta-v90
-CLOSE_ENOUGH = 0.1  # in ln(delta-v90); a stretch does the rest
+TAIL = 0.05  # the share of the optical depth on each side of delta-v90
+CLOSE_ENOUGH = 0.1  # in ln(delta-v90); a shape this close is stretched to the width wanted
 MAX_TRIES = 12
-_CUT = 1e-6  # of the optical depth is dropped at each end
+_CUT = 1e-6  # the share of the optical depth that is dropped at each end
 _MAX_EMPTY_DRAWS = 1000
 _PURPOSE = 90
 
 
 class Factors(NamedTuple):
-    """A decomposition into m components, on cells of 1 km/s, and the scratch to draw from it."""
+    """A decomposition into m components, on cells of 1 km/s, and the scratch for one draw."""
 
     quantiles: Singles  # (m, profiles): each component's weights, sorted
     basis: Singles  # (m, cells), with two empty cells at each end
     below: Singles  # (cells + 1, m or more): each component's area below each cell edge
-    trial: Singles  # (m or more,)
-    best: Singles  # (m or more,)
-    profile: Singles  # (cells,)
+    trial: Singles  # (m or more,): the weights being tried
+    best: Singles  # (m or more,): those whose width is nearest the one wanted
+    profile: Singles  # (cells,): the optical depth that the best weights give
     stream: Stream
+
+
+class Stencil(NamedTuple):
+    """Scratch for cubic interpolation: the four values around each point, and its place."""
+
+    before: Singles
+    left: Singles
+    right: Singles
+    after: Singles
+    place: Singles  # in cells; then the fraction of the way from `left` to `right`
 
 
 class Request(NamedTuple):
@@ -37,14 +47,14 @@ class Request(NamedTuple):
     seed: int
     first_key: int
     rows: Ints
-    dv90_kms: Doubles  # by row: the width wanted, or 0 for any; then the width made
-    spans: Ints  # by row: the cells outside which the shape is 0, before and after
+    dv90_kms: Doubles  # by row: the width wanted (0 for any), replaced by the width made
+    spans: Ints  # by row: the cells outside which the shape is 0; updated with the shape
 
 
-def draw(factors: Factors, request: Request, shapes: Singles, near: Singles) -> None:
+def draw(factors: Factors, request: Request, shapes: Singles, stencil: Stencil) -> None:
     """Write shapes of unit area, centred on their median.
 
-    If `shapes` has no columns, only the widths are drawn. `near` is five rows of scratch.
+    If `shapes` has no columns, only the widths are drawn.
     """
     for row in request.rows:
         start_stream(factors.stream, request.seed, request.first_key + row, _PURPOSE)
@@ -52,7 +62,7 @@ def draw(factors: Factors, request: Request, shapes: Singles, near: Singles) -> 
         width = _choose_weights(factors, wanted)
         if shapes.shape[1]:
             step = width / wanted if wanted else 1.0
-            width = _render(factors, step, shapes[row], request.spans[row], near)
+            width = _render(factors, step, shapes[row], request.spans[row], stencil)
         request.dv90_kms[row] = width
 
 
@@ -99,7 +109,7 @@ def _quantile(below: Singles, weights: Singles, share: float) -> float:
 
 
 @kernel
-def _render(factors: Factors, step: float, shape: Singles, span: Ints, near: Singles) -> float:
+def _render(factors: Factors, step: float, shape: Singles, span: Ints, stencil: Stencil) -> float:
     """Sample the best draw every `step` cells about its median, and return the width."""
     profile, best, below = factors.profile, factors.best, factors.below
     clear(profile)
@@ -111,29 +121,29 @@ def _render(factors: Factors, step: float, shape: Singles, span: Ints, near: Sin
     clear(shape[span[0] : span[1]])
     span[0] = max(centre - int((median - blue) / step), 0)
     span[1] = min(centre + int((red - median) / step) + 1, shape.size)
-    own = shape[span[0] : span[1]]
-    _sample(profile, f32(median + (span[0] - centre) * step), f32(step), near, own)
-    area = _sum(own)
-    for i in range(own.size):
-        own[i] /= area
-    return _place_of(own, 1.0 - TAIL) - _place_of(own, TAIL)
+    occupied = shape[span[0] : span[1]]
+    _sample(profile, f32(median + (span[0] - centre) * step), f32(step), stencil, occupied)
+    area = _sum(occupied)
+    for i in range(occupied.size):
+        occupied[i] /= area
+    return _place_of(occupied, 1.0 - TAIL) - _place_of(occupied, TAIL)
 
 
 @kernel
-def _sample(profile: Singles, start: f32, step: f32, near: Singles, out: Singles) -> None:
+def _sample(profile: Singles, start: f32, step: f32, stencil: Stencil, out: Singles) -> None:
     """Interpolate at even steps. Fetching the neighbours first lets the rest be vector code."""
     one = np.uint64(1)  # indices are unsigned, so that Numba adds no test for wrapping
-    before, left, right, after, beyond = near[0], near[1], near[2], near[3], near[4]
+    before, left, right, after, place = stencil
     for i in range(out.size):
-        beyond[i] = start + f32(np.int32(i)) * step
+        place[i] = start + f32(np.int32(i)) * step
     for i in range(out.size):
-        cell = np.uint64(np.int32(beyond[i]))
+        cell = np.uint64(np.int32(place[i]))
         before[i], left[i] = profile[cell - one], profile[cell]
         right[i], after[i] = profile[cell + one], profile[cell + one + one]
     for i in range(out.size):
-        beyond[i] -= f32(np.int32(beyond[i]))
+        place[i] -= f32(np.int32(place[i]))
     for i in range(out.size):
-        out[i] = between(before[i], left[i], right[i], after[i], beyond[i])
+        out[i] = between(before[i], left[i], right[i], after[i], place[i])
 
 
 @inline

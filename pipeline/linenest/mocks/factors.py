@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from linenest.arrays import Floats, Singles
 from linenest_kernels.backend.cache import cached_jit, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
-from linenest_kernels.mocks import shapes as kernels
 from linenest_kernels.mocks.rows import in_strides
+from linenest_kernels.mocks.shapes import TAIL, Factors, Request, Stencil, draw
 
 Spans = NDArray[np.int64]
 
 _NEGLIGIBLE = 1e-9  # products of smaller values are subnormal, and slow
-_draw = cached_jit(kernels.draw, **OPTIONS)
+_draw = cached_jit(draw, **OPTIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,20 +26,19 @@ class Factorisation:
     weights: NDArray[Any]  # (profiles, components)
     basis: NDArray[Any]  # (components, cells of 1 km/s)
 
-    def draw(self, request: kernels.Request, shapes: Singles) -> None:
+    def draw(self, request: Request, shapes: Singles) -> None:
         """Fill the rows of `shapes` that are asked for."""
-        run_compiled(
-            _draw, self._tables, request, shapes, np.empty((5, shapes.shape[1]), np.float32)
-        )
+        stencil = Stencil(*np.empty((len(Stencil._fields), shapes.shape[1]), np.float32))
+        run_compiled(_draw, self._tables, request, shapes, stencil)
 
     def draw_widths(self, n: int, seed: int) -> Floats:
-        """Return the delta-v90 of `n` profiles just as they are drawn, matched to nothing."""
-        request = kernels.Request(seed, 0, np.arange(n), np.zeros(n), np.empty((n, 0), np.int64))
+        """Return the delta-v90 of `n` profiles as they are drawn, with no stretch to a width."""
+        request = Request(seed, 0, np.arange(n), np.zeros(n), np.empty((n, 0), np.int64))
         self.draw(request, np.empty((n, 0), np.float32))
         return request.dv90_kms
 
     @functools.cached_property
-    def _tables(self) -> kernels.Factors:
+    def _tables(self) -> Factors:
         basis, weights = (
             np.where(values > _NEGLIGIBLE * values.max(axis=1, keepdims=True), values, 0.0)
             for values in (self.basis.astype(float), self.weights.T)
@@ -50,7 +49,7 @@ class Factorisation:
         n_components, n_cells = basis.shape
         below = np.zeros((n_cells + 1, in_strides(n_components)), np.float32)
         below[1:, :n_components] = basis.cumsum(axis=1).T
-        return kernels.Factors(
+        return Factors(
             quantiles=np.ascontiguousarray(np.sort(weights, axis=1), np.float32),
             basis=np.ascontiguousarray(basis, np.float32),
             below=below,
@@ -75,7 +74,7 @@ def dv90_of(shapes: NDArray[Any]) -> Floats:
     """Return the delta-v90 of each row of cells of 1 km/s; 0 for an empty one."""
     below = np.cumsum(shapes, axis=1, dtype=float)
     rows, places = np.arange(len(shapes)), []
-    for share in (kernels.TAIL, 1.0 - kernels.TAIL):
+    for share in (TAIL, 1.0 - TAIL):
         level = share * below[:, -1]
         cell = np.argmax(below >= level[:, None], axis=1)
         places.append(cell - (below[rows, cell] - level) / np.maximum(shapes[rows, cell], 1e-30))

@@ -79,7 +79,7 @@ def _take_arrays(options: dict[str, Any], n: int | None) -> Arrays:
             bare, kind = plain(value, UNITS.get(name, "")), str if name == "ion" else float
             values: NDArray[Any] = np.asarray(np.ma.array(bare, kind).filled(np.nan))
         except (TypeError, ValueError):
-            continue  # the options' own checks say what is wrong
+            continue  # the options' validators say what is wrong
         is_range = values.size == 2 and name != "ion" and (isinstance(value, tuple) or n != 2)
         if values.ndim and not is_range and (values.size != 1 or name == "ion"):
             arrays[name] = values
@@ -104,7 +104,7 @@ def run_profiles(
         _require_room(maker, output.path.parent if output.path else Path(tempfile.gettempdir()))
 
         def write(target: Path | IO[bytes]) -> None:
-            names = plan.source.name, plan.source.checksum
+            names = plan.model.name, plan.model.checksum
             with create_result(target, KIND, options, *names, arguments={}) as file:
                 file.attrs["from_memory"] = json.dumps(sorted(given))
                 _write(file, maker, quiet=running.quiet)
@@ -119,7 +119,7 @@ class _Maker:
         self.plan, options = plan, plan.options
         self._rngs = {name: stream(options.seed, name) for name in LIMITS}
         match = PRESETS[options.method].matches_dv90
-        self._shapes = ShapeMaker(plan.source.parts, options.seed, plan.reach_kms, match=match)
+        self._shapes = ShapeMaker(plan.model.parts, options.seed, plan.reach_kms, match=match)
         low, high = plan.pixels.low_kms[0], plan.pixels.high_kms[-1]
         self.native_kms = np.arange(math.ceil(low), math.floor(high) + 1.0)
         self.lengths = dict.fromkeys(("flux", "error", "noise_free"), plan.velocity_kms.size)
@@ -143,13 +143,11 @@ class _Maker:
         size = int(
             np.clip(_MAX_BATCH_VALUES // max(longest, *self.lengths.values()), 1, _MAX_BATCH)
         )
-        room = {name: np.empty((size, n), np.float32) for name, n in self.lengths.items()}
+        buffers = {name: np.empty((size, n), np.float32) for name, n in self.lengths.items()}
         for first in range(0, self.plan.n, size):
             rows = slice(first, min(first + size, self.plan.n))
-            yield (
-                rows,
-                self._batch(rows, {name: own[: rows.stop - first] for name, own in room.items()}),
-            )
+            made = {name: buffer[: rows.stop - first] for name, buffer in buffers.items()}
+            yield rows, self._batch(rows, made)
 
     def _values(self, name: str, rows: slice) -> Floats:
         if name in self.plan.arrays:
@@ -165,17 +163,17 @@ class _Maker:
             wanted_kms = plan.arrays["dv90"][rows]
         else:
             shares = self._rngs["dv90"].random(n)
-            wanted_kms = np.array([own.widths.at(shares) for own in plan.species])[which, range(n)]
+            wanted_kms = np.array([ion.widths.at(shares) for ion in plan.species])[which, range(n)]
         shapes, truth = self._shapes.draw(wanted_kms), np.empty(n, self.truth)
         for index, species in enumerate(plan.species):
-            own = which == index if len(plan.species) > 1 else slice(None)
+            chosen = which == index if len(plan.species) > 1 else slice(None)
             observer, native = species.observer, plan.options.keep_native
-            seen = observer.observe(shapes[own], logn[own], fwhm[own], native=native)
-            made["noise_free"][own], truth["ew_rest"][own] = seen.flux, seen.ew_rest_aa
+            seen = observer.observe(shapes[chosen], logn[chosen], fwhm[chosen], native=native)
+            made["noise_free"][chosen], truth["ew_rest"][chosen] = seen.flux, seen.ew_rest_aa
             if native:
                 cells = np.isin(observer.native_kms, self.native_kms)
-                made["native/depth"][own] = seen.native_depth[:, cells]
-                made["native/flux"][own] = np.exp(-seen.native_depth[:, cells])
+                made["native/depth"][chosen] = seen.native_depth[:, cells]
+                made["native/flux"][chosen] = np.exp(-seen.native_depth[:, cells])
         noisy = made["flux"], made["error"]
         columns = {
             "logn": logn,
@@ -183,7 +181,7 @@ class _Maker:
             "dv90": shapes.dv90_kms,
             "fwhm_kms": fwhm,
             "ion": self._ions[which],
-            "wavelength_aa": np.array([own.anchor.wavelength_aa for own in plan.species])[which],
+            "wavelength_aa": np.array([ion.anchor.wavelength_aa for ion in plan.species])[which],
         }
         for name in columns.keys() & set(self.truth.names or ()):
             truth[name] = columns[name]
@@ -201,7 +199,7 @@ def _require_room(maker: _Maker, folder: Path) -> None:
 
 def _write(file: h5py.File, maker: _Maker, *, quiet: bool) -> None:
     plan, anchor = maker.plan, maker.plan.species[0].anchor
-    names = dict.fromkeys(line.name for own in plan.species for line in own.lines)
+    names = dict.fromkeys(line.name for species in plan.species for line in species.lines)
     file.attrs.update(
         ion=anchor.ion,
         z=plan.options.z,

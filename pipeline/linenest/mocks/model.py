@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KIND = "profile_model"
-LEAST_P = 0.1  # with which a KS test is passed
+LEAST_P = 0.1  # a KS test is passed with a p above this
 BUILT_IN = Path(__file__).with_name("simulated_model.h5")
 
 
@@ -99,23 +99,23 @@ class ProfileModel(StoredResult):
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenModel:
     """What mocks need of a model, whatever file it came from."""
 
     name: str
     checksum: str
     parts: Sequence[Part]
-    widths: Widths | None  # of the library, where those are the default
+    widths: Widths | None  # the library's, if mocks follow them by default
 
 
-def open_model(model: Any) -> Source:
+def open_model(model: Any) -> OpenModel:
     """Open a `ProfileModel`, its file or NMF-PM's dictionary; None is the built-in model."""
     if model is None:
         return _built_in()
     if not isinstance(model, ProfileModel):
         path = expanded(model)
         if path.is_file() and not h5py.is_hdf5(path):
-            return _source(path.name, read_dictionary(path), None)
+            return _opened(path.name, read_dictionary(path), None)
         stored = ResultFile.at(path)
         if (kind := stored.attributes["kind"]) != KIND:
             raise InputError(
@@ -126,17 +126,17 @@ def open_model(model: Any) -> Source:
     with model.stored.open() as file:
         dv90_kms = file["profiles"]["dv90"]
     name = model.stored.path.name if model.stored.path else f"a model of {model.name}"
-    return _source(name, model.parts, Widths.of_histogram(dv90_kms, np.ones_like(dv90_kms), name))
+    return _opened(name, model.parts, Widths.of_histogram(dv90_kms, np.ones_like(dv90_kms), name))
 
 
 @functools.cache
-def _built_in() -> Source:
+def _built_in() -> OpenModel:
     parts = ProfileModel.read(ResultFile.at(BUILT_IN)).parts
-    return _source("the built-in model (trained on simulated systems)", parts, None)
+    return _opened("the built-in model (trained on simulated systems)", parts, None)
 
 
-def _source(name: str, parts: Sequence[Part], widths: Widths | None) -> Source:
+def _opened(name: str, parts: Sequence[Part], widths: Widths | None) -> OpenModel:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part.factors.weights.tobytes() + part.factors.basis.tobytes())
-    return Source(name, digest.hexdigest(), parts, widths)
+    return OpenModel(name, digest.hexdigest(), parts, widths)

@@ -22,7 +22,7 @@ _ARRAY_NAMES = {
 
 
 class _Recorded:
-    """Stands in for NumPy's own classes, whose unpickling trusts its input, and only records."""
+    """Records what a pickle would give a NumPy class, which would use it unchecked."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments

@@ -18,13 +18,13 @@ from linenest.mocks.options import MAX_WINDOW_KMS
 from linenest.mocks.shapes import Shapes
 from linenest_kernels.backend.cache import cached_jit, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
-from linenest_kernels.mocks import observe as kernels
+from linenest_kernels.mocks.observe import MARGIN, Batch, Optics, Scratch, observe
 from linenest_kernels.mocks.rows import STRIDE
 
-_FAINTEST_DEPTH = 1e-3  # to which damping wings are followed
+_FAINTEST_DEPTH = 1e-3  # damping wings are followed out to this optical depth
 _MAX_WEIGHTS = 2 * 10**7
 _TERMS_IF_VARYING = 24
-_observe = cached_jit(kernels.observe, **OPTIONS)
+_observe = cached_jit(observe, **OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def line_reach_kms(line: Transition, logn: float, shape_reach_kms: int) -> float
 
 
 class _Sharp(Resolution):
-    """No blur: a cell's light stays within the cell."""
+    """No blur: each cell's flux stays within that cell."""
 
     def reach_kms(self, wave_aa: Floats) -> Floats:
         return np.ones_like(wave_aa)
@@ -68,7 +68,7 @@ class Pixels:
     low_kms: Floats
     high_kms: Floats
     resolution: Resolution
-    fwhm_range_kms: tuple[float, float] | None = None  # if it differs; `resolution` is the widest
+    fwhm_range_kms: tuple[float, float] | None = None  # if the FWHM varies, up to `resolution`'s
 
     @functools.cached_property
     def response(self) -> tuple[NDArray[np.int64], Singles]:
@@ -105,21 +105,21 @@ class Observer:
         self._fwhm_range_kms = pixels.fwhm_range_kms
         first_cell, weights = pixels.response
         centres = np.array([offset_kms(line, wavelength_aa) for line in self._lines])
-        room = reach_kms + kernels.MARGIN
+        room = reach_kms + MARGIN
         start = math.floor(np.min(first_cell, initial=int(centres.min() - room)))
         end = np.max(first_cell + weights.shape[2], initial=int(centres.max() + room))
         self.native_kms = np.arange(start, end + 1, dtype=float)
         # The Lorentzian is symmetric in frequency, and is integrated over each cell.
         away_kms = -C_KMS * np.expm1(-np.arange(start - end - 1, end - start + 1) / C_KMS)
-        self._optics = kernels.Optics(
+        self._optics = Optics(
             starts=centres - start,
             areas_kms_cm2=np.array([line.area_kms_cm2 for line in self._lines]),
             damping_kms=np.array([line.damping_kms / math.pi for line in self._lines]),
             wing=(1.0 / (away_kms**2 - 0.25)).astype(np.float32),
             first_cell=first_cell - start,
             weights=weights,
-            rows=np.zeros((4, self.native_kms.size), np.float32),
         )
+        self._scratch = Scratch(*np.zeros((len(Scratch._fields), self.native_kms.size), np.float32))
 
     def observe(
         self, shapes: Shapes, logn: Floats, fwhm_kms: Floats | None = None, *, native: bool = False
@@ -131,7 +131,7 @@ class Observer:
         if self._fwhm_range_kms and fwhm_kms is not None:
             variable = np.interp(np.log(fwhm_kms), np.log(self._fwhm_range_kms), (-1.0, 1.0))
             terms = np.polynomial.chebyshev.chebvander(variable, n_terms - 1)
-        batch = kernels.Batch(
+        batch = Batch(
             shapes=shapes.depth,
             spans=shapes.spans,
             column_cm2=10.0 ** np.asarray(logn, float),
@@ -140,7 +140,7 @@ class Observer:
             ew_kms=np.empty(n),
             native_depth=np.zeros((n if native else 0, self.native_kms.size), np.float32),
         )
-        run_compiled(_observe, optics, batch)
+        run_compiled(_observe, optics, batch, self._scratch)
         ew_rest_aa = batch.ew_kms * self._lines[0].wavelength_aa / C_KMS
         return Observed(batch.flux, ew_rest_aa, batch.native_depth)
 

@@ -52,12 +52,12 @@ class Plan:
         self.n = _count(
             options.n, self.arrays, f"{options.per_profile}: " if options.per_profile else ""
         )
-        self.source = open_model(given.get("model", options.model))
+        self.model = open_model(given.get("model", options.model))
         line_list = LineList.load(options.line_list)
         names, self.which = np.unique(self.arrays.get("ion", [options.ion]), return_inverse=True)
         anchors = [line_list.named(name) or line_list.of_ion(name)[0] for name in names.tolist()]
         widths = self._widths(given.get("distribution", options.distribution), anchors)
-        self.reach_kms = reach_for(max(own.dv90_kms[-1] for own in widths))
+        self.reach_kms = reach_for(max(each.dv90_kms[-1] for each in widths))
         lines = [(a,) if options.single else line_list.by_ion[a.ion] for a in anchors]
         self.velocity_kms, self.pixels = self._pixels(anchors, lines)
         self.species = list(map(self._species, anchors, lines, widths))
@@ -72,8 +72,8 @@ class Plan:
             chosen = Widths(np.array([0.0, 1.0]), np.array(self.limits("dv90")))
         elif distribution is not None:
             chosen = read_widths(distribution)
-        elif self.source.widths and not self.options.family:
-            chosen = self.source.widths
+        elif self.model.widths and not self.options.family:
+            chosen = self.model.widths
         else:
             return [Widths.of_family(self.options.family or family_of(a.ion)) for a in anchors]
         return [chosen] * len(anchors)
@@ -92,8 +92,8 @@ class Plan:
             )
         ends = [
             offset + side * (self._line_reach_kms(line) + gaussian(most).reach_kms(np.ones(1))[0])
-            for anchor, own in zip(anchors, lines, strict=True)
-            for line in own
+            for anchor, of_ion in zip(anchors, lines, strict=True)
+            for line in of_ion
             if abs(offset := offset_kms(line, anchor.wavelength_aa)) < PARTNER_KMS
             for side in (-1, 1)
         ]

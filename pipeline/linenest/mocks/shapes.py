@@ -13,7 +13,7 @@ from linenest.mocks.factors import Part, Spans, dv90_of
 from linenest_kernels.mocks.shapes import Request
 
 REACH_KMS = 600  # of a shape's grid, on each side of its median
-_ROOM = 1.08  # beyond the widest delta-v90, as a median can lie at one end of it
+_ROOM = 1.08  # times the widest delta-v90, since the median can lie at one end of that range
 _STREAMS = ("part", "dv90", "logn", "snr", "fwhm")
 
 
@@ -40,7 +40,7 @@ class Shapes:
 
 
 def stream(seed: int, name: str) -> np.random.Generator:
-    """Return the draws of one quantity, which changing any other leaves as they are."""
+    """Return one quantity's generator. Each has its own, so that options do not interact."""
     return np.random.Generator(np.random.SFC64([seed, _STREAMS.index(name)]))
 
 

@@ -90,7 +90,7 @@ def _depth_range(disc: MockCubeOptions, east: Floats, north: Floats) -> tuple[Fl
         near, far = np.minimum(near, middle - half), np.maximum(far, middle + half)
     if disc.inc + disc.warp_inc > 90:  # The warp passes through edge-on.
         return -chord, chord
-    margin = 5 / _MAX_STEPS * (far - near)  # room for a thin sheet that is widened to the steps
+    margin = 5 / _MAX_STEPS * (far - near)  # room for a thin disc that is widened to the steps
     return np.clip(near - margin, -chord, chord), np.clip(far + margin, -chord, chord)
 
 
@@ -117,7 +117,7 @@ def _sample_rays(
     cos_inc, sin_inc = np.cos(inc), np.sin(inc)
     height = depth * cos_inc - along_minor * sin_inc
     radius = np.sqrt(along_major**2 + (along_minor * cos_inc + depth * sin_inc) ** 2) + 1e-12
-    # A warped sheet thinner than the steps is widened to them, which keeps its column.
+    # A warped disc thinner than the steps is widened to them, which keeps its column.
     sigma = np.maximum(_height_arcsec(disc), step * np.abs(cos_inc))
     vertical = np.exp(-0.5 * (height / sigma) ** 2) / (math.sqrt(2 * math.pi) * sigma)
     los_kms = rotation_kms(disc, np.minimum(radius, disc.radius_arcsec)) * sin_inc
@@ -131,9 +131,8 @@ def _line_shapes(disc: MockCubeOptions, velocity_kms: Floats) -> tuple[Floats, F
     bins_kms = np.arange(-n_bins, n_bins + 1) * width
     variance = disc.dispersion**2 - width**2 / 6  # Sharing gas between two bins adds the rest.
     offsets = velocity_kms - disc.vsys - bins_kms[:, None]
-    return np.asarray(bins_kms, np.float64), np.exp(-0.5 * offsets**2 / variance) / math.sqrt(
-        2 * math.pi * variance
-    )
+    shapes = np.exp(-0.5 * offsets**2 / variance) / math.sqrt(2 * math.pi * variance)
+    return np.asarray(bins_kms, np.float64), shapes
 
 
 def _histogram(amount: Floats, los_kms: Floats, bins_kms: Floats) -> Floats:

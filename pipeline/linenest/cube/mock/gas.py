@@ -47,7 +47,7 @@ def displaced_gas(
 
 
 def foreground_gas(options: MockCubeOptions, rng: np.random.Generator) -> TrueMaps:
-    """Return a sheet like the Milky Way's, which varies slowly over the whole field."""
+    """Return foreground gas like the Milky Way's, which varies slowly over the whole field."""
     shape = (options.n_pixels, options.n_pixels)
     bright, fast, wide = (2 * _uniform_field(shape, shape[0] / 3, rng) - 1 for _ in range(3))
     dispersion = FOREGROUND_DISPERSION_KMS * (1 + 0.2 * wide)
@@ -72,7 +72,7 @@ def _uniform_field(shape: tuple[int, ...], size_pixels: float, rng: np.random.Ge
 
 
 def _depth_in_patches(field: Floats, disc: Bools, share: float) -> Floats:
-    """Rank the share of the disc where `field` is lowest from 1 down towards 0; the rest is 0."""
+    """Return 1 where `field` is lowest, falling to 0 at the edge of that share of the disc."""
     order = np.argsort(np.where(disc, field, np.inf), axis=None)
     depth, n_chosen = np.zeros(disc.shape), round(share * disc.sum())
     depth.flat[order[:n_chosen]] = np.linspace(1, 0, n_chosen, endpoint=False)

@@ -11,8 +11,8 @@ from scipy import fft
 
 from linenest.arrays import Floats
 from linenest.constants import FWHM_PER_SIGMA
-from linenest.cube.mock import disc as mock_disc
-from linenest.cube.mock import gas as mock_gas
+from linenest.cube.mock.disc import face_on_brightness, orientation_deg, render_disc, rotation_kms
+from linenest.cube.mock.gas import add_lines, displaced_gas, foreground_gas, random_motions
 from linenest.cube.mock.options import MockCubeOptions
 from linenest.cube.mock.truth import MockCube, TrueMaps
 from linenest.errors import InputError
@@ -48,7 +48,7 @@ def mock_cube(options: MockCubeOptions | None = None, /, **changes: Any) -> Mock
     galaxy = _observe_disc(options, velocity_kms)
     data, added = galaxy.data, _added_gas(options, galaxy, gas_rngs)
     for gas in added.values():
-        mock_gas.add_lines(data, velocity_kms, gas)
+        add_lines(data, velocity_kms, gas)
     if options.companion_snr:
         companion = _observe_disc(_companion(options), velocity_kms)
         data += companion.data
@@ -92,7 +92,7 @@ def _observe_disc(disc: MockCubeOptions, velocity_kms: Floats) -> _SeenDisc:
     margin, (x0, y0) = len(kernel) // 2, _centre(disc)
     y, x = np.indices((disc.n_pixels + 2 * margin,) * 2) - margin
     east, north = (x0 - x) * disc.pixel_arcsec, (y - y0) * disc.pixel_arcsec
-    image = mock_disc.render_disc(disc, east, north, velocity_kms, n_rays)
+    image = render_disc(disc, east, north, velocity_kms, n_rays)
     unsmeared = image.moments[:, margin : len(y) - margin, margin : len(y) - margin]
     covered = unsmeared[0] >= 0.5 * math.exp(-1 / disc.scale_length)  # half that at the edge
     if not covered.any():
@@ -143,13 +143,13 @@ def _added_gas(
 ) -> dict[str, TrueMaps]:
     bulk, disc = galaxy.maps, galaxy.covered
     added = {
-        kind: mock_gas.random_motions(kind, options, bulk, disc, rng)
+        kind: random_motions(kind, options, bulk, disc, rng)
         for kind, rng in zip(("cold", "warm"), rngs[:2], strict=True)
     }
     if options.displaced_share:
-        added["displaced"] = mock_gas.displaced_gas(options, bulk, disc, rngs[2])
+        added["displaced"] = displaced_gas(options, bulk, disc, rngs[2])
     if options.foreground_snr:
-        added["foreground"] = mock_gas.foreground_gas(options, rngs[3])
+        added["foreground"] = foreground_gas(options, rngs[3])
     return added
 
 
@@ -187,11 +187,11 @@ def _add_noise(
 
 def _ring_table(options: MockCubeOptions, central_brightness: float) -> Table:
     radius_arcsec = np.linspace(0, options.radius_arcsec, 101)
-    inc, pa = mock_disc.orientation_deg(options, radius_arcsec)
-    brightness = central_brightness * mock_disc.face_on_brightness(options, radius_arcsec)
+    inc, pa = orientation_deg(options, radius_arcsec)
+    brightness = central_brightness * face_on_brightness(options, radius_arcsec)
     columns = {
         "radius_arcsec": radius_arcsec,
-        "vrot": mock_disc.rotation_kms(options, radius_arcsec),
+        "vrot": rotation_kms(options, radius_arcsec),
         "inc": inc,
         "pa": pa % 360,
         "dispersion": np.full_like(radius_arcsec, options.dispersion),

@@ -35,7 +35,7 @@ _RANGES = {"logn": (5.0, 25.0), "b": (0.1, 1000.0), "z": (-0.1, 20.0), "dv_kms":
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "s"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0", "0.0", ""), False
 )
-_BLACK_DEPTH = 5.0  # under 1% of the light is left
+_BLACK_DEPTH = 5.0  # under 1% of the flux is transmitted
 _LEAST_ON_GRID = 0.99
 _LEAST_LISTED = 0.75
 _EDGES_KMS = np.arange(-REACH_KMS - 0.5, REACH_KMS + 1.0)
@@ -57,7 +57,8 @@ def read_library(source: Any, options: TrainOptions) -> Library:
     line_list = LineList.load(options.line_list)
     names, which = np.unique(rows["ion"], return_inverse=True)
     if any(names):
-        rows["ion"] = np.array([_spelt(name, line_list, label) for name in names.tolist()])[which]
+        usual = [_usual_name(name, line_list, label) for name in names.tolist()]
+        rows["ion"] = np.array(usual)[which]
     if options.ion:
         rows = _of_ions(rows, options.ion, line_list, label)
     systems: dict[tuple[str, str], list[int]] = {}
@@ -65,83 +66,84 @@ def read_library(source: Any, options: TrainOptions) -> Library:
         systems.setdefault(key, []).append(index)
     members, left_out = list(systems.values()), Counter[str]()
     kept: dict[int, tuple[Columns, Floats]] = {}
-    for number, system in enumerate(np.random.default_rng(options.seed).permutation(len(members))):
+    for number, index in enumerate(np.random.default_rng(options.seed).permutation(len(members))):
         if len(kept) == options.max_profiles:
             left_out["beyond --max-profiles"] = len(members) - number
             break
-        own = {name: values[members[system]] for name, values in rows.items()}
-        shape = _centre(own)
-        if fault := _fault(own, shape, line_list):
-            left_out[fault] += 1
+        system = {name: values[members[index]] for name, values in rows.items()}
+        shape = _centre(system)
+        if reason := _why_unusable(system, shape, line_list):
+            left_out[reason] += 1
         else:
-            kept[system] = own, shape / shape.sum()
+            kept[index] = system, shape / shape.sum()
     if len(kept) < MIN_PROFILES:
         reasons = "".join(f", {n} {why}" for why, n in left_out.items())
         raise InputError(
             f"{label} is too small to train on: it has {len(kept)} usable systems{reasons}, and "
             f"training needs {MIN_PROFILES}. Add systems, or use the built-in model."
         )
-    return _gather(label, [kept[system] for system in sorted(kept)], left_out)
+    return _gather(label, [kept[index] for index in sorted(kept)], left_out)
 
 
 def _gather(label: str, kept: list[tuple[Columns, Floats]], left_out: dict[str, int]) -> Library:
-    systems, shapes = [own for own, _ in kept], np.array([shape for _, shape in kept])
-    n_voigt = np.array([own["b"].size for own in systems])
-    profiles = {name: np.array([own[name][0] for own in systems]) for name in ("id", "ion")}
-    profiles["logn"] = np.log10([np.sum(10.0 ** own["logn"]) for own in systems])
+    systems, shapes = [system for system, _ in kept], np.array([shape for _, shape in kept])
+    n_voigt = np.array([system["b"].size for system in systems])
+    profiles = {name: np.array([system[name][0] for system in systems]) for name in ("id", "ion")}
+    profiles["logn"] = np.log10([np.sum(10.0 ** system["logn"]) for system in systems])
     profiles |= {"dv90": dv90_of(shapes), "n_voigt": n_voigt}
     components = {"profile": np.repeat(np.arange(len(kept)), n_voigt)}
     for name in ("dv_kms", "logn", "b"):
-        components[name] = np.concatenate([own[name] for own in systems])
+        components[name] = np.concatenate([system[name] for system in systems])
     checksum = hashlib.sha256(np.stack(list(components.values())).tobytes()).hexdigest()
     return Library(Path(label).name, checksum, shapes, profiles, components, left_out)
 
 
-def _centre(own: Columns) -> Floats:
+def _centre(system: Columns) -> Floats:
     """Count a system's velocities from its median, and return its share of area in each cell.
 
     The shape is that of the Doppler cores. Damping wings belong to a line, and are added with it.
     """
-    centres = own["dv_kms"] if "dv_kms" in own else C_KMS * np.log1p(own["z"])
-    shares = 10.0 ** (own["logn"] - own["logn"].max())
+    centres = system["dv_kms"] if "dv_kms" in system else C_KMS * np.log1p(system["z"])
+    shares = 10.0 ** (system["logn"] - system["logn"].max())
 
     def below(velocity_kms: Any) -> Any:
-        scores = math.sqrt(2.0) * np.subtract.outer(velocity_kms, centres) / own["b"]
+        scores = math.sqrt(2.0) * np.subtract.outer(velocity_kms, centres) / system["b"]
         return special.ndtr(scores) @ shares / shares.sum()
 
     median = optimize.brentq(lambda v: below(v) - 0.5, centres.min() - 1.0, centres.max() + 1.0)
-    own["dv_kms"] = centres - median
+    system["dv_kms"] = centres - median
     return np.asarray(np.diff(below(median + _EDGES_KMS)).clip(min=0.0))
 
 
-def _fault(own: Columns, shape: Floats, line_list: LineList) -> str:
+def _why_unusable(system: Columns, shape: Floats, line_list: LineList) -> str:
     """Say why a system cannot be used, if it cannot."""
-    if _is_saturated(own, shape, line_list):
+    if _is_saturated(system, shape, line_list):
         return "saturated"
     if shape.sum() < _LEAST_ON_GRID:
         return f"wider than the grid of {2 * REACH_KMS} km/s"
     # A fit lists only the components that the data place, and the rest would distort the shape.
-    if "logn_total" in own and np.sum(10.0 ** (own["logn"] - own["logn_total"])) < _LEAST_LISTED:
+    total = system.get("logn_total")
+    if total is not None and np.sum(10.0 ** (system["logn"] - total)) < _LEAST_LISTED:
         return "whose components hold too little of the total"
     return ""
 
 
-def _is_saturated(own: Columns, shape: Floats, line_list: LineList) -> bool:
-    """Go by the library's flags. Without them, ask whether even the weakest line is black."""
-    if "saturated" in own:
-        return bool(own["saturated"].any())
-    if not (lines := line_list.by_ion.get(own["ion"][0])):
+def _is_saturated(system: Columns, shape: Floats, line_list: LineList) -> bool:
+    """Use the library's flags or, without them, test whether even the weakest line is black."""
+    if "saturated" in system:
+        return bool(system["saturated"].any())
+    if not (lines := line_list.by_ion.get(system["ion"][0])):
         return False
-    area_kms = np.sum(10.0 ** own["logn"]) * lines[-1].area_kms_cm2
+    area_kms = np.sum(10.0 ** system["logn"]) * lines[-1].area_kms_cm2
     return bool(area_kms * shape.max() > _BLACK_DEPTH)
 
 
-def _spelt(ion: str, line_list: LineList, label: str) -> str:
+def _usual_name(ion: str, line_list: LineList, label: str) -> str:
     """Return the ion's usual name, so that `civ` and `C IV` do not split a system in two."""
     try:
         return line_list.of_ion(ion)[0].ion
     except InputError as error:
-        if re.fullmatch(r"[A-Z][a-z]? ?[IVX]+", ion):  # only its shape is needed
+        if re.fullmatch(r"[A-Z][a-z]? ?[IVX]+", ion):  # training needs no atomic data
             return ion.replace(" ", "")
         raise InputError(f"{label}: {error}") from None
 

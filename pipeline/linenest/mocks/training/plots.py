@@ -99,9 +99,9 @@ def _draw_examples(figure: SubFigure, model: ProfileModel, profiles: Table) -> N
     for (above, below), index, width, shape in zip(
         axes.T, chosen, widths, mocks.depth, strict=True
     ):
-        own = components[components["profile"] == index]
-        areas, b_kms = 10.0 ** (own["logn"].value - profiles["logn"][index]), own["b"].value
-        cores = np.exp(-(((velocity[:, None] - own["dv_kms"].value) / b_kms) ** 2))
+        voigt = components[components["profile"] == index]
+        areas, b_kms = 10.0 ** (voigt["logn"].value - profiles["logn"][index]), voigt["b"].value
+        cores = np.exp(-(((velocity[:, None] - voigt["dv_kms"].value) / b_kms) ** 2))
         above.plot(velocity, cores @ (areas / b_kms) / np.sqrt(np.pi), "C0")
         below.plot(velocity, shape, "C4")
         above.set(title=f"{width:.0f} km/s", xlim=(-1.2 * width - 10, 1.2 * width + 10))

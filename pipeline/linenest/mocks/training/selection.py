@@ -93,7 +93,7 @@ def by_improvement(trials: list[Trial]) -> Trial | None:
 
 
 def halves(whole: Candidate, n_voigt: NDArray[np.int64]) -> list[Candidate]:
-    """Split a bin as evenly as it can be by number of Voigt components, if both parts serve."""
+    """Split a bin most evenly by number of Voigt components, if both parts are large enough."""
     counts = n_voigt[whole.rows]
     is_few = min((counts <= n for n in np.unique(counts)), key=lambda few: abs(few.mean() - 0.5))
     parts = [
@@ -181,7 +181,7 @@ def _factorisations(shapes: Floats, max_components: int) -> Iterator[Factorisati
     for n_components in range(2, min(max_components, len(data)) + 1):
         missed = np.maximum(data - weights @ basis, _EMPTY * basis.max(axis=0))
         worst = missed[np.argmax(np.sum(missed**2, axis=1))]
-        # The iterations are a budget: the tests judge the result, not the solver's tolerance.
+        # The solver need not converge, because the KS tests decide whether a model will do.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             weights, basis, _ = non_negative_factorization(
                 data,

@@ -84,14 +84,13 @@ def _write_model(file: h5py.File, library: Library, chosen: list[Trial], seed: i
     profiles, parts = Table(library.profiles), []
     profiles["bin"], profiles["dv90_reconstructed"] = 0, 0.0
     for index, trial in enumerate(chosen):
-        own, factors = trial.candidate, trial.factors
-        parts.append(
-            Part(own.low_kms, own.high_kms, own.rows.size / n_in_bin[own.low_kms], factors)
-        )
+        candidate, factors = trial.candidate, trial.factors
+        share = candidate.rows.size / n_in_bin[candidate.low_kms]
+        parts.append(Part(candidate.low_kms, candidate.high_kms, share, factors))
         file.create_dataset(f"weights/{index}", data=factors.weights, compression="gzip")
         file.create_dataset(f"basis/{index}", data=factors.basis, compression="gzip")
-        profiles["bin"][own.rows] = index
-        profiles["dv90_reconstructed"][own.rows] = dv90_of(factors.weights @ factors.basis)
+        profiles["bin"][candidate.rows] = index
+        profiles["dv90_reconstructed"][candidate.rows] = dv90_of(factors.weights @ factors.basis)
     bins = Table([trial.record() for trial in chosen])
     bins["share"] = [part.share for part in parts]
     write_table(file, "bins", bins)
@@ -103,11 +102,9 @@ def _write_model(file: h5py.File, library: Library, chosen: list[Trial], seed: i
 
 
 def _p_of_mocks(parts: list[Part], known_kms: Floats, seed: int, *, match: bool) -> float:
-    """Return the median KS p of the library's widths against sets of mocks of its own size."""
+    """Return the median KS p of the library's widths against sets of mocks of the same size."""
     widths = Widths.of_histogram(known_kms, np.ones_like(known_kms), "the library")
-    maker, rng = (
-        ShapeMaker(parts, seed, reach_for(known_kms.max()), match=match),
-        stream(seed, "dv90"),
-    )
+    maker = ShapeMaker(parts, seed, reach_for(known_kms.max()), match=match)
+    rng = stream(seed, "dv90")
     draws = [maker.draw(widths.at(rng.random(known_kms.size))).dv90_kms for _ in range(N_DRAWS)]
     return median_ks_p(known_kms, np.array(draws))
