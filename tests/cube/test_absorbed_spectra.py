@@ -50,4 +50,6 @@ def test_a_skewed_line_across_half_the_band_keeps_its_flux():
         ratios.append(np.sum(found.components["intensity"]) / (4 * skewed.sum()))
         n_floored += Flag.FLOORED in found.flags
     assert n_floored
-    assert max(ratios) < 1.5
+    assert min(ratios) > 0.9
+    assert max(ratios) < 1.4
+    assert np.mean(ratios) == pytest.approx(1, abs=0.2)
