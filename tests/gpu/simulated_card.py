@@ -22,11 +22,9 @@ from numba import cuda
 from numba.cuda.simulator import kernel as simulator
 
 from linenest.cli import main
+from linenest.samplers import card
 from linenest_kernels.backend import team
 from linenest_kernels.backend.gpu import launch, layout, warp
-from linenest_kernels.models.spectrum import likelihood, selection, starts
-from linenest_kernels.models.spectrum import model as gaussians
-from linenest_kernels.sampler import protocol as model
 
 N_THREADS = 3
 TURNS = [threading.Semaphore(0) for _ in range(N_THREADS)]
@@ -134,11 +132,6 @@ def install():
         team.alone: lambda: each(1),
         team.team_sum: joining(sum),
         team.team_max: joining(max),
-        model.select: gaussians._select,
-        model.ln_likelihood: likelihood._ln_likelihood,
-        model.linearise: likelihood._linearise,
-        model.propose: starts._propose,
-        model.criterion: selection._criterion,
         launch.assemble: assemble,
     }
     for name, module in list(sys.modules.items()):
@@ -154,6 +147,7 @@ def install():
     context.MULTIPROCESSOR_COUNT, launch.TEAMS_PER_PROCESSOR = 1, 2
     context.get_memory_info = lambda _: SimpleNamespace(free=2**27)
     cuda.jit = lambda signature, **_: jit(signature)
+    context.compute_capability, card.blocking_event = (9, 0), cuda.event
     cuda.device_array = poisoned(cuda.device_array)
 
 

@@ -10,10 +10,19 @@ from linenest.options.fitting import FitOptions
 from linenest.samplers import make_sampler
 from linenest_kernels.backend.jit import implements, kernel
 from linenest_kernels.numerics.random import uniform
-from linenest_kernels.sampler.protocol import criterion, linearise, ln_likelihood, propose, select
+from linenest_kernels.sampler.protocol import (
+    criterion,
+    linearise,
+    linearise_prior,
+    ln_likelihood,
+    ln_prior,
+    propose,
+    select,
+)
 from linenest_kernels.sampler.workspace import Settings
 
 HALF_WIDTH = 10.0
+LN_PRIOR_PEAK = math.log(HALF_WIDTH / math.atan(HALF_WIDTH))
 
 
 class Hills(NamedTuple):
@@ -27,6 +36,7 @@ class Hills(NamedTuple):
     ln_heights: np.ndarray
     precision: np.ndarray
     bend: float
+    n_cauchy: int = 0  # the first parameters have a unit Cauchy prior, and not a flat one
 
     def rows_shape(self, size):
         return 1, 1
@@ -78,6 +88,23 @@ def _linearise(model, m, theta, gradient, curvature, scratch):
         curvature[i, 0] += tilt * curvature[i, 1]
     curvature[0, 0] += tilt * curvature[1, 0]
     return ln_l
+
+
+@implements(ln_prior, Hills)
+def _ln_prior(model, m, theta, out, scratch):
+    for i in range(model.n_cauchy):
+        for lane in range(out.size):
+            out[lane] += LN_PRIOR_PEAK - math.log1p(theta[i, lane] ** 2)
+
+
+@implements(linearise_prior, Hills)
+def _linearise_prior(model, m, theta, gradient, curvature, scratch):
+    total = 0.0
+    for i in range(model.n_cauchy):
+        gradient[i] -= 2.0 * theta[i] / (1.0 + theta[i] ** 2)
+        curvature[i, i] += 2.0 / (1.0 + theta[i] ** 2)
+        total += LN_PRIOR_PEAK - math.log1p(theta[i] ** 2)
+    return total
 
 
 @implements(propose, Hills)
@@ -135,6 +162,24 @@ def mode_at_edge():
     """The prior cuts the mode in half along two of its five axes."""
     centres = [[HALF_WIDTH, -HALF_WIDTH, 0, 3, -2]]
     return _problem(centres, [1.0], 0.2**2 * np.eye(5), share_inside=0.25)
+
+
+def with_heavy_tailed_prior():
+    """Return a model whose prior pulls it well off the likelihood's peak, and answers on a grid."""
+    centre, covariance = [1.5, -1.0], np.array([[0.8, 0.4], [0.4, 0.5]])
+    likelihood = stats.multivariate_normal(centre, covariance)
+    axis = np.linspace(-HALF_WIDTH, HALF_WIDTH, 801)
+    points = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    prior = stats.cauchy.pdf(points[:, 0])
+    mass = likelihood.pdf(points) * prior / prior.sum()
+    mean = np.average(points, axis=0, weights=mass)
+    return _problem([centre], [1.0], covariance).model._replace(n_cauchy=1), {
+        "ln_evidence": np.log(mass.sum()),
+        "mean": mean,
+        "std": np.sqrt(np.average((points - mean) ** 2, axis=0, weights=mass)),
+        "mode": points[mass.argmax()],
+        "likelihood": likelihood,
+    }
 
 
 PROBLEMS = {

@@ -2,7 +2,7 @@ import line_twin
 import numpy as np
 import pytest
 import rank_calibration
-from exact_problems import PROBLEMS
+from exact_problems import PROBLEMS, with_heavy_tailed_prior
 
 from linenest.options.fitting import FitOptions
 from linenest.samplers import make_sampler
@@ -34,15 +34,37 @@ def test_separated_modes_get_their_shares():
     np.testing.assert_allclose(np.bincount(nearest) / len(samples), [0.6, 0.3, 0.1], atol=0.02)
 
 
-def test_nested_sampling_recovers_what_one_tile_misses():
+def test_nested_sampling_recovers_what_one_proposal_misses():
     ridge = PROBLEMS["thin curved ridge"]
-    settings = {"max_tiles": 1, "max_batches": 8, "target_ess": 2000.0}
+    settings = {"max_proposals": 1, "max_batches": 8, "target_ess": 2000.0}
     alone = ridge.fit(60, least_share=0.0, **settings)
     nested = ridge.fit(60, least_share=0.5, n_steps=40, max_levels=25, **settings)
     assert (alone.method == Method.IMPORTANCE).all()
     assert (nested.method == Method.NESTED).all()
     assert np.median(alone.ln_evidence) < ridge.ln_evidence - 0.3
     assert np.median(nested.ln_evidence) == pytest.approx(ridge.ln_evidence, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "n_runs"),
+    [
+        ("native", 20),
+        pytest.param("multinest", 2, marks=pytest.mark.needs("multinest")),
+        pytest.param("polychord", 2, marks=pytest.mark.needs("polychord")),
+    ],
+)
+def test_a_prior_that_is_no_box_matches_quadrature(sampler, n_runs):
+    model, exact = with_heavy_tailed_prior()
+    options = FitOptions(sampler=sampler, **({} if sampler == "native" else {"live_points": 200}))
+    fits = make_sampler(options).fit(model, np.arange(n_runs), Settings(), 1024)
+    error = np.sqrt(np.mean(fits.ln_evidence_err**2) / n_runs)
+    assert fits.ln_evidence.mean() == pytest.approx(exact["ln_evidence"], abs=3.5 * error)
+    samples = np.hstack(fits.samples[:, 0])
+    np.testing.assert_allclose(samples.mean(axis=1), exact["mean"], atol=0.1)
+    np.testing.assert_allclose(samples.std(axis=1), exact["std"], rtol=0.12)
+    for best, ln_likelihood in zip(fits.best[:, 0], fits.ln_likelihood[:, 0], strict=True):
+        np.testing.assert_allclose(best, exact["mode"], atol=0.1)
+        assert ln_likelihood == pytest.approx(exact["likelihood"].logpdf(best), abs=1e-4)
 
 
 def test_evidence_of_one_line_matches_quadrature():

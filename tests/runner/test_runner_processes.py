@@ -89,7 +89,7 @@ def test_every_core_works_and_the_result_is_the_same(
 
 @on_both
 def test_the_root_of_a_large_job_only_dispatches(start, tmp_path, n_ranks):
-    preamble = "from linenest.runner import crew; crew.MAX_CORES_WITH_ROOT_SHARE = 1"
+    preamble = "from linenest.runner.workers import pool; pool.MAX_CORES_WITH_ROOT_SHARE = 1"
     process = start(n_ranks, preamble=preamble, workers=2)
     assert finish(process)[0] == 0
     assert_right_result(tmp_path)

@@ -1,7 +1,8 @@
 """Numba's settings for every kernel, in one place."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba.extending import overload, register_jitable
@@ -34,14 +35,25 @@ def inline(function: Function) -> Function:
     return function
 
 
-def implements(stub: Callable[..., Any], model_class: type) -> Callable[[Function], Function]:
-    """Make the decorated function the body of `stub` for models of one class."""
+def generic(default: Function, **options: Any) -> Function:
+    """Make a kernel whose body depends on the class of its first argument, a named tuple.
 
-    def register(function: Function) -> Function:
-        def choose(model: Any, *arguments: Any) -> Function | None:
-            return function if getattr(model, "instance_class", None) is model_class else None
+    Classes give their bodies with `implements`. Any other class gets the decorated function.
+    """
+    stub = functools.singledispatch(default)
 
-        overload(stub, jit_options=_INNER_OPTIONS, strict=False)(choose)
-        return function
+    def choose(first: Any, *arguments: Any) -> Any:
+        return stub.dispatch(first.instance_class)
 
-    return register
+    overload(stub, jit_options=_INNER_OPTIONS | options, strict=False)(choose)
+    return cast(Function, stub)
+
+
+def generic_inline(default: Function) -> Function:
+    """As `generic`, with every body merged into its caller as by `inline`."""
+    return generic(default, forceinline=True)
+
+
+def implements(stub: Any, owner: type) -> Callable[[Function], Function]:
+    """Make the decorated function the body of a `generic` kernel for one class."""
+    return cast(Callable[[Function], Function], stub.register(owner))

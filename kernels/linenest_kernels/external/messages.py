@@ -1,7 +1,7 @@
 """What the pipeline and the sampling server say to each other.
 
-The pipeline sends a batch and waits for `Status.READY`. Then it sends any number of `Run`, each
-answered by a `Result` or a `Fault`.
+The pipeline names the library, sends a batch and waits for `Status.READY`. Then it sends any
+number of `Run`, each answered by a `Result` or a `Fault`.
 """
 
 import pickle

@@ -118,8 +118,8 @@ def _solve(sample: Sample, likelihood: Likelihood, run: Run) -> Result | Fault:
     levels = (rng.permutation(run.n_samples) + rng.random()) / run.n_samples
     points = chain.points[np.searchsorted(np.cumsum(weights)[:-1], levels)]
     return Result(
-        best=problem.record[:-1],
-        ln_likelihood=float(problem.record[-1]),
+        best=problem.best,
+        ln_likelihood=float(problem.best_ln_likelihood[0]),
         ln_evidence=chain.ln_evidence,
         ln_evidence_err=chain.ln_evidence_err,
         ess=1.0 / float(weights @ weights),

@@ -1,4 +1,4 @@
-"""Importance sampling from a mixture of tiles, each draw weighed against the whole mixture."""
+"""Importance sampling from a mixture of proposals, each draw weighed against the whole mixture."""
 
 import math
 
@@ -10,9 +10,16 @@ from linenest_kernels.backend.packs import if_negative, load, splat, store
 from linenest_kernels.backend.team import each, each_pack, put, serial, team_best, team_sum
 from linenest_kernels.numerics.random import Stream, fill_normal
 from linenest_kernels.sampler.labels import mark_in_order
-from linenest_kernels.sampler.proposal import place, tile_cover
-from linenest_kernels.sampler.protocol import LANES, Model, Scratch, ln_likelihood, n_parameters
-from linenest_kernels.sampler.workspace import TILE_DOF, Draws, Labels, Local, Tiles
+from linenest_kernels.sampler.proposal import place, proposal_cover
+from linenest_kernels.sampler.protocol import (
+    LANES,
+    Model,
+    Scratch,
+    ln_likelihood,
+    ln_prior,
+    n_parameters,
+)
+from linenest_kernels.sampler.workspace import PROPOSAL_DOF, Draws, Labels, Local, Mixture
 
 
 @kernel
@@ -28,68 +35,71 @@ def evaluate(
 ) -> None:
     """Find the target at one batch of positions, and clear their cover."""
     size, points = n_parameters(model, m), draws.position[batch]
-    ln_target, ln_l = draws.ln_target[batch], draws.ln_likelihood
+    ln_target, ln_density = draws.ln_target[batch], draws.ln_density
     for lane in each_pack(LANES):
-        ln_prior, product = splat(0.0), splat(1.0)
+        ln_jacobian, product = splat(0.0), splat(1.0)
         for i in serial(size):
             position = load(points, i, lane)
             tail = exp(-abs(position))
             bulk = f32(1.0) / (f32(1.0) + tail)
             share = bulk * if_negative(position, tail, 1.0)
             store(f32(local.lower[i]) + f32(local.width[i]) * share, draws.theta, i, lane)
-            ln_prior, product = ln_prior - abs(position), product * bulk
+            ln_jacobian, product = ln_jacobian - abs(position), product * bulk
             if i % 64 == 63:
-                ln_prior, product = ln_prior + f32(2.0) * log(product), splat(1.0)
-        store(ln_prior + f32(2.0) * log(product), ln_target, lane)
+                ln_jacobian, product = ln_jacobian + f32(2.0) * log(product), splat(1.0)
+        store(ln_jacobian + f32(2.0) * log(product), ln_target, lane)
         store(splat(0.0), draws.cover, batch, lane)
-    ln_likelihood(model, m, draws.theta, ln_l, scratch)
+    ln_likelihood(model, m, draws.theta, ln_density, scratch)
+    ln_prior(model, m, draws.theta, ln_density, scratch)
     put(draws.n_calls, 0, draws.n_calls[0] + LANES)
-    highest, n_higher = draws.record[-1], 0
+    highest, n_higher = draws.best_ln_density[0], 0
     for lane in each(LANES):
-        value = ln_l[lane] - offset + ln_target[lane]
+        value = ln_density[lane] - offset + ln_target[lane]
         ln_target[lane] = value if value > -1e30 else -1e30  # a NaN counts as no likelihood
-        n_higher += ln_l[lane] > highest
+        n_higher += ln_density[lane] > highest
     if team_sum(n_higher):
         found = 0
         for lane in serial(LANES):
-            if ln_l[lane] > highest:
-                found, highest = lane, ln_l[lane]
-        put(draws.record, -1, highest)
-        take(draws, batch * LANES + found, size, draws.record)
+            if ln_density[lane] > highest:
+                found, highest = lane, ln_density[lane]
+        put(draws.best_ln_density, 0, highest)
+        copy_position(draws, batch * LANES + found, size, draws.best_position)
     mark_in_order(model, m, labels, points, draws.allowed[batch])
 
 
 @kernel
-def take(draws: Draws, sample: int, size: int, position: Doubles) -> None:
+def copy_position(draws: Draws, sample: int, size: int, position: Doubles) -> None:
     for i in each(size):
         position[i] = draws.position[sample // LANES, i, sample % LANES]
 
 
 @kernel
-def draw(tiles: Tiles, index: int, size: int, batch: int, draws: Draws, stream: Stream) -> None:
-    """Fill one batch with positions from one tile."""
-    fill_normal(stream, size + TILE_DOF, draws.normals[batch])
-    place(tiles, index, size, draws.normals[batch], 0, LANES, draws.position[batch])
+def draw(mixture: Mixture, index: int, size: int, batch: int, draws: Draws, stream: Stream) -> None:
+    """Fill one batch with positions from one proposal."""
+    fill_normal(stream, size + PROPOSAL_DOF, draws.normals[batch])
+    place(mixture, index, size, draws.normals[batch], 0, LANES, draws.position[batch])
     for lane in each(LANES):
-        draws.tile[batch, lane] = index
+        draws.proposal[batch, lane] = index
 
 
 @kernel
-def cover_batch(tiles: Tiles, first: int, last: int, size: int, batch: int, draws: Draws) -> None:
-    """Add the tiles from `first` up to `last` to the cover of one batch, and weigh it anew."""
+def cover_batch(
+    mixture: Mixture, first: int, last: int, size: int, batch: int, draws: Draws
+) -> None:
+    """Add the proposals from `first` up to `last` to the cover of one batch, and weigh it anew."""
     points = draws.position[batch]
     for lane in each_pack(LANES):
         cover, ln_target = load(draws.cover, batch, lane), load(draws.ln_target, batch, lane)
         for index in serial(first, last):
-            n_drawn = f32(tiles.n_batches[index])
+            n_drawn = f32(mixture.n_batches[index])
             if n_drawn > f32(0.0):
-                cover += n_drawn * tile_cover(tiles, index, size, points, ln_target, lane)
+                cover += n_drawn * proposal_cover(mixture, index, size, points, ln_target, lane)
         store(cover, draws.cover, batch, lane)
         store(load(draws.allowed, batch, lane) / (f32(LANES) * cover), draws.weight, batch, lane)
 
 
 @kernel
-def tally(draws: Draws, first: int, last: int) -> tuple[float, float]:
+def sum_weights(draws: Draws, first: int, last: int) -> tuple[float, float]:
     """Return the sum of the weights in a range of batches, and of their squares."""
     total = squares = 0.0
     for batch in serial(first, last):
@@ -110,11 +120,11 @@ def heaviest(draws: Draws, n_batches: int) -> int:
 
 
 @kernel
-def stray(draws: Draws, batch: int, total: float) -> int:
+def mislabelled_draw(draws: Draws, batch: int, total: float) -> int:
     """Return the highest draw of a batch that lies in another labelling, or -1.
 
     Such draws are noticed only if they hold a good share of `total`, the mass found so far.
-    Relabelled, they may lie where no tile is.
+    Relabelled, they may lie where no proposal is.
     """
     found, highest, mass = -1, -math.inf, 0.0
     for lane in each(LANES):

@@ -1,6 +1,6 @@
 """Nested sampling (Skilling 2006) of what importance sampling left unresolved.
 
-The prior is the reference density q and the likelihood is prior * L / q, which is the importance
+The prior is the proposals' mixture q and the likelihood is prior * L / q, which is the importance
 weight, so the heaviest draws already are live points. Each level halves the volume: the upper
 half of the live points is cloned, and the clones walk within the contour. The walk acts on the
 normal draws behind each point (preconditioned Crank-Nicolson), which leaves q unchanged.
@@ -13,10 +13,10 @@ from linenest_kernels.backend.jit import kernel
 from linenest_kernels.backend.packs import load, store
 from linenest_kernels.backend.team import alone, each, each_pack, serial, team_sum
 from linenest_kernels.numerics.random import fill_normal
-from linenest_kernels.sampler.importance import cover_batch, evaluate, tally
+from linenest_kernels.sampler.importance import cover_batch, evaluate, sum_weights
 from linenest_kernels.sampler.proposal import place
 from linenest_kernels.sampler.protocol import LANES, Model, n_parameters
-from linenest_kernels.sampler.workspace import TILE_DOF, Draws, Settings, Workspace
+from linenest_kernels.sampler.workspace import PROPOSAL_DOF, Draws, Settings, Workspace
 
 
 @kernel
@@ -48,11 +48,11 @@ def _copy_draw(draws: Draws, size: int, source: int, target: int) -> None:
     to_batch, to_lane = target // LANES, target % LANES
     for i in range(size):
         draws.position[to_batch, i, to_lane] = draws.position[batch, i, lane]
-    for i in range(size + TILE_DOF):
+    for i in range(size + PROPOSAL_DOF):
         draws.normals[to_batch, i, to_lane] = draws.normals[batch, i, lane]
     draws.cover[to_batch, to_lane] = draws.cover[batch, lane]
     draws.allowed[to_batch, to_lane] = draws.allowed[batch, lane]
-    draws.tile[to_batch, to_lane] = draws.tile[batch, lane]
+    draws.proposal[to_batch, to_lane] = draws.proposal[batch, lane]
 
 
 @kernel
@@ -76,20 +76,20 @@ def _propose_step(size: int, batch: int, trial: int, stride: float, work: Worksp
     draws = work.draws
     keep, mix = f32(math.sqrt(1.0 - stride * stride)), f32(stride)
     old, new = draws.normals[batch], draws.normals[trial]
-    fill_normal(work.stream, size + TILE_DOF, new)
+    fill_normal(work.stream, size + PROPOSAL_DOF, new)
     for lane in each_pack(LANES):
-        for i in serial(size + TILE_DOF):
+        for i in serial(size + PROPOSAL_DOF):
             store(keep * load(old, i, lane) + mix * load(new, i, lane), new, i, lane)
     first = 0
     for last in serial(1, LANES + 1):
-        index = draws.tile[batch, first]
-        if last == LANES or draws.tile[batch, last] != index:
-            # A pack may reach into another tile's lanes, so it is placed aside.
-            place(work.tiles, index, size, new, first, last, draws.theta)
+        index = draws.proposal[batch, first]
+        if last == LANES or draws.proposal[batch, last] != index:
+            # A pack may reach into another proposal's lanes, so it is placed aside.
+            place(work.mixture, index, size, new, first, last, draws.moved)
             for lane in each(first, last):
-                draws.tile[trial, lane] = index
+                draws.proposal[trial, lane] = index
                 for i in serial(size):
-                    draws.position[trial, i, lane] = draws.theta[i, lane]
+                    draws.position[trial, i, lane] = draws.moved[i, lane]
             first = last
 
 
@@ -98,7 +98,7 @@ def nest(
     model: Model,
     m: int,
     offset: float,
-    n_tiles: int,
+    n_proposals: int,
     n_batches: int,
     target_ess: float,
     settings: Settings,
@@ -122,7 +122,7 @@ def nest(
             for _ in range(settings.n_steps):
                 _propose_step(size, batch, trial, stride, work)
                 evaluate(model, m, offset, trial, draws, work.labels, work.local, work.scratch)
-                cover_batch(work.tiles, 0, n_tiles, size, trial, draws)
+                cover_batch(work.mixture, 0, n_proposals, size, trial, draws)
                 n_moved = 0
                 for lane in each(LANES):
                     if draws.cover[trial, lane] < contour and draws.allowed[trial, lane] > 0.0:
@@ -140,7 +140,7 @@ def nest(
                     live_mass += weight
         # Counting the live points fixes the volume within a contour to this relative variance.
         variance += team_sum(live_mass) ** 2 * (1.0 if level == 0 else 0.75) / n_live
-        total, squares = tally(draws, 0, n_batches)
+        total, squares = sum_weights(draws, 0, n_batches)
         if total * total > target_ess * squares:
             break
     return n_batches, variance

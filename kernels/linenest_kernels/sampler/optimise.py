@@ -5,7 +5,14 @@ import math
 from linenest_kernels.backend.jit import Doubles, kernel
 from linenest_kernels.backend.team import each, serial, team_sum
 from linenest_kernels.numerics.linalg import cholesky, solve
-from linenest_kernels.sampler.protocol import Model, Scratch, limit_index, linearise, n_parameters
+from linenest_kernels.sampler.protocol import (
+    Model,
+    Scratch,
+    limits,
+    linearise,
+    linearise_prior,
+    n_parameters,
+)
 from linenest_kernels.sampler.workspace import Expansion, Local
 
 _MAX_STEP = 2.0
@@ -16,8 +23,7 @@ _TOLERANCE = 0.01  # in the log posterior
 @kernel
 def set_prior(model: Model, max_components: int, local: Local) -> None:
     for i in each(n_parameters(model, max_components)):
-        own = limit_index(model, i)
-        local.lower[i], local.width[i] = model.lower[own], model.upper[own] - model.lower[own]
+        local.lower[i], local.width[i] = limits(model, i)
 
 
 @kernel
@@ -44,61 +50,66 @@ def to_position(theta: Doubles, size: int, local: Local, position: Doubles) -> N
 def expand(
     model: Model, m: int, prior_power: float, at: Expansion, local: Local, scratch: Scratch
 ) -> tuple[float, float]:
-    """Return ln(L prior**power) and ln L at `at.position`, and fill in the rest of `at`."""
+    """Return the height and ln density at `at.position`, and fill in the rest of `at`.
+
+    The height is ln(density J**prior_power), where J is the uniform prior in unbounded
+    coordinates. With a power of 1 it is the log posterior of the position.
+    """
     size = n_parameters(model, m)
-    place, slope = local.step, local.slope
-    ln_prior, prior = 0.0, 1.0
+    place, slope = local.place, local.slope
+    ln_jacobian, jacobian = 0.0, 1.0
     for i in each(size):
         place[i] = 1.0 / (1.0 + math.exp(-at.position[i]))
         local.theta[i] = local.lower[i] + local.width[i] * place[i]
         slope[i] = local.width[i] * place[i] * (1.0 - place[i])
-        prior *= place[i] * (1.0 - place[i])
-        if prior < 1e-200:
-            ln_prior, prior = ln_prior + math.log(prior), 1.0
-    ln_l = linearise(model, m, local.theta, at.gradient, at.curvature, scratch)
+        jacobian *= place[i] * (1.0 - place[i])
+        if jacobian < 1e-200:
+            ln_jacobian, jacobian = ln_jacobian + math.log(jacobian), 1.0
+    ln_density = linearise(model, m, local.theta, at.gradient, at.curvature, scratch)
+    ln_density += linearise_prior(model, m, local.theta, at.gradient, at.curvature, scratch)
     for i in each(size):
         for j in serial(i + 1):
             at.curvature[i, j] *= slope[i] * slope[j]
         pull, tilt = at.gradient[i] * slope[i], 1.0 - 2.0 * place[i]
         at.gradient[i] = pull + prior_power * tilt
-        # The prior and the bend of the logit together, as they are at a mode or against a limit.
+        # J and the logit both add curvature. This is their sum at a mode, or else near a limit.
         at_mode = prior_power * 0.5 * (1.0 + tilt * tilt)
         at.curvature[i, i] += max(at_mode, min(-pull * tilt, 1.0))
-    return ln_l + prior_power * team_sum(ln_prior + math.log(prior)), ln_l
+    return ln_density + prior_power * team_sum(ln_jacobian + math.log(jacobian)), ln_density
 
 
 @kernel
 def climb(
     model: Model, m: int, prior_power: float, rival: float, local: Local, scratch: Scratch
 ) -> tuple[float, float]:
-    """Move `local.here.position` up to a mode and return ln(L prior**power) and ln L there.
+    """Move `local.here.position` up to a mode and return the height and ln density there.
 
     It gives up early when it has no hope of reaching the height `rival`.
     """
     size = n_parameters(model, m)
     here, trial = local.here, local.trial
-    height, ln_l = expand(model, m, prior_power, here, local, scratch)
+    height, ln_density = expand(model, m, prior_power, here, local, scratch)
     damping, pace = 1e-2, math.inf
     for iteration in range(40 + 2 * size):
         for i in each(size):
             for j in serial(i + 1):
                 local.factor[i, j] = here.curvature[i, j]
             local.factor[i, i] *= 1.0 + damping
-            local.step[i] = here.gradient[i]
+            local.direction[i] = here.gradient[i]
         cholesky(local.factor, size)
-        promise = 0.5 * solve(local.factor, size, local.step)
+        promise = 0.5 * solve(local.factor, size, local.direction)
         if promise < _TOLERANCE * min(1.0, 1e-4 / damping):
             break
         longest = _MAX_STEP
         for i in serial(size):
-            longest = max(longest, abs(local.step[i]))
+            longest = max(longest, abs(local.direction[i]))
         for i in each(size):
-            moved = here.position[i] + local.step[i] * (_MAX_STEP / longest)
+            moved = here.position[i] + local.direction[i] * (_MAX_STEP / longest)
             trial.position[i] = min(max(moved, -_MAX_POSITION), _MAX_POSITION)
-        trial_height, trial_ln_l = expand(model, m, prior_power, trial, local, scratch)
+        trial_height, trial_ln_density = expand(model, m, prior_power, trial, local, scratch)
         gain = trial_height - height
         if gain > 0.0:
-            here, trial, height, ln_l = trial, here, trial_height, trial_ln_l
+            here, trial, height, ln_density = trial, here, trial_height, trial_ln_density
             damping *= 0.2 if gain > 0.6 * promise else (0.7 if gain > 0.25 * promise else 2.0)
             pace = gain if iteration < 2 else max(gain, 0.5 * min(pace, 1e300))
             if height + 15.0 * pace < rival:
@@ -108,4 +119,4 @@ def climb(
         else:
             damping = max(4.0 * damping, 1e-6)
     copy(here.position, size, local.here.position)
-    return height, ln_l
+    return height, ln_density

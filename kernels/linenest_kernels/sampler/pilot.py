@@ -1,4 +1,4 @@
-"""The pilot run: tiles go on the modes, then wherever the weights of their draws show a gap.
+"""The pilot run: proposals go on the modes, then wherever the weights of their draws show a gap.
 
 The growth follows incremental mixture importance sampling (Raftery & Bao 2010).
 """
@@ -12,34 +12,34 @@ from linenest_kernels.backend.team import alone, each, each_pack, put, serial, t
 from linenest_kernels.numerics.linalg import solve
 from linenest_kernels.numerics.random import uniform
 from linenest_kernels.sampler.importance import (
+    copy_position,
     cover_batch,
     draw,
     evaluate,
     heaviest,
-    stray,
-    take,
-    tally,
+    mislabelled_draw,
+    sum_weights,
 )
 from linenest_kernels.sampler.labels import rank_blocks, relabel
 from linenest_kernels.sampler.optimise import copy, expand
-from linenest_kernels.sampler.proposal import FAINT, lay_tile, tile_cover
+from linenest_kernels.sampler.proposal import FAINT, add_proposal, proposal_cover
 from linenest_kernels.sampler.protocol import LANES, Model, n_parameters
 from linenest_kernels.sampler.workspace import Settings, Workspace
 
-_DEPTH = 6.0  # in ln mass: modes further below the highest get no tile
-_EVEN_SHARE = 0.25  # of the draws, spread over all tiles in case the pilot was misled
+_DEPTH = 6.0  # in ln mass: modes further below the highest get no proposal
+_EVEN_SHARE = 0.25  # of the draws, spread over all proposals in case the pilot was misled
 
 
 @kernel
-def anchor(model: Model, m: int, work: Workspace) -> float:
-    """Lay the first tile on the highest mode, label blocks by it, and return Laplace's ln Z."""
+def start_mixture(model: Model, m: int, work: Workspace) -> float:
+    """Put the first proposal on the highest mode, label blocks by it, and return Laplace's ln Z."""
     size, local, labels = n_parameters(model, m), work.local, work.labels
     copy(work.modes.position[m, 0], size, local.here.position)
-    ln_mass = lay_tile(model, m, True, 0, work.tiles, local, work.scratch)
+    ln_mass = add_proposal(model, m, True, 0, work.mixture, local, work.scratch)
     for i in range(model.n_shared, size):
         for j in each(size):
-            local.step[j] = 1.0 if j == i else 0.0
-        variance = solve(local.factor, size, local.step)
+            local.direction[j] = 1.0 if j == i else 0.0
+        variance = solve(local.factor, size, local.direction)
         for _ in alone():
             labels.centre[i], labels.precision[i] = local.here.position[i], 1.0 / variance
     for _ in alone():
@@ -48,11 +48,11 @@ def anchor(model: Model, m: int, work: Workspace) -> float:
 
 
 @kernel
-def _seed_ghost(model: Model, m: int, work: Workspace) -> None:
+def _move_to_faint_block(model: Model, m: int, work: Workspace) -> None:
     """Go to where the model of one component fewer is heaviest, plus a block too faint to see."""
     here, strength = work.local.here, n_parameters(model, m - 1)
     for i in each(strength + model.block_size):
-        here.position[i] = work.modes.parent[i] if i < strength else 0.0
+        here.position[i] = work.modes.parent_position[i] if i < strength else 0.0
     for _ in range(8):
         expand(model, m, 1.0, here, work.local, work.scratch)
         curvature = here.curvature[strength, strength]
@@ -64,21 +64,21 @@ def _seed_ghost(model: Model, m: int, work: Workspace) -> None:
 
 @kernel
 def _grow(model: Model, m: int, offset: float, index: int, work: Workspace) -> None:
-    """Draw one batch from the newest tile, and weigh all draws under the larger mixture."""
-    size, tiles, draws = n_parameters(model, m), work.tiles, work.draws
-    put(tiles.n_batches, index, 1.0)
-    draw(tiles, index, size, index, draws, work.stream)
+    """Draw one batch from the newest proposal, and weigh all draws under the larger mixture."""
+    size, mixture, draws = n_parameters(model, m), work.mixture, work.draws
+    put(mixture.n_batches, index, 1.0)
+    draw(mixture, index, size, index, draws, work.stream)
     evaluate(model, m, offset, index, draws, work.labels, work.local, work.scratch)
-    # Every tile over the new batch, then the new tile over every older batch.
+    # Every proposal over the new batch, then the new proposal over every older batch.
     for pair in range(2 * index + 1):
-        tile, batch = min(pair, index), min(2 * index - pair, index)
+        proposal, batch = min(pair, index), min(2 * index - pair, index)
         for lane in each_pack(LANES):
             ln_target = load(draws.ln_target, batch, lane)
-            part = tile_cover(tiles, tile, size, draws.position[batch], ln_target, lane)
-            store(part, tiles.pilot_cover, tile, batch * LANES + lane)
+            part = proposal_cover(mixture, proposal, size, draws.position[batch], ln_target, lane)
+            store(part, mixture.pilot_cover, proposal, batch * LANES + lane)
             store(load(draws.cover, batch, lane) + part, draws.cover, batch, lane)
     for batch in range(index + 1):
-        cover_batch(tiles, index, index, size, batch, draws)
+        cover_batch(mixture, index, index, size, batch, draws)
 
 
 @kernel
@@ -91,78 +91,84 @@ def explore(
     settings: Settings,
     work: Workspace,
 ) -> int:
-    """Lay tiles, with one batch of draws each, and return how many.
+    """Add proposals, with one batch of draws each, and return how many.
 
     It stops early if the summed weight is clearly going to stay below `least_total`.
     """
     size, draws, local = n_parameters(model, m), work.draws, work.local
     n_modes = work.modes.n_found[m]
     n_seeds = n_modes + (m > 0)
-    n_tiles = n_tried = n_checked = 0
+    n_proposals = n_tried = n_checked = 0
     total = squares = 0.0
-    while n_tiles < settings.max_tiles:
+    while n_proposals < settings.max_proposals:
         if n_tried < n_modes:
             copy(work.modes.position[m, n_tried], size, local.here.position)
         elif n_tried < n_seeds:
-            _seed_ghost(model, m, work)
+            _move_to_faint_block(model, m, work)
         else:
             if total < least_total * (0.1 if n_tried < n_seeds + 2 else 1.0):
                 break
-            # The less efficient the mixture, the more tiles it is worth.
-            efficiency = total * total / (squares * n_tiles * LANES)
-            worth = settings.tile_rate * math.sqrt(target_ess) * max(m, 0.5) * (0.75 - efficiency)
+            # The less efficient the mixture, the more proposals it is worth.
+            efficiency = total * total / (squares * n_proposals * LANES)
+            worth = (
+                settings.proposal_rate * math.sqrt(target_ess) * max(m, 0.5) * (0.75 - efficiency)
+            )
             if n_tried - n_seeds >= worth:
                 break
             seed = -1
-            while seed < 0 and n_checked < n_tiles:
-                seed, n_checked = stray(draws, n_checked, total), n_checked + 1
-            take(draws, seed if seed >= 0 else heaviest(draws, n_tiles), size, local.here.position)
+            while seed < 0 and n_checked < n_proposals:
+                seed, n_checked = mislabelled_draw(draws, n_checked, total), n_checked + 1
+            copy_position(
+                draws,
+                seed if seed >= 0 else heaviest(draws, n_proposals),
+                size,
+                local.here.position,
+            )
         is_seed, n_tried = n_tried < n_seeds, n_tried + 1
         for _ in alone():
             relabel(model, m, work.labels, local.here.position)
-        ln_mass = lay_tile(model, m, is_seed, n_tiles, work.tiles, local, work.scratch)
-        if n_tiles == 0 or not is_seed or ln_mass > offset - _DEPTH:
-            _grow(model, m, offset, n_tiles, work)
-            n_tiles += 1
-            total, squares = tally(draws, 0, n_tiles)
+        ln_mass = add_proposal(model, m, is_seed, n_proposals, work.mixture, local, work.scratch)
+        if n_proposals == 0 or not is_seed or ln_mass > offset - _DEPTH:
+            _grow(model, m, offset, n_proposals, work)
+            n_proposals += 1
+            total, squares = sum_weights(draws, 0, n_proposals)
 
     most = -1.0
-    for index in range(n_tiles):
-        mass = tally(draws, index, index + 1)[0]
+    for index in range(n_proposals):
+        mass = sum_weights(draws, index, index + 1)[0]
         if mass > most:
             most = mass
             for i in each(size):
-                work.modes.parent[i] = work.tiles.mean[index, i]
-    return n_tiles
+                work.modes.parent_position[i] = work.mixture.mean[index, i]
+    return n_proposals
 
 
 @kernel
-def share_batches(n_tiles: int, n_batches: int, work: Workspace) -> None:
-    """Share batches among the tiles so as to lower the variance that the pilot predicts."""
-    shares, covers = work.tiles.n_batches, work.tiles.pilot_cover
-    spare = covers.shape[0] - 1
-    for index in each(n_tiles):
-        shares[index] = 1.0 / n_tiles
+def share_batches(n_proposals: int, n_batches: int, work: Workspace) -> None:
+    """Share batches among the proposals so as to lower the variance that the pilot predicts."""
+    shares, covers, need = work.mixture.n_batches, work.mixture.pilot_cover, work.mixture.pilot_need
+    for index in each(n_proposals):
+        shares[index] = 1.0 / n_proposals
     for _ in range(3):
-        for i in each_pack(n_tiles * LANES):
+        for i in each_pack(n_proposals * LANES):
             mixed = splat(1e-10)
-            for index in serial(n_tiles):
+            for index in serial(n_proposals):
                 mixed += f32(shares[index]) * at_most(load(covers, index, i), 1e6)
             weight = load(work.draws.weight, i // LANES, i % LANES)
-            store(at_most(at_least(weight, 1e-12), 1e8) / (mixed * mixed), covers, spare, i)
+            store(at_most(at_least(weight, 1e-12), 1e8) / (mixed * mixed), need, i)
         total = 0.0
-        for index in serial(n_tiles):
+        for index in serial(n_proposals):
             gain = splat(0.0)
-            for i in each_pack(n_tiles * LANES):
-                gain += load(covers, spare, i) * at_least(load(covers, index, i), 1e-10)
+            for i in each_pack(n_proposals * LANES):
+                gain += load(need, i) * at_least(load(covers, index, i), 1e-10)
             put(shares, index, shares[index] * math.sqrt(team_sum(gain)))
             total += shares[index]
-        for index in each(n_tiles):
+        for index in each(n_proposals):
             shares[index] /= total
     first_due = uniform(work.stream)
     for _ in alone():
         due = first_due
-        for index in serial(n_tiles):
-            due += n_batches * ((1.0 - _EVEN_SHARE) * shares[index] + _EVEN_SHARE / n_tiles)
+        for index in serial(n_proposals):
+            due += n_batches * ((1.0 - _EVEN_SHARE) * shares[index] + _EVEN_SHARE / n_proposals)
             shares[index] = int(due)
             due -= shares[index]

@@ -6,9 +6,9 @@ from linenest_kernels.backend.fastmath import exp, f32
 from linenest_kernels.backend.jit import Singles, kernel
 from linenest_kernels.backend.team import alone, each, serial
 from linenest_kernels.numerics.random import uniform
-from linenest_kernels.sampler.importance import cover_batch, draw, evaluate, tally
+from linenest_kernels.sampler.importance import cover_batch, draw, evaluate, sum_weights
 from linenest_kernels.sampler.nested import nest
-from linenest_kernels.sampler.pilot import anchor, explore, share_batches
+from linenest_kernels.sampler.pilot import explore, share_batches, start_mixture
 from linenest_kernels.sampler.protocol import LANES, Model, n_parameters
 from linenest_kernels.sampler.workspace import IMPORTANCE, NESTED, ROUGH, Settings, Workspace
 
@@ -23,35 +23,35 @@ def sample(
     A model whose ln Z is found to be below `floor` keeps the draws of its pilot. One that has a
     floor at all, when the evidence does not choose, gets a bounded number of draws.
     """
-    size, tiles, draws = n_parameters(model, m), work.tiles, work.draws
+    size, mixture, draws = n_parameters(model, m), work.mixture, work.draws
     ln_labellings = math.lgamma(m + 1.0)
-    offset = anchor(model, m, work) - ln_labellings
+    offset = start_mixture(model, m, work) - ln_labellings
     least_total = math.exp(min(floor - offset - ln_labellings, 700.0))
-    n_tiles = explore(model, m, offset, target_ess, least_total, settings, work)
-    total, squares = tally(draws, 0, n_tiles)
-    method, n_batches, variance = ROUGH, n_tiles, 0.0
+    n_proposals = explore(model, m, offset, target_ess, least_total, settings, work)
+    total, squares = sum_weights(draws, 0, n_proposals)
+    method, n_batches, variance = ROUGH, n_proposals, 0.0
     if total >= least_total:
-        # The pilot's draws placed the tiles, so only fresh ones give an unbiased evidence.
-        wanted = 1.3 * target_ess * n_tiles * squares / (total * total)
-        is_aside = floor > -math.inf and not settings.by_evidence
-        wanted = min(wanted, 0.5 * target_ess) if is_aside else wanted
-        share_batches(n_tiles, int(min(wanted + 1.0, settings.max_batches)), work)
+        # The pilot's draws placed the proposals, so only fresh ones give an unbiased evidence.
+        wanted = 1.3 * target_ess * n_proposals * squares / (total * total)
+        is_minor = floor > -math.inf and not settings.by_evidence
+        wanted = min(wanted, 0.5 * target_ess) if is_minor else wanted
+        share_batches(n_proposals, int(min(wanted + 1.0, settings.max_batches)), work)
         method, n_batches = IMPORTANCE, 0
-        for index in range(n_tiles):
-            for _ in range(int(tiles.n_batches[index])):
-                draw(tiles, index, size, n_batches, draws, work.stream)
+        for index in range(n_proposals):
+            for _ in range(int(mixture.n_batches[index])):
+                draw(mixture, index, size, n_batches, draws, work.stream)
                 evaluate(model, m, offset, n_batches, draws, work.labels, work.local, work.scratch)
-                cover_batch(tiles, 0, n_tiles, size, n_batches, draws)
+                cover_batch(mixture, 0, n_proposals, size, n_batches, draws)
                 n_batches += 1
-        total, squares = tally(draws, 0, n_batches)
+        total, squares = sum_weights(draws, 0, n_batches)
         variance = -total * total / (n_batches * LANES)
         least_ess = settings.least_share * target_ess
-        if total * total < least_ess * squares and not is_aside:
+        if total * total < least_ess * squares and not is_minor:
             method = NESTED
             n_batches, variance = nest(
-                model, m, offset, n_tiles, n_batches, least_ess, settings, work
+                model, m, offset, n_proposals, n_batches, least_ess, settings, work
             )
-            total, squares = tally(draws, 0, n_batches)
+            total, squares = sum_weights(draws, 0, n_batches)
     ess = total * total / squares
     # Few draws of very uneven weight have missed some mass, of which their scatter says nothing.
     # The size of this term was measured against far longer runs on real spectra.
@@ -64,22 +64,19 @@ def sample(
 def resample(size: int, n_batches: int, work: Workspace, out: Singles) -> None:
     """Fill the columns of `out` with parameters of equal weight, by systematic resampling."""
     draws, local, n_out = work.draws, work.local, out.shape[1]
-    spacing = tally(draws, 0, n_batches)[0] / n_out
+    spacing = sum_weights(draws, 0, n_batches)[0] / n_out
     first_due = uniform(work.stream) * spacing
-    if size == 0:
-        return
-    # The first row holds the number of each column's draw, until that draw is fetched.
     for _ in alone():
-        due, n_made, picked = first_due, 0, 0
+        due, n_made, last = first_due, 0, 0
         for sample in serial(n_batches * LANES):
             due -= draws.weight[sample // LANES, sample % LANES]
             while due < 0.0 and n_made < n_out:
-                out[0, n_made] = picked = sample
+                draws.picked[n_made] = last = sample
                 due, n_made = due + spacing, n_made + 1
         for column in serial(n_made, n_out):  # left over by rounding
-            out[0, column] = picked
+            draws.picked[column] = last
     for column in each(n_out):
-        sample = int(out[0, column])
+        sample = draws.picked[column]
         for i in serial(size):
             out[i, column] = draws.position[sample // LANES, i, sample % LANES]
     for i in serial(size):

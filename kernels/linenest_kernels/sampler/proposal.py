@@ -1,4 +1,4 @@
-"""The reference density: Student-t tiles, each shaped by the posterior's local curvature."""
+"""The mixture that draws come from: Student-t proposals, shaped by the local curvature."""
 
 import math
 
@@ -9,19 +9,19 @@ from linenest_kernels.backend.team import alone, each, each_pack, put, serial, t
 from linenest_kernels.numerics.linalg import cholesky, solve
 from linenest_kernels.sampler.optimise import expand
 from linenest_kernels.sampler.protocol import Model, Scratch, n_parameters
-from linenest_kernels.sampler.workspace import COLUMNS, TILE_DOF, Local, Tiles
+from linenest_kernels.sampler.workspace import COLUMNS, PROPOSAL_DOF, Local, Mixture
 
 FAINT = 6.0  # curvature in a block's strength below which the data barely see the block
 _FAINT_PRECISION = 2.5  # in ln(S/N)
-_PRIOR_PRECISION = 0.5  # of the tile that best covers the logistic prior
-_SLACK = 0.65  # on a tile's precision: one too wide costs a little, one too narrow much
-_STIFFNESS_OF_TILE, _STIFFNESS_OF_STEP = 0.3, 3.0
-_LN_NORM_OF_DOF = 0.5 * TILE_DOF * math.log(TILE_DOF) - math.lgamma(0.5 * TILE_DOF)
+_PRIOR_PRECISION = 0.5  # of the proposal that best covers the logistic prior
+_SLACK = 0.65  # on a proposal's precision: one too wide costs a little, one too narrow much
+_STIFFNESS_OF_PROPOSAL, _STIFFNESS_OF_STEP = 0.3, 3.0
+_LN_NORM_OF_DOF = 0.5 * PROPOSAL_DOF * math.log(PROPOSAL_DOF) - math.lgamma(0.5 * PROPOSAL_DOF)
 
 
 @kernel
 def _factorise(model: Model, m: int, stiffness: float, local: Local) -> None:
-    """Factor the curvature at `local.here`, raised so that a tile stays on a curved ridge.
+    """Factor the curvature at `local.here`, raised so that a proposal stays on a curved ridge.
 
     A ridge of width w that bends on a scale of one leaves its tangent after a length sqrt(w),
     so `stiffness` adds about the square root of the curvature, not a multiple of it.
@@ -39,7 +39,7 @@ def _factorise(model: Model, m: int, stiffness: float, local: Local) -> None:
 @kernel
 def _free_faint_blocks(model: Model, m: int, local: Local) -> None:
     """Give each block that the data barely see the freedom of its prior, at a like S/N."""
-    here, size, along = local.here, n_parameters(model, m), local.step
+    here, size, along = local.here, n_parameters(model, m), local.direction
     for block in range(m):
         first, last = n_parameters(model, block), n_parameters(model, block + 1)
         seen = here.curvature[first, first]
@@ -60,47 +60,53 @@ def _free_faint_blocks(model: Model, m: int, local: Local) -> None:
 
 
 @kernel
-def lay_tile(
-    model: Model, m: int, at_mode: bool, index: int, tiles: Tiles, local: Local, scratch: Scratch
+def add_proposal(
+    model: Model,
+    m: int,
+    at_mode: bool,
+    index: int,
+    mixture: Mixture,
+    local: Local,
+    scratch: Scratch,
 ) -> float:
-    """Lay a tile at `local.here.position`, and return the Laplace estimate of its ln mass."""
+    """Put a proposal at `local.here.position`, and return the Laplace estimate of its ln mass."""
     size, here = n_parameters(model, m), local.here
     height, _ = expand(model, m, 1.0, here, local, scratch)
     _free_faint_blocks(model, m, local)
     if not at_mode:
-        # Step across the ridge to its crest, but not along it, back to a mode already covered.
+        # Step across the ridge to its crest. A step along it would lead back to a covered mode.
         _factorise(model, m, _STIFFNESS_OF_STEP, local)
         solve(local.factor, size, here.gradient)
         for i in each(size):
             here.position[i] += min(max(here.gradient[i], -1.0), 1.0)
-    _factorise(model, m, 0.0 if at_mode else _STIFFNESS_OF_TILE, local)
+    _factorise(model, m, 0.0 if at_mode else _STIFFNESS_OF_PROPOSAL, local)
     ln_volume, shrink = 0.0, math.sqrt(_SLACK)
     for i in each(size):
-        tiles.mean[index, i] = here.position[i]
+        mixture.mean[index, i] = here.position[i]
         ln_volume += math.log(local.factor[i, i] / shrink)
         for j in serial(i):
-            tiles.factor[index, i, j] = local.factor[i, j] * shrink
-        tiles.factor[index, i, i] = shrink / local.factor[i, i]
+            mixture.factor[index, i, j] = local.factor[i, j] * shrink
+        mixture.factor[index, i, i] = shrink / local.factor[i, i]
         for j in serial(i + 1, i + COLUMNS):
-            tiles.factor[index, i, j] = 0.0
-    ln_volume, power = team_sum(ln_volume), 0.5 * (TILE_DOF + size)
+            mixture.factor[index, i, j] = 0.0
+    ln_volume, power = team_sum(ln_volume), 0.5 * (PROPOSAL_DOF + size)
     ln_norm = math.lgamma(power) + _LN_NORM_OF_DOF - 0.5 * size * math.log(math.pi) - ln_volume
-    put(tiles.ln_norm, index, ln_norm)
+    put(mixture.ln_norm, index, ln_norm)
     return height + ln_volume + 0.5 * size * math.log(2.0 * math.pi * _SLACK)
 
 
 @kernel
 def place(
-    tiles: Tiles, index: int, size: int, normals: Singles, first: int, last: int, out: Singles
+    mixture: Mixture, index: int, size: int, normals: Singles, first: int, last: int, out: Singles
 ) -> None:
-    """Turn standard normal draws into draws from one tile, in the packs of a range of lanes."""
-    factor, mean = tiles.factor[index], tiles.mean[index]
+    """Turn standard normal draws into draws from one proposal, in the packs of a range of lanes."""
+    factor, mean = mixture.factor[index], mixture.mean[index]
     for lane in each_pack(first, last):
         total = splat(0.0)
-        for k in serial(TILE_DOF):
+        for k in serial(PROPOSAL_DOF):
             normal = load(normals, size + k, lane)
             total += normal * normal
-        scale = math.sqrt(f32(TILE_DOF) / total)
+        scale = math.sqrt(f32(PROPOSAL_DOF) / total)
         for i in range(size - 1, -1, -1):
             value = scale * load(normals, i, lane)
             for j in range(size - 1, i, -1):
@@ -111,11 +117,11 @@ def place(
 
 
 @inline
-def tile_cover(
-    tiles: Tiles, index: int, size: int, points: Singles, ln_target: Pack, lane: int
+def proposal_cover(
+    mixture: Mixture, index: int, size: int, points: Singles, ln_target: Pack, lane: int
 ) -> Pack:
-    """Return one tile's density over the target, for one pack of points."""
-    factor, mean, radius = tiles.factor[index], tiles.mean[index], splat(TILE_DOF)
+    """Return one proposal's density over the target, for one pack of points."""
+    factor, mean, radius = mixture.factor[index], mixture.mean[index], splat(PROPOSAL_DOF)
     for i in serial(0, size, COLUMNS):
         a = b = c = d = splat(0.0)
         for j in serial(i, size):
@@ -123,5 +129,5 @@ def tile_cover(
             a, b = a + factor[j, i] * offset, b + factor[j, i + 1] * offset
             c, d = c + factor[j, i + 2] * offset, d + factor[j, i + 3] * offset
         radius += (a * a + b * b) + (c * c + d * d)
-    power = f32(0.5) * f32(TILE_DOF + size)
-    return exp(f32(tiles.ln_norm[index]) - ln_target - power * log(radius))
+    power = f32(0.5) * f32(PROPOSAL_DOF + size)
+    return exp(f32(mixture.ln_norm[index]) - ln_target - power * log(radius))

@@ -5,15 +5,16 @@ With m components its parameters are `n_shared` shared ones, then m exchangeable
 `block_size`. A block's first parameter is its strength: lowering it fades the component away.
 A model with no components is fitted with m = 0 alone.
 
-The prior is uniform between `lower` and `upper`, so a model picks the coordinates in which its
-prior is flat. Any other prior is a factor of its likelihood.
+The prior lies in the box between `lower` and `upper`. It is uniform there, unless the model
+implements `ln_prior` and `linearise_prior`. Those two and `effort` are optional.
 
 To run on a GPU too, a model keeps to the rules in `team`.
 """
 
+import math
 from typing import Any, NamedTuple, Protocol
 
-from linenest_kernels.backend.jit import Doubles, Ints, Singles, inline
+from linenest_kernels.backend.jit import Doubles, Ints, Singles, generic, inline
 from linenest_kernels.numerics.random import Stream
 
 LANES = 64  # points whose likelihoods are found together
@@ -37,8 +38,18 @@ class Scratch(NamedTuple):
 
     rows: Singles  # of the shape that the model's batch asks for
     lanes: Singles  # (parameters + 8, LANES)
-    products: Doubles  # square, 3 wider than the parameters: room for `linalg.gram`
+    products: Doubles  # square, 4 wider than the parameters: room for `linalg.gram`
     support: Ints  # (parameters + 1, 2)
+
+
+class Effort(NamedTuple):
+    """How much work one fit deserves. The native sampler alone heeds it."""
+
+    max_components: int
+    least_gain: float  # in ln L: until a component gains this, the search for more is thinned
+    # If under 1, and no component is chosen: that model alone is sampled, with this share of the
+    # usual effective samples, and the others have no results.
+    share_if_none: float
 
 
 @inline
@@ -47,17 +58,20 @@ def n_parameters(model: Model, n_components: int) -> int:
 
 
 @inline
-def limit_index(model: Model, parameter: int) -> int:
-    """Return where a parameter's limits are in `lower` and `upper`."""
+def limits(model: Model, parameter: int) -> tuple[float, float]:
+    """Return a parameter's lower limit, and the width of its prior."""
     beyond = parameter - model.n_shared
-    return parameter if beyond < 0 else model.n_shared + beyond % model.block_size
+    index = parameter if beyond < 0 else model.n_shared + beyond % model.block_size
+    return model.lower[index], model.upper[index] - model.lower[index]
 
 
+@generic
 def select(batch: Any, index: int) -> Any:
     """Return one model of a batch, as views. It is implemented for the batch's class."""
     raise NotImplementedError
 
 
+@generic
 def ln_likelihood(
     model: Model, n_components: int, theta: Singles, out: Doubles, scratch: Scratch
 ) -> None:
@@ -65,6 +79,7 @@ def ln_likelihood(
     raise NotImplementedError
 
 
+@generic
 def linearise(
     model: Model,
     n_components: int,
@@ -81,6 +96,38 @@ def linearise(
     raise NotImplementedError
 
 
+@generic
+def ln_prior(
+    model: Model, n_components: int, theta: Singles, out: Doubles, scratch: Scratch
+) -> None:
+    """Add ln p to `out`, for the points that `ln_likelihood` takes.
+
+    p is the prior's density over that of the uniform box, so its mean over the box is 1. It must
+    treat all blocks alike. The best fit is the highest point of L p, but the ln L that is
+    reported and given to `criterion` leaves p out.
+    """
+
+
+@generic
+def linearise_prior(
+    model: Model,
+    n_components: int,
+    theta: Doubles,
+    gradient: Doubles,
+    curvature: Doubles,
+    scratch: Scratch,
+) -> float:
+    """Return ln p at one point, and add its gradient and curvature to those of `linearise`."""
+    return 0.0
+
+
+@generic
+def effort(model: Model, max_components: int) -> Effort:
+    """Return the work that a fit deserves, for a model that can tell before the search."""
+    return Effort(max_components, -math.inf, 1.0)
+
+
+@generic
 def propose(
     model: Model,
     n_components: int,
@@ -96,6 +143,7 @@ def propose(
     raise NotImplementedError
 
 
+@generic
 def criterion(
     model: Model, n_components: int, theta: Doubles, best_ln_likelihood: float, scratch: Scratch
 ) -> float:

@@ -2,21 +2,23 @@
 
 All are allocated here, by the caller, so that the kernels never allocate. A `position` is in
 unbounded coordinates, the logit of each parameter's place in its prior; `theta` is in the model's.
+The `density` is L times the model's `ln_prior`, which is the posterior in the model's coordinates.
+A `proposal` is one Student-t component of the mixture that draws come from.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linenest_kernels.backend.jit import Doubles, Ints, Singles
 from linenest_kernels.numerics.random import Stream
 from linenest_kernels.sampler.protocol import LANES, Scratch
 
-TILE_DOF = 6  # degrees of freedom of the Student-t tiles
+PROPOSAL_DOF = 6  # degrees of freedom of each proposal
 ROUGH, IMPORTANCE, NESTED = 1, 2, 3  # how an evidence was found
-COLUMNS = 4  # of a tile's factor, which are worked through together
-# What a quick test made of a fit's data. Only a clear fit is sampled in full whatever is found.
-EMPTY, DOUBTFUL, CLEAR = 0, 1, 2
+COLUMNS = 4  # of a proposal's factor, which are worked through together
+_USUAL_SAMPLES = 512  # always given room, since a GPU compiles anew for each size of workspace
 
 
 class Settings(NamedTuple):
@@ -32,8 +34,8 @@ class Settings(NamedTuple):
     rival_ess: float = 20.0  # and of the others within `margin` of the best ln Z
     margin: float = 10.0
     least_share: float = 0.1  # of its target: a lower effective number calls for nested sampling
-    tile_rate: float = 0.8  # how readily the pilot adds tiles
-    max_tiles: int = 40
+    proposal_rate: float = 0.8  # how readily the pilot adds proposals
+    max_proposals: int = 40
     max_batches: int = 64  # of importance draws, LANES each
     live_batches: int = 1  # live points of nested sampling, in units of 2 LANES
     max_levels: int = 12  # halvings of the volume in nested sampling
@@ -43,7 +45,7 @@ class Settings(NamedTuple):
 class Fits(NamedTuple):
     """The results of n fits, by fit and then by number of components."""
 
-    best: Doubles  # (n, M + 1, parameters), of highest likelihood
+    best: Doubles  # (n, M + 1, parameters), of highest density
     ln_likelihood: Doubles  # (n, M + 1), like all below
     ln_evidence: Doubles
     ln_evidence_err: Doubles
@@ -68,9 +70,10 @@ class Local(NamedTuple):
     lower: Doubles  # the prior's box, for every parameter
     width: Doubles
     theta: Doubles
-    slope: Doubles
-    step: Doubles
-    factor: Doubles
+    place: Doubles  # of each parameter in its prior, from 0 to 1
+    slope: Doubles  # of theta in the position
+    direction: Doubles  # a step, or any other vector that `factor` is solved for
+    factor: Doubles  # of the curvature, as `linalg.cholesky` leaves it
     here: Expansion
     trial: Expansion
 
@@ -80,20 +83,22 @@ class Modes(NamedTuple):
 
     position: Doubles  # (M + 1, n_modes, parameters)
     ln_posterior: Doubles  # (M + 1, n_modes)
-    ln_likelihood: Doubles
+    ln_density: Doubles
     n_found: Ints
     starts: Doubles  # (n_starts, parameters)
-    parent: Doubles
+    parent_theta: Doubles  # the mode that the search adds a component to
+    parent_position: Doubles  # where the last model sampled has most of its mass
 
 
-class Tiles(NamedTuple):
-    """The reference density: a mixture of Student-t tiles."""
+class Mixture(NamedTuple):
+    """The density that draws come from: a mixture of Student-t proposals."""
 
-    mean: Singles  # (max_tiles, parameters)
+    mean: Singles  # (max_proposals, parameters)
     factor: Singles  # the precision's lower Cholesky factor, with zeros to its right
     ln_norm: Doubles
-    n_batches: Doubles  # drawn from each tile
-    pilot_cover: Singles  # (max_tiles + 1, max_tiles * LANES): each tile over the pilot's draws
+    n_batches: Doubles  # drawn from each proposal
+    pilot_cover: Singles  # (max_proposals, pilot's draws): each proposal's part of the cover
+    pilot_need: Singles  # (pilot's draws,): how much more cover would lower the variance there
 
 
 class Labels(NamedTuple):
@@ -108,15 +113,18 @@ class Draws(NamedTuple):
     """Weighted samples, in batches of LANES."""
 
     position: Singles  # (batches, parameters, LANES)
-    normals: Singles  # (batches, parameters + TILE_DOF + 1, LANES), from which it was made
+    normals: Singles  # (batches, parameters + PROPOSAL_DOF + 1, LANES), from which it was made
     ln_target: Singles  # (batches, LANES) like all below: ln(prior L), less an offset
     allowed: Singles  # 1 where the blocks are in the reference's labelling, else 0
-    cover: Singles  # the summed density of the tiles over the target
+    cover: Singles  # the summed density of the proposals over the target
     weight: Singles
-    tile: Ints
+    proposal: Ints  # that each draw came from
     theta: Singles  # (parameters, LANES)
-    ln_likelihood: Doubles  # (LANES,)
-    record: Doubles  # the position of highest likelihood so far, then that ln L
+    moved: Singles  # (parameters, LANES): the positions that a Markov step tries
+    ln_density: Doubles  # (LANES,)
+    best_position: Doubles  # of the highest density so far
+    best_ln_density: Doubles  # (1,)
+    picked: NDArray[np.int32]  # the draw that each sample of equal weight copies
     n_calls: Ints  # (1,)
 
 
@@ -125,7 +133,7 @@ class Workspace(NamedTuple):
     scratch: Scratch
     local: Local
     modes: Modes
-    tiles: Tiles
+    mixture: Mixture
     labels: Labels
     draws: Draws
 
@@ -158,7 +166,7 @@ def new_scratch(size: int, rows_shape: tuple[int, int]) -> Scratch:
     return Scratch(
         rows=_singles(*rows_shape),
         lanes=_singles(size + 8, LANES),
-        products=np.zeros((size + 3, size + 3)),
+        products=np.zeros((size + 4, size + 4)),
         support=np.zeros((size + 1, 2), np.int64),
     )
 
@@ -167,47 +175,56 @@ def new_labels(size: int, n_blocks: int) -> Labels:
     return Labels(_singles(size), _singles(size), np.zeros(n_blocks, np.int64))
 
 
-def new_workspace(settings: Settings, size: int, rows_shape: tuple[int, int]) -> Workspace:
+def new_workspace(
+    settings: Settings, size: int, rows_shape: tuple[int, int], n_samples: int = 0
+) -> Workspace:
     """Return scratch arrays for models of up to `size` parameters."""
-    n_models, n_tiles = settings.max_components + 1, settings.max_tiles
+    n_models, n_proposals = settings.max_components + 1, settings.max_proposals
     n_nested = settings.live_batches * settings.max_levels + 1
-    n_batches = max(settings.max_batches + n_nested, n_tiles) + 1
+    n_batches = max(settings.max_batches + n_nested, n_proposals) + 1
     here, trial = (
         Expansion(np.zeros(size), np.zeros(size), np.zeros((size, size))) for _ in range(2)
     )
-    lower, width, theta, slope, step = np.zeros((5, size))
+    lower, width, theta, place, slope, direction = np.zeros((6, size))
     ln_target, allowed, cover, weight = _singles(4, n_batches, LANES)
     return Workspace(
         stream=np.zeros(1, np.uint64),
         scratch=new_scratch(size, rows_shape),
-        local=Local(lower, width, theta, slope, step, np.zeros((size, size)), here, trial),
+        local=Local(
+            lower, width, theta, place, slope, direction, np.zeros((size, size)), here, trial
+        ),
         modes=Modes(
             position=np.zeros((n_models, settings.n_modes, size)),
             ln_posterior=np.zeros((n_models, settings.n_modes)),
-            ln_likelihood=np.zeros((n_models, settings.n_modes)),
+            ln_density=np.zeros((n_models, settings.n_modes)),
             n_found=np.zeros(n_models, np.int64),
             starts=np.zeros((settings.n_starts, size)),
-            parent=np.zeros(size),
+            parent_theta=np.zeros(size),
+            parent_position=np.zeros(size),
         ),
-        tiles=Tiles(
-            _singles(n_tiles, size),
-            _singles(n_tiles, size, size + COLUMNS - 1),
-            np.zeros(n_tiles),
-            np.zeros(n_tiles),
-            _singles(n_tiles + 1, n_tiles * LANES),
+        mixture=Mixture(
+            _singles(n_proposals, size),
+            _singles(n_proposals, size, size + COLUMNS - 1),
+            np.zeros(n_proposals),
+            np.zeros(n_proposals),
+            _singles(n_proposals, n_proposals * LANES),
+            _singles(n_proposals * LANES),
         ),
         labels=new_labels(size, n_models),
         draws=Draws(
             position=_singles(n_batches, size, LANES),
-            normals=_singles(n_batches, size + TILE_DOF + 1, LANES),
+            normals=_singles(n_batches, size + PROPOSAL_DOF + 1, LANES),
             ln_target=ln_target,
             allowed=allowed,
             cover=cover,
             weight=weight,
-            tile=np.zeros((n_batches, LANES), np.int64),
+            proposal=np.zeros((n_batches, LANES), np.int64),
             theta=_singles(size, LANES),
-            ln_likelihood=np.zeros(LANES),
-            record=np.zeros(size + 1),
+            moved=_singles(size, LANES),
+            ln_density=np.zeros(LANES),
+            best_position=np.zeros(size),
+            best_ln_density=np.zeros(1),
+            picked=np.zeros(max(n_samples, _USUAL_SAMPLES), np.int32),
             n_calls=np.zeros(1, np.int64),
         ),
     )

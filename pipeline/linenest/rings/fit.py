@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import atexit
 import math
-import subprocess
-import sys
 from contextlib import ContextDecorator
 from dataclasses import replace
 
@@ -29,6 +27,7 @@ from linenest.rings.quality import why_contradicted, why_unreliable
 from linenest.rings.results import RingFit
 from linenest.rings.table import ring_table, whole_disc
 from linenest.samplers import make_sampler
+from linenest_kernels.system.children import ChildProcess
 
 MIN_ESS = 30.0
 _LOOSE_INC_DEG = 10.0
@@ -171,8 +170,8 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
 
 def compile_in_background() -> None:
     """Have another core fill the kernel cache, for a ring fit that will come later."""
-    code = (
-        f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import FitOptions, load_kernels;"
-        "load_kernels(FitOptions(), quiet=True)"
-    )
-    atexit.register(subprocess.Popen([sys.executable, "-c", code, *sys.path]).kill)
+    atexit.register(ChildProcess(f"{__name__}:_fill_cache").close)
+
+
+def _fill_cache(_: object) -> None:
+    load_kernels(FitOptions(), quiet=True)

@@ -10,6 +10,8 @@ from linenest.samplers.protocol import Sampler
 if TYPE_CHECKING:
     from linenest.samplers.devices import Device
 
+_LEAST_COMPUTE_CAPABILITY = (7, 0)  # older cards cannot make the threads of a warp wait in a loop
+
 
 def make_sampler(options: FitOptions) -> Sampler:
     if options.sampler == "native":
@@ -41,6 +43,13 @@ def require_device(name: str) -> None:
             "card (under SLURM, ask for one with --gpus-per-node) and CUDA_VISIBLE_DEVICES does "
             "not hide it, or leave the option out to use the CPU."
         )
+    for number, card in enumerate(cuda.gpus):
+        if (capability := tuple(card.compute_capability)) < _LEAST_COMPUTE_CAPABILITY:
+            raise InputError(
+                f"--device cuda needs compute capability 7.0 or more, and GPU {number} has "
+                f"{capability[0]}.{capability[1]}. Hide it with CUDA_VISIBLE_DEVICES if there is "
+                "a newer card, or leave the option out to use the CPU."
+            )
 
 
 def open_device(name: str, rank_in_node: int | None = None) -> "Device":
@@ -51,6 +60,6 @@ def open_device(name: str, rank_in_node: int | None = None) -> "Device":
         return CPU
     require_device(name)
 
-    from linenest.samplers.card import own_card
+    from linenest.samplers.card import thread_card
 
-    return own_card(rank_in_node)
+    return thread_card(rank_in_node)

@@ -15,7 +15,14 @@ import numpy as np
 from numba import cuda
 
 from linenest.samplers.devices import Call
-from linenest_kernels.backend.gpu.launch import TEAMS_PER_PROCESSOR, Plan, kernel_for
+from linenest_kernels.backend.cache import classes_in
+from linenest_kernels.backend.gpu.launch import (
+    TEAMS_PER_PROCESSOR,
+    Plan,
+    bind,
+    blocking_event,
+    kernel_for,
+)
 from linenest_kernels.backend.gpu.layout import WORD_BYTES, Kept, Layout, Region, view_of
 from linenest_kernels.backend.gpu.warp import Warp
 
@@ -23,19 +30,19 @@ from linenest_kernels.backend.gpu.warp import Warp
 # a card, and the spectra and results are small beside these.
 _MEMORY_SHARE = 1 / 48
 
-_OWN = threading.local()
+_THIS_THREAD = threading.local()
 _THREAD_NUMBERS = itertools.count()
 
 # The other threads' launches fill the card.
 warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result in GPU under")
 
 
-def own_card(rank_in_node: int | None) -> "Card":
+def thread_card(rank_in_node: int | None) -> "Card":
     """Return this thread's card: its rank's under MPI, and otherwise the next in turn."""
-    if not hasattr(_OWN, "card"):
+    if not hasattr(_THIS_THREAD, "card"):
         turn = next(_THREAD_NUMBERS) if rank_in_node is None else rank_in_node
-        _OWN.card = Card(turn % len(cuda.gpus))
-    card: Card = _OWN.card
+        _THIS_THREAD.card = Card(turn % len(cuda.gpus))
+    card: Card = _THIS_THREAD.card
     return card
 
 
@@ -50,7 +57,7 @@ class Card:
         cuda.select_device(number)
         self.sample_bytes = _room_bytes(number)
         self._most_teams = cuda.gpus[number].MULTIPROCESSOR_COUNT * TEAMS_PER_PROCESSOR
-        self._stream = cuda.stream()
+        self._number, self._stream, self._finished = number, cuda.stream(), blocking_event()
         self._buffers: dict[Region | None, Any] = {}
 
     def load(self, call: Call, announce: Callable[[], None]) -> None:
@@ -64,6 +71,7 @@ class Card:
             return
         plan, layout, n_inputs = _lay_out(call, n_items)
         kernel, stream = kernel_for(plan, lambda: None), self._stream
+        bind(kernel, self._number)
         n_fitting = self.sample_bytes // max(plan.team_words * WORD_BYTES, 1)
         n_teams = max(min(n_items, self._most_teams, n_fitting), 1)
         n_words = layout.n_words[Region.STAGED]
@@ -78,7 +86,8 @@ class Card:
         outputs = layout.staged[n_inputs:]
         written = slice(outputs[0][0], n_words)
         staged[written].copy_to_host(host[written], stream=stream)
-        stream.synchronize()
+        self._finished.record(stream)
+        self._finished.synchronize()
         for offset, array in outputs:
             array[...] = view_of(host, offset, array.dtype, array.shape)
 
@@ -105,4 +114,4 @@ def _lay_out(call: Call, n_items: int) -> tuple[Plan, Layout, int]:
     n_inputs = len(layout.staged)
     arguments = queue, count, (*inputs, layout.place_arguments(call.output))
     sizes = layout.n_words[Region.TEAM], len(layout.numbers)
-    return Plan(call.entry, call.model, work, arguments, *sizes), layout, n_inputs
+    return Plan(call.entry, classes_in(call.inputs), work, arguments, *sizes), layout, n_inputs

@@ -3,23 +3,15 @@
 import atexit
 import functools
 import os
-import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Pipe
-from pathlib import Path
+from contextlib import contextmanager
 
 from linenest.errors import InputError
 from linenest.samplers.protocol import Batch
 from linenest_kernels.external.messages import Fault, Missing, Result, Run, Status, send
+from linenest_kernels.system.children import ChildProcess
 
-_START = (
-    "import sys; sys.path[:] = sys.argv[3:]; from linenest_kernels.external.server import serve; "
-    "serve(sys.argv[1], int(sys.argv[2]))"
-)
 _HOW_TO_INSTALL = {
     "multinest": "Run `pip install pymultinest` and `conda install -c conda-forge multinest`, "
     "then add the folder of libmultinest to LD_LIBRARY_PATH.",
@@ -36,11 +28,11 @@ class Child:
 
     def __init__(self, library: str) -> None:
         self._library = library
-        self._process: subprocess.Popen[bytes] | None = None
+        self._server: ChildProcess | None = None
 
     def load(self, batch: Batch, announce: Callable[[], None]) -> None:
         """Hand over the batch that later runs refer to."""
-        if self._process is None or self._process.poll() is not None:
+        if self._server is None or self._server.process.poll() is not None:
             self.close()
             self._start()
         self._batch = batch
@@ -60,7 +52,7 @@ class Child:
             )
 
     def run(self, run: Run) -> Result | Fault:
-        if self._process is None:
+        if self._server is None:
             self.load(self._batch, lambda: None)
         try:
             send(self._link, run)
@@ -72,33 +64,26 @@ class Child:
 
     def close(self) -> None:
         """Let the server end its run and remove its files, then kill whatever is left."""
-        if self._process is None:
+        if self._server is None:
             return
-        process, self._process = self._process, None
+        server, self._server = self._server, None
         self._link.close()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_EXIT_WAIT_S)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        server.close(_EXIT_WAIT_S)
         self._log.close()
 
     def _start(self) -> None:
         extra = os.environ.get("LINENEST_POLYCHORD_PATH") if self._library == "polychord" else None
-        folders = [str(Path(each).absolute()) for each in ([extra] if extra else []) + sys.path]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_LAUNCHER_PREFIXES)}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`close` does)
-        self._link, far_end = Pipe()
-        with far_end:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, self._library, str(far_end.fileno()), *folders],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=self._log,
-                pass_fds=[far_end.fileno()],
-                env=inherited | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # so that it outlives a killed worker, to clean up
-            )
+        self._server = ChildProcess(
+            "linenest_kernels.external.server:serve",
+            environment=inherited | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            folders=[extra] if extra else [],
+            output=self._log,
+            cleans_up=True,
+        )
+        self._link = self._server.link
+        send(self._link, self._library)
 
 
 @functools.cache
@@ -116,7 +101,7 @@ def _idle_children(library: str, process_id: int) -> list[Child]:
 
 @contextmanager
 def borrowed_child(library: str) -> Iterator[Child]:
-    """Lend a child to one thread. It is kept for the next, unless it was left in mid-sentence."""
+    """Lend a child to one thread. It is kept for the next, unless an error interrupted it."""
     idle = _idle_children(library, os.getpid())
     try:
         child = idle.pop()

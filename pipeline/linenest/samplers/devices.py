@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from linenest_kernels.backend.cache import cached_jit, ensure_compiled, run_compiled
+from linenest_kernels.backend.cache import cached_jit, classes_in, ensure_compiled, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
 
 _CPU_SAMPLE_BYTES = 2**23
@@ -16,7 +16,6 @@ class Call(NamedTuple):
     """A call `entry(first, last, work, *inputs, output)`, in which the items are independent."""
 
     entry: Callable[..., None]
-    model: type | None  # the class of the batch, if the entry serves many
     work: Any  # scratch arrays, which need no starting values
     inputs: tuple[Any, ...]
     output: Any
@@ -41,10 +40,10 @@ class Cpu:
     sample_bytes = _CPU_SAMPLE_BYTES
 
     def load(self, call: Call, announce: Callable[[], None]) -> None:
-        ensure_compiled(_compiled(call.entry, call.model), _arguments(call, 0), announce)
+        ensure_compiled(_dispatcher(call), _arguments(call, 0), announce)
 
     def run(self, call: Call, n_items: int) -> None:
-        run_compiled(_compiled(call.entry, call.model), *_arguments(call, n_items))
+        run_compiled(_dispatcher(call), *_arguments(call, n_items))
 
     def new_samples(self, shape: tuple[int, ...]) -> Any:
         return np.empty(shape, np.float32)
@@ -53,9 +52,13 @@ class Cpu:
 CPU = Cpu()
 
 
+def _dispatcher(call: Call) -> Any:
+    return _compiled(call.entry, *classes_in(call.inputs))
+
+
 @functools.cache
-def _compiled(entry: Callable[..., None], model: type | None) -> Any:
-    return cached_jit(entry, model, nogil=True, **OPTIONS)
+def _compiled(entry: Callable[..., None], *classes: type) -> Any:
+    return cached_jit(entry, *classes, nogil=True, **OPTIONS)
 
 
 def _arguments(call: Call, n_items: int) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from linenest.samplers.devices import CPU, Call, Device
 from linenest.samplers.protocol import Batch
 from linenest_kernels.backend.jit import Ints
 from linenest_kernels.sampler.fit import fit_range
-from linenest_kernels.sampler.workspace import CLEAR, Fits, Settings, new_fits, new_workspace
+from linenest_kernels.sampler.workspace import Fits, Settings, new_fits, new_workspace
 
 
 def _scaled(settings: Settings, effort: float) -> Settings:
@@ -22,7 +22,7 @@ def _scaled(settings: Settings, effort: float) -> Settings:
         n_modes=math.ceil(settings.n_modes * root),
         target_ess=settings.target_ess * effort,
         rival_ess=settings.rival_ess * effort,
-        max_tiles=math.ceil(settings.max_tiles * root),
+        max_proposals=math.ceil(settings.max_proposals * root),
         max_batches=math.ceil(settings.max_batches * effort),
         live_batches=math.ceil(settings.live_batches * root),
         n_steps=math.ceil(settings.n_steps * root),
@@ -39,34 +39,24 @@ class NativeSampler:
         self, batch: Batch, announce: Callable[[], None], settings: Settings | None = None
     ) -> None:
         """A card's kernel is compiled for the size of its workspace, which `settings` give."""
-        none = np.zeros(0, np.int64)
-        self.device.load(self._call(batch, none, none, settings or Settings(), 1), announce)
+        self.device.load(
+            self._call(batch, np.zeros(0, np.int64), settings or Settings(), 1), announce
+        )
 
-    def fit(
-        self,
-        batch: Batch,
-        keys: Ints,
-        settings: Settings,
-        n_samples: int,
-        verdicts: Ints | None = None,
-    ) -> Fits:
-        """`verdicts` are those of `fit_range`; without them every fit is CLEAR."""
-        verdicts = np.full(len(keys), CLEAR) if verdicts is None else verdicts
-        call = self._call(batch, keys, verdicts, settings, n_samples)
+    def fit(self, batch: Batch, keys: Ints, settings: Settings, n_samples: int) -> Fits:
+        call = self._call(batch, keys, settings, n_samples)
         self.device.run(call, len(keys))
         fits: Fits = call.output
         return fits
 
-    def _call(
-        self, batch: Batch, keys: Ints, verdicts: Ints, settings: Settings, n_samples: int
-    ) -> Call:
+    def _call(self, batch: Batch, keys: Ints, settings: Settings, n_samples: int) -> Call:
         settings = _scaled(settings, self.options.effort)._replace(seed=self.options.seed)
         size = batch.n_shared + settings.max_components * batch.block_size
-        work = new_workspace(settings, size, batch.rows_shape(size))
+        work = new_workspace(settings, size, batch.rows_shape(size), n_samples)
         fits = new_fits(
             len(keys), settings.max_components, size, 0 if self.keeps_samples else n_samples
         )
         if self.keeps_samples:
             fits = fits._replace(samples=self.device.new_samples((*fits.best.shape, n_samples)))
-        inputs = batch, np.array(keys, np.int64), np.array(verdicts, np.int64), settings
-        return Call(fit_range, type(batch), work, inputs, fits)
+        inputs = batch, np.array(keys, np.int64), settings
+        return Call(fit_range, work, inputs, fits)

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numba.cuda
 import numpy as np
-from filelock import FileLock
 from numba import types
 from numba.extending import intrinsic
 
 from linenest_kernels.backend.cache import cache_folder
+from linenest_kernels.backend.cache.compiling import LONGEST_COMPILATION_S
 from linenest_kernels.backend.gpu.layout import SHARED_WORDS, Given
 from linenest_kernels.backend.gpu.warp import Warp
 from linenest_kernels.backend.team import alone, team_sum
+from linenest_kernels.system.locks import file_lock
 
 cuda: Any = numba.cuda  # which a type checker takes for the simulator
 
@@ -25,7 +26,7 @@ class Plan(NamedTuple):
     """All that is compiled into a launch. The trees come from a `Layout`."""
 
     entry: Callable[..., None]  # takes first, last, the workspace and the arguments
-    model: type | None  # with whose sources the machine code is cached
+    classes: tuple[type, ...]  # with whose sources the machine code is cached
     work: Any
     arguments: Any  # the queue, the number of fits, then the entry's
     team_words: int
@@ -34,7 +35,9 @@ class Plan(NamedTuple):
 
 _PLANS: dict[int, Plan] = {}  # by a digest, which unlike a plan can be a constant of a kernel
 _KERNELS: dict[int, Any] = {}
+_BOUND: set[tuple[Any, int]] = set()  # kernels, and the cards that they are loaded on
 _COMPILING = threading.Lock()
+_BLOCKING_SYNC, _DISABLE_TIMING = 1, 2  # the driver's flags of an event
 
 
 def kernel_for(plan: Plan, announce: Callable[[], None]) -> Any:
@@ -48,14 +51,32 @@ def kernel_for(plan: Plan, announce: Callable[[], None]) -> Any:
         return _KERNELS[digest]
 
 
+def bind(kernel: Any, card: int) -> None:
+    """Load a kernel on this thread's card.
+
+    Left to itself, numba-cuda does so at the first launch, and fails if two threads launch at once.
+    """
+    with _COMPILING:
+        if (kernel, card) not in _BOUND:
+            for overload in kernel.overloads.values():
+                overload.bind()
+            _BOUND.add((kernel, card))
+
+
+def blocking_event() -> Any:
+    """Return an event on which a thread waits asleep. Waiting on a stream keeps a core busy."""
+    driver = cuda.cudadrv.driver
+    return driver.Event(driver.driver.cuEventCreate(_BLOCKING_SYNC | _DISABLE_TIMING))
+
+
 def _compile(digest: int, announce: Callable[[], None]) -> Any:
     plan, config = _PLANS[digest], numba.config
     words = types.uint64[::1]
     signature = types.void(words, words, words, types.UniTuple(types.int64, plan.n_numbers))
-    own_name = f"gpu-{cache_folder(kernel_for).name}-{digest:x}"
-    folder = cache_folder(plan.model or plan.entry) / own_name
+    name = f"gpu-{cache_folder(kernel_for).name}-{digest:x}"
+    folder = cache_folder(plan.entry, *plan.classes) / name
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "compile.lock"):
+    with file_lock(folder / "compile.lock", stale_after_s=LONGEST_COMPILATION_S):
         if not any(folder.rglob("*.nbc")):
             announce()
         users, config.CACHE_DIR = config.CACHE_DIR, str(folder)  # type: ignore[attr-defined]

@@ -11,13 +11,16 @@ from linenest_kernels.backend.fastmath import LOG2_E, exp2, f32
 from linenest_kernels.backend.jit import Doubles, Ints, Singles, implements, inline, kernel
 from linenest_kernels.backend.team import alone, each, serial
 from linenest_kernels.numerics.student_t import StudentT
-from linenest_kernels.sampler.protocol import select
+from linenest_kernels.sampler.protocol import Effort, effort, select
 
 LN_SCALE, BASELINE = 0, 1
 PEAK, CENTRE, LN_SIGMA = 0, 1, 2
 BLOCK_SIZE = 3
 PADDING = 8  # channel arrays are a whole number of vectors long
 REACH = 5.0  # in sigma; beyond it a component is under 4e-6 of its peak
+EMPTY, DOUBTFUL, CLEAR = range(3)  # whether the quick test saw a line
+_NOISE_GAIN = 6.0  # in ln L: what a component can gain from a bump of the noise
+_SHARE_IF_EMPTY = 1 / 30  # of the effective samples: a spectrum with no line needs no errors
 
 
 class Noise(NamedTuple):
@@ -38,6 +41,7 @@ class Spectrum(NamedTuple):
     flux: Singles
     basis: Singles  # (order + 1, channels): the baseline's polynomials, 0 in the padding
     min_snr: float  # least matched-filter S/N of a component
+    quick_test: int
     noise: Noise
 
 
@@ -53,6 +57,7 @@ class Spectra(NamedTuple):
     flux: Singles
     basis: Singles
     min_snr: Doubles
+    quick_test: Ints
     noise: Noise
 
     def rows_shape(self, size: int) -> tuple[int, int]:
@@ -72,8 +77,16 @@ def _select(batch: Spectra, index: int) -> Spectrum:
         batch.flux[index],
         batch.basis[index],
         batch.min_snr[index],
+        batch.quick_test[index],
         batch.noise,
     )
+
+
+@implements(effort, Spectrum)
+def _effort(model: Spectrum, max_components: int) -> Effort:
+    if model.quick_test == CLEAR:
+        return Effort(max_components, -math.inf, 1.0)
+    return Effort(0 if model.quick_test == EMPTY else max_components, _NOISE_GAIN, _SHARE_IF_EMPTY)
 
 
 @inline

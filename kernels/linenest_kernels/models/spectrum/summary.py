@@ -25,8 +25,9 @@ from linenest_kernels.models.spectrum.selection import (
     noise_rms,
 )
 from linenest_kernels.numerics.linalg import cholesky, solve
+from linenest_kernels.sampler.choice import choose
 from linenest_kernels.sampler.labels import rank_blocks, relabel
-from linenest_kernels.sampler.protocol import Scratch, criterion, limit_index, n_parameters, select
+from linenest_kernels.sampler.protocol import Scratch, limits, n_parameters, select
 from linenest_kernels.sampler.spread import half_width
 from linenest_kernels.sampler.workspace import Fits, Labels, new_labels, new_scratch
 
@@ -92,8 +93,7 @@ def _linearise_white(model: Spectrum, m: int, best: Doubles, desk: Desk) -> None
         weight[channel] = model.basis[0, channel] * inverse_noise
     differentiate(model, m, best, weight, rows, support)
     for i in range(size):
-        own = limit_index(model, i)
-        of_prior = 12.0 / (model.upper[own] - model.lower[own]) ** 2
+        of_prior = 12.0 / limits(model, i)[1] ** 2
         for j in range(i + 1):
             product = correlated_product(rows[i, :length], rows[j, :length], model.noise.rho[:0])
             put(desk.factor, (i, j), product + (of_prior if i == j else 0.0))
@@ -225,16 +225,9 @@ def summarise_range(
         model, best, ln_l = select(batch, index), fits.best[index], fits.ln_likelihood[index]
         if fits.failure[index]:
             continue
-        chosen, least = 0, math.inf
+        chosen = max(choose(model, fits, index, by_evidence, desk.scratch), 0)
         for m in range(ln_l.size):
             put(out.bic[index], m, bic(model, m, ln_l[m]))
-            if math.isnan(ln_l[m]):
-                continue
-            score = criterion(model, m, best[m], ln_l[m], desk.scratch)
-            if by_evidence and score < math.inf:
-                score = -fits.ln_evidence[index, m]
-            if score < least:
-                chosen, least = m, score
         for _ in alone():
             out.chosen[index], out.rms[index] = chosen, noise_rms(model, chosen, best[chosen])
         if chosen > 0:

@@ -66,7 +66,7 @@ class InitialFit:
 
 def new_work(model: Model, size: int) -> Workspace:
     return new_workspace(
-        Settings(max_tiles=1, max_batches=0, max_levels=0), size, model.kernel.rows_shape(size)
+        Settings(max_proposals=1, max_batches=0, max_levels=0), size, model.kernel.rows_shape(size)
     )
 
 

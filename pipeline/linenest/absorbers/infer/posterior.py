@@ -128,7 +128,7 @@ def settings_for(least: int, most: int, expected: int = -1, share: float = 1.0) 
         n_parents=1 if most <= 4 else 2,
         target_ess=target_ess,
         rival_ess=0.4 * target_ess,
-        max_tiles=20 if share > 0.2 else 12,
+        max_proposals=20 if share > 0.2 else 12,
         max_batches=32 if share > 0.2 else 16,
     )
 
@@ -141,7 +141,7 @@ def _thorough(m: int, boost: int) -> Settings:
         n_modes=12,
         target_ess=600.0 * boost,
         least_share=0.4,
-        max_tiles=60,
+        max_proposals=60,
         max_batches=96 * boost,
         live_batches=3 * boost,
         max_levels=20,

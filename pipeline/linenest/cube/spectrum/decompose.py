@@ -18,7 +18,7 @@ from linenest.samplers.devices import CPU, Call, Device
 from linenest.samplers.native import NativeSampler
 from linenest.samplers.protocol import Method
 from linenest_kernels.backend.jit import Ints
-from linenest_kernels.models.spectrum.model import BLOCK_SIZE, Spectra
+from linenest_kernels.models.spectrum.model import BLOCK_SIZE, CLEAR, DOUBTFUL, EMPTY, Spectra
 from linenest_kernels.models.spectrum.summary import (
     N_SAMPLES,
     Summaries,
@@ -26,7 +26,7 @@ from linenest_kernels.models.spectrum.summary import (
     new_summaries,
     summarise_range,
 )
-from linenest_kernels.sampler.workspace import CLEAR, DOUBTFUL, EMPTY, Fits, Settings
+from linenest_kernels.sampler.workspace import Fits, Settings
 
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
 
@@ -93,10 +93,10 @@ def decompose(
     if not usable.size:
         return records
     scaled, offset, span = normalise(values[usable])
-    verdicts = np.full(len(usable), CLEAR)
+    quick_test = np.full(len(usable), CLEAR)
     if skip_empty:
-        verdicts = judge(scaled, axis, rho, options, device)
-    block = _Block(scaled, offset, span, keys[usable], verdicts, records["flags"][usable])
+        quick_test = judge(scaled, axis, rho, options, device)
+    block = _Block(scaled, offset, span, keys[usable], quick_test, records["flags"][usable])
 
     def fit(is_wanted: NDArray[np.bool_], n_samples: int, how: ProfileOptions) -> None:
         size = 1 + len(axis.basis) + BLOCK_SIZE * options.max_components
@@ -106,13 +106,14 @@ def decompose(
             some = rows[first : first + at_once]
             part = _Block._make(np.asarray(column)[some] for column in block)
             batch = as_spectra(part.scaled, axis, rho, how, floored=floored)
+            batch = batch._replace(quick_test=part.quick_test)
             records[usable[some]] = _fit(part, batch, axis, n_samples, how, device)
 
     # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
     native = options.model_copy(update={"sampler": "native"})
-    fit(verdicts == EMPTY, 1, native)
+    fit(quick_test == EMPTY, 1, native)
     if options.sampler != "native":
-        fit(verdicts == DOUBTFUL, 1, native)
+        fit(quick_test == DOUBTFUL, 1, native)
     fit((records["flags"][usable] & Flag.SKIPPED_EMPTY) == 0, N_SAMPLES, options)
     return records
 
@@ -124,7 +125,7 @@ class _Block(NamedTuple):
     offset: Floats
     span: Floats
     keys: Ints
-    verdicts: Ints
+    quick_test: Ints
     flags: NDArray[np.uint16]
 
 
@@ -140,7 +141,7 @@ def _fit(
     records["flags"] = block.flags
     if options.sampler == "native":
         sampler = NativeSampler(options, device, keeps_samples=True)
-        fits = sampler.fit(batch, block.keys, settings, n_samples, block.verdicts)
+        fits = sampler.fit(batch, block.keys, settings, n_samples)
         records["flags"][fits.method[:, 1] == Method.NOT_FITTED] |= np.uint16(Flag.SKIPPED_EMPTY)
     else:
         fits = make_sampler(options).fit(batch, block.keys, settings, n_samples)
@@ -191,4 +192,4 @@ def _summarising(batch: Spectra, fits: Fits, options: ProfileOptions) -> Call:
     n_spectra, n_models = fits.ln_likelihood.shape
     inputs = batch, fits, options.select == "evidence"
     summaries = new_summaries(n_spectra, n_models - 1)
-    return Call(summarise_range, None, new_desk(batch, fits), inputs, summaries)
+    return Call(summarise_range, new_desk(batch, fits), inputs, summaries)

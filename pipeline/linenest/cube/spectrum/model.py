@@ -11,7 +11,14 @@ from scipy import special
 from linenest.arrays import Floats
 from linenest.cube.noise.level import correlation_factor
 from linenest.cube.options import ProfileOptions
-from linenest_kernels.models.spectrum.model import BASELINE, BLOCK_SIZE, Noise, Spectra, padded
+from linenest_kernels.models.spectrum.model import (
+    BASELINE,
+    BLOCK_SIZE,
+    CLEAR,
+    Noise,
+    Spectra,
+    padded,
+)
 from linenest_kernels.numerics.student_t import student_t
 
 MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
@@ -106,6 +113,7 @@ def as_spectra(
         flux=packed,
         basis=np.ascontiguousarray(basis, np.float32)[pattern],
         min_snr=least_snr(options, n_valid, rho),
+        quick_test=np.full(n_spectra, CLEAR),
         noise=noise_model(options, rho),
     )
 

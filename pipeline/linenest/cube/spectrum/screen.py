@@ -10,8 +10,8 @@ from linenest.cube.spectrum.model import Axis, least_snr
 from linenest.samplers.devices import Call, Device
 from linenest_kernels.backend.jit import Ints
 from linenest_kernels.backend.primitives import PACK_LANES
+from linenest_kernels.models.spectrum.model import CLEAR, DOUBTFUL, EMPTY
 from linenest_kernels.models.spectrum.screen import MAX_REACH, Filters, new_rows, screen_range
-from linenest_kernels.sampler.workspace import CLEAR, DOUBTFUL, EMPTY
 
 _WIDTH_STEP = 1.7  # between filters; a line midway loses 2% of its S/N
 # The share of the cut that a filter must reach, by its sigma in channels. The fit finds a better
@@ -44,7 +44,7 @@ def screening(flux: Floats, axis: Axis, rho: Floats) -> Call:
     """Return the call whose output is a generous estimate of each spectrum's best S/N."""
     filled = np.ascontiguousarray(np.where(np.isnan(flux), 0.0, flux), np.float32)
     inputs = filled, _filters(axis, rho)
-    return Call(screen_range, None, new_rows(len(axis.x)), inputs, np.zeros(len(flux)))
+    return Call(screen_range, new_rows(len(axis.x)), inputs, np.zeros(len(flux)))
 
 
 def _filters(axis: Axis, rho: Floats) -> Filters:

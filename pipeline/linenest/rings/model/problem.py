@@ -23,7 +23,7 @@ from linenest_kernels.sampler.workspace import Fits, Settings
 
 N_SAMPLES = 1000
 TAILS = student_t(3.0)
-_SEARCH_ONLY = Settings(target_ess=1.0, max_tiles=1, max_batches=1)
+_SEARCH_ONLY = Settings(target_ess=1.0, max_proposals=1, max_batches=1)
 _MANY_CELLS = 500  # a galaxy this large is barely smeared, so four nodes sample the beam
 
 
