@@ -146,10 +146,10 @@ def test_an_error_map_lets_the_good_pixels_count():
     assert weighted.pa_err < 0.7 * fit(velocity).pa_err
 
 
-@pytest.mark.parametrize("sheet_kms", [-200, -60, 0, 115])
-def test_a_foreground_sheet_does_not_capture_the_fit(sheet_kms):
+@pytest.mark.parametrize("foreground_kms", [-200, -60, 0, 115])
+def test_a_foreground_sheet_does_not_capture_the_fit(foreground_kms):
     velocity = disc(radius=200)[0]
-    sheet = VSYS + sheet_kms + noise(1, rms=2, beams=5)
+    sheet = VSYS + foreground_kms + noise(1, rms=2, beams=5)
     found = fit(np.where(np.isfinite(velocity), velocity, sheet) + noise(rms=1), beam=True)
     assert_recovers(found)
     assert (found.galaxy & np.isnan(velocity)).sum() < 0.05 * found.galaxy.sum()

@@ -152,7 +152,7 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
             and options.intensity is not None
             and field.beam is None
         ),
-        f"A sheet of gas at {galaxy.foreground_kms or 0:.0f} km/s is not part of the disc, and is "
+        f"Foreground gas at {galaxy.foreground_kms or 0:.0f} km/s is not part of the disc, and is "
         "left out.": galaxy.foreground_kms is not None,
         f"{n_left_out} pixels are apart from the galaxy or far from its rotation, and are left "
         "out.": n_left_out > 0.05 * fit.galaxy.sum(),
