@@ -24,9 +24,12 @@ from linenest.cube.spectrum.decompose import decompose, settings_for
 from linenest.cube.spectrum.model import Axis, as_spectra, normalise
 from linenest.io.cube import open_cube
 from linenest.samplers import make_sampler
-from linenest_kernels.models.spectrum.model import BLOCK_SIZE, CENTRE, LN_SIGMA, PEAK, Spectra
+from linenest_kernels.models.spectrum.model import Spectra
+from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, LN_SIGMA, PEAK
 from linenest_kernels.models.spectrum.summary import N_SAMPLES
 from linenest_kernels.sampler.workspace import Fits, Settings
+
+BLOCK_SIZE = len(ProfileOptions().line_model.parameters)
 
 MODELS = (1, 2, 3)
 MARGIN, SKIP_MARGIN = 10.0, 14.0  # in ln Z behind the best model: compared, and run at all

@@ -56,7 +56,10 @@ def test_lines_go_into_the_free_stretch_where_no_spectrum_is_empty():
     assert np.median(pool.rms) == pytest.approx(RMS, rel=0.05)
     trials = plan_trials(pool, velocity_kms, CalibrateOptions(injections=200))
     trials = trials[trials["kind"] != Kind.NOISE]
-    added = add_lines(trials, pool, velocity_kms) - pool.flux[trials["spectrum"]]
+    added = (
+        add_lines(trials, pool, velocity_kms, CalibrateOptions().line_model)
+        - pool.flux[trials["spectrum"]]
+    )
     area = np.nansum(added, axis=1) * 4.0
     np.testing.assert_allclose(area, np.nansum(trials["intensity"], axis=1), rtol=0.01)
 

@@ -152,7 +152,8 @@ def install():
 
 
 if __name__ == "__main__":
-    import linenest.cube.spectrum.decompose  # noqa: F401 (and with it every kernel that it runs)
+    import linenest.cube.spectrum.decompose  # noqa: F401 (and with it every kernel but the shape)
+    import linenest_kernels.models.spectrum.shapes.gaussian  # noqa: F401
 
     install()
     main()

@@ -1,7 +1,7 @@
 """The Gaussian model in plain SciPy, sharing no code with the kernels, and data to try it on."""
 
 import numpy as np
-from scipy import special, stats
+from scipy import integrate, optimize, special, stats
 
 from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.model import Axis, as_spectra
@@ -30,6 +30,26 @@ def ln_likelihood(theta, x, flux, dof, temper=1.0, order=0):
     residual = flux - baseline - lines(x, peak, centre, np.exp(ln_sigma))
     scale = np.exp(theta[0]) * np.sqrt((dof - 2) / dof)
     return np.nansum(stats.t.logpdf(residual, dof, scale=scale)) / temper
+
+
+def tempering(dof, rho):
+    """Return the degrees of freedom and the divisor of ln L, as docs/cube-method.md defines them.
+
+    The divisor is the noise's correlation length, times the variance of the Student-t score over
+    its slope, for unit Gaussian noise and the scale that fits it best.
+    """
+    length = 1 + 2 * np.sum(rho)
+    dof = dof * length
+
+    def mean(function):
+        return integrate.quad(lambda r: function(r) * np.exp(-0.5 * r * r), -12, 12)[0] / np.sqrt(
+            2 * np.pi
+        )
+
+    width2 = optimize.brentq(lambda w: (dof + 1) * mean(lambda r: r * r / (w + r * r)) - 1, 1, 1e3)
+    variance = mean(lambda r: ((dof + 1) * r / (width2 + r * r)) ** 2)
+    slope = mean(lambda r: (dof + 1) * (width2 - r * r) / (width2 + r * r) ** 2)
+    return dof, length * variance / slope
 
 
 def channels(n_channels):

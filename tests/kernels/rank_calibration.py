@@ -25,8 +25,8 @@ def _statistics(theta):
 def p_values(n_components, n_fits, seed=0):
     """Return a Kolmogorov-Smirnov p for each parameter, by centre, and for the total area."""
     rng = np.random.default_rng([seed, n_components])
-    own = [0, 1, *[2, 3, 4] * n_components]
-    truth = rng.uniform(LOWER[own], UPPER[own], (n_fits, len(own)))
+    columns = [0, 1, *[2, 3, 4] * n_components]
+    truth = rng.uniform(LOWER[columns], UPPER[columns], (n_fits, len(columns)))
     peak, centre, ln_sigma = truth[:, 2:].reshape(n_fits, -1, 3).transpose(2, 0, 1)
     flux = line_twin.lines(line_twin.channels(N_CHANNELS), peak, centre, np.exp(ln_sigma))
     scale = np.exp(truth[:, :1]) * np.sqrt((DOF - 2) / DOF)

@@ -18,6 +18,7 @@ def _both_ways(batch, m, points, out, gradient, curvature, scratch, theta):
 
 
 both_ways = numba.njit(**OPTIONS)(_both_ways)
+HANNING_TEMPERING = line_twin.tempering(8, line_twin.HANNING)
 
 
 @given(
@@ -34,17 +35,19 @@ def test_likelihood_and_gradient_match_scipy(n_channels, m, order, n_lanes, pape
     flux[rng.uniform(size=n_channels) < 0.2 * (seed % 2)] = np.nan
     method = "paper" if paper else "default"
     batch = line_twin.batch_of(flux[None], line_twin.HANNING, baseline_order=order, method=method)
-    own = [*range(order + 2), *[order + 2, order + 3, order + 4] * m]
-    points = rng.uniform(batch.lower[0, own], batch.upper[0, own], (stubs.LANES, len(own)))
+    columns = [*range(order + 2), *[order + 2, order + 3, order + 4] * m]
+    points = rng.uniform(
+        batch.lower[0, columns], batch.upper[0, columns], (stubs.LANES, len(columns))
+    )
     points[:, 0] = rng.uniform(-3, 0, stubs.LANES)
     points = points.astype(np.float32)
-    size, theta = len(own), points[0].astype(float)
+    size, theta = len(columns), points[0].astype(float)
     out, gradient, curvature = np.zeros(n_lanes), np.zeros(size), np.zeros((size, size))
     scratch = new_scratch(size, batch.rows_shape(size))
 
     ln_l = both_ways(batch, m, points.T.copy(), out, gradient, curvature, scratch, theta)
 
-    dof, temper = (3, 1.0) if paper else (8 * 8 / 3, batch.noise.temper)
+    dof, temper = (3, 1.0) if paper else HANNING_TEMPERING
 
     def twin(point):
         return line_twin.ln_likelihood(point.astype(float), x, flux, dof, temper, order)

@@ -12,6 +12,7 @@ from linenest.calibration.noise_pool import NoisePool
 from linenest.calibration.options import CalibrateOptions
 from linenest.cube.job import load_kernels
 from linenest.cube.spectrum.absorption import decompose_emission
+from linenest.lines.model import LineModel, Values
 from linenest.runner import TaskArrays
 
 MEASURED = ("intensity", "velocity", "dispersion")
@@ -40,7 +41,7 @@ TRIAL_DTYPE = np.dtype(
         ("sigma_channels", "f8"),
         ("separation_sigma", "f8"),
         ("n_true", "i1"),
-        *[(name, "f8", (2,)) for name in MEASURED],  # NaN for an absent line
+        *[(name, "f8", (2,)) for name in ("peak", *MEASURED)],  # NaN for an absent line
     ]
 )
 Trials = NDArray[np.void]
@@ -67,7 +68,7 @@ def plan_trials(pool: NoisePool, velocity_kms: Floats, options: CalibrateOptions
     )
     trials = np.zeros(len(pool.flux) + n_injections, TRIAL_DTYPE)
     trials["spectrum"][: len(pool.flux)] = np.arange(len(pool.flux))
-    for name in MEASURED:
+    for name in ("peak", *MEASURED):
         trials[name] = np.nan
     injected = trials[len(pool.flux) :]
     for name, column in zip(
@@ -75,11 +76,13 @@ def plan_trials(pool: NoisePool, velocity_kms: Floats, options: CalibrateOptions
     ):
         injected[name] = column
     _place(injected, pool, velocity_kms, rng)
+    line = options.line_model
+    trials["intensity"] = line.derive(_true_values(trials, line))["intensity"][..., 0]
     return trials
 
 
 def _place(trials: Trials, pool: NoisePool, velocity_kms: Floats, rng: np.random.Generator) -> None:
-    """Give each trial a spectrum with room for its lines, and those lines' true values."""
+    """Give each trial a spectrum with room for its lines, and those lines' parameters."""
     kind, sigma = trials["kind"], trials["sigma_channels"]
     second = np.select([kind == Kind.PAIR, kind == Kind.NARROW_ON_BROAD], [1, BROAD_RATIO], np.nan)
     widths = np.stack([sigma, second * sigma], axis=1)
@@ -98,16 +101,18 @@ def _place(trials: Trials, pool: NoisePool, velocity_kms: Floats, rng: np.random
     trials["n_true"] = np.isfinite(widths).sum(axis=1)
     trials["velocity"] = np.interp(centres, np.arange(len(velocity_kms)), velocity_kms)
     trials["dispersion"] = widths * channel_kms
-    peak = trials["peak_snr"] * pool.rms[rows]
-    trials["intensity"] = np.sqrt(2 * np.pi) * peak[:, None] * trials["dispersion"]
+    trials["peak"] = (trials["peak_snr"] * pool.rms[rows])[:, None] + 0 * widths
 
 
-def add_lines(trials: Trials, pool: NoisePool, velocity_kms: Floats) -> Floats:
+def _true_values(trials: Trials, line: LineModel) -> Values:
+    """Return the lines' parameters, with a last axis for the channels."""
+    placed = {name: trials[name][..., None] for name in ("peak", "velocity", "dispersion")}
+    return {**placed, **line.typical()}
+
+
+def add_lines(trials: Trials, pool: NoisePool, velocity_kms: Floats, line: LineModel) -> Floats:
     """Return the spectra of the trials, shape (n, n_channels)."""
-    area, centre, sigma = (trials[name][..., None] for name in MEASURED)
-    lines = (
-        area / (np.sqrt(2 * np.pi) * sigma) * np.exp(-0.5 * ((velocity_kms - centre) / sigma) ** 2)
-    )
+    lines = line.evaluate(velocity_kms, _true_values(trials, line))
     return np.asarray(pool.flux[trials["spectrum"]] + np.nansum(lines, axis=1))
 
 
@@ -136,7 +141,7 @@ class CalibrateJob:
 
     def run_task(self, index: int) -> TaskArrays:
         rows = self.tasks[index]
-        flux = add_lines(self.trials[rows], self.pool, self.velocity_kms)
+        flux = add_lines(self.trials[rows], self.pool, self.velocity_kms, self.options.line_model)
         keys = np.arange(rows.start, rows.stop, dtype=np.int64)
         records = decompose_emission(
             flux, self.velocity_kms, keys, self.rho, self.options, skip_empty=True

@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from linenest.lines import LINES
+from linenest.lines.model import LineModel
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import as_file
 from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit
@@ -23,6 +25,8 @@ from linenest.rings.options import RingOptions
 class ProfileOptions(FitOptions):
     """How one spectrum is split into Gaussians."""
 
+    line: str = "gaussian"
+    """The shape of each component."""
     max_components: int = Field(4, ge=1, le=12)
     """Most Gaussians tried in a spectrum."""
     baseline_order: int = Field(0, ge=0, le=5)
@@ -32,6 +36,17 @@ class ProfileOptions(FitOptions):
     min_snr: float | None = Field(None, ge=0)
     """Least matched-filter S/N of a component (default: the level that noise passes in 0.3% of
     spectra, about 4.6). With `--method paper` it is the least peak S/N (default 3)."""
+
+    @field_validator("line")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name.lower() not in LINES:
+            raise ValueError(f"give one of {', '.join(LINES)}")
+        return name.lower()
+
+    @property
+    def line_model(self) -> LineModel:
+        return LINES[self.line]
 
     @property
     def min_peak_snr(self) -> float | None:

@@ -1,39 +1,51 @@
-"""The likelihood of the Gaussian model: for many points at once, and with its derivatives."""
+"""The likelihood of one spectrum: for many points at once, and with its derivatives.
+
+ln L = sum over channels of ln StudentT(flux - baseline - sum of peak * profile; scale) / temper
+"""
 
 import math
 
-from linenest_kernels.backend.fastmath import LOG2_E, exp, exp2, f32, log, split_exponent
-from linenest_kernels.backend.jit import Doubles, Ints, Singles, implements, inline, kernel
+from linenest_kernels.backend.fastmath import exp, f32, log, split_exponent
+from linenest_kernels.backend.jit import Doubles, Singles, implements, inline, kernel
 from linenest_kernels.backend.packs import Pack, any_negative, load, splat, store
 from linenest_kernels.backend.team import alone, each, each_pack, serial
 from linenest_kernels.models.spectrum.model import (
     BASELINE,
-    BLOCK_SIZE,
-    CENTRE,
+    JACOBIAN,
     LN_SCALE,
-    LN_SIGMA,
-    PEAK,
-    REACH,
+    RESIDUAL,
+    WEIGHT,
     Spectrum,
     padded,
+    set_support,
     subtract_model,
+)
+from linenest_kernels.models.spectrum.shapes.protocol import (
+    CENTRE,
+    LN_SIGMA,
+    PEAK,
+    fill_slopes,
+    prepare,
+    profile_at,
+    reach,
 )
 from linenest_kernels.numerics.linalg import GROUP, gram
 from linenest_kernels.numerics.student_t import reweigh, unpack
 from linenest_kernels.sampler.protocol import Scratch, linearise, ln_likelihood, n_parameters
 
-# The rows of `scratch.lanes`. Each component has its own of the last two, in turn.
-_EXPONENT, _LN_MANTISSA, _FALL, _REACH = range(4)
+# The rows of `scratch.lanes` follow those of `theta`: two for the shared parameters, and in each
+# block one for its reach. The rest of a block's rows are the shape's.
+_EXPONENT, _LN_MANTISSA, _REACH = 0, 1, 0
 _MOST_COMPONENTS = 63  # a bit each
 
 
 @inline
-def _measure_components(model: Spectrum, m: int, theta: Singles, lane: int, lanes: Singles) -> None:
-    """Store how fast the log2 of each component falls, and how far it reaches."""
+def _prepare_components(model: Spectrum, m: int, theta: Singles, lane: int, lanes: Singles) -> None:
     for component in serial(m):
-        sigma = exp(load(theta, n_parameters(model, component) + LN_SIGMA, lane))
-        store(f32(-0.5) * LOG2_E / (sigma * sigma), lanes, _FALL + 2 * component, lane)
-        store(f32(REACH) * sigma, lanes, _REACH + 2 * component, lane)
+        at = n_parameters(model, component)
+        sigma = exp(load(theta, at + LN_SIGMA, lane))
+        store(reach(model.shape, sigma), lanes, at + _REACH, lane)
+        prepare(model.shape, theta, lanes, at, lane, sigma)
 
 
 @inline
@@ -43,8 +55,9 @@ def _components_near(
     """Return a bit for each component that reaches between two positions in any lane of a pack."""
     middle, half, near = f32(0.5) * (high + low), f32(0.5) * (high - low), 0
     for component in serial(m):
-        apart = abs(load(theta, n_parameters(model, component) + CENTRE, lane) - middle)
-        near |= any_negative(apart - half - load(lanes, _REACH + 2 * component, lane)) << component
+        at = n_parameters(model, component)
+        apart = abs(load(theta, at + CENTRE, lane) - middle)
+        near |= any_negative(apart - half - load(lanes, at + _REACH, lane)) << component
     return near
 
 
@@ -65,10 +78,10 @@ def _four_residuals(
         if near >> component & 1:
             at = n_parameters(model, component)
             peak, centre = load(theta, at + PEAK, lane), load(theta, at + CENTRE, lane)
-            fall = load(lanes, _FALL + 2 * component, lane)
-            p, q, r, s = x[i] - centre, x[i + 1] - centre, x[i + 2] - centre, x[i + 3] - centre
-            a, b = a - peak * exp2(p * p * fall), b - peak * exp2(q * q * fall)
-            c, d = c - peak * exp2(r * r * fall), d - peak * exp2(s * s * fall)
+            a -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i] - centre)
+            b -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i + 1] - centre)
+            c -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i + 2] - centre)
+            d -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i + 3] - centre)
     return a, b, c, d
 
 
@@ -77,7 +90,7 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
     n, tails, is_data, one = model.n_channels, model.noise.tails, model.basis[0], f32(1.0)
     stretch = 8 if n < 256 else 32  # of channels, for which the near components are found at once
     for lane in each_pack(out.size):
-        _measure_components(model, m, theta, lane, scratch.lanes)
+        _prepare_components(model, m, theta, lane, scratch.lanes)
         inverse = exp(-load(theta, LN_SCALE, lane)) * f32(1.0 / tails.width)
         # The channels' factors are multiplied up, so that all share one logarithm.
         mantissa, exponent, near = splat(1.0), splat(0.0), 0
@@ -101,29 +114,40 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
 
 
 @kernel
-def differentiate(
-    model: Spectrum, m: int, theta: Doubles, weight: Singles, rows: Singles, support: Ints
-) -> None:
-    """Write the model's derivatives times `weight`, each in the row of its parameter.
+def differentiate(model: Spectrum, m: int, theta: Doubles, scratch: Scratch) -> None:
+    """Fill the Jacobian with the model's derivatives times the WEIGHT row.
 
-    The components' rows and `support` must be as `subtract_model` left them.
+    The components' rows and supports must be as `subtract_model` left them.
     """
+    jacobian, weight = scratch.rows[JACOBIAN:], scratch.rows[WEIGHT, : padded(model.n_channels)]
     for order in range(model.n_shared - BASELINE):
-        row, polynomial = rows[BASELINE + order], model.basis[order]
+        row, polynomial = jacobian[BASELINE + order], model.basis[order]
         for i in each(weight.size):
             row[i] = weight[i] * polynomial[i]
     for component in serial(m):
-        at = model.n_shared + BLOCK_SIZE * component
-        first, last = support[component, 0], support[component, 1]
-        x, factor, by_peak = model.x[first:last], weight[first:last], rows[at + PEAK, first:last]
-        by_centre, by_width = rows[at + CENTRE, first:last], rows[at + LN_SIGMA, first:last]
-        peak, centre = f32(theta[at + PEAK]), f32(theta[at + CENTRE])
-        sharpness = exp(f32(-theta[at + LN_SIGMA]))
-        for i in each(x.size):
-            offset, shape = (x[i] - centre) * sharpness, by_peak[i] * factor[i]
-            by_peak[i] = shape
-            by_centre[i] = peak * shape * offset * sharpness
-            by_width[i] = peak * shape * offset * offset
+        at = n_parameters(model, component)
+        first, last = scratch.support[component, 0], scratch.support[component, 1]
+        x, part = model.x[first:last], weight[first:last]
+        fill_slopes(model.shape, theta[at:], x, part, jacobian[at:], first, last)
+
+
+@inline
+def _group_blocks(model: Spectrum, m: int, first_group: int, scratch: Scratch) -> int:
+    """Give each group of the blocks' rows its support, from `first_group` on; return how many."""
+    support, rows = scratch.support, scratch.rows[JACOBIAN + model.n_shared :]
+    n_groups = (m * model.block_size + GROUP - 1) // GROUP
+    for group in serial(n_groups):
+        top = GROUP * group
+        low, high = top // model.block_size, min((top + GROUP - 1) // model.block_size, m - 1)
+        first, last = min(support[low, 0], support[high, 0]), max(support[low, 1], support[high, 1])
+        set_support(support, first_group + group, first, last)
+        # A group that spans two components is read wherever either reaches.
+        for row in serial(top, top + GROUP if low != high else top):
+            component = row // model.block_size
+            for i in each(first, last):
+                if not support[component, 0] <= i < support[component, 1]:
+                    rows[row, i] = 0.0
+    return n_groups
 
 
 @implements(linearise, Spectrum)
@@ -131,21 +155,22 @@ def _linearise(
     model: Spectrum, m: int, theta: Doubles, gradient: Doubles, curvature: Doubles, scratch: Scratch
 ) -> float:
     length, size = padded(model.n_channels), n_parameters(model, m)
-    # Unused rows come first, so that each component's three fill one group.
-    unused = -model.n_shared % GROUP
-    n_whole = (unused + model.n_shared) // GROUP
-    rows, support = scratch.rows[unused:], scratch.support[n_whole:]
-    residual, weight = rows[LN_SCALE, :length], rows[size, :length]
-    for group in each(n_whole):
-        scratch.support[group, 0], scratch.support[group, 1] = 0, length
-    subtract_model(model, m, theta, residual, rows[model.n_shared :], support)
+    residual, weight = scratch.rows[RESIDUAL, :length], scratch.rows[WEIGHT, :length]
+    subtract_model(model, m, theta, scratch)
     for i in each(length):
         weight[i] = model.basis[0, i]
     ln_l, pull, bend = reweigh(
         model.noise.tails, theta[LN_SCALE], model.n_channels, residual, weight
     )
-    differentiate(model, m, theta, weight, rows, support)
-    gram(scratch.rows, n_whole + m, scratch.support, scratch.products)
+    differentiate(model, m, theta, scratch)
+    # Unused rows come first, so that the blocks start a group. In `scratch.support` the groups
+    # follow the components.
+    unused = -model.n_shared % GROUP
+    n_groups = (unused + model.n_shared) // GROUP
+    for group in each(m, m + n_groups):
+        scratch.support[group, 0], scratch.support[group, 1] = 0, length
+    n_groups += _group_blocks(model, m, m + n_groups, scratch)
+    gram(scratch.rows[JACOBIAN - unused :], n_groups, scratch.support[m:], scratch.products)
     power = 1.0 / model.noise.temper
     unpack(scratch.products, unused, size, power, gradient, curvature)
     for _ in alone():

@@ -1,26 +1,37 @@
-"""The data and the parameter layout of the Gaussian model.
+"""The data and the parameter layout of the model of one spectrum.
 
 Positions and widths are in channels, and fluxes in units of the spectrum's range. The shared
-parameters are ln(scale) and the baseline's coefficients; a block is peak, centre, ln(sigma).
+parameters are ln(scale) and the baseline's coefficients; `shapes.protocol` describes a block.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from linenest_kernels.backend.fastmath import LOG2_E, exp2, f32
+from linenest_kernels.backend.fastmath import f32
 from linenest_kernels.backend.jit import Doubles, Ints, Singles, implements, inline, kernel
 from linenest_kernels.backend.team import alone, each, serial
+from linenest_kernels.models.spectrum.shapes.protocol import (
+    CENTRE,
+    LN_SIGMA,
+    PEAK,
+    fill_profile,
+    reach,
+)
+from linenest_kernels.numerics.linalg import GROUP
 from linenest_kernels.numerics.student_t import StudentT
-from linenest_kernels.sampler.protocol import Effort, effort, select
+from linenest_kernels.sampler.protocol import Effort, Scratch, effort, n_parameters, select
 
 LN_SCALE, BASELINE = 0, 1
-PEAK, CENTRE, LN_SIGMA = 0, 1, 2
-BLOCK_SIZE = 3
 PADDING = 8  # channel arrays are a whole number of vectors long
-REACH = 5.0  # in sigma; beyond it a component is under 4e-6 of its peak
 EMPTY, DOUBTFUL, CLEAR = range(3)  # whether the quick test saw a line
 _NOISE_GAIN = 6.0  # in ln L: what a component can gain from a bump of the noise
 _SHARE_IF_EMPTY = 1 / 30  # of the effective samples: a spectrum with no line needs no errors
+
+# The rows of `Scratch.rows`, each by channel. From JACOBIAN on there is one for each parameter,
+# with room on both sides to fill the groups of `gram`.
+WEIGHT, RUNNING_SUM, LESS_BASELINE, INFLUENCE = range(4)
+JACOBIAN = 4 + GROUP - 1
+RESIDUAL = JACOBIAN + LN_SCALE  # the model does not depend on the scale, so this row is free
 
 
 class Noise(NamedTuple):
@@ -43,6 +54,7 @@ class Spectrum(NamedTuple):
     min_snr: float  # least matched-filter S/N of a component
     quick_test: int
     noise: Noise
+    shape: Any  # of every component
 
 
 class Spectra(NamedTuple):
@@ -59,17 +71,19 @@ class Spectra(NamedTuple):
     min_snr: Doubles
     quick_test: Ints
     noise: Noise
+    shape: Any
 
     def rows_shape(self, size: int) -> tuple[int, int]:
         # In few steps, since a GPU's kernel is compiled for each size of its workspace.
-        return size + 6, max(128, 1 << (self.x.shape[1] - 1).bit_length()) + PADDING
+        length = max(128, 1 << (self.x.shape[1] - 1).bit_length())
+        return JACOBIAN + size + GROUP - 1, length + PADDING
 
 
 @implements(select, Spectra)
 def _select(batch: Spectra, index: int) -> Spectrum:
     return Spectrum(
         batch.n_shared,
-        BLOCK_SIZE,
+        batch.block_size,
         batch.lower[index],
         batch.upper[index],
         batch.n_channels[index],
@@ -79,6 +93,7 @@ def _select(batch: Spectra, index: int) -> Spectrum:
         batch.min_snr[index],
         batch.quick_test[index],
         batch.noise,
+        batch.shape,
     )
 
 
@@ -92,12 +107,6 @@ def _effort(model: Spectrum, max_components: int) -> Effort:
 @inline
 def padded(n_channels: int) -> int:
     return (n_channels + PADDING - 1) // PADDING * PADDING
-
-
-@inline
-def gaussian(offset: f32) -> f32:
-    """Return the unit Gaussian at an offset in units of sigma."""
-    return exp2(offset * offset * (f32(-0.5) * LOG2_E))
 
 
 @kernel
@@ -123,13 +132,12 @@ def set_support(support: Ints, row: int, first: int, last: int) -> None:
 
 
 @kernel
-def subtract_model(
-    model: Spectrum, m: int, theta: Doubles, residual: Singles, shapes: Singles, support: Ints
-) -> None:
-    """Write the data less the model.
+def subtract_model(model: Spectrum, m: int, theta: Doubles, scratch: Scratch) -> None:
+    """Write the data less the model in the RESIDUAL row.
 
-    Component c at unit peak goes to row `BLOCK_SIZE * c` of `shapes`, within `support[c]`.
+    Component c leaves its profile in its peak's row of the Jacobian, within `scratch.support[c]`.
     """
+    residual = scratch.rows[RESIDUAL, : padded(model.n_channels)]
     level, is_data = f32(theta[BASELINE]), model.basis[0]
     for i in each(residual.size):
         residual[i] = model.flux[i] - level * is_data[i]
@@ -138,14 +146,14 @@ def subtract_model(
         for i in each(residual.size):
             residual[i] -= level * polynomial[i]
     for component in serial(m):
-        block = theta[model.n_shared + BLOCK_SIZE * component :]
-        sigma = math.exp(block[LN_SIGMA])
-        low, high = block[CENTRE] - REACH * sigma, block[CENTRE] + REACH * sigma
+        at = n_parameters(model, component)
+        block = theta[at:]
+        extent = reach(model.shape, math.exp(block[LN_SIGMA]))
+        low, high = block[CENTRE] - extent, block[CENTRE] + extent
         first, last = channel_range(model.x, model.n_channels, low, high)
-        set_support(support, component, first, last)
-        x, part = model.x[first:last], residual[first:last]
-        shape = shapes[BLOCK_SIZE * component, first:last]
-        peak, centre, sharpness = f32(block[PEAK]), f32(block[CENTRE]), f32(1.0 / sigma)
-        for i in each(x.size):
-            shape[i] = gaussian((x[i] - centre) * sharpness)
-            part[i] -= peak * shape[i]
+        set_support(scratch.support, component, first, last)
+        profile, part = scratch.rows[JACOBIAN + at + PEAK, first:last], residual[first:last]
+        fill_profile(model.shape, block, model.x[first:last], profile)
+        peak = f32(block[PEAK])
+        for i in each(part.size):
+            part[i] -= peak * profile[i]

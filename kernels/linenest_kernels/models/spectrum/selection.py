@@ -7,16 +7,15 @@ from linenest_kernels.backend.jit import Doubles, Singles, implements, kernel
 from linenest_kernels.backend.team import each, team_sum
 from linenest_kernels.models.spectrum.model import (
     BASELINE,
-    BLOCK_SIZE,
+    JACOBIAN,
     LN_SCALE,
-    PEAK,
     Spectrum,
-    padded,
     subtract_model,
 )
+from linenest_kernels.models.spectrum.shapes.protocol import PEAK
 from linenest_kernels.sampler.protocol import Scratch, criterion, n_parameters
 
-_LEAST_OWN_SNR = 3.8  # noise adds a second component to a single line in about 1% of spectra
+_LEAST_SEPARATE_SNR = 3.8  # noise adds a second component to a single line in about 1% of spectra
 
 
 @kernel
@@ -30,16 +29,16 @@ def bic(model: Spectrum, m: int, ln_likelihood: float) -> float:
 
 
 @kernel
-def _surcharge(model: Spectrum, m: int) -> float:
+def _extra_penalty(model: Spectrum, m: int) -> float:
     """Return what further components must gain beyond the BIC's penalty.
 
     Both halves of a split line have a high S/N, so each further component must also reach a
     least S/N in what the others cannot mimic. This binds only with few independent channels.
     """
-    n, least, total = _n_independent(model), min(model.min_snr, _LEAST_OWN_SNR), 0.0
+    n, least, total = _n_independent(model), min(model.min_snr, _LEAST_SEPARATE_SNR), 0.0
     for count in range(2, m + 1):
         needed = n * math.log(1.0 + least * least / max(n - n_parameters(model, count), 0.5 * n))
-        total += max(needed - BLOCK_SIZE * math.log(n), 0.0)
+        total += max(needed - model.block_size * math.log(n), 0.0)
     return total
 
 
@@ -73,31 +72,31 @@ def correlated_product(first: Singles, second: Singles, rho: Doubles) -> float:
 
 
 @kernel
-def _project_out_baseline(model: Spectrum, shape: Singles) -> None:
+def _project_out_baseline(model: Spectrum, profile: Singles) -> None:
     """Keep the part of a line that no baseline can mimic; the polynomials are near orthogonal."""
     none = model.noise.rho[:0]
     for order in range(model.n_shared - BASELINE):
-        polynomial = model.basis[order, : shape.size]
-        overlap = correlated_product(shape, polynomial, none)
+        polynomial = model.basis[order, : profile.size]
+        overlap = correlated_product(profile, polynomial, none)
         share = f32(overlap / correlated_product(polynomial, polynomial, none))
-        for i in each(shape.size):
-            shape[i] -= share * polynomial[i]
+        for i in each(profile.size):
+            profile[i] -= share * polynomial[i]
 
 
 @implements(criterion, Spectrum)
 def _criterion(
     model: Spectrum, m: int, theta: Doubles, ln_likelihood: float, scratch: Scratch
 ) -> float:
-    shapes, support, rho = scratch.rows[1:], scratch.support, model.noise.rho
-    subtract_model(model, m, theta, scratch.rows[0, : padded(model.n_channels)], shapes, support)
+    support, rho = scratch.support, model.noise.rho
+    subtract_model(model, m, theta, scratch)
     least_peak = model.min_snr * noise_rms(model, m, theta)
     for component in range(m):
-        shape = shapes[BLOCK_SIZE * component, : model.n_channels]
-        for i in each(shape.size):
-            shape[i] = shape[i] if support[component, 0] <= i < support[component, 1] else 0.0
-        _project_out_baseline(model, shape)
-        peak = theta[n_parameters(model, component) + PEAK]
-        signal = peak * correlated_product(shape, shape, rho[:0])
-        if signal < least_peak * math.sqrt(max(correlated_product(shape, shape, rho), 0.0)):
+        at = n_parameters(model, component)
+        profile = scratch.rows[JACOBIAN + at + PEAK, : model.n_channels]
+        for i in each(profile.size):
+            profile[i] = profile[i] if support[component, 0] <= i < support[component, 1] else 0.0
+        _project_out_baseline(model, profile)
+        signal = theta[at + PEAK] * correlated_product(profile, profile, rho[:0])
+        if signal < least_peak * math.sqrt(max(correlated_product(profile, profile, rho), 0.0)):
             return math.inf
-    return bic(model, m, ln_likelihood) + _surcharge(model, m)
+    return bic(model, m, ln_likelihood) + _extra_penalty(model, m)

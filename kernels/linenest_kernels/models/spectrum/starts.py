@@ -1,4 +1,4 @@
-"""Where to search for one more Gaussian: at a bump in the residual, or by splitting one."""
+"""Where to search for one more line: at a bump in the residual, or by splitting one."""
 
 import math
 
@@ -6,18 +6,16 @@ from linenest_kernels.backend.fastmath import BOX_PER_SIGMA, f32
 from linenest_kernels.backend.jit import Doubles, Singles, implements, kernel
 from linenest_kernels.backend.team import alone, each, put, serial, team_best, team_sum
 from linenest_kernels.models.spectrum.model import (
-    BLOCK_SIZE,
-    CENTRE,
     LN_SCALE,
-    LN_SIGMA,
-    PEAK,
+    RESIDUAL,
+    RUNNING_SUM,
     Spectrum,
-    padded,
     subtract_model,
 )
+from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, FIRST_EXTRA, LN_SIGMA, PEAK
 from linenest_kernels.numerics.random import Stream, uniform
 from linenest_kernels.sampler.optimise import copy
-from linenest_kernels.sampler.protocol import Scratch, n_parameters, propose
+from linenest_kernels.sampler.protocol import Scratch, limits, n_parameters, propose
 
 
 @kernel
@@ -91,26 +89,30 @@ def _propose(
     model: Spectrum, m: int, parent: Doubles, starts: Doubles, stream: Stream, scratch: Scratch
 ) -> int:
     n, at = model.n_channels, n_parameters(model, m - 1)
-    residual, running = scratch.rows[0, : padded(n)], scratch.rows[1]
+    residual, running = scratch.rows[RESIDUAL], scratch.rows[RUNNING_SUM]
     n_starts = 1 if m == 0 else (starts.shape[0] + 1) // 2 if m == 1 else starts.shape[0]
     if m == 0:
         for i in each(model.n_shared):
             starts[0, i] = 0.0
     else:
-        subtract_model(model, m - 1, parent, residual, scratch.rows[2:], scratch.support)
+        subtract_model(model, m - 1, parent, scratch)
         for _ in alone():
             running[0] = total = f32(0.0)
             for i in serial(n):
                 running[i + 1] = total = total + residual[i]
-        # Bumps take the even rows and splits the odd ones, while there are splits to try.
+        # The first starts are at bumps. The rest split a component, or else redraw near one.
         n_bumps = n_starts if m == 1 else (n_starts + 2) // 3
         for row in range(n_starts):
             start, turn = starts[row], row - n_bumps
             copy(parent, at, start)
             if row < n_bumps:
                 _add_at_bump(model, running, starts[:row], at, start)
+                for i in each(at + FIRST_EXTRA, at + model.block_size):
+                    lower, width = limits(model, i)
+                    start[i] = lower + 0.5 * width
                 continue
-            source = model.n_shared + BLOCK_SIZE * _pick(model, m - 1, parent, turn % (m - 1))
+            source = n_parameters(model, _pick(model, m - 1, parent, turn % (m - 1)))
+            copy(start[source:], model.block_size, start[at:])
             if turn < 2 * (m - 1):
                 for _ in alone():
                     _split(source, at, 0.6 if turn < m - 1 else 0.0, start)
@@ -118,7 +120,7 @@ def _propose(
                 _redraw_near(source, at, stream, start)
     for row in range(n_starts):
         # Start with the scale of all residuals, or the first steps take a line for outliers.
-        subtract_model(model, m, starts[row], residual, scratch.rows[2:], scratch.support)
+        subtract_model(model, m, starts[row], scratch)
         squares = 0.0
         for i in each(n):
             squares += residual[i] * residual[i]
@@ -128,12 +130,12 @@ def _propose(
 
 @kernel
 def _pick(model: Spectrum, m: int, theta: Doubles, rank: int) -> int:
-    """Return the component with the given rank in area, counted from the largest."""
+    """Return the component with the given rank in peak * sigma, counted from the largest."""
     for component in range(m):
-        own, n_larger = theta[model.n_shared + BLOCK_SIZE * component :], 0
+        block, n_larger = theta[n_parameters(model, component) :], 0
         for other in range(m):
-            rival = theta[model.n_shared + BLOCK_SIZE * other :]
-            n_larger += rival[PEAK] * math.exp(rival[LN_SIGMA] - own[LN_SIGMA]) > own[PEAK]
+            rival = theta[n_parameters(model, other) :]
+            n_larger += rival[PEAK] * math.exp(rival[LN_SIGMA] - block[LN_SIGMA]) > block[PEAK]
         if n_larger == rank:
             return component
     return rank

@@ -8,7 +8,7 @@ import numpy as np
 from astropy.table import Table
 from astropy.wcs import WCS
 
-from linenest.cube.spectrum.records import QUANTITIES
+from linenest.lines.model import LineModel
 
 
 class ComponentClass(IntFlag):
@@ -29,8 +29,8 @@ def class_names(code: int) -> str:
     return ", ".join(str(bit.name).lower().replace("_", "-") for bit in ComponentClass(int(code)))
 
 
-def component_table(file: h5py.File, wcs: WCS | None) -> Table:
-    """Return a row for each Gaussian, by y, x and then velocity."""
+def component_table(file: h5py.File, wcs: WCS | None, line: LineModel) -> Table:
+    """Return a row for each component, by y, x and then velocity."""
     n_gauss = file["maps/n_gauss"][()]
     y, x = np.nonzero(n_gauss > 0)
     pixel, number = np.nonzero(np.arange(len(file["components/peak"])) < n_gauss[y, x][:, None])
@@ -41,7 +41,7 @@ def component_table(file: h5py.File, wcs: WCS | None) -> Table:
         for axis in (wcs.wcs.lng, wcs.wcs.lat):
             table[wcs.wcs.ctype[axis][:4].rstrip("-").lower()] = world[axis] * u.deg
     table["n_gauss"], table["component"] = n_gauss[y, x].astype(np.int16), np.int16(number + 1)
-    for name in (quantity + end for quantity in QUANTITIES for end in ("", "_err")):
+    for name in line.fields:
         dataset = file[f"components/{name}"]
         table[name] = _at(dataset, number, y, x)
         table[name].unit = u.Unit(dataset.attrs.get("unit", ""), parse_strict="silent")

@@ -11,18 +11,23 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.spectrum.records import QUANTITIES, Flag
+from linenest.cube.spectrum.records import Flag
 from linenest.io.hdf5 import describe_codes
+from linenest.lines.model import unit_powers
 from linenest.samplers.protocol import Failure, Method
 
 _GZIP_LEVEL = 1
 _MODEL_FIELDS = ("bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method")
 _CODES: dict[str, type[Enum]] = {"flags": Flag, "failure": Failure, "method": Method}
+# Of the flux unit and of km/s, for all that is not a quantity of the line.
+_UNIT_POWERS = {"moment0": (1, 1), "rms": (1, 0), "baseline": (1, 0)} | dict.fromkeys(
+    ("moment1", "moment2", "reference", "beam_smearing"), (0, 1)
+)
 
 
-def path_of(field: str) -> str:
+def path_of(field: str, dtype: np.dtype[np.void]) -> str:
     """Return the dataset that holds a field of a record or of the moments."""
-    if field.removesuffix("_err") in QUANTITIES:
+    if f"single_{field}" in (dtype.names or ()):  # so it is one of the line's
         return f"components/{field}"
     if field in _MODEL_FIELDS:
         return f"models/{field}"
@@ -34,12 +39,11 @@ def path_of(field: str) -> str:
 def unit_of(path: str, data_unit: str) -> str:
     """Return the unit of the dataset at `path`; empty if it has none."""
     name = path.rpartition("/")[2].removesuffix("_err")
-    if name in ("intensity", "moment0"):
+    of_flux, of_kms = _UNIT_POWERS.get(name) or unit_powers(name)
+    if of_flux and of_kms:
         # astropy reads all that follows a slash as the divisor, so km/s cannot follow Jy/beam.
         return f"km s-1 {data_unit}" if "/" in data_unit else f"{data_unit} km s-1".strip()
-    if name in ("velocity", "dispersion", "moment1", "moment2", "reference", "beam_smearing"):
-        return "km/s"
-    return data_unit if name in ("peak", "rms", "baseline") else ""
+    return "km/s" if of_kms else data_unit if of_flux else ""
 
 
 def create_map(
@@ -109,7 +113,9 @@ class RecordMaps:
 
     def __init__(self, file: h5py.File, dtype: np.dtype[np.void], shape: tuple[int, int]) -> None:
         self._datasets = {
-            name: create_map(file, path_of(name), dtype[name].shape + shape, dtype[name].base)
+            name: create_map(
+                file, path_of(name, dtype), dtype[name].shape + shape, dtype[name].base
+            )
             for name in dtype.names or ()
         }
 
@@ -124,12 +130,12 @@ class RecordMaps:
 def write_record(file: h5py.File, record: np.void) -> None:
     """Write a lone spectrum's record, at the paths that a cube has."""
     for name in record.dtype.names or ():
-        _describe(file.create_dataset(path_of(name), data=record[name]))
+        _describe(file.create_dataset(path_of(name, record.dtype), data=record[name]))
 
 
 def read_record(file: h5py.File, dtype: np.dtype[np.void], *pixel: int) -> np.void:
     """Return the record at a pixel (y, x), or with no pixel that of a lone spectrum."""
     record: np.void = np.zeros(1, dtype)[0]
     for name in dtype.names or ():
-        record[name] = file[path_of(name)][(..., *pixel)]
+        record[name] = file[path_of(name, dtype)][(..., *pixel)]
     return record

@@ -108,7 +108,7 @@ class CubeResult(StoredResult):
         from linenest.cube.result.catalogue import component_table
 
         with self.stored.open() as file:
-            return component_table(file, self.wcs)
+            return component_table(file, self.wcs, self.options.line_model)
 
     def quantity(self, path: str) -> Quantity:
         """Return an array with its unit."""
@@ -140,7 +140,9 @@ class CubeResult(StoredResult):
                     f"{nx - 1} and y from 0 to {ny - 1}."
                 )
             x, y = int(x), int(y)
-            dtype = record_dtype(options.max_components, len(file["baseline"]) - 1)
+            dtype = record_dtype(
+                options.line_model, options.max_components, len(file["baseline"]) - 1
+            )
             record, codes = read_record(file, dtype, y, x), file["components/class"][:, y, x]
         return ProfileResult(
             velocity_kms=header.velocity_kms,

@@ -1,4 +1,4 @@
-"""Split a block of spectra into Gaussians, with any sampler."""
+"""Split a block of spectra into components, with any sampler."""
 
 import functools
 from collections.abc import Callable
@@ -18,12 +18,12 @@ from linenest.samplers.devices import CPU, Call, Device
 from linenest.samplers.native import NativeSampler
 from linenest.samplers.protocol import Method
 from linenest_kernels.backend.jit import Ints
-from linenest_kernels.models.spectrum.model import BLOCK_SIZE, CLEAR, DOUBTFUL, EMPTY, Spectra
+from linenest_kernels.models.spectrum.model import CLEAR, DOUBTFUL, EMPTY, Spectra
 from linenest_kernels.models.spectrum.summary import (
     N_SAMPLES,
     Summaries,
-    new_desk,
     new_summaries,
+    new_summary_workspace,
     summarise_range,
 )
 from linenest_kernels.sampler.workspace import Fits, Settings
@@ -33,7 +33,9 @@ _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
 
 def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
     """Return the records of spectra that were not fitted."""
-    records = np.zeros(n_spectra, record_dtype(options.max_components, options.baseline_order))
+    records = np.zeros(
+        n_spectra, record_dtype(options.line_model, options.max_components, options.baseline_order)
+    )
     for name in records.dtype.names or ():
         if records[name].dtype.kind == "f":
             records[name] = np.nan
@@ -99,7 +101,7 @@ def decompose(
     block = _Block(scaled, offset, span, keys[usable], quick_test, records["flags"][usable])
 
     def fit(is_wanted: NDArray[np.bool_], n_samples: int, how: ProfileOptions) -> None:
-        size = 1 + len(axis.basis) + BLOCK_SIZE * options.max_components
+        size = 1 + len(axis.basis) + len(options.line_model.parameters) * options.max_components
         bytes_each = 4 * n_samples * size * (options.max_components + 1)
         rows, at_once = np.flatnonzero(is_wanted), max(device.sample_bytes // bytes_each, 1)
         for first in range(0, len(rows), at_once):
@@ -154,7 +156,7 @@ def settings_for(options: ProfileOptions) -> Settings:
     """Return the sampler's settings for a spectrum that may hold a line."""
     return Settings(
         max_components=options.max_components,
-        always_sampled=1,  # for the single-Gaussian maps
+        always_sampled=1,  # for the maps of a single component
         by_evidence=options.select == "evidence",
         n_starts=6,
         rival_ess=70.0,
@@ -191,5 +193,5 @@ def _blank_out_bad_data(values: Floats, options: ProfileOptions) -> NDArray[np.u
 def _summarising(batch: Spectra, fits: Fits, options: ProfileOptions) -> Call:
     n_spectra, n_models = fits.ln_likelihood.shape
     inputs = batch, fits, options.select == "evidence"
-    summaries = new_summaries(n_spectra, n_models - 1)
-    return Call(summarise_range, new_desk(batch, fits), inputs, summaries)
+    summaries = new_summaries(n_spectra, n_models - 1, len(options.line_model.quantities))
+    return Call(summarise_range, new_summary_workspace(batch, fits), inputs, summaries)

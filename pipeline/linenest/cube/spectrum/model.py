@@ -13,15 +13,14 @@ from linenest.cube.noise.level import correlation_factor
 from linenest.cube.options import ProfileOptions
 from linenest_kernels.models.spectrum.model import (
     BASELINE,
-    BLOCK_SIZE,
     CLEAR,
     Noise,
     Spectra,
     padded,
 )
+from linenest_kernels.models.spectrum.shapes.protocol import CENTRE
 from linenest_kernels.numerics.student_t import student_t
 
-MIN_SIGMA_CHANNELS = 0.3  # a line that fills one channel has this dispersion
 MIN_SCALE = 3e-5  # of the flux range; single precision resolves no less
 _FALSE_LINE_RATE = 0.003
 # Measured on pure noise, white and smoothed, of 40 to 300 channels.
@@ -90,22 +89,19 @@ def as_spectra(
     packed = flux.astype(np.float32).take(channels[-1], axis=1)
     packed[ragged] = np.take_along_axis(flux[ragged], channels[:-1], axis=1)
 
-    lower, upper = np.empty((2, n_spectra, 1 + n_terms + BLOCK_SIZE))
-    band = axis.x[-1] - axis.x[0] + 1.0
-    lower[:] = [
-        np.log(MIN_SCALE),
-        *[-1.0] * n_terms,
-        0.0,
-        axis.x[0] - 0.5,
-        np.log(MIN_SIGMA_CHANNELS),
-    ]
-    upper[:] = [np.log(2.0), *[1.0] * n_terms, 2.0, axis.x[-1] + 0.5, np.log(band / 4.0)]
-    lower[:, -2], upper[:, -2] = (axis.x[channels[:, [0, -1]]] + [-0.5, 0.5])[pattern].T
+    line = options.line_model
+    box = np.array(
+        [(np.log(MIN_SCALE), np.log(2.0)), *[(-1.0, 1.0)] * n_terms, *line.limits(axis.x)]
+    )
+    lower, upper = np.repeat(box.T[:, None], n_spectra, axis=1)
+    # Blank channels at the ends of the band take their room from the centre's prior.
+    centre, lost = 1 + n_terms + CENTRE, axis.x[channels[:, [0, -1]]] - axis.x[[0, -1]]
+    lower[:, centre], upper[:, centre] = (box[centre] + lost)[pattern].T
     if floored:
         lower[:, BASELINE] = lowest_level(flux)
     return Spectra(
         n_shared=1 + n_terms,
-        block_size=BLOCK_SIZE,
+        block_size=len(line.parameters),
         lower=lower,
         upper=upper,
         n_channels=n_valid.astype(np.int64),
@@ -115,6 +111,7 @@ def as_spectra(
         min_snr=least_snr(options, n_valid, rho),
         quick_test=np.full(n_spectra, CLEAR),
         noise=noise_model(options, rho),
+        shape=line.kernel_shape(axis.channel_kms),
     )
 
 

@@ -14,8 +14,6 @@ from linenest.io.units import unit_text
 from linenest.plotting.figures import COLOURS, corner_plot, styled
 
 if TYPE_CHECKING:
-    from astropy.table import Table
-
     from linenest.cube.spectrum.profile import ProfileResult
 
 
@@ -47,14 +45,14 @@ def _plot_spectrum(axis: Axes, fit: ProfileResult) -> None:
     low_kms, high_kms = fit.velocity_kms.min(), fit.velocity_kms.max()
     fine_kms = np.linspace(low_kms, high_kms, 6 * len(fit.velocity_kms))
     baseline = fit.record["baseline"] @ baseline_basis(fine_kms, fit.options.baseline_order)
-    gaussians = fit.gaussians(fine_kms)
-    axis.plot(fine_kms, baseline + gaussians.sum(axis=0), "k", lw=1.3, label="model", zorder=3)
-    for index, (gaussian, row) in enumerate(zip(gaussians, fit.components, strict=True)):
+    curves = fit.curves(fine_kms)
+    axis.plot(fine_kms, baseline + curves.sum(axis=0), "k", lw=1.3, label="model", zorder=3)
+    for index, (curve, row) in enumerate(zip(curves, fit.components, strict=True)):
         label = f"{row['velocity']:.1f} km/s, $\\sigma$ = {row['dispersion']:.3g}"
         label += f" ({fit.classes[index]})" if fit.classes and fit.classes[index] else ""
         colour = COLOURS[index % len(COLOURS)]
         axis.fill_between(
-            fine_kms, baseline, baseline + gaussian, color=colour, alpha=0.35, lw=0, label=label
+            fine_kms, baseline, baseline + curve, color=colour, alpha=0.35, lw=0, label=label
         )
     axis.set_ylabel(f"Flux ({fit.unit})" if fit.unit else "Flux", parse_math=False)
     flags = ", ".join(str(flag.name).lower().replace("_", " ") for flag in fit.flags)
@@ -72,20 +70,23 @@ def _plot_ladder(axis: Axes, fit: ProfileResult) -> None:
     axis.set_yscale("symlog", linthresh=10)
     axis.set_ylim(-1, max(10.0, 1.5 * axis.get_ylim()[1]))
     axis.set(xticks=range(len(bic)), xlim=(-0.4, len(bic) - 0.6))
-    axis.set(xlabel="Number of Gaussians", ylabel="BIC above the lowest")
+    axis.set(xlabel=f"Number of {fit.options.line_model.noun}s", ylabel="BIC above the lowest")
+
+
+def _label(name: str, unit: str) -> str:
+    unit = unit or ("flux" if name.startswith("peak") else "")
+    return name.replace("_", " ") + (f"\n({unit})" if unit else "")
 
 
 @styled
-def plot_corner(samples: Table, title: str) -> Figure:
-    """Draw the posterior of each component's peak, velocity and dispersion."""
-    names = [n for n in samples.colnames if n.startswith(("peak", "velocity", "dispersion"))]
+def plot_corner(fit: ProfileResult, title: str) -> Figure:
+    """Draw the posterior of each component's parameters."""
+    samples, parameters = fit.samples(), fit.options.line_model.parameters
+    names = [name for name in samples.colnames if name.rpartition("_")[0] in parameters]
     size_in = 1.5 + 1.4 * len(names)
     figure = corner_plot(
         np.column_stack([samples[name] for name in names]),
-        labels=[
-            f"{name.replace('_', ' ')}\n({unit_text(samples[name].unit) or 'flux'})"
-            for name in names
-        ],
+        labels=[_label(name, unit_text(samples[name].unit)) for name in names],
         label_kwargs={"parse_math": False},
         labelpad=0.12,
         max_n_ticks=3,

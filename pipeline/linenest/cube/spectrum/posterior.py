@@ -13,11 +13,12 @@ from linenest.cube.result.layout import unit_of
 from linenest.cube.spectrum.absorption import absorbed_channels
 from linenest.cube.spectrum.decompose import settings_for, summarise
 from linenest.cube.spectrum.model import Axis, as_spectra, normalise
-from linenest.cube.spectrum.readout import measured
-from linenest.cube.spectrum.records import QUANTITIES, Flag
+from linenest.cube.spectrum.readout import blocks_of, in_physical_units
+from linenest.cube.spectrum.records import Flag
 from linenest.errors import InputError
 from linenest.samplers import make_sampler
-from linenest_kernels.models.spectrum.model import BASELINE, BLOCK_SIZE, CENTRE
+from linenest_kernels.models.spectrum.model import BASELINE
+from linenest_kernels.models.spectrum.shapes.protocol import CENTRE
 from linenest_kernels.models.spectrum.summary import N_SAMPLES
 
 if TYPE_CHECKING:
@@ -46,17 +47,15 @@ def sample_profile(fit: ProfileResult) -> Table:
     if fits.failure[0]:
         raise InputError(f"{name}: the sampler failed when the fit was repeated. Try again.")
     m = summarise(batch, fits, options).chosen[0]  # this also labels the samples' components
-    own = slice(batch.n_shared, batch.n_shared + m * BLOCK_SIZE)
-    samples = fits.samples[0, m].T.astype(float)
-    blocks = samples[:, own].reshape(len(samples), m, BLOCK_SIZE)
-    values = measured(blocks, np.zeros(BLOCK_SIZE + 1), axis, span)
-    by_velocity = np.argsort(fits.best[0, m, own].reshape(m, BLOCK_SIZE)[:, CENTRE])
+    line, samples = options.line_model, fits.samples[0, m].T.astype(float)
+    values = in_physical_units(line, blocks_of(samples, batch)[:, :m], axis, span)
+    by_velocity = np.argsort(blocks_of(fits.best[:, m], batch)[0, :m, CENTRE])
     columns = {
         f"{quantity}_{number}": values[quantity][:, block]
         for number, block in enumerate(by_velocity, 1)
-        for quantity in QUANTITIES
+        for quantity in line.quantities
     }
     for order, coefficients in enumerate(samples[:, BASELINE : batch.n_shared].T):
         columns[f"baseline_{order}"] = coefficients * span + (offset if order == 0 else 0)
-    units = [unit_of(column.partition("_")[0], fit.unit) for column in columns]
+    units = [unit_of(column.rpartition("_")[0], fit.unit) for column in columns]
     return Table(columns, units=[u.Unit(unit, parse_strict="silent") for unit in units])

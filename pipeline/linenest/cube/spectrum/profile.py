@@ -13,8 +13,8 @@ from linenest.arrays import Reals
 from linenest.cube.noise.baseline import baseline_basis
 from linenest.cube.noise.level import MIN_FREE_CHANNELS, measure_correlation
 from linenest.cube.options import ProfileOptions, SpectrumOptions
-from linenest.cube.result.layout import path_of, read_record, unit_of, write_record
-from linenest.cube.spectrum.records import QUANTITIES, Flag, record_dtype
+from linenest.cube.result.layout import read_record, unit_of, write_record
+from linenest.cube.spectrum.records import Flag, record_dtype
 from linenest.errors import InputError
 from linenest.io.hdf5 import ResultFile, create_result, write_array
 from linenest.options.parsing import parse_options
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class ProfileResult:
-    """One spectrum and its Gaussians. `record` has every field that a cube's pixel has."""
+    """One spectrum and its components. `record` has every field that a cube's pixel has."""
 
     velocity_kms: Reals
     flux: Reals
@@ -63,8 +63,7 @@ class ProfileResult:
     @property
     def components(self) -> Table:
         """A row per component, by velocity: intensity, peak, velocity, dispersion and errors."""
-        names = [name + suffix for name in QUANTITIES for suffix in ("", "_err")]
-        return self._table(names, max(self.n_gauss, 0))
+        return self._table(self.options.line_model.fields, max(self.n_gauss, 0))
 
     @property
     def models(self) -> Table:
@@ -79,8 +78,8 @@ class ProfileResult:
 
         fluxes = {"flux": self.flux, "model": self.model, "residual": self.flux - self.model}
         fluxes["baseline"] = self.baseline
-        for number, gaussian in enumerate(self.gaussians(self.velocity_kms), 1):
-            fluxes[f"component_{number}"] = gaussian
+        for number, curve in enumerate(self.curves(self.velocity_kms), 1):
+            fluxes[f"component_{number}"] = curve
         units = dict.fromkeys(fluxes, u.Unit(self.unit, parse_strict="silent"))
         return Table({"velocity": self.velocity_kms * u.km / u.s} | fluxes, units=units)
 
@@ -93,15 +92,13 @@ class ProfileResult:
     @property
     def model(self) -> Reals:
         """The baseline plus all components, in each channel."""
-        return np.asarray(self.baseline + self.gaussians(self.velocity_kms).sum(axis=0))
+        return np.asarray(self.baseline + self.curves(self.velocity_kms).sum(axis=0))
 
-    def gaussians(self, velocity_kms: Reals) -> Reals:
+    def curves(self, velocity_kms: Reals) -> Reals:
         """Return each component at the given velocities, shape (n_gauss, n_velocities)."""
-        peak, centre_kms, sigma_kms = (
-            self.record[name][: max(self.n_gauss, 0), None]
-            for name in ("peak", "velocity", "dispersion")
-        )
-        return np.asarray(peak * np.exp(-0.5 * ((velocity_kms - centre_kms) / sigma_kms) ** 2))
+        line, count = self.options.line_model, max(self.n_gauss, 0)
+        values = {name: self.record[name][:count, None] for name in line.parameters}
+        return np.asarray(line.evaluate(velocity_kms, values))
 
     def samples(self) -> Table:
         """Repeat the fit with its own seed, and return posterior samples of equal weight."""
@@ -120,7 +117,7 @@ class ProfileResult:
         from linenest.plotting.figures import finish
 
         title = self.name if title is None else title
-        figure = plot_corner(self.samples(), title) if corner else plot_profile(self, title)
+        figure = plot_corner(self, title) if corner else plot_profile(self, title)
         return finish(figure, path)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -140,7 +137,7 @@ class ProfileResult:
     def read(cls, stored: ResultFile) -> ProfileResult:
         with stored.open() as file:
             options = SpectrumOptions.model_validate_json(file.attrs["options"])
-            dtype = record_dtype(options.max_components, options.baseline_order)
+            dtype = record_dtype(options.line_model, options.max_components, options.baseline_order)
             return cls(
                 velocity_kms=file["spectral_axis"][()],
                 flux=file["flux"][()],
@@ -169,7 +166,7 @@ class ProfileResult:
 
         table = Table({name: self.record[name][:n_rows] for name in names})
         for name in names:
-            if unit := unit_of(path_of(name), self.unit):
+            if unit := unit_of(name, self.unit):
                 table[name].unit = u.Unit(unit, parse_strict="silent")
             table[name].format = ".2g" if name.endswith("_err") else ".6g"
         return table
@@ -178,7 +175,7 @@ class ProfileResult:
 def fit_profile(
     velocity: ArrayLike, flux: ArrayLike, *, quiet: bool = False, **options: Any
 ) -> ProfileResult:
-    """Split one spectrum into Gaussians.
+    """Split one spectrum into components.
 
     Parameters
     ----------

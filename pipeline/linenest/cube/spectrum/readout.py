@@ -6,16 +6,11 @@ from numpy.typing import NDArray
 from linenest.arrays import Floats
 from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.model import Axis
-from linenest.cube.spectrum.records import QUANTITIES, Flag
-from linenest_kernels.models.spectrum.model import (
-    BASELINE,
-    BLOCK_SIZE,
-    CENTRE,
-    LN_SIGMA,
-    PEAK,
-    Spectra,
-)
-from linenest_kernels.models.spectrum.summary import AREA, Summaries
+from linenest.cube.spectrum.records import Flag
+from linenest.lines.model import LineModel, unit_powers
+from linenest_kernels.models.spectrum.model import BASELINE, Spectra
+from linenest_kernels.models.spectrum.shapes.protocol import AREA, CENTRE, LN_SIGMA, PEAK
+from linenest_kernels.models.spectrum.summary import Summaries
 from linenest_kernels.sampler.workspace import Fits
 
 _MIN_ESS = 25.0  # below it an error is itself uncertain by over 20%
@@ -54,21 +49,21 @@ def fill_records(
     if not has_line.any():
         return
 
-    blocks = best[:, batch.n_shared :].reshape(len(rows), -1, BLOCK_SIZE)
+    line, blocks = options.line_model, blocks_of(best, batch)
     is_kept = (np.arange(n_models - 1) < chosen[:, None]) & has_line[:, None]
     if options.min_peak_snr is not None:
         is_kept &= blocks[..., PEAK] >= options.min_peak_snr * summaries.rms[:, None]
         is_kept &= blocks[..., LN_SIGMA] >= 0.0
         records["n_gauss"][has_line] = is_kept.sum(axis=1)[has_line]
     by_velocity = np.argsort(np.where(is_kept, blocks[..., CENTRE], np.inf), axis=1)
-    for name, values in measured(blocks, summaries.errors[:, :-1], axis, span).items():
+    for name, values in _measured(line, blocks, summaries.errors[:, :-1], axis, span).items():
         records[name] = np.take_along_axis(np.where(is_kept, values, np.nan), by_velocity, axis=1)
 
     has_line = is_kept.any(axis=1)
-    single = fits.best[:, 1, None, batch.n_shared : batch.n_shared + BLOCK_SIZE]
-    for name, values in measured(single, summaries.single_errors[:, :1], axis, span).items():
+    single = blocks_of(fits.best[:, 1], batch)[:, :1]
+    for name, values in _measured(line, single, summaries.single_errors[:, :1], axis, span).items():
         records[f"single_{name}"] = np.where(has_line, values[:, 0], np.nan)
-    total_err = summaries.errors[:, -1, AREA] * span * axis.channel_kms
+    total_err = summaries.errors[:, -1, batch.block_size + AREA] * span * axis.channel_kms
     records["total_intensity_err"] = np.where(has_line, total_err, np.nan)
     records["snr"][has_line] = summaries.top[has_line] / summaries.rms[has_line]
 
@@ -78,25 +73,35 @@ def fill_records(
     _raise_flag(records, Flag.POORLY_SAMPLED, has_line & (fits.ess[rows, chosen] < _MIN_ESS))
 
 
-def measured(blocks: Floats, errors: Floats, axis: Axis, span: Floats) -> dict[str, Floats]:
-    """Return each of QUANTITIES and its error, shape (spectra, components)."""
-    flux_unit, kms = span[:, None], axis.channel_kms
-    sigma = np.exp(blocks[..., LN_SIGMA])
-    columns: dict[str, tuple[Floats, int, Floats | float]] = {
-        "intensity": (np.sqrt(2.0 * np.pi) * sigma * blocks[..., PEAK], AREA, flux_unit * kms),
-        "peak": (blocks[..., PEAK], PEAK, flux_unit),
-        "velocity": (blocks[..., CENTRE] + axis.middle_kms / kms, CENTRE, kms),
-        "dispersion": (sigma, LN_SIGMA, kms),
-    }
-    by_name = {}
-    for name in QUANTITIES:
-        values, column, unit = columns[name]
-        by_name[name], by_name[f"{name}_err"] = values * unit, errors[..., column] * unit
+def blocks_of(points: Floats, batch: Spectra) -> Floats:
+    """Return the components' parameters in rows of points, shape (points, components, block)."""
+    return points[:, batch.n_shared :].reshape(len(points), -1, batch.block_size)
+
+
+def in_physical_units(
+    line: LineModel, blocks: Floats, axis: Axis, span: Floats
+) -> dict[str, Floats]:
+    """Return each of the line's quantities, shape (spectra, components)."""
+    values = dict(zip(line.parameters, np.moveaxis(blocks, -1, 0), strict=True))
+    values["peak"] = values["peak"] * span[:, None]
+    values["velocity"] = values["velocity"] * axis.channel_kms + axis.middle_kms
+    values["dispersion"] = np.exp(values["dispersion"]) * axis.channel_kms
+    return values | line.derive(values)
+
+
+def _measured(
+    line: LineModel, blocks: Floats, errors: Floats, axis: Axis, span: Floats
+) -> dict[str, Floats]:
+    by_name = in_physical_units(line, blocks, axis, span)
+    for column, name in enumerate((*line.parameters, *line.derived)):
+        of_flux, of_kms = unit_powers(name)
+        unit = span[:, None] ** of_flux * axis.channel_kms**of_kms
+        by_name[f"{name}_err"] = errors[..., column] * unit
     return by_name
 
 
 def _is_at_edge(blocks: Floats, batch: Spectra) -> NDArray[np.bool_]:
-    lower, upper = batch.lower[:, None, -BLOCK_SIZE:], batch.upper[:, None, -BLOCK_SIZE:]
+    lower, upper = blocks_of(batch.lower, batch), blocks_of(batch.upper, batch)
     reach = 2.0 * np.exp(blocks[..., LN_SIGMA])
     off_band = (blocks[..., CENTRE] - reach < lower[..., CENTRE]) | (
         blocks[..., CENTRE] + reach > upper[..., CENTRE]

@@ -4,7 +4,7 @@ from enum import IntFlag
 
 import numpy as np
 
-QUANTITIES = ("intensity", "peak", "velocity", "dispersion")
+from linenest.lines.model import LineModel
 
 
 class Flag(IntFlag):
@@ -25,14 +25,13 @@ class Flag(IntFlag):
     FLOORED = 4096  # the baseline was kept from sinking under the whole spectrum
 
 
-def record_dtype(max_components: int, baseline_order: int) -> np.dtype[np.void]:
+def record_dtype(line: LineModel, max_components: int, baseline_order: int) -> np.dtype[np.void]:
     """Return the layout of one spectrum's result. Missing values are NaN.
 
     Components come by increasing velocity. `baseline` holds Legendre coefficients in the
     cube's unit, on the velocity axis mapped from its lowest and highest value to -1 and 1.
     """
     per_component, per_model = (max_components,), (max_components + 1,)
-    measured = [name + suffix for name in QUANTITIES for suffix in ("", "_err")]
     return np.dtype(
         [
             ("n_gauss", "i1"),
@@ -41,8 +40,8 @@ def record_dtype(max_components: int, baseline_order: int) -> np.dtype[np.void]:
             ("snr", "f4"),
             ("rms", "f4"),
             ("baseline", "f4", (baseline_order + 1,)),
-            *[(name, "f4", per_component) for name in measured],
-            *[(f"single_{name}", "f4") for name in measured],
+            *[(name, "f4", per_component) for name in line.fields],
+            *[(f"single_{name}", "f4") for name in line.fields],
             ("total_intensity_err", "f4"),  # of the components' sum, with their covariance
             ("bic", "f4", per_model),
             ("ln_likelihood", "f4", per_model),

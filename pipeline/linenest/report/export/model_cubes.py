@@ -20,6 +20,7 @@ from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.results import CubeResult
 from linenest.io.cube import Cube
 from linenest.io.fits.axes import Axes, find_axes
+from linenest.lines.model import LineModel
 from linenest.report.export.fits_files import (
     STRIP_VALUES,
     ImageFile,
@@ -30,10 +31,6 @@ from linenest.report.export.fits_files import (
 
 WHOLE = ""
 """Stands for all components and the baseline, where the name of a class would."""
-_PATHS = (
-    *(f"components/{name}" for name in ("peak", "velocity", "dispersion", "class")),
-    "baseline",
-)
 # What describes the axes and the observation stays true of a model; other cards may not.
 _KEPT = re.compile(
     r"(C(TYPE|UNIT|RVAL|RPIX|DELT|ROTA)|D(RVAL|UNIT|TYPE))\d|(PC|CD|PV|PS)\d+_\d+|PC\d{6}"
@@ -55,17 +52,17 @@ def write_cubes(result: CubeResult, cube: Cube, parts: Sequence[str], folder: Pa
     assert axes.spectral is not None
     shape = tuple(1 if axis in axes.planes else n for axis, n in enumerate(lengths))[::-1]
     file_order = np.argsort([-axes.spectral, -axes.y, -axes.x])
-    header = _header(result, cube, axes)
+    header, line = _header(result, cube, axes), result.options.line_model
     with result.stored.open() as file, ExitStack() as stack:
         images = {
             name: stack.enter_context(ImageFile(folder / name, shape, np.float32, header))
             for part in parts
             for name in cube_names(part)
         }
-        for rows, fitted in _strips(file, cube.shape):
+        for rows, fitted in _strips(file, line, cube.shape):
             data = cube.read(y=rows)
             for part in parts:
-                model = _model(fitted, cube.velocity_kms, part)
+                model = _model(line, fitted, cube.velocity_kms, part)
                 for name, values in zip(cube_names(part), (model, data - model), strict=True):
                     # Where the spectral axis is not the slowest, the file is one plane of rows.
                     strip = values if file_order[0] == 0 else values.transpose(file_order)[None]
@@ -87,31 +84,38 @@ def _header(result: CubeResult, cube: Cube, axes: Axes) -> fits.Header:
 
 
 def _strips(
-    file: h5py.File, shape: tuple[int, int, int]
+    file: h5py.File, line: LineModel, shape: tuple[int, int, int]
 ) -> Iterator[tuple[slice, list[NDArray[Any]]]]:
-    """Yield a few rows at a time, with the arrays of _PATHS there. Each chunk is unpacked once."""
+    """Yield a few rows at a time, with their parameters, classes and baseline.
+
+    Each chunk is unpacked once.
+    """
+    paths = [*(f"components/{name}" for name in (*line.parameters, "class")), "baseline"]
     n_channels, ny, nx = shape
     height = max(1, STRIP_VALUES // (n_channels * nx))
     for top in range(0, ny, BLOCK_PIXELS):
-        band = [file[path][:, top : top + BLOCK_PIXELS] for path in _PATHS]
+        band = [file[path][:, top : top + BLOCK_PIXELS] for path in paths]
         for first in range(0, band[0].shape[1], height):
             strip = [values[:, first : first + height] for values in band]
             yield slice(top + first, top + first + strip[0].shape[1]), strip
 
 
-def _model(fitted: list[NDArray[Any]], velocity_kms: Reals, part: str) -> NDArray[np.float32]:
+def _model(
+    line: LineModel, fitted: list[NDArray[Any]], velocity_kms: Reals, part: str
+) -> NDArray[np.float32]:
     """Return the model of some rows, shape (n_channels, rows, nx); zero if not fitted."""
-    peaks, centres_kms, sigmas_kms, codes, baseline = fitted
-    is_member = np.isfinite(peaks)
+    *parameters, codes, baseline = fitted
+    is_member = np.isfinite(parameters[0])
     if part == WHOLE:
         basis = baseline_basis(velocity_kms, len(baseline) - 1).astype(np.float32)
         model = np.einsum("iyx,ic->yxc", np.nan_to_num(baseline), basis, order="C")
     else:
-        model = np.zeros((*peaks.shape[1:], len(velocity_kms)), np.float32)
+        model = np.zeros((*codes.shape[1:], len(velocity_kms)), np.float32)
         is_member &= codes & int(ComponentClass[part.upper()]) > 0
-    for peak, centre_kms, sigma_kms, at in zip(
-        peaks, centres_kms, sigmas_kms, is_member, strict=True
-    ):
-        offset = (velocity_kms - centre_kms[at, None]).astype(np.float32) / sigma_kms[at, None]
-        model[at] += peak[at, None] * np.exp(-0.5 * np.minimum(offset**2, 150))  # no subnormals
+    for number, at in enumerate(is_member):
+        columns = (stack[number][at, None] for stack in parameters)
+        values = dict(zip(line.parameters, columns, strict=True))
+        # As `line.evaluate`, but in single precision once the offsets are known.
+        offset_kms = (velocity_kms - values["velocity"]).astype(np.float32)
+        model[at] += values["peak"] * line.profile(offset_kms, values)
     return np.asarray(np.moveaxis(model, -1, 0))

@@ -17,7 +17,7 @@ from linenest.errors import InputError
 from linenest.io.units import unit_text
 from linenest.plotting.sky_axes import SkyView
 from linenest.report.page.content import Content
-from linenest.report.page.cube_spectra import TILE, add_spectra
+from linenest.report.page.cube_spectra import TILE, add_spectra, describe_line
 from linenest.report.page.packing import to_bits, to_step
 from linenest.report.subject import Subject
 
@@ -48,7 +48,7 @@ def add_cube(subject: Subject, content: Content) -> None:
                 f"The map to click on shows one pixel in {grid.step} along each axis. "
                 "`linenest export` writes the maps whole."
             )
-        kept = add_spectra(file, grid, cube, content)
+        kept = add_spectra(file, result.options.line_model, grid, cube, content)
         snr = np.where(kept, np.nan_to_num(maps["maps/snr"]), -1)
         codes = np.unique(grid.read(file["components/class"]))
     content.add_block(
@@ -62,6 +62,7 @@ def add_cube(subject: Subject, content: Content) -> None:
             "first": snr.argmax(),
             "velocity": result.header.velocity_kms.tolist(),
             "unit": result.header.unit,
+            "line": describe_line(result.options.line_model, result.header.unit),
             "select": result.options.select,
             "flags": {int(flag): str(flag.name).lower().replace("_", " ") for flag in Flag},
             "classes": {int(code): class_names(code) for code in codes},

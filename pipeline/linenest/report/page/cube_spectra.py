@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import h5py
 import numpy as np
 
@@ -9,26 +11,39 @@ from linenest.arrays import Bools, Singles
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.result.patch import Grid
 from linenest.io.cube import Cube
+from linenest.lines.formula import formula_steps
+from linenest.lines.model import LineModel, unit_powers
 from linenest.report.page.content import Content
 from linenest.report.page.packing import TEXT_PER_BYTE, to_bits, to_step
 
 TILE = BLOCK_PIXELS
 _STEPS_PER_RMS = 8  # at least; the rounding then adds under 0.1% to the noise
 # The room allowed for a packed pixel; those of real cubes take up to 15% less.
-_BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_COMPONENT = 0.9, 26, 26
+_BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_QUANTITY = 0.9, 26, 6.5
 # The significant bits that are kept of each array.
-_BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11} | {
-    f"components/{name}{end}": 8 if end else 24 if name == "velocity" else 16
-    for name in ("intensity", "peak", "velocity", "dispersion")
-    for end in ("", "_err")
-}
+_BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11}
 
 
-def add_spectra(file: h5py.File, grid: Grid, cube: Cube | None, content: Content) -> Bools:
+def describe_line(line: LineModel, unit: str) -> dict[str, Any]:
+    """Return what the script needs to draw and list components."""
+    listed = dict.fromkeys(["velocity", "dispersion", *line.parameters, *line.derived])
+    units = {(0, 0): "", (0, 1): "km/s", (1, 0): unit, (1, 1): f"{unit} km/s"}
+    return {
+        "noun": line.noun,
+        "reach": line.reach_sigmas,
+        "steps": formula_steps(line),
+        "columns": [{"name": name, "unit": units[unit_powers(name)]} for name in listed],
+    }
+
+
+def add_spectra(
+    file: h5py.File, line: LineModel, grid: Grid, cube: Cube | None, content: Content
+) -> Bools:
     """Pack the fitted pixels that there is room for, lines first; return which those are."""
     n_gauss = grid.read(file["maps/n_gauss"])
     n_channels = 0 if cube is None else cube.shape[0]
-    cost = _BYTES_PER_CHANNEL * n_channels + _BYTES_PER_FIT + _BYTES_PER_COMPONENT * 1.0 * n_gauss
+    component_bytes = _BYTES_PER_QUANTITY * len(line.quantities)
+    cost = _BYTES_PER_CHANNEL * n_channels + _BYTES_PER_FIT + component_bytes * n_gauss
     kept = _choose(n_gauss, TEXT_PER_BYTE * cost, content.spare_bytes)
     for what, pixels in (("with lines", n_gauss > 0), ("with no line", n_gauss == 0)):
         if (n_kept := np.count_nonzero(kept & pixels)) < (n_all := np.count_nonzero(pixels)):
@@ -42,7 +57,7 @@ def add_spectra(file: h5py.File, grid: Grid, cube: Cube | None, content: Content
         if (chosen := kept[tile.slices]).any():
             top, bottom, left, right = (grid.step * edge for edge in tile)
             box = Box(y0 + top, min(y0 + bottom, y1), x0 + left, min(x0 + right, x1))
-            arrays = _tile(file, Grid(box, grid.step), chosen, cube)
+            arrays = _tile(file, line, Grid(box, grid.step), chosen, cube)
             content.add_block(f"tile-{tile.y0 // TILE}-{tile.x0 // TILE}", arrays)
     return kept
 
@@ -59,11 +74,17 @@ def _choose(n_gauss: np.ndarray, cost: np.ndarray, budget: float) -> Bools:
     return kept.reshape(n_gauss.shape) & (n_gauss >= 0)
 
 
-def _tile(file: h5py.File, grid: Grid, chosen: Bools, cube: Cube | None) -> dict[str, Singles]:
+def _tile(
+    file: h5py.File, line: LineModel, grid: Grid, chosen: Bools, cube: Cube | None
+) -> dict[str, Singles]:
     """Return arrays whose last axis is the chosen pixels, row by row; `flux` is the other way."""
+    bits = {
+        f"components/{name}": 8 if name.endswith("_err") else 24 if name == "velocity" else 16
+        for name in line.fields
+    }
     arrays = {
-        path.rpartition("/")[2]: to_bits(grid.read(file[path])[..., chosen], n_bits)
-        for path, n_bits in (_BITS | {"components/class": 8}).items()
+        path.split("/", 1)[-1]: to_bits(grid.read(file[path])[..., chosen], n_bits)
+        for path, n_bits in (_BITS | bits | {"components/class": 8}).items()
     }
     for name in ("bic", "ln_evidence"):
         values = grid.read(file[f"models/{name}"])[:, chosen]

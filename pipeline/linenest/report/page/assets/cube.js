@@ -61,7 +61,7 @@ function describe(at, shown, fit) {
   if (Number.isNaN(counts[indexOf(at)])) return ["Not fitted: blank, constant, outside the mask, or failed."];
   if (!fit) return ["This spectrum was left out. Draw it with ", html("code", {}, `linenest plot --pixel ${x} ${y}`)];
   const n = fit.n_gauss[0];
-  const found = n ? `${n} Gaussian${n > 1 ? "s" : ""} · peak S/N ${rounded(fit.snr[0])}` : "No line";
+  const found = n ? `${n} ${cube.line.noun}${n > 1 ? "s" : ""} · peak S/N ${rounded(fit.snr[0])}` : "No line";
   const tags = Object.entries(cube.flags).filter(([bit]) => fit.flags[0] & bit).map(([, name]) => name);
   if (shown !== at) tags.unshift(`nearest to ${x}, ${y}, which was left out`);
   return [`${found} · rms ${rounded(fit.rms[0])} ${cube.unit}`, ...tags.map((tag) => html("span", { class: "tag" }, tag))];

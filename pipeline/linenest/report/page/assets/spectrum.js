@@ -3,8 +3,38 @@
 const SPECTRUM_HEIGHT = 280;
 const RESIDUAL_HEIGHT = 128;
 
-/** Return the baseline, each Gaussian and their sum at some velocities. */
-function curvesOf(fit, velocities, [lowest, highest]) {
+// By their names in NumPy. Python lists the steps of the line's formula; see lines/formula.py.
+const OPERATIONS = {
+  add: (a, b) => a + b,
+  subtract: (a, b) => a - b,
+  multiply: (a, b) => a * b,
+  divide: (a, b) => a / b,
+  negative: (a) => -a,
+  square: (a) => a * a,
+  power: Math.pow,
+  absolute: Math.abs,
+  minimum: Math.min,
+  maximum: Math.max,
+  sqrt: Math.sqrt,
+  exp: Math.exp,
+  expm1: Math.expm1,
+  log: Math.log,
+};
+
+/** Return component `m` at some velocities. */
+function curveOf(line, fit, m, velocities) {
+  const results = [];
+  for (const [name, first, second = first] of line.steps) {
+    if (name === "channel") results.push(velocities);
+    else if (name === "number") results.push(velocities.map(() => first));
+    else if (name === "parameter") results.push(velocities.map(() => fit[first][m]));
+    else results.push(results[first].map((value, i) => OPERATIONS[name](value, results[second][i])));
+  }
+  return results.at(-1);
+}
+
+/** Return the baseline, each component and their sum at some velocities. */
+function curvesOf(line, fit, velocities, [lowest, highest]) {
   const baseline = velocities.map((v) => {
     const t = (2 * (v - lowest)) / (highest - lowest) - 1;
     let [sum, before, legendre] = [0, 0, 1];
@@ -14,16 +44,14 @@ function curvesOf(fit, velocities, [lowest, highest]) {
     });
     return sum;
   });
-  const gaussians = range(fit.n_gauss[0]).map((m) =>
-    velocities.map((v) => fit.peak[m] * Math.exp(-0.5 * ((v - fit.velocity[m]) / fit.dispersion[m]) ** 2)),
-  );
-  const total = baseline.map((level, i) => gaussians.reduce((sum, gaussian) => sum + gaussian[i], level));
-  return { baseline, gaussians, total };
+  const curves = range(fit.n_gauss[0]).map((m) => curveOf(line, fit, m, velocities));
+  const total = baseline.map((level, i) => curves.reduce((sum, curve) => sum + curve[i], level));
+  return { baseline, curves, total };
 }
 
 /** Return the velocities that hold the lines and some channels to either side. */
-function aroundLines(fit, band, channelKms) {
-  const reach = (m) => 5 * fit.dispersion[m] + 12 * channelKms;
+function aroundLines(line, fit, band, channelKms) {
+  const reach = (m) => line.reach * fit.dispersion[m] + 12 * channelKms;
   const [low, high] = extent(range(fit.n_gauss[0]).map((m) => [fit.velocity[m] - reach(m), fit.velocity[m] + reach(m)]));
   return [Math.max(low, band[0]), Math.min(high, band[1])];
 }
@@ -31,25 +59,25 @@ function aroundLines(fit, band, channelKms) {
 function drawSpectrum(cube, fit, isCloseUp) {
   const band = extent([cube.velocity]);
   const channelKms = (band[1] - band[0]) / (cube.velocity.length - 1);
-  const limits = isCloseUp && fit.n_gauss[0] > 0 ? aroundLines(fit, band, channelKms) : band;
+  const limits = isCloseUp && fit.n_gauss[0] > 0 ? aroundLines(cube.line, fit, band, channelKms) : band;
   const nFine = clamp(Math.round((6 * (limits[1] - limits[0])) / channelKms), 400, 12000);
   const fine = range(nFine + 1).map((i) => limits[0] + ((limits[1] - limits[0]) * i) / nFine);
-  const { baseline, gaussians, total } = curvesOf(fit, fine, band);
+  const { baseline, curves, total } = curvesOf(cube.line, fit, fine, band);
   const flux = fit.flux ?? [];
   const y = { limits: extent([flux, total], 0.06), label: cube.unit ? `Flux (${cube.unit})` : "Flux" };
   const x = { limits, label: "Velocity (km/s)" };
   const chart = fit.flux
     ? new Chart(byId("spectrum"), SPECTRUM_HEIGHT, { limits }, y)
     : new Chart(byId("spectrum"), SPECTRUM_HEIGHT + RESIDUAL_HEIGHT, x, y);
-  gaussians.forEach((gaussian, m) => {
-    const top = gaussian.map((value, i) => value + baseline[i]);
+  curves.forEach((curve, m) => {
+    const top = curve.map((value, i) => value + baseline[i]);
     chart.area(fine, baseline, top, { class: "component", fill: colourOf(m), "fill-opacity": 0.35 });
   });
   if (fit.flux) chart.steps(cube.velocity, flux, { class: "data", stroke: GREY });
   chart.line(fine, total, { class: "model", stroke: INK, "stroke-width": 1.7 });
   if (!fit.flux) return;
 
-  const model = curvesOf(fit, cube.velocity, band).total;
+  const model = curvesOf(cube.line, fit, cube.velocity, band).total;
   const residual = model.map((value, i) => (flux[i] - value) / fit.rms[0]);
   const reach = Math.max(3.5, ...extent([residual], 0.05).map(Math.abs));
   const below = new Chart(byId("residual"), RESIDUAL_HEIGHT, x, {
@@ -73,7 +101,7 @@ function drawLadder(cube, fit) {
   const chart = new Chart(
     byId("ladder"),
     SPECTRUM_HEIGHT + RESIDUAL_HEIGHT,
-    { limits: [-0.6, behind.length - 0.4], label: "Gaussians", ticks: counts.map((m) => [m, m % Math.ceil(counts.length / 9) ? "" : m]) },
+    { limits: [-0.6, behind.length - 0.4], label: `${cube.line.noun}s`, ticks: counts.map((m) => [m, m % Math.ceil(counts.length / 9) ? "" : m]) },
     {
       limits: [-0.04 * top, top],
       label: byBic ? "BIC above the lowest" : "ln Z below the highest",
@@ -90,8 +118,7 @@ function drawLadder(cube, fit) {
 }
 
 function listComponents(cube, fit) {
-  const units = { velocity: "km/s", dispersion: "km/s", peak: cube.unit, intensity: `${cube.unit} km/s` };
-  const columns = Object.entries(units).map(([name, unit]) => ({ name, unit }));
+  const { columns } = cube.line;
   const rows = range(fit.n_gauss[0]).map((m) => [
     [swatch(m), cube.classes[fit.class[m]]],
     ...columns.map(({ name }) => withError(fit[name][m], fit[`${name}_err`][m])),

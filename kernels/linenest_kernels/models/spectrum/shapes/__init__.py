@@ -1,0 +1,1 @@
+"""The line shapes, a file each, and the protocol that they implement."""
