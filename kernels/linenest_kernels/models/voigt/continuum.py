@@ -13,9 +13,9 @@ from linenest_kernels.models.voigt.model import (
     CELLS,
     CONTINUUM,
     FLUX,
-    LIGHT,
     MAX_MODES,
     MODES,
+    NORMAL,
     RESIDUAL,
     Absorber,
 )
@@ -41,24 +41,24 @@ def _fit_modes(model: Absorber, first: int, last: int, n_modes: int, rows: Singl
 
     The modes are left scaled so that their outer products sum to the fit's projection.
     """
-    small = rows[LIGHT, : MAX_MODES * (MAX_MODES + 1)].reshape(MAX_MODES + 1, MAX_MODES)
+    small = rows[NORMAL, : MAX_MODES * (MAX_MODES + 1)].reshape(MAX_MODES + 1, MAX_MODES)
     best, residual, cost = small[MAX_MODES], rows[RESIDUAL, first:last], 0.0
     for a in range(n_modes):
-        own = rows[MODES + a, first:last]
-        best[a] = dot(own, residual)
+        mode_row = rows[MODES + a, first:last]
+        best[a] = dot(mode_row, residual)
         for b in range(a + 1):
-            small[a, b] = dot(own, rows[MODES + b, first:last]) + f32(a == b)
+            small[a, b] = dot(mode_row, rows[MODES + b, first:last]) + f32(a == b)
     cholesky(small, n_modes)  # type: ignore[arg-type]
     solve(small, n_modes, best)  # type: ignore[arg-type]
     for a in range(n_modes):
-        own = rows[MODES + a, first:last]
+        mode_row = rows[MODES + a, first:last]
         cost += best[a] * best[a] - 2.0 * math.log(small[a, a])
-        add_scaled(residual, -best[a], own)
+        add_scaled(residual, -best[a], mode_row)
         add_scaled(rows[CONTINUUM, first:last], best[a], model.modes[a, first:last])
         for b in range(a):
-            add_scaled(own, -small[a, b], rows[MODES + b, first:last])
-        for i in range(own.size):
-            own[i] *= small[a, a]
+            add_scaled(mode_row, -small[a, b], rows[MODES + b, first:last])
+        for i in range(mode_row.size):
+            mode_row[i] *= small[a, a]
     return cost
 
 
@@ -79,11 +79,11 @@ def fit_continuum(model: Absorber, theta: Doubles, rows: Singles) -> float:
         first, last = region.first, region.last
         whiten(residual[first:last], region.gain, region.decay)
         for mode in range(region.n_modes):
-            own, shape = rows[MODES + mode, first:last], model.modes[mode, first:last]
-            light, precision = passed[first:last], model.precision[first:last]
-            for i in range(own.size):
-                own[i] = shape[i] * light[i] * precision[i]
-            whiten(own, region.gain, region.decay)
+            whitened, shape = rows[MODES + mode, first:last], model.modes[mode, first:last]
+            transmission, precision = passed[first:last], model.precision[first:last]
+            for i in range(whitened.size):
+                whitened[i] = shape[i] * transmission[i] * precision[i]
+            whiten(whitened, region.gain, region.decay)
         chi2 += _fit_modes(model, first, last, region.n_modes, rows)
     for i in range(n_pixels):
         chi2 += float(residual[i]) * float(residual[i])

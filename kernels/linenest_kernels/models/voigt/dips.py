@@ -9,12 +9,12 @@ from linenest_kernels.models.voigt.grid import placements_of
 from linenest_kernels.models.voigt.model import (
     CELLS_PER_SIGMA,
     CONTINUUM,
-    EVEN,
-    FINE,
     FLUX,
     LOGN_UNIT,
-    ODD,
+    PULLS,
+    RATIOS,
     RESIDUAL,
+    VARIANCES,
     VELOCITY,
     Absorber,
     source_at,
@@ -28,7 +28,7 @@ Source = tuple[float, float, float]  # log N, velocity, b
 def accumulate(model: Absorber, m: int, theta: Doubles, rows: Singles) -> None:
     """Leave running sums over the pixels of the pull toward more depth, and of its variance."""
     predict(model, m, theta, rows)
-    pulls, variances = rows[EVEN], rows[ODD]
+    pulls, variances = rows[PULLS], rows[VARIANCES]
     pulls[0] = variances[0] = 0.0
     for index in range(model.regions.size):
         region = model.regions[index]
@@ -38,8 +38,8 @@ def accumulate(model: Absorber, m: int, theta: Doubles, rows: Singles) -> None:
             pulls[i + 1] = pulls[i] - response * rows[RESIDUAL, i]
             variances[i + 1] = variances[i] + region.line_weight * response * response
     for kind in range(model.species.size):
-        own = model.species[kind]
-        rows[FINE, kind] = 10.0**own.logn_centre if own.follows else 1.0
+        species = model.species[kind]
+        rows[RATIOS, kind] = 10.0**species.logn_centre if species.follows else 1.0
 
 
 @kernel
@@ -56,11 +56,11 @@ def _box(
             half = 0.5 * width_kms / line.cell_kms
             low = model.pixel_after[int(min(max(centre - half, line.first), line.last))]
             high = model.pixel_after[int(min(max(centre + half, line.first), line.last))]
-            strength = line.strength_kms * rows[FINE, line.species]
-            pull += strength * (rows[EVEN, high] - rows[EVEN, low])
+            strength = line.strength_kms * rows[RATIOS, line.species]
+            pull += strength * (rows[PULLS, high] - rows[PULLS, low])
             # In a black trough a line can show nothing, whatever rounding leaves of the sums.
-            floor = 1.0 + 1e-6 * rows[ODD, high]
-            variance += strength * strength * (rows[ODD, high] - rows[ODD, low] + floor)
+            floor = 1.0 + 1e-6 * rows[VARIANCES, high]
+            variance += strength * strength * (rows[VARIANCES, high] - rows[VARIANCES, low] + floor)
     return pull, variance
 
 

@@ -12,10 +12,10 @@ from linenest_kernels.backend.jit import Doubles, Singles, inline, kernel
 from linenest_kernels.models.voigt.model import (
     EVEN,
     FINE,
-    LIGHT,
     LOGN_UNIT,
     ODD,
     PAD,
+    TRANSMISSION,
     VELOCITY,
     Absorber,
     doppler_kms,
@@ -85,22 +85,27 @@ def list_profiles(model: Absorber, n_sources: int, theta: Point, profiles: Singl
                 logn, by_first = logn + species.follows * first_logn, species.follows * first_slope
                 b_kms, by_width, by_heat = _broadening(model, kind, at, theta)
                 column = exp(LN_10 * (logn - f32(LOGN_UNIT))) / b_kms
-            peak, a = f32(line.strength_kms) * column, f32(line.damping_kms) / b_kms
+            width_kms, share = b_kms, f32(1.0)
+            if line.spread_kms > 0.0:
+                width_kms = f32(math.hypot(b_kms, line.spread_kms))
+                share = b_kms / width_kms
+            peak, a = f32(line.strength_kms) * column * share, f32(line.damping_kms) / width_kms
             centre = line.origin + velocity / line.cell_kms
-            reach = _reach(peak, a, faintest) * b_kms / line.cell_kms
+            reach = _reach(peak, a, faintest) * width_kms / line.cell_kms
             first = int(max(centre - reach, line.first))
             last = int(min(centre + reach + 1.0, line.last))
             if last <= first:
                 continue
-            level, n_steps = 0, _steps_per_b(peak, a) * line.cell_kms / b_kms
+            level, n_steps = 0, _steps_per_b(peak, a) * line.cell_kms / width_kms
             while level < model.n_levels and (1 << level) < n_steps:
                 level += 1
-            own, count = profiles[_make_room(profiles, count, first)], count + 1
-            own[FIRST], own[LAST], own[LEVEL], own[AT], own[KIND] = first, last, level, at, kind
-            own[LEAD], own[CELL_KMS] = (first - centre) * line.cell_kms, line.cell_kms
-            own[B_KMS], own[PEAK], own[DAMPING] = b_kms, peak, a
-            own[BY_COLUMN], own[BY_FIRST_COLUMN] = LN_10 * by_column, LN_10 * by_first
-            own[BY_WIDTH], own[BY_HEAT] = by_width, by_heat
+            profile, count = profiles[_make_room(profiles, count, first)], count + 1
+            profile[FIRST], profile[LAST], profile[LEVEL] = first, last, level
+            profile[AT], profile[KIND] = at, kind
+            profile[LEAD], profile[CELL_KMS] = (first - centre) * line.cell_kms, line.cell_kms
+            profile[B_KMS], profile[PEAK], profile[DAMPING] = width_kms, peak, a
+            profile[BY_COLUMN], profile[BY_FIRST_COLUMN] = LN_10 * by_column, LN_10 * by_first
+            profile[BY_WIDTH], profile[BY_HEAT] = by_width * share * share, by_heat * share * share
     return count
 
 
@@ -133,27 +138,27 @@ def find_island(profiles: Singles, start: int) -> tuple[int, int, int, int]:
 
 
 @kernel
-def shade(island: Singles, first: int, last: int, level: int, rows: Singles) -> None:
-    """Leave an island's transmission in row LIGHT, and its absorption on the cells in row FINE.
+def absorb_island(island: Singles, first: int, last: int, level: int, rows: Singles) -> None:
+    """Fill an island's row TRANSMISSION, and leave its absorption on the cells in row FINE.
 
     The absorption starts PAD cells before `first`, and ends as many after `last`.
     """
     n_fine = (last - first) << level
     # Whole vectors, which spare the loops their slow remainders.
-    light = rows[LIGHT, : whole(n_fine)]
-    for i in range(light.size):
-        light[i] = 0.0
+    transmission = rows[TRANSMISSION, : whole(n_fine)]
+    for i in range(transmission.size):
+        transmission[i] = 0.0
     for k in range(island.shape[0]):
-        own = island[k]
-        start = (int(own[FIRST]) - first) << level
-        n_own = whole(int(own[LAST] - own[FIRST]) << level)
-        step_kms = own[CELL_KMS] / f32(1 << level)
-        depth = rows[LIGHT, start : start + n_own]
-        add_depth(depth, own[LEAD], step_kms, own[B_KMS], own[PEAK], own[DAMPING])
-    absorbed = rows[FINE, PAD : PAD + light.size]
-    for i in range(light.size):
-        light[i] = exp2(-LOG2_E * light[i])
-        absorbed[i] = f32(1.0) - light[i]
+        profile = island[k]
+        start = (int(profile[FIRST]) - first) << level
+        n_samples = whole(int(profile[LAST] - profile[FIRST]) << level)
+        step_kms = profile[CELL_KMS] / f32(1 << level)
+        depth = rows[TRANSMISSION, start : start + n_samples]
+        add_depth(depth, profile[LEAD], step_kms, profile[B_KMS], profile[PEAK], profile[DAMPING])
+    absorbed = rows[FINE, PAD : PAD + transmission.size]
+    for i in range(transmission.size):
+        transmission[i] = exp2(-LOG2_E * transmission[i])
+        absorbed[i] = f32(1.0) - transmission[i]
     coarsen(rows[FINE], n_fine, level, rows)
 
 
@@ -192,7 +197,7 @@ def absorb(profiles: Singles, cells: Singles, rows: Singles) -> None:
     start = 0
     while start < profiles.shape[0]:
         end, first, last, level = find_island(profiles, start)
-        shade(profiles[start:end], first, last, level, rows)
+        absorb_island(profiles[start:end], first, last, level, rows)
         add_cells(rows[FINE], f32(1.0), cells[first - PAD : last + PAD])
         start = end
 

@@ -39,6 +39,7 @@ PLACEMENT = np.dtype(
         ("high_kms", np.float64),
         ("strength_kms", np.float64),  # central optical depth times b, at log N = LOGN_UNIT
         ("damping_kms", np.float64),  # the Voigt parameter a, times b
+        ("spread_kms", np.float64),  # added to b in quadrature, for a piece of a continuous edge
     ]
 )
 """Where one transition falls in one region."""
@@ -70,9 +71,18 @@ REGION = np.dtype(
 )
 """A run of pixels with one continuum and one correlation of the noise."""
 
-# Rows of `Scratch.rows`. The lanes' cells, or the Jacobian, follow them.
-PROFILES, CELLS, FLUX, LIGHT, FINE, EVEN, ODD, CONTINUUM, RESIDUAL = range(9)
-SLOPES, SLOPE_CELLS, MODES, BULK = 9, 12, 15, 15 + MAX_MODES
+# The rows of `Scratch.rows`, each with one meaning.
+PROFILES = 0  # the list of profiles, PROFILE_SIZE numbers each
+CELLS = 1  # by cell: the absorption
+FLUX, CONTINUUM, RESIDUAL = 2, 3, 4  # by pixel; the flux is over the continuum
+TRANSMISSION, FINE = 5, 6  # on an island's fine grid: exp(-depth), and the absorption
+EVEN, ODD = 7, 8  # the alternate samples of a row that is being coarsened
+NORMAL = 9  # the normal equations of one region's continuum
+PULLS, VARIANCES = 10, 11  # running sums over the pixels, for finding dips
+RATIOS = 12  # by species: its expected column over the first ion's
+SLOPES, SLOPE_CELLS = 13, 16  # three rows each, on the fine grid and by cell
+MODES = 19  # MAX_MODES rows: the continuum's modes, whitened
+BULK = MODES + MAX_MODES  # from here on: the lanes' cells, or the Jacobian
 PROFILE_SIZE = 16
 N_SUMS = (MAX_MODES + 1) * (MAX_MODES + 3)  # rows of lanes that the likelihood keeps its sums in
 

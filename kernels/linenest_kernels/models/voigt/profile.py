@@ -52,10 +52,16 @@ def add_depth(depth: Singles, first_kms: f32, step_kms: f32, b_kms: f32, peak: f
 
 @kernel
 def depth_slopes(
-    light: Singles, first_kms: f32, step_kms: f32, b_kms: f32, peak: f32, a: f32, out: Singles
+    transmission: Singles,
+    first_kms: f32,
+    step_kms: f32,
+    b_kms: f32,
+    peak: f32,
+    a: f32,
+    out: Singles,
 ) -> None:
-    """Write `light` times the derivatives of the depth by ln N, velocity and ln b, in 3 rows."""
-    sharpness, damped, n = f32(1.0) / b_kms, peak * a, light.size
+    """Write the slopes of the absorption by ln N, velocity and ln b, in 3 rows."""
+    sharpness, damped, n = f32(1.0) / b_kms, peak * a, transmission.size
     by_column, by_velocity = out[0, PAD : PAD + n], out[1, PAD : PAD + n]
     by_width = out[2, PAD : PAD + n]
     for i in range(n):
@@ -66,6 +72,6 @@ def depth_slopes(
         wing = damped * (core * fitted + _wing(t))
         slope = damped * (core * (_CORE_1 - fitted) - _wing_slope(t) * t * t / _KNEE) - peak * core
         depth = peak * core + wing
-        by_column[i] = light[i] * depth
-        by_velocity[i] = light[i] * f32(-2.0) * u * sharpness * slope
-        by_width[i] = -light[i] * (depth + wing + f32(2.0) * x * slope)
+        by_column[i] = transmission[i] * depth
+        by_velocity[i] = transmission[i] * f32(-2.0) * u * sharpness * slope
+        by_width[i] = -transmission[i] * (depth + wing + f32(2.0) * x * slope)

@@ -53,9 +53,10 @@ def _wings_beyond(profiles: Singles, first: int, last: int, half_kms: float) -> 
     """Return the equivalent width of the damping wings, of depth C / v^2, outside a region."""
     c = 0.0
     for k in range(profiles.shape[0]):
-        own = profiles[k]
-        if first <= own[grid.FIRST] < last:
-            c += own[grid.PEAK] * own[grid.DAMPING] * own[grid.B_KMS] ** 2 / math.sqrt(math.pi)
+        profile = profiles[k]
+        if first <= profile[grid.FIRST] < last:
+            damped = profile[grid.PEAK] * profile[grid.DAMPING]
+            c += damped * profile[grid.B_KMS] ** 2 / math.sqrt(math.pi)
     x = math.sqrt(c) / half_kms
     return 2.0 * half_kms * (math.sqrt(math.pi) * x * math.erf(x) + math.expm1(-x * x))
 

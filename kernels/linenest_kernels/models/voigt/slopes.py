@@ -12,7 +12,6 @@ from linenest_kernels.models.voigt.model import (
     CONTINUUM,
     FINE,
     FLUX,
-    LIGHT,
     MODES,
     PAD,
     PROFILE_SIZE,
@@ -21,6 +20,7 @@ from linenest_kernels.models.voigt.model import (
     SLOPE_CELLS,
     SLOPES,
     SOURCE_SIZE,
+    TRANSMISSION,
     VELOCITY,
     Absorber,
     source_at,
@@ -45,7 +45,7 @@ def _differentiate(
     first, last = int(profile[grid.FIRST]), int(profile[grid.LAST])
     start, n_fine = (first - island_first) << level, (last - first) << level
     depth_slopes(
-        rows[LIGHT, start : start + grid.whole(n_fine)],
+        rows[TRANSMISSION, start : start + grid.whole(n_fine)],
         profile[grid.LEAD],
         profile[grid.CELL_KMS] / f32(1 << level),
         profile[grid.B_KMS],
@@ -94,7 +94,7 @@ def _absorb_with_slopes(
     profiles, start = listed[: grid.list_profiles(model, n_sources, theta, listed)], 0
     while start < profiles.shape[0]:
         end, first, last, level = grid.find_island(profiles, start)
-        grid.shade(profiles[start:end], first, last, level, rows)
+        grid.absorb_island(profiles[start:end], first, last, level, rows)
         grid.add_cells(rows[FINE], f32(1.0), cells[first - PAD : last + PAD])
         for k in range(start, end):
             at = int(profiles[k, grid.AT])
@@ -102,8 +102,8 @@ def _absorb_with_slopes(
             low, high = _differentiate(model, profiles[k], first, level, weights, rows, block)
             size = SOURCE_SIZE if at < model.n_shared else model.block_size
             for group in range((lead + at) // GROUP, (lead + at + size - 1) // GROUP + 1):
-                own = support[group]
-                own[0], own[1] = min(own[0], low), max(own[1], high)
+                span = support[group]
+                span[0], span[1] = min(span[0], low), max(span[1], high)
         start = end
 
 
@@ -113,11 +113,11 @@ def _whiten_rows(model: Absorber, table: Singles, first: int, last: int, support
         region = model.regions[index]
         if region.gain != f32(0.0):
             for row in range(first, last):
-                own = support[row // GROUP]
-                if own[0] < region.last and region.first < own[1]:
-                    values = table[row, max(own[0], region.first) : region.last]
+                span = support[row // GROUP]
+                if span[0] < region.last and region.first < span[1]:
+                    values = table[row, max(span[0], region.first) : region.last]
                     whiten(values, region.gain, region.decay)
-                    own[1] = max(own[1], region.last)
+                    span[1] = max(span[1], region.last)
 
 
 @kernel
@@ -170,9 +170,9 @@ def _linearise(
             slope = dot(weight_slopes[i], rows[CELLS, model.first_cell[i] :])
             table[lead + n_nuisances - 1, i] = scale[i] * slope
     for row in range(lead + n_nuisances, lead + size):
-        own = table[row]
+        slopes = table[row]
         for i in range(n_pixels):
-            own[i] *= scale[i]
+            slopes[i] *= scale[i]
     _whiten_rows(model, table, lead, lead + size, support)
     gram(table, n_groups, support, scratch.products)
     for i in range(size):

@@ -50,8 +50,8 @@ def write_source(
     """
     at, limits, kind = source_at(model, source), _limits_at(model, source), model.species.size - 1
     is_filler = source < model.n_fillers
-    for own in range(kind if is_filler else 0, kind + is_filler):
-        prior = model.species[own]
+    for species in range(kind if is_filler else 0, kind + is_filler):
+        prior = model.species[species]
         x = 0.0 if prior.follows else (logn - prior.logn_centre) / prior.logn_scale
         theta[at + prior.column_at] = 2.0 * x / (1.0 + math.sqrt(1.0 + 4.0 * prior.bend * x * x))
         place = math.tanh((math.log(b_kms) - prior.ln_b_centre) / prior.ln_b_scale / 2)
@@ -91,9 +91,9 @@ def _fade_fillers(model: Absorber, start: Doubles) -> None:
 def _nearest(model: Absorber, new: int, velocity: float, theta: Doubles) -> int:
     found, least = model.n_fillers, math.inf
     for source in range(model.n_fillers, new):
-        _, own_velocity, b_kms = _read(model, source, theta)
-        if abs(own_velocity - velocity) / b_kms < least:
-            found, least = source, abs(own_velocity - velocity) / b_kms
+        _, centre, b_kms = _read(model, source, theta)
+        if abs(centre - velocity) / b_kms < least:
+            found, least = source, abs(centre - velocity) / b_kms
     return found
 
 
@@ -105,9 +105,9 @@ def _split(model: Absorber, old: int, new: int, shift: float, share: float, star
     write_source(
         model, old, logn + math.log10(1.0 - share), velocity - share * shift_kms, narrower, start
     )
-    own_b = narrower if abs(shift) > 0.3 else (0.45 * b_kms if share > 0.3 else 2.0 * b_kms)
+    new_b_kms = narrower if abs(shift) > 0.3 else (0.45 * b_kms if share > 0.3 else 2.0 * b_kms)
     write_source(
-        model, new, logn + math.log10(share), velocity + (1.0 - share) * shift_kms, own_b, start
+        model, new, logn + math.log10(share), velocity + (1.0 - share) * shift_kms, new_b_kms, start
     )
 
 

@@ -47,7 +47,7 @@ class Cells:
         origin = self.blue_cell + C_KMS * math.log(zero_aa / self.blue_aa) / self.cell_kms
         strength_kms = boost * 10.0**LOGN_UNIT * line.area_kms_cm2 / math.sqrt(math.pi)
         where = species, self.first, self.last, self.cell_kms, origin
-        return *where, *gate_kms, strength_kms, line.damping_kms
+        return *where, *gate_kms, strength_kms, line.damping_kms, 0.0
 
     def meets(self, centre_aa: float, range_kms: Pair, slack_kms: float) -> bool:
         offset_kms = C_KMS * math.log(centre_aa / self.blue_aa)
