@@ -33,7 +33,7 @@ def measured_command():
     folder, mode, *arguments = sys.argv[1:]
     from linenest import cli
     from linenest.runner import Stage, rank_in_node
-    from linenest.runner.workers import pool as crew
+    from linenest.runner.workers import pool
 
     if mode != "real":
         _make_fits_trivial(Path(folder), arguments[0], is_varied=mode == "trivial")
@@ -46,7 +46,7 @@ def measured_command():
         figures["tasks_end_s"] = time.process_time()
         return journal
 
-    Stage.run, crew.MAX_CORES_WITH_ROOT_SHARE = timed, 0
+    Stage.run, pool.MAX_CORES_WITH_ROOT_SHARE = timed, 0
     assert cli.run([*arguments, "--quiet", "--workers", "1"]) == 0
     if not rank_in_node():
         peak = next(

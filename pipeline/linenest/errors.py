@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -10,8 +11,9 @@ class InputError(ValueError):
 
 @contextmanager
 def naming(name: object) -> Iterator[None]:
-    """Put a file's name before the message of any `InputError`."""
+    """Put a file's name before the message of any `InputError` that does not begin with it."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        is_named = str(error).startswith(str(Path(str(name)).absolute()))
+        raise InputError(str(error) if is_named else f"{name}: {error}") from None

@@ -46,7 +46,7 @@ def assert_same_maps(one, other):
 
 def test_the_file_has_the_documented_layout(result, cube_path):
     with h5py.File(result.stored.path) as file:
-        assert (file.attrs["kind"], file.attrs["format_version"]) == ("cube", 1)
+        assert (file.attrs["kind"], file.attrs["format_version"]) == ("cube", 2)
         assert file.attrs["input_name"] == "galaxy.fits"
         assert json.loads(file.attrs["options"])["distance"] == 10
         assert file["baseline"].shape == (1, 20, 20)
@@ -169,7 +169,7 @@ def test_an_interrupted_run_resumes(result, cube_path, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("attributes", "message"),
-    [({"format_version": 2}, "Upgrade"), ({"kind": "novel"}, "novel"), (None, "not a linenest")],
+    [({"format_version": 3}, "Upgrade"), ({"kind": "novel"}, "novel"), (None, "not a linenest")],
 )
 def test_load_refuses_what_it_cannot_read(result, tmp_path, attributes, message):
     result.save(tmp_path / "other.h5")

@@ -10,8 +10,8 @@ import pytest
 from same_results import differences
 
 import linenest
-from linenest.api.commands import COMMANDS
 from linenest.cli import run
+from linenest.workflows import WORKFLOWS
 
 ROOT = Path(__file__).parents[2]
 ORDER = re.findall(r"^\| `([\w-]+)\.toml`", (ROOT / "docs" / "jobs.md").read_text(), re.MULTILINE)
@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 def test_each_command_has_an_example_and_the_manual_lists_them_all():
     examples = {path.stem: tomllib.loads(path.read_text()) for path in ROOT.glob("jobs/*.toml")}
     assert sorted(examples) == sorted(ORDER)
-    assert {keys["command"] for keys in examples.values()} == COMMANDS.keys()
+    assert {keys["command"] for keys in examples.values()} == WORKFLOWS.keys()
 
 
 def test_the_examples_find_what_their_mocks_hold(folder):

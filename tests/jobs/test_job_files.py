@@ -14,10 +14,8 @@ from hypothesis import strategies as st
 from same_results import differences
 
 import linenest
-from linenest.api.commands import COMMANDS
-from linenest.api.job import input_names, options_type
 from linenest.api.toml_job import format_toml, parse_settings
-from linenest.cli import app
+from linenest.workflows import WORKFLOWS, imported
 
 RELEASED = Path(__file__).parents[1] / "released" / "format1"
 QUICK = (
@@ -35,19 +33,18 @@ def folder(tmp_path, small_cube, monkeypatch):
     return folder
 
 
-@pytest.mark.parametrize("job", COMMANDS.values(), ids=COMMANDS)
-def test_a_job_has_the_inputs_and_options_of_its_command(job):
-    command = app
-    for word in job.command.split():
-        command = command[word]
-    parameters = inspect.signature(command.default_command).parameters
-    others = {"output", "options", "running", "overwrite", "quiet"}
-    assert set(input_names(job)) == parameters.keys() - others
-    assert options_type(job) is type(parameters["options"].default)
+@pytest.mark.parametrize("workflow", WORKFLOWS.values(), ids=WORKFLOWS)
+def test_a_declared_workflow_is_a_command_a_function_and_a_job(workflow, command):
+    shown = command(*workflow.command.split(), "--help").out
+    fields = imported(workflow.options).model_fields
+    for name in [*list(workflow.inputs)[1:], "output", "overwrite", *fields]:
+        assert f"--{name.replace('_', '-')} " in shown
+    function = getattr(linenest, workflow.function.partition(":")[2])
+    assert ("--shard" in shown) == ("shard" in inspect.signature(function).parameters)
+    assert ("--workers" in shown) == ("workers" in inspect.signature(function).parameters)
+    assert {imported(place).kind for place in workflow.results.values()} == {*workflow.results}
     # TOML has no null, so a printed job leaves None out, and that must mean the same.
-    fields = options_type(job).model_fields.values()
-    assert all(f.default is None for f in fields if type(None) in get_args(f.annotation))
-    assert job.has_shards == hasattr(getattr(parameters.get("running"), "default", None), "shard")
+    assert all(f.default is None for f in fields.values() if type(None) in get_args(f.annotation))
 
 
 def test_a_job_file_flags_python_and_shards_give_one_result(command, folder):

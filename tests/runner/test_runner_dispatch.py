@@ -12,7 +12,7 @@ from linenest.runner.run import _dispatch
 from linenest.runner.workers.worker import Finished, Ready
 
 
-class PretendCrew:
+class PretendPool:
     """Workers that become ready and finish in any order."""
 
     def __init__(self, n_workers, random):
@@ -39,10 +39,10 @@ class PretendCrew:
 
 @given(st.integers(1, 8), st.integers(1, 40), st.randoms(use_true_random=False))
 def test_each_task_is_done_once_with_one_ahead(n_workers, n_tasks, random):
-    crew = PretendCrew(n_workers, random)
-    done = [finished.task for finished in _dispatch(crew, deque(range(n_tasks)))]
+    pool = PretendPool(n_workers, random)
+    done = [finished.task for finished in _dispatch(pool, deque(range(n_tasks)))]
     assert sorted(done) == list(range(n_tasks))
-    assert crew.longest_queue == (2 if n_tasks > n_workers + 1 else 1)
+    assert pool.longest_queue == (2 if n_tasks > n_workers + 1 else 1)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """Fitting one absorber."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,11 @@ from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.arms import read_with
 from linenest.absorbers.records import Gathered
 from linenest.absorbers.result.results import AbsorberResult
-from linenest.absorbers.result.store import Provenance, join
+from linenest.absorbers.result.store import join, write_chunks
 from linenest.atomic.lines import LineList
+from linenest.driver import Request, drive
 from linenest.errors import InputError
-from linenest.options.parsing import parse_options
-from linenest.options.paths import absolute
-from linenest.options.running import RunOptions
 from linenest.paths import PathLike
-from linenest.runner import claim_output, on_root
 
 _SAMPLES = 1000
 
@@ -29,6 +28,7 @@ def fit_absorber(
     z: float,
     output: PathLike | None = None,
     *,
+    workers: int | None = None,
     overwrite: bool = False,
     quiet: bool = False,
     **options: Any,
@@ -51,43 +51,33 @@ def fit_absorber(
         The fields of `AbsorberOptions`, which are the flags of `linenest absorber`. Unless the
         file states its resolution, give `fwhm` in km/s, `resolving_power`, `lsf` or `fwhm_range`.
     """
-    parsed = parse_options(AbsorberOptions, options)
-    running = RunOptions(overwrite=overwrite, quiet=quiet)
-    return on_root(lambda: run_absorber(source, ion, z, output, parsed, running))
+    inputs = {"spectrum": source, "ion": ion, "z": z}
+    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
+    return Request.of("absorber", inputs, output, options, running).run()
 
 
-def run_absorber(
-    source: Any,
-    ion: str | Sequence[str],
-    z: float,
-    path: PathLike | None,
-    options: AbsorberOptions,
-    running: RunOptions,
-) -> AbsorberResult:
+def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
     """Do the work of `fit_absorber`, on the root."""
+    source, ion, z = (request.inputs[name] for name in ("spectrum", "ion", "z"))
     ions: list[Any] = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)
     if not ions or not all(isinstance(name, str) for name in ions):
         raise InputError(f"ion={ion!r} is not valid. Give one ion, such as 'CIV', or a list.")
-    options = options.model_copy(update={"samples": options.samples or _SAMPLES})
-    sources = source if isinstance(source, list | tuple) and len(source) < 100 else [source]
-    files = [absolute(own) for own in sources if isinstance(own, str | os.PathLike)]
-    inputs = (*files, *options.files)
-    with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
+    source, z = [source] if isinstance(source, str | os.PathLike) else source, _as_redshift(z)
+    request = replace(request, inputs={"spectrum": source, "ion": ions, "z": z})
+    request = request.with_options(samples=request.options.samples or _SAMPLES)
+    options = request.options
+    with drive(request, AbsorberResult) as run:
         line_list, arms = LineList.load(options.line_list), read_with(options, source)
         name = ", ".join(dict.fromkeys(Path(arm.name).name for arm in arms))
-        target = Target(0, "0", name, ",".join(ions), _as_redshift(z))
+        target = Target(0, "0", name, ",".join(ions), z)
         gathered = Gathered()
-        gathered.add(solve(arms, target, line_list, options, quiet=running.quiet))
+        gathered.add(solve(arms, target, line_list, options, quiet=run.running.quiet))
         checksum, *others = (arm.checksum() for arm in arms)
         if others:
             checksum = hashlib.sha256("".join([checksum, *others]).encode()).hexdigest()
-        arguments = ({"spectrum": files} if files else {}) | {"ion": ions, "z": target.z}
-        provenance = Provenance("absorber", options, name, checksum, inputs, arguments)
-        result = AbsorberResult(join(gathered.arrays()), provenance)
-        if output.path is not None:
-            with output.writing() as partial:
-                result.write(partial)
-        return result
+        arrays = gathered.arrays()
+        write = functools.partial(write_chunks, chunks=[arrays])
+        return run.store(name, checksum, write, is_small=True).in_memory(join(arrays))
 
 
 def _as_redshift(z: Any) -> float:

@@ -170,8 +170,3 @@ class AbsorberOptions(FitOptions):
     @property
     def finds_neighbours(self) -> bool:
         return self.fillers is None and self.preset.finds_neighbours
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        """The inputs that options name."""
-        return tuple(filter(None, (self.line_list, self.error_file, *self.lsf)))

@@ -1,29 +1,28 @@
 """Fitting a catalogue of absorbers: chunks of rows, handed to the runner's workers."""
 
-import hashlib
+import functools
 import math
-import os
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeVar
+
+import h5py
 
 from linenest.absorbers.job import SurveyJob
 from linenest.absorbers.options import AbsorberOptions
-from linenest.absorbers.result.results import AbsorberResult
-from linenest.absorbers.result.store import Provenance, write_chunks
+from linenest.absorbers.result.results import SurveyResult
+from linenest.absorbers.result.store import write_chunks
 from linenest.atomic.lines import LineList
-from linenest.errors import InputError
+from linenest.driver import Request, Run, drive
 from linenest.io.catalogue import Catalogue, open_catalogue
-from linenest.options.parsing import parse_options
-from linenest.options.paths import files_among
-from linenest.options.running import RunOptions, ShardOptions
-from linenest.paths import PathLike, file_of, size_and_time
-from linenest.runner import Command, TaskArrays, claim_run, on_root, run_tasks
+from linenest.paths import PathLike
+from linenest.runner import Job, Journal, TaskArrays
 from linenest.runner.failures import describe_failed_rows
-from linenest.runner.stored import store
 
 _SAMPLES = 100
-_ROWS_PER_TASK, _MIN_TASKS = 64, 64
+ResultT = TypeVar("ResultT", bound=SurveyResult)
+
+_MOST_ROWS, _MIN_TASKS = 64, 64
 
 
 def fit_survey(
@@ -35,7 +34,7 @@ def fit_survey(
     quiet: bool = False,
     shard: Any = None,
     **options: Any,
-) -> AbsorberResult | None:
+) -> SurveyResult | None:
     """Fit every row of a catalogue. A row that cannot be fitted is `failed`, and the rest go on.
 
     Under an MPI launcher every rank must call this; all but the root get None.
@@ -54,70 +53,45 @@ def fit_survey(
     options
         The fields of `AbsorberOptions`, which are the flags of `linenest survey`.
     """
-    parsed = parse_options(AbsorberOptions, options)
-    running = ShardOptions(workers=workers, overwrite=overwrite, quiet=quiet, shard=shard)
-    return on_root(lambda: run_survey(catalogue, output, parsed, running))
+    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet, "shard": shard}
+    return Request.of("survey", {"catalogue": catalogue}, output, options, running).run()
 
 
-def run_survey(
-    source: Any, path: PathLike | None, options: AbsorberOptions, running: RunOptions
-) -> AbsorberResult | None:
+def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
     """Do the work of `fit_survey`, on the root."""
-    options = options.model_copy(update={"samples": options.samples or _SAMPLES})
-    inputs = (file_of(source), *options.files)
-    arguments = files_among(catalogue=source)
+    request = request.with_options(samples=request.options.samples or _SAMPLES)
     with (
-        claim_run(path, Command("survey", arguments, options), running, inputs=inputs) as output,
-        open_catalogue(source, output.scratch) as catalogue,
+        drive(request, SurveyResult) as run,
+        open_catalogue(run.inputs["catalogue"], run.output.scratch) as catalogue,
     ):
-        line_list = LineList.load(options.line_list)
-        fingerprint = options.model_dump(mode="json") | {
-            "catalogue": catalogue.checksum,
-            "spectra": stamp_spectra(catalogue, output.path),
-            "files": {str(name): size_and_time(name) for name in options.files if name},
-            "line_data": hashlib.sha256(repr(line_list).encode()).hexdigest(),
-        }
-        size, sizes = chunk_rows(catalogue.n_rows, _ROWS_PER_TASK)
-        journal = run_tasks(
-            SurveyJob(catalogue, size, line_list, options, running.quiet),
-            sizes,
-            output=output,
-            fingerprint=fingerprint,
-            workers=running.workers,
-            quiet=running.quiet,
-            unit="systems",
-            failures=_failed_rows,
-        )
-        if output.shard:
-            return None
-        name = Path(catalogue.name).name
-        provenance = Provenance("survey", options, name, catalogue.checksum, inputs, arguments)
-
-        def write(target: Path | IO[bytes]) -> None:
-            with provenance.create(target) as result_file:
-                write_chunks(result_file, journal)
-
-        return AbsorberResult(store(output, write), provenance)
+        line_list, size = LineList.load(run.options.line_list), rows_per_task(catalogue, _MOST_ROWS)
+        job = SurveyJob(catalogue, size, line_list, run.options, run.running.quiet)
+        return run_catalogue(run, catalogue, job, size, "systems", write_chunks)
 
 
-def chunk_rows(n_rows: int, most_per_task: int) -> tuple[int, list[int]]:
-    """Return the rows in a full task, and those in each."""
-    size = min(math.ceil(n_rows / _MIN_TASKS), most_per_task)
-    return size, [min(size, n_rows - first) for first in range(0, n_rows, size)]
+def rows_per_task(catalogue: Catalogue, most: int) -> int:
+    """Return the rows in a full task: fewer than `most` if that leaves too few tasks."""
+    return min(math.ceil(catalogue.n_rows / _MIN_TASKS), most)
 
 
-def _failed_rows(index: int, arrays: TaskArrays) -> list[str]:
-    return describe_failed_rows(arrays["absorbers"], "system")
+def run_catalogue(
+    run: Run[Any, ResultT],
+    catalogue: Catalogue,
+    job: Job,
+    size: int,
+    unit: str,
+    write: Callable[[h5py.File, Journal], None],
+) -> ResultT | None:
+    """Run a job on `size` rows at a time and, unless this is a shard, `write` its result."""
+    spectra = run.also_reads(catalogue.spectrum_paths())
+    sizes = [min(size, catalogue.n_rows - first) for first in range(0, catalogue.n_rows, size)]
+    stage = run.stage("fit", sizes, {"catalogue": catalogue.checksum, "spectra": spectra})
+    failures = functools.partial(_failed_rows, *run.result_class.items_table)
+    journal = stage.run(job, run.running, unit=unit, failures=failures)
+    if run.is_shard:
+        return None
+    return run.store(Path(catalogue.name).name, catalogue.checksum, lambda to: write(to, journal))
 
 
-def stamp_spectra(catalogue: Catalogue, output: Path | None) -> str:
-    """Return a digest of the spectra's sizes and times, so that a resumed run sees a change."""
-    digest, replaced = hashlib.sha256(), output.stat() if output and output.exists() else None
-    for path in catalogue.spectrum_paths():
-        status = None
-        with suppress(OSError, ValueError):  # its rows will say what is wrong with it
-            status = path.stat()
-        if status and replaced and os.path.samestat(status, replaced):
-            raise InputError(f"{output} is an input of this run. Choose another output with -o.")
-        digest.update(repr(status and (status.st_size, status.st_mtime_ns)).encode())
-    return digest.hexdigest()
+def _failed_rows(table: str, key: str, index: int, arrays: TaskArrays) -> list[str]:
+    return describe_failed_rows(arrays[table], key)

@@ -3,16 +3,17 @@
 import io
 from pathlib import Path
 
-from linenest.cube.fit import run_one_cube
 from linenest.cube.mock.generate import mock_cube
 from linenest.cube.mock.truth import MockCube
 from linenest.cube.options import CubeOptions
 from linenest.cube.result.plots import plot_maps
+from linenest.driver import Request
 from linenest.options.fitting import FitOptions
 from linenest.options.running import RunOptions
 from linenest.paths import make_folder
 from linenest.plotting.figures import finish
 from linenest.runner import claim_output
+from linenest.workflows import WORKFLOWS
 
 
 def run_demo(folder: Path, options: FitOptions, running: RunOptions) -> str:
@@ -22,7 +23,8 @@ def run_demo(folder: Path, options: FitOptions, running: RunOptions) -> str:
     with claim_output(picture, overwrite=running.overwrite) as picture_output:
         mock = mock_cube()
         _write_mock(mock, cube, running.overwrite)
-        result = run_one_cube(cube, result_path, None, CubeOptions(**dict(options)), running)
+        inputs, cube_options = {"cube": cube, "mask": None}, CubeOptions(**dict(options))
+        result = Request(WORKFLOWS["cube"], inputs, cube_options, result_path, running).run()
         assert result is not None  # only a shard has none
         with picture_output.writing() as partial:
             finish(plot_maps(result, mock.maps["bulk"]), partial)

@@ -1,56 +1,68 @@
 """A job as flat keys, which is how job files and result files hold it."""
 
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any
 
-from linenest.api.commands import COMMANDS, Job
+from pydantic import Field, create_model
+
+from linenest.driver import Request
 from linenest.errors import InputError
 from linenest.options.fitting import Options
 from linenest.options.parsing import parse_options, require_known
+from linenest.options.paths import File
+from linenest.options.types import ONE_OR_MORE
+from linenest.workflows import WORKFLOW_OF_KIND, WORKFLOWS, Workflow, imported
 
 Keys = dict[str, Any]
 """`command`, then its inputs and options by name."""
 
+_KEY_TYPES: dict[Any, Any] = {
+    Path: File,
+    list[Path]: Annotated[list[File], ONE_OR_MORE, Field(min_length=1)],
+    Path | list[Path]: File | list[File],
+    list[str]: Annotated[list[str], ONE_OR_MORE],
+    float: float,
+}
 
-def job_type(keys: Mapping[str, Any]) -> type[Job]:
-    """Return the kind of job that the key `command` names."""
+
+def workflow_of(keys: Mapping[str, Any]) -> Workflow:
+    """Return the workflow that the key `command` names."""
     if not keys.get("command"):
-        raise InputError(f'command is missing. Add command = "NAME", of {", ".join(COMMANDS)}.')
+        raise InputError(f'command is missing. Add command = "NAME", of {", ".join(WORKFLOWS)}.')
     command = " ".join(str(keys["command"]).lower().replace("_", " ").replace("-", " ").split())
-    require_known([command], COMMANDS, "a command", "commands")
-    return COMMANDS[command]
+    require_known([command], WORKFLOWS, "a command", "commands")
+    return WORKFLOWS[command]
 
 
-def input_names(job: type[Job]) -> list[str]:
-    """Return the names of a job's inputs, the main one first."""
-    return [name for name in job.model_fields if name != "options"]
-
-
-def options_type(job: type[Job]) -> type[Options]:
-    """Return the model of a job's options."""
-    return cast("type[Options]", job.model_fields["options"].annotation)
-
-
-def make_job(keys: Mapping[str, Any], folders: Mapping[str, Path] | None = None) -> Job:
+def make_request(
+    keys: Mapping[str, Any], folders: Mapping[str, Path] | None = None
+) -> Request[Any]:
     """Validate keys. `folders` says, by key, where a relative path starts."""
-    job = job_type(keys)
-    inputs = {name: keys[name] for name in input_names(job) if name in keys}
+    workflow = workflow_of(keys)
+    inputs = {name: keys[name] for name in workflow.inputs if name in keys}
     others = {name: value for name, value in keys.items() if name not in ("command", *inputs)}
-    options = parse_options(options_type(job), others, folders)
-    return parse_options(job, inputs | {"options": options}, folders)
+    options = parse_options(imported(workflow.options), others, folders)
+    parsed = parse_options(_inputs_model(workflow.command), inputs, folders)
+    return Request(workflow, parsed.model_dump(), options)
+
+
+@functools.cache
+def _inputs_model(command: str) -> type[Options]:
+    fields: dict[str, Any] = {
+        name: (_KEY_TYPES[each.type] | None, None)
+        if each.is_optional
+        else (_KEY_TYPES[each.type], ...)
+        for name, each in WORKFLOWS[command].inputs.items()
+    }
+    return create_model("Inputs", __base__=Options, **fields)
 
 
 def stored_keys(attributes: Mapping[str, Any]) -> Keys:
     """Return what a result's root attributes record of the job that made it."""
-    commands = {job.kind: command for command, job in COMMANDS.items()} | {"cubes": "cube"}
-    if (kind := attributes["kind"]) not in commands:
+    if (kind := attributes["kind"]) not in WORKFLOW_OF_KIND:
         raise InputError(f"a result of kind '{kind}' is made by no command, so it has no job.")
-    arguments = json.loads(attributes.get("arguments", "{}"))
-    return {"command": commands[kind], **arguments, **json.loads(attributes["options"])}
-
-
-def stored_job(attributes: Mapping[str, Any]) -> Job:
-    """Return the job in the root attributes `kind`, `arguments` and `options`."""
-    return make_job(stored_keys(attributes))
+    arguments, options = (json.loads(attributes[name]) for name in ("arguments", "options"))
+    return {"command": WORKFLOW_OF_KIND[kind].command, **arguments, **options}

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from linenest.api.commands import Job
 from linenest.api.job import Keys
+from linenest.driver import Request
 from linenest.errors import InputError
 from linenest.options.paths import absolute
-from linenest.options.running import RunOptions
 
 _MAX_CHARACTERS = 2**20
 
@@ -22,8 +21,8 @@ class JobFile:
     folder: Path
     """Where relative paths start."""
     notes: list[str] = field(default_factory=list)
-    run: Callable[[Job, Path, RunOptions], Any] | None = None
-    """Takes the place of `Job.run`, where the format asks for more than the result file."""
+    run: Callable[[Request[Any]], Any] = Request.run
+    """Replaced where the format asks for more than the result file."""
 
 
 def read_text(path: Path) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from linenest.api.job import stored_job
+from linenest.api.job import make_request, stored_keys
 from linenest.errors import InputError
 from linenest.options.paths import IN_MEMORY
 from linenest.options.running import RunOptions
@@ -40,11 +40,11 @@ def run_merge(path: Path, running: RunOptions) -> Any:
             f"{path}: an input of its shards was an object in memory. Make the same call without "
             "shard=, which joins them."
         )
-    job = stored_job(records[0])
+    request = make_request(stored_keys(records[0]))
     overwrite = running.overwrite or all(record["overwrite"] for record in records)
     try:
         with merging():
-            return job.run(path, replace(running, overwrite=overwrite))
+            return replace(request, path=path, running=replace(running, overwrite=overwrite)).run()
     except OtherRunError as error:
         raise InputError(
             f"{error.folder} does not fit the job as it stands: {error.changes}. Restore what has "

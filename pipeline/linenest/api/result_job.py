@@ -6,10 +6,10 @@ from pathlib import Path
 
 import h5py
 
-from linenest.api.job import Keys, input_names, job_type, stored_keys
+from linenest.api.job import Keys, stored_keys, workflow_of
 from linenest.api.job_file import JobFile
-from linenest.io.hdf5 import ResultFile
 from linenest.options.paths import IN_MEMORY
+from linenest.results.file import ResultFile
 
 
 def read_result(path: Path, settings: Keys) -> JobFile:
@@ -18,12 +18,10 @@ def read_result(path: Path, settings: Keys) -> JobFile:
     with stored.open() as file:
         keys = stored_keys(file.attrs)
         notes = [f"The job that made {path.name}, with linenest {file.attrs['linenest_version']}."]
-        if "arguments" not in file.attrs:
-            inputs, unrecorded = _inputs_by_name(file, keys)
-            keys, notes = {"command": keys["command"]} | inputs | keys, notes + unrecorded
+        notes += filter(None, [file.attrs.get("job_note")])
         keys |= dict.fromkeys(json.loads(file.attrs.get("from_memory", "[]")), IN_MEMORY)
         notes += _further_steps(file, keys)
-    for name in input_names(job_type(keys))[:1]:
+    for name in list(workflow_of(keys).inputs)[:1]:
         keys[name] = keys.get(name) or IN_MEMORY
     notes += [
         f"{name} was an object in memory. Save it, and give its path."
@@ -31,21 +29,6 @@ def read_result(path: Path, settings: Keys) -> JobFile:
         if value == IN_MEMORY
     ]
     return JobFile(keys | {"output": str(path.absolute())}, path.absolute().parent, notes)
-
-
-def _inputs_by_name(file: h5py.File, keys: Keys) -> tuple[Keys, list[str]]:
-    """Recover the inputs of a file from before the attribute `arguments`."""
-    root, names = file.attrs, input_names(job_type(keys))
-    inputs = {names[0]: root.get("input_path", root["input_name"])}
-    if "mask_name" in root:
-        inputs["mask"] = root["mask_name"]
-    bare = [name for name, value in inputs.items() if not Path(value).is_absolute()]
-    notes = [f"The folder of the {name} was not recorded. Check its path." for name in bare]
-    if "errors" in names:
-        notes.append("Whether a map of errors was given was not recorded. If one was, add it.")
-    if "ion" in names:
-        inputs |= {"ion": file["absorbers"][0]["ion"].decode(), "z": float(file["systems"][0]["z"])}
-    return inputs, notes
 
 
 def _further_steps(file: h5py.File, keys: Keys) -> Iterator[str]:

@@ -1,22 +1,21 @@
 """Running a job from a file of any of the formats."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import h5py
 from pydantic import create_model
 
-from linenest.api.commands import Job
 from linenest.api.foreign.baygaud import read_baygaud
 from linenest.api.foreign.mcalf import read_mcalf
-from linenest.api.job import Keys, input_names, job_type, make_job, options_type
+from linenest.api.job import Keys, make_request, workflow_of
 from linenest.api.job_file import JobFile
 from linenest.api.result_job import read_result
 from linenest.api.toml_job import format_toml, read_toml
-from linenest.errors import InputError
+from linenest.driver import Request
+from linenest.errors import InputError, naming
 from linenest.notices import print_notes
 from linenest.options.fitting import Options
 from linenest.options.parsing import parse_options, require_known
@@ -24,6 +23,7 @@ from linenest.options.paths import File, absolute
 from linenest.options.running import ShardOptions
 from linenest.paths import PathLike
 from linenest.runner import on_root
+from linenest.workflows import imported
 
 # Each reader takes the settings that name keys of its own format out of the mapping.
 _READERS: dict[str, Callable[[Path, Keys], JobFile]] = {
@@ -51,35 +51,36 @@ def run(job: PathLike, output: PathLike | None = None, **settings: Any) -> Any:
         returns a key to its default.
     """
     given = settings if output is None else settings | {"output": output}
-    return on_root(lambda: run_job_file(job, given)[0])
+    return on_root(lambda: run_job_file(job, given))
 
 
-def run_job_file(path: PathLike, settings: Keys) -> tuple[Any, Path]:
-    """Do the work of `run`, on the root. Return the result and where it went."""
-    with _naming(path):
+def run_job_file(path: PathLike, settings: Keys) -> Any:
+    """Do the work of `run`, on the root."""
+    with naming(path):
         source, keys, folders = _read(path, settings)
-        job, how = _validate(keys, folders)
+        request, how = _validate(keys, folders)
         if "output" not in how:
             raise InputError('it names no output. Add output = "NAME" to it, or give -o.')
         output, running = Path(how.pop("output")), ShardOptions(**how)
-        if running.shard and not job.has_shards:
-            raise InputError(f"a `{job.command}` job cannot be split. Leave out --shard.")
+        if running.shard and not request.workflow.has_shards:
+            raise InputError(
+                f"a `{request.workflow.command}` job cannot be split. Leave out --shard."
+            )
         if output.exists() and output.samefile(absolute(path)) and not _is_result(path):
             raise InputError("it would be replaced by its own output. Choose another with -o.")
     print_notes(source.notes, quiet=running.quiet)
-    return source.run(job, output, running) if source.run else job.run(output, running), output
+    return source.run(dataclasses.replace(request, path=output, running=running))
 
 
 def print_job(path: PathLike, settings: Keys) -> str:
     """Return a job as the text of a TOML file, with every option spelt out."""
-    with _naming(path):
+    with naming(path):
         source, keys, folders = _read(path, settings)
         if _is_result(path) and not settings:
             return format_toml(keys, source.notes)  # as recorded, even if it could not be run
-        job, how = _validate(keys, folders)
-    inputs = job.model_dump(mode="json")
-    options = inputs.pop("options")
-    return format_toml({"command": job.command} | inputs | how | options, source.notes)
+        request, how = _validate(keys, folders)
+    inputs = {"command": request.workflow.command, **request.inputs}
+    return format_toml(inputs | how | request.options.model_dump(mode="json"), source.notes)
 
 
 def _is_result(path: PathLike) -> bool:
@@ -87,7 +88,7 @@ def _is_result(path: PathLike) -> bool:
 
 
 def _read(path: PathLike, settings: Keys) -> tuple[JobFile, Keys, dict[str, Path]]:
-    """Return the file, its keys under the settings, and the folder of each that is its own."""
+    """Return the file, its keys under the settings, and where each path in it starts."""
     file, settings = Path(absolute(path)), dict(settings)
     reader = read_result if _is_result(file) else _READERS.get(file.suffix.lower())
     if reader is None:
@@ -100,25 +101,18 @@ def _read(path: PathLike, settings: Keys) -> tuple[JobFile, Keys, dict[str, Path
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path.") from None
     merged = source.keys | settings
-    job = job_type({name: value for name, value in merged.items() if value is not None})
-    known = ["command", *input_names(job), *_Running.model_fields, *options_type(job).model_fields]
-    require_known(merged, dict.fromkeys(known), f"a key of a `{job.command}` job", "keys")
+    workflow = workflow_of({name: value for name, value in merged.items() if value is not None})
+    options = imported(workflow.options).model_fields
+    known = ["command", *workflow.inputs, *_Running.model_fields, *options]
+    require_known(merged, dict.fromkeys(known), f"a key of a `{workflow.command}` job", "keys")
     keys = {name: value for name, value in merged.items() if value is not None}
     return source, keys, dict.fromkeys(source.keys.keys() - settings.keys(), source.folder)
 
 
-def _validate(keys: Keys, folders: dict[str, Path]) -> tuple[Job, Keys]:
+def _validate(keys: Keys, folders: dict[str, Path]) -> tuple[Request[Any], Keys]:
     """Return the job, and the keys that say where and how it is run."""
     how = {name: value for name, value in keys.items() if name in _Running.model_fields}
-    job = make_job({name: value for name, value in keys.items() if name not in how}, folders)
-    return job, parse_options(_Running, how, folders).model_dump(exclude_unset=True)
-
-
-@contextmanager
-def _naming(path: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        message = str(error)
-        named = message.startswith(absolute(path))
-        raise InputError(message if named else f"{path}: {message}") from None
+    request = make_request(
+        {name: value for name, value in keys.items() if name not in how}, folders
+    )
+    return request, parse_options(_Running, how, folders).model_dump(exclude_unset=True)

@@ -10,19 +10,10 @@ from pathlib import Path
 from linenest.errors import InputError
 from linenest.notices import labelled
 from linenest.paths import PathLike
-from linenest.runner.failures import describe_failed_rows
 from linenest.runner.folders import as_ranges, resolve, run_folder
 from linenest.runner.progress import clock
 from linenest.runner.status import Count, Unfinished
 from linenest.runner.workers.worker import N_FAILURES_SHOWN
-
-# By kind of result: the table that has a `status` for each item, the items' unit, and its key.
-_ITEMS = {
-    "absorber": ("absorbers", "systems", "system"),
-    "survey": ("absorbers", "systems", "system"),
-    "search": ("sightlines", "quasars", "id"),
-    "cubes": ("cubes", "cubes", "id"),
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,23 +101,10 @@ def status(output: PathLike) -> Status:
 
 
 def _of_result(path: Path) -> Status:
-    import numpy as np
+    from linenest.results.base import load
 
-    from linenest.cube.failures import describe_failed_pixels
-    from linenest.cube.spectrum.records import Flag
-    from linenest.io.hdf5 import ResultFile
-
-    stored = ResultFile.at(path)
-    with stored.open() as file:
-        if (kind := file.attrs["kind"]) == "cube":
-            flags, unit = file["maps/flags"][()], "spectra"
-            n_items = int(np.count_nonzero(flags & int(Flag.OUTSIDE_MASK) == 0))
-            failures = describe_failed_pixels(flags, file["maps/failure"][()])
-        elif kind in _ITEMS:
-            table, unit, key = _ITEMS[kind]
-            rows = file[table].fields(list({key, "id", "status", "message"}))[()]
-            n_items, failures = len(np.unique(rows[key])), describe_failed_rows(rows, key)
-        else:
-            return Status(path, "finished")
+    if (outcome := load(path).outcome()) is None:
+        return Status(path, "finished")
+    n_items, unit, failures = outcome
     counts = [Count(n_items, n_items, unit)]
     return Status(path, "finished", counts, len(failures), failures[:N_FAILURES_SHOWN])

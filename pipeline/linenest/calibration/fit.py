@@ -1,8 +1,9 @@
 """Calibrating on a cube's own noise: collect it, inject lines, refit and count."""
 
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+import h5py
 import numpy as np
 from astropy.units import Unit
 
@@ -14,13 +15,9 @@ from linenest.calibration.results import CalibrationResult
 from linenest.cube.inputs import opened_cube, prepare_fits
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.layout import unit_of
-from linenest.io.hdf5 import create_result, printable, write_table
-from linenest.options.parsing import parse_options
-from linenest.options.paths import files_among
-from linenest.options.running import RunOptions
-from linenest.paths import PathLike, file_of, picture_beside
-from linenest.runner import Output, claim_output, on_root, run_tasks
-from linenest.runner.stored import store
+from linenest.driver import Request, Run, drive
+from linenest.io.hdf5 import printable, write_table
+from linenest.paths import PathLike
 
 
 def calibrate(
@@ -47,46 +44,28 @@ def calibrate(
     options
         The fields of `CalibrateOptions`, which are the flags of `linenest calibrate`.
     """
-    parsed = parse_options(CalibrateOptions, options)
-    running = RunOptions(workers=workers, overwrite=overwrite, quiet=quiet)
-    return on_root(lambda: run_calibration(source, output, parsed, running))
+    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
+    return Request.of("calibrate", {"cube": source}, output, options, running).run()
 
 
-def run_calibration(
-    source: Any, path: PathLike | None, options: CalibrateOptions, running: RunOptions
-) -> CalibrationResult:
+def run_calibration(request: Request[CalibrateOptions]) -> CalibrationResult:
     """Do the work of `calibrate`, on the root."""
-    inputs, overwrite = [file_of(source)], running.overwrite
-    with (
-        claim_output(path, inputs=inputs, overwrite=overwrite) as output,
-        claim_output(path and picture_beside(path), inputs=inputs, overwrite=overwrite) as picture,
-    ):
-        result = _inject_and_refit(source, output, options, running)
-        if picture.path:
-            with picture.writing() as partial:
-                result.plot(partial)
-    return result
+    with drive(request, CalibrationResult, picture=".png") as run:
+        return _inject_and_refit(run)
 
 
-def _inject_and_refit(
-    source: Any, output: Output, options: CalibrateOptions, running: RunOptions
-) -> CalibrationResult:
-    with opened_cube(source, options, output.scratch) as cube:
-        options, noise, notes = prepare_fits(cube, options, quiet=running.quiet)
+def _inject_and_refit(run: Run[CalibrateOptions, CalibrationResult]) -> CalibrationResult:
+    with opened_cube(run.inputs["cube"], run.options, run.output.scratch) as cube:
+        options, noise, notes = prepare_fits(cube, run.options, quiet=run.running.quiet)
         pool = collect_noise(cube, noise)
-        checksum = cube.checksum()
+        checksum, run.options = cube.checksum(), options
     trials = plan_trials(pool, cube.velocity_kms, options)
     tasks = split_trials(trials, options)
-    journal = run_tasks(
-        CalibrateJob(
-            pool, trials, tasks, cube.velocity_kms, noise.rho.astype(float), options, running.quiet
-        ),
-        [task.stop - task.start for task in tasks],
-        output=output,
-        fingerprint={"input": checksum, **options.model_dump(mode="json")},
-        workers=running.workers,
-        quiet=running.quiet,
+    job = CalibrateJob(
+        pool, trials, tasks, cube.velocity_kms, noise.rho.astype(float), options, run.running.quiet
     )
+    stage = run.stage("fit", [task.stop - task.start for task in tasks], {"input": checksum})
+    journal = stage.run(job, run.running, unit="spectra")
     table = rates.trial_table(trials, np.concatenate([task["records"] for task in journal]), pool)
     tables = {
         "rates": rates.false_rates(table),
@@ -98,12 +77,10 @@ def _inject_and_refit(
         for column in (f"true_{name}", name, f"{name}_err"):
             table[column].unit = Unit(unit_of(name, cube.unit), parse_strict="silent")
 
-    def write(target: Path | IO[bytes]) -> None:
-        name, arguments = Path(cube.name).name, files_among(cube=source)
-        with create_result(target, "calibration", options, name, checksum, arguments) as file:
-            file.attrs.update(notes=printable("\n".join(notes)), whole_spectra=pool.is_whole)
-            CubeHeader.of(cube, noise).write(file)
-            for name, content in tables.items():
-                write_table(file, name, content)
+    def write(file: h5py.File) -> None:
+        file.attrs.update(notes=printable("\n".join(notes)), whole_spectra=pool.is_whole)
+        CubeHeader.of(cube, noise).write(file)
+        for name, content in tables.items():
+            write_table(file, name, content)
 
-    return CalibrationResult.read(store(output, write))
+    return run.store(Path(cube.name).name, checksum, write)

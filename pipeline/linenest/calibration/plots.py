@@ -10,27 +10,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from linenest.calibration.injections import MEASURED
-from linenest.calibration.results import (
-    COVERAGE_RANGE,
-    HIGHEST_RATES,
-    CalibrationResult,
-    line_label,
-)
+from linenest.calibration.targets import COVERAGE_RANGE, HIGHEST_RATES, line_label
 from linenest.plotting.figures import styled
 
 _TARGET: dict[str, Any] = {"color": "tab:green", "alpha": 0.15, "lw": 0}
 
 
 @styled
-def plot_calibration(result: CalibrationResult) -> Figure:
+def plot_calibration(
+    name: str, recovery: Table, false_rates: list[tuple[float, float]], coverage: Table
+) -> Figure:
     """Draw right N against S/N and separation, the false rates and the coverage."""
     figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
-    figure.suptitle(f"{result.name}: known lines in its own noise", parse_math=False)
-    is_single = result.recovery["kind"] == "single"
-    _plot_singles(axes[0, 0], result.recovery[is_single])
-    _plot_pairs(axes[0, 1], result.recovery[~is_single])
-    _plot_false(axes[1, 0], result)
-    _plot_coverage(axes[1, 1], result.coverage)
+    figure.suptitle(f"{name}: known lines in its own noise", parse_math=False)
+    is_single = recovery["kind"] == "single"
+    _plot_singles(axes[0, 0], recovery[is_single])
+    _plot_pairs(axes[0, 1], recovery[~is_single])
+    _plot_false(axes[1, 0], false_rates)
+    _plot_coverage(axes[1, 1], coverage)
     for axis in axes.flat:
         axis.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
@@ -62,9 +59,9 @@ def _plot_pairs(axis: Axes, table: Table) -> None:
     axis.legend()
 
 
-def _plot_false(axis: Axes, result: CalibrationResult) -> None:
+def _plot_false(axis: Axes, false_rates: list[tuple[float, float]]) -> None:
     axis.bar(range(2), list(HIGHEST_RATES.values()), 0.6, label="target", **_TARGET)
-    rates, errors = np.transpose([result.rate(name) for name in HIGHEST_RATES])
+    rates, errors = np.transpose(false_rates)
     axis.errorbar(range(2), rates, errors, fmt="ko", capsize=4)
     axis.set_xticks(range(2), ["A line in noise", "An extra component in one line"])
     axis.set(ylabel="Share of spectra", title="False components", ylim=(0, None))

@@ -2,51 +2,41 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from linenest.calibration.injections import MEASURED
 from linenest.calibration.options import CalibrateOptions
+from linenest.calibration.targets import COVERAGE_RANGE, HIGHEST_RATES, line_label
 from linenest.cube.noise.level import correlation_factor
 from linenest.cube.result.header import CubeHeader
-from linenest.io.hdf5 import ResultFile, read_table
 from linenest.notices import labelled
-from linenest.paths import PathLike
-from linenest.runner.stored import StoredResult
+from linenest.results.base import Result
+from linenest.results.file import ResultFile
 
 if TYPE_CHECKING:
-    from astropy.table import Table
     from matplotlib.figure import Figure
 
-HIGHEST_RATES = {"false_line": 0.005, "false_extra": 0.02}
-COVERAGE_RANGE = (0.63, 0.73)
 _SIGNIFICANT = 2.5  # errors past a target; some twenty rates are held against theirs
 
 
-@dataclass(frozen=True, eq=False)
-class CalibrationResult(StoredResult):
+class CalibrationResult(Result[CalibrateOptions]):
     """How the decomposition fared on known lines in a cube's own noise."""
 
-    header: CubeHeader
-    options: CalibrateOptions
-    rates: Table
-    """False lines, false extra components and failed fits."""
-    recovery: Table
-    """The rate of right N, by S/N, width and separation."""
-    coverage: Table
-    """How often the truth lies within one error bar, by width."""
-    trials: Table
+    kind, options_class, exports = "calibration", CalibrateOptions, ("tables",)
 
-    @classmethod
-    def read(cls, stored: ResultFile) -> CalibrationResult:
+    def __init__(self, stored: ResultFile) -> None:
+        super().__init__(stored)
+        self.rates = self.read_table("rates")
+        """False lines, false extra components and failed fits."""
+        self.recovery = self.read_table("recovery")
+        """The rate of right N, by S/N, width and separation."""
+        self.coverage = self.read_table("coverage")
+        """How often the truth lies within one error bar, by width."""
+        self.trials = self.read_table("trials")
         with stored.open() as file:
-            options = CalibrateOptions.model_validate_json(file.attrs["options"])
-            tables = (
-                read_table(file, name) for name in ("rates", "recovery", "coverage", "trials")
-            )
-            return cls(stored, CubeHeader.read(file), options, *tables)
+            self.header = CubeHeader.read(file)
 
     def rate(self, name: str) -> tuple[float, float]:
         """Return `false_line`, `false_extra` or `failed`, and its error."""
@@ -71,12 +61,11 @@ class CalibrationResult(StoredResult):
                     missed.append(f"{name} errors too {word} ({', '.join(labels)})")
         return missed
 
-    def plot(self, path: PathLike | None = None) -> Figure:
-        """Draw the rates; save the figure to `path` if any."""
+    def _figure(self) -> Figure:
         from linenest.calibration.plots import plot_calibration
-        from linenest.plotting.figures import finish
 
-        return finish(plot_calibration(self), path)
+        false_rates = [self.rate(name) for name in HIGHEST_RATES]
+        return plot_calibration(self.name, self.recovery, false_rates, self.coverage)
 
     def summary(self) -> str:
         """Return the rates, each beside its target."""
@@ -108,8 +97,6 @@ class CalibrationResult(StoredResult):
         n_injected = len(self.trials) - len(noise)
         return labelled(f"{self.name}: {n_injected:,} injections into its own noise", lines)
 
-    __repr__ = summary
-
     def _against_target(self, name: str, of_what: str) -> str:
         rate, error = self.rate(name)
         return f"{rate:.2%} +- {error:.2%} of {of_what} (target at most {HIGHEST_RATES[name]:.1%})"
@@ -133,15 +120,6 @@ class CalibrationResult(StoredResult):
             + "".join(f"{_percent(row[name], row[f'{name}_err']):>10}" for name in MEASURED)
             for row in self.coverage
         ]
-
-
-def line_label(kind: str, sigma_channels: float, separation_sigma: float = 0) -> str:
-    """Name a kind of injection."""
-    if kind == "single":
-        return f"sigma {sigma_channels:g} ch"
-    if kind == "pair":
-        return f"pair {separation_sigma:g} sigma apart" if separation_sigma else "resolved pair"
-    return "narrow on broad"
 
 
 def _percent(rate: float, error: float) -> str:

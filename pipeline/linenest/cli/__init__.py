@@ -1,4 +1,4 @@
-"""The `linenest` command. Each subcommand is a small module, imported when it is run.
+"""The `linenest` command. Each subcommand is imported only when it is run.
 
 A command returns nothing. It raises `InputError` for status 2, or `RunError` for status 1.
 """
@@ -13,6 +13,7 @@ import linenest
 from linenest.cli.messages import describe_flag_error
 from linenest.errors import InputError
 from linenest.runner import run_command
+from linenest.workflows import WORKFLOWS
 
 app = App(
     name="linenest",
@@ -24,26 +25,17 @@ app = App(
     exit_on_error=False,
     result_action="return_value",
 )
-app.command("linenest.cli.cube:cube", help="Decompose every spectrum of a FITS cube.")
-app.command("linenest.cli.classify:classify", help="Redo a cube's rings and classes; no refit.")
-app.command("linenest.cli.calibrate:calibrate", help="Test the fit on a cube's own noise.")
-app.command("linenest.cli.absorber:absorber", help="Fit one quasar absorber.")
-app.command("linenest.cli.survey:survey", help="Fit a catalogue of absorbers.")
-app.command("linenest.cli.search:search", help="Find and fit absorbers in a list of quasars.")
-app.command("linenest.cli.rings:rings", help="Fit tilted rings to a velocity field.")
+app.command(App(name="mock", help="Make data with a known truth."))
+for workflow in WORKFLOWS.values():
+    *group, name = workflow.command.split()
+    (app[group[0]] if group else app).command(
+        f"linenest.cli.workflow:{workflow.command}", name=name, help=workflow.help
+    )
 app.command("linenest.cli.run_job:run", help="Run a job file, or one of MC-ALF or baygaud-PI.")
 app.command("linenest.cli.status:status", help="Show how far a run has come.")
 app.command("linenest.cli.merge:merge", help="Join the shards of an array job.")
-app.command("linenest.cli.report:report", help="Write a result as one HTML page.")
 app.command("linenest.cli.plot:plot", help="Draw a figure of a result.")
-app.command("linenest.cli.export:export", help="Write a result as files for other tools.")
 app.command("linenest.cli.demo:demo", help="Fit a mock galaxy and draw the result.")
-app.command("linenest.cli.mock:app", name="mock", help="Make data with a known truth.")
-_JOBS = {
-    "cube": "linenest.cube.job",
-    "survey": "linenest.absorbers.survey",
-    "search": "linenest.finder.run",
-}
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -55,7 +47,8 @@ def run(arguments: Sequence[str]) -> int:
         except CycloptsError as error:
             raise InputError(describe_flag_error(error)) from None
 
-    return run_command(parse_and_run, [_JOBS[name] for name in arguments[:1] if name in _JOBS])
+    named = [WORKFLOWS[word] for word in arguments[:1] if word in WORKFLOWS]
+    return run_command(parse_and_run, [f"linenest.{w.module}" for w in named if w.has_shards])
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from linenest.cli.flags import DEFAULT_RUNNING, FLATTEN, Running
+from linenest.cli.flags import DEFAULT_RUNNING, OUTPUT_NAMES, Running
 from linenest.options.fitting import FitOptions
 
 DEFAULTS = FitOptions()
@@ -13,8 +13,8 @@ DEFAULTS = FitOptions()
 
 def demo(
     *,
-    output: Annotated[Path, Parameter(name=["--output", "-o"])] = Path("linenest-demo"),
-    options: Annotated[FitOptions, FLATTEN] = DEFAULTS,
+    output: Annotated[Path, Parameter(name=OUTPUT_NAMES)] = Path("linenest-demo"),
+    options: Annotated[FitOptions, Parameter(name="*")] = DEFAULTS,
     running: Running = DEFAULT_RUNNING,
 ) -> None:
     """Fit a mock galaxy, and leave its cube, the result and a picture.

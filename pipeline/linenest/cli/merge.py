@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from linenest.cli.flags import DEFAULT_RUNNING, Running
-from linenest.cli.outcome import conclude
+from linenest.cli.workflow import conclude
 
 
 def merge(output: Path, /, *, running: Running = DEFAULT_RUNNING) -> None:
@@ -16,4 +16,4 @@ def merge(output: Path, /, *, running: Running = DEFAULT_RUNNING) -> None:
     """
     from linenest.api.merge import run_merge
 
-    conclude(run_merge(output, running), output)
+    conclude(run_merge(output, running))

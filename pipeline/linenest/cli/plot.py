@@ -1,15 +1,18 @@
 """`linenest plot`."""
 
 from pathlib import Path
+from typing import Annotated
 
-from linenest.cli.flags import Output, Overwrite
+from cyclopts import Parameter
+
+from linenest.cli.flags import OUTPUT_NAMES, Overwrite
 
 
 def plot(
     result: Path,
     /,
     *,
-    output: Output,
+    output: Annotated[Path, Parameter(name=OUTPUT_NAMES, help="The file to write.")],
     show: str | None = None,
     pixel: tuple[int, int] | None = None,
     system: int | None = None,
@@ -34,7 +37,7 @@ def plot(
     cube
         The cube that was fitted, if it has moved.
     """
-    from linenest.api.present import run_plot
+    from linenest.report.figure import run_plot
 
     flags = {"show": show, "pixel": pixel, "system": system, "corner": corner or None, "cube": cube}
     given = {name: value for name, value in flags.items() if value is not None}

@@ -6,15 +6,15 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from linenest.cli.flags import DEFAULT_SHARDING, Sharding
-from linenest.cli.outcome import conclude
+from linenest.cli.flags import DEFAULT_SHARDING, OUTPUT_NAMES, Sharding
+from linenest.cli.workflow import conclude
 
 
 def run(
     job: Path,
     /,
     *,
-    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    output: Annotated[Path | None, Parameter(name=OUTPUT_NAMES)] = None,
     settings: Annotated[list[str] | None, Parameter(name="--set", json_list=False)] = None,
     sampler: str | None = None,
     method: str | None = None,
@@ -51,4 +51,4 @@ def run(
     if print_job:
         print(api.print_job(job, given), end="")
     else:
-        conclude(*api.run_job_file(job, given))
+        conclude(api.run_job_file(job, given))

@@ -2,8 +2,8 @@
 
 import functools
 from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from linenest.cube.batch.fit import run_cubes
 from linenest.cube.batch.listing import is_many
@@ -15,14 +15,10 @@ from linenest.cube.options import ClassOptions, CubeOptions
 from linenest.cube.plan import plan_cube
 from linenest.cube.result.results import CubeResult
 from linenest.cube.store import write_cube
-from linenest.options.parsing import parse_options
-from linenest.options.paths import files_among
-from linenest.options.running import RunOptions, ShardOptions
-from linenest.paths import PathLike, file_of
-from linenest.runner import Command, Stage, claim_run, on_root
+from linenest.driver import Request, drive
+from linenest.paths import PathLike
 from linenest.runner.follower import Follower
 from linenest.runner.shards import is_merging
-from linenest.runner.stored import store
 from linenest.samplers import require_device
 
 
@@ -58,58 +54,51 @@ def fit_cube(
     options
         The fields of `CubeOptions`, which are the flags of `linenest cube`.
     """
-    parsed = parse_options(CubeOptions, options)
-    running = ShardOptions(workers=workers, overwrite=overwrite, quiet=quiet, shard=shard)
-    return on_root(lambda: run_cube(source, output, mask, parsed, running))
+    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet, "shard": shard}
+    return Request.of("cube", {"cube": source, "mask": mask}, output, options, running).run()
 
 
-def run_cube(
-    source: Any, path: PathLike | None, mask_source: Any, options: CubeOptions, running: RunOptions
-) -> CubeResult | CubesResult | None:
+def run_cube(request: Request[CubeOptions]) -> CubeResult | CubesResult | None:
     """Do the work of `fit_cube`, on the root."""
     if not is_merging():
-        require_device(options.device)
-    run = run_cubes if is_many(source) else run_one_cube
-    return run(source, path, mask_source, options, running)
+        require_device(request.options.device)
+    return run_cubes(request) if is_many(request.inputs["cube"]) else _run_one_cube(request)
 
 
-def run_one_cube(
-    source: Any, path: PathLike | None, mask_source: Any, options: CubeOptions, running: RunOptions
-) -> CubeResult | None:
-    """As `run_cube`, for one cube."""
-    files = file_of(source), file_of(mask_source), file_of(options.reference)
-    arguments = files_among(cube=source, mask=mask_source)
-    with (
-        claim_run(path, Command("cube", arguments, options), running, inputs=files) as output,
-        ExitStack() as opened,
-    ):
-        cube, mask = open_inputs(source, mask_source, options, output.scratch)
+def _run_one_cube(request: Request[CubeOptions]) -> CubeResult | None:
+    source, options, quiet = request.inputs["cube"], request.options, request.running.quiet
+    with drive(request, CubeResult) as run, ExitStack() as opened:
+        cube, mask = open_inputs(source, request.inputs["mask"], options, run.output.scratch)
         for each in filter(None, (cube, mask)):
             opened.enter_context(each)
-        plan, given = plan_cube(cube, mask, options, quiet=running.quiet)
-        job = plan.job(cube, mask, options, quiet=running.quiet)
-        fitted_with = job.options.model_dump(mode="json", exclude=set(ClassOptions.model_fields))
-        stage = Stage(
-            output,
+        plan, given = plan_cube(cube, mask, options, quiet=quiet)
+        job = plan.job(cube, mask, options, quiet=quiet)
+        run.options = cast("CubeOptions", job.options)
+        stage = run.stage(
             "fit",
             plan.sizes,
-            plan.checksums | fitted_with,
+            plan.checksums,
+            ignoring=ClassOptions.model_fields,
             costs=lambda: estimate_costs(job, plan.sizes),
         )
 
         def fit(follower: Follower | None) -> None:
             stage.run(
                 job,
-                running,
+                run.running,
                 unit="spectra",
                 failures=functools.partial(failures_of_cubelet, plan.cubelets),
                 threaded=options.device == "cuda",
                 follower=follower,
             )
 
-        if output.shard:
+        if run.is_shard:
             fit(None)
             return None
-        read = stage.journal.__getitem__
-        stored = store(output, lambda to: write_cube(to, job, plan, read, given, arguments, fit))
-        return replace(CubeResult.read(stored), source=source)
+        result = run.store(
+            Path(cube.name).name,
+            str(plan.checksums["input"]),
+            lambda file: write_cube(file, job, plan, stage.journal.__getitem__, given, fit),
+        )
+        result.source = source
+        return result

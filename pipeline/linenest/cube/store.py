@@ -1,11 +1,11 @@
 """Making a cube's result file from its fitted cubelets: the maps, the ring step and the classes."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 import h5py
 
@@ -18,7 +18,7 @@ from linenest.cube.options import CubeOptions
 from linenest.cube.plan import CubePlan
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.layout import RecordMaps, write_maps
-from linenest.io.hdf5 import create_result, printable
+from linenest.io.hdf5 import printable
 from linenest.options.paths import IN_MEMORY
 from linenest.runner import TaskArrays
 from linenest.runner.follower import Follower, Step
@@ -27,31 +27,28 @@ from linenest.runner.run import thread_pool
 
 
 def write_cube(
-    target: Path | IO[bytes],
+    file: h5py.File,
     job: CubeJob,
     plan: CubePlan,
     read_cubelet: Callable[[int], TaskArrays],
     given: GivenField | None,
-    arguments: Mapping[str, str],
     fit: Callable[[Follower], object] = lambda _: None,
 ) -> None:
-    """Write the whole result. `arguments` hold the paths of the cube and the mask.
+    """Fill a new result file.
 
     `fit` makes the fits that are still missing, while the blocks of sky are written behind it.
     """
-    options, name, checksum = job.options, Path(job.cube.name).name, str(plan.checksums["input"])
-    assert isinstance(options, CubeOptions)
-    with create_result(target, "cube", options, name, checksum, arguments) as file:
-        file.attrs["notes"] = printable("\n".join(plan.notes))
-        if arguments["cube"] != IN_MEMORY:
-            file.attrs["input_path"] = printable(arguments["cube"])
-        if job.mask is not None:
-            mask_name = printable(Path(job.mask.name).name)
-            file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
-        CubeHeader.of(job.cube, job.noise).write(file)
-        with thread_pool() as pool, Follower(_steps(file, job, read_cubelet, pool)) as follower:
-            fit(follower)
-        _classify_or_say_why(file, options, given, job.quiet)
+    assert isinstance(job.options, CubeOptions)
+    file.attrs["notes"] = printable("\n".join(plan.notes))
+    if (cube_path := json.loads(file.attrs["arguments"])["cube"]) != IN_MEMORY:
+        file.attrs["input_path"] = printable(cube_path)
+    if job.mask is not None:
+        mask_name = printable(Path(job.mask.name).name)
+        file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
+    CubeHeader.of(job.cube, job.noise).write(file)
+    with thread_pool() as pool, Follower(_steps(file, job, read_cubelet, pool)) as follower:
+        fit(follower)
+    _classify_or_say_why(file, job.options, given, job.quiet)
 
 
 def _steps(

@@ -1,27 +1,24 @@
 """Searching a list of quasars: chunks of it, handed to the runner's workers."""
 
 import math
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+import h5py
 import numpy as np
 
-from linenest.absorbers.survey import chunk_rows, stamp_spectra
+from linenest.absorbers.survey import rows_per_task, run_catalogue
+from linenest.driver import Request, drive
 from linenest.finder.options import SearchOptions
 from linenest.finder.result.results import SearchResult
 from linenest.finder.result.store import write_search
 from linenest.finder.survey.inputs import open_quasars
 from linenest.finder.survey.job import SearchJob
-from linenest.io.hdf5 import create_result, printable
-from linenest.options.parsing import parse_options
-from linenest.options.paths import files_among
-from linenest.options.running import RunOptions, ShardOptions
-from linenest.paths import PathLike, file_of, picture_beside, size_and_time
-from linenest.runner import Command, TaskArrays, claim_output, claim_run, on_root, run_tasks
-from linenest.runner.failures import describe_failed_rows
-from linenest.runner.stored import store
+from linenest.io.hdf5 import printable
+from linenest.paths import PathLike
+from linenest.runner import (
+    Journal,
+)
 
-PICTURE_SUFFIX = ".completeness.png"
 _ROWS_PER_TASK = 8
 
 
@@ -56,63 +53,25 @@ def search(
     options
         The fields of `SearchOptions`, which are the flags of `linenest search`.
     """
-    parsed = parse_options(SearchOptions, options)
-    running = ShardOptions(workers=workers, overwrite=overwrite, quiet=quiet, shard=shard)
-    return on_root(lambda: run_search(catalogue, redshifts, output, parsed, running))
+    inputs = {"catalogue": catalogue, "redshifts": redshifts}
+    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet, "shard": shard}
+    return Request.of("search", inputs, output, options, running).run()
 
 
-def run_search(
-    source: Any, redshifts: Any, path: PathLike | None, options: SearchOptions, running: RunOptions
-) -> SearchResult | None:
+def run_search(request: Request[SearchOptions]) -> SearchResult | None:
     """Do the work of `search`, on the root."""
-    inputs = (file_of(source), file_of(redshifts), options.lsf)
-    arguments = files_among(catalogue=source, redshifts=redshifts)
-    has_picture = options.completeness and not getattr(running, "shard", None)
-    picture_path = picture_beside(path, PICTURE_SUFFIX) if path and has_picture else None
+    options, sources = request.options, (request.inputs["catalogue"], request.inputs["redshifts"])
     with (
-        claim_run(path, Command("search", arguments, options), running, inputs=inputs) as output,
-        claim_output(picture_path, inputs=inputs, overwrite=running.overwrite) as picture,
-        open_quasars(source, redshifts, options.columns, output.scratch) as (
-            catalogue,
-            other_files,
-        ),
+        drive(
+            request, SearchResult, picture=".completeness.png" * bool(options.completeness)
+        ) as run,
+        open_quasars(*sources, options.columns, run.output.scratch) as (catalogue, other_files),
     ):
-        stamps = {
-            "catalogue": catalogue.checksum,
-            "spectra": stamp_spectra(catalogue, output.path),
-            "lsf": options.lsf and size_and_time(options.lsf),
-        }
-        size, sizes = chunk_rows(
-            catalogue.n_rows, math.ceil(_ROWS_PER_TASK / (1 + options.completeness))
-        )
-        journal = run_tasks(
-            SearchJob(catalogue, size, options, running.quiet),
-            sizes,
-            output=output,
-            fingerprint=options.model_dump(mode="json") | stamps,
-            workers=running.workers,
-            quiet=running.quiet,
-            failures=_failed_rows,
-        )
-        if output.shard:
-            return None
 
-        def write(target: Path | IO[bytes]) -> None:
-            name = Path(catalogue.name).name
-            with create_result(
-                target, "search", options, name, catalogue.checksum, arguments
-            ) as file:
-                write_search(file, journal, options)
-                file["other_files"] = np.array(
-                    [printable(own).encode() for own in other_files], "S"
-                )
+        def write(file: h5py.File, journal: Journal) -> None:
+            write_search(file, journal, options)
+            file["other_files"] = np.array([printable(name).encode() for name in other_files], "S")
 
-        result = SearchResult.read(store(output, write))
-        if picture.path:
-            with picture.writing() as partial:
-                result.plot(partial)
-        return result
-
-
-def _failed_rows(index: int, arrays: TaskArrays) -> list[str]:
-    return describe_failed_rows(arrays["sightlines"], "id")
+        size = rows_per_task(catalogue, math.ceil(_ROWS_PER_TASK / (1 + options.completeness)))
+        job = SearchJob(catalogue, size, options, run.running.quiet)
+        return run_catalogue(run, catalogue, job, size, "spectra", write)

@@ -17,6 +17,7 @@ Spans = NDArray[np.int64]
 
 _NEGLIGIBLE = 1e-9  # products of smaller values are subnormal, and slow
 _draw = cached_jit(draw, **OPTIONS)
+LEAST_P = 0.1  # a KS test is passed with a p above this
 
 
 @dataclass(frozen=True, eq=False)

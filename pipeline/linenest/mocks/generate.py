@@ -7,27 +7,24 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from linenest.arrays import Floats
+from linenest.driver import Request, drive
 from linenest.errors import InputError
-from linenest.io.hdf5 import create_result, printable, write_array
+from linenest.io.hdf5 import printable, write_array
 from linenest.mocks.noise import add_noise
 from linenest.mocks.options import LIMITS, UNITS, ProfileOptions, plain
 from linenest.mocks.plan import Arrays, Plan
-from linenest.mocks.results import KIND, MockProfiles
+from linenest.mocks.results import MockProfiles
 from linenest.mocks.shapes import ShapeMaker, stream
-from linenest.options.parsing import parse_options
 from linenest.options.presets import PRESETS
-from linenest.options.running import RunOptions
 from linenest.paths import PathLike
-from linenest.runner import claim_output
 from linenest.runner.progress import Tally, show_progress
-from linenest.runner.stored import store
 
 _MAX_BATCH = 2048
 _MAX_BATCH_VALUES = 2**22
@@ -66,8 +63,8 @@ def mock_profiles(
     chosen = {name for name, value in (options | given).items() if value is not None}
     if len(chosen & {"family", "distribution", "dv90"}) > 1:
         raise InputError("Give only one of family, distribution and dv90.")
-    parsed = parse_options(ProfileOptions, options | {"n": n})
-    return run_profiles(output, parsed, RunOptions(overwrite=overwrite, quiet=quiet), given)
+    running = {"overwrite": overwrite, "quiet": quiet}
+    return run_profiles(Request.of("mock profiles", {}, output, options | {"n": n}, running), given)
 
 
 def _take_arrays(options: dict[str, Any], n: int | None) -> Arrays:
@@ -88,28 +85,21 @@ def _take_arrays(options: dict[str, Any], n: int | None) -> Arrays:
 
 
 def run_profiles(
-    path: PathLike | None,
-    options: ProfileOptions,
-    running: RunOptions,
-    given: Mapping[str, Any] | None = None,
+    request: Request[ProfileOptions], given: Mapping[str, Any] | None = None
 ) -> MockProfiles:
     """Do the work of `mock_profiles`. `given` holds its inputs that are not files."""
     given = given or {}
-    inputs = [options.model, options.distribution, options.per_profile, options.line_list]
-    if hasattr(given.get("model"), "stored"):
-        inputs.append(given["model"].stored.path)
-    with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
-        plan = Plan(options, given)
+    models = [given["model"].stored.path] if hasattr(given.get("model"), "stored") else []
+    with drive(request, MockProfiles, files=models) as run:
+        plan, path = Plan(run.options, given), run.output.path
         maker = _Maker(plan)
-        _require_room(maker, output.path.parent if output.path else Path(tempfile.gettempdir()))
+        _require_room(maker, path.parent if path else Path(tempfile.gettempdir()))
 
-        def write(target: Path | IO[bytes]) -> None:
-            names = plan.model.name, plan.model.checksum
-            with create_result(target, KIND, options, *names, arguments={}) as file:
-                file.attrs["from_memory"] = json.dumps(sorted(given))
-                _write(file, maker, quiet=running.quiet)
+        def write(file: h5py.File) -> None:
+            file.attrs["from_memory"] = json.dumps(sorted(given))
+            _write(file, maker, quiet=run.running.quiet)
 
-        return MockProfiles.read(store(output, write))
+        return run.store(plan.model.name, plan.model.checksum, write)
 
 
 class _Maker:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,45 +10,38 @@ from numpy.typing import NDArray
 
 from linenest.constants import C_KMS
 from linenest.errors import InputError
-from linenest.io.hdf5 import ResultFile, read_table
 from linenest.mocks.options import ProfileOptions
 from linenest.notices import labelled
 from linenest.paths import PathLike
-from linenest.runner.stored import StoredResult
+from linenest.results.base import Result
 
 if TYPE_CHECKING:
     from astropy.table import Table
     from matplotlib.figure import Figure
 
-KIND = "mock_profiles"
-_FLAGS = {"native": "--keep-native", "noise_free": "--keep-noise-free"}
+_KEPT_BY = {"native": "keep_native", "noise_free": "keep_noise_free"}
 _N_DESCRIBED, _RUN = 100_000, 500  # profiles that summaries and figures read, and how many at once
 
 
-@dataclass(frozen=True, eq=False)
-class MockProfiles(StoredResult):
+class MockProfiles(Result[ProfileOptions]):
     """Normalised spectra of mock absorbers, and their truth. Each array is read on first use."""
 
-    options: ProfileOptions
-    velocity: NDArray[np.float64]
-    """The pixels' centres in km/s."""
+    kind, options_class = "mock_profiles", ProfileOptions
 
-    @classmethod
-    def read(cls, stored: ResultFile) -> MockProfiles:
-        with stored.open() as file:
-            options = ProfileOptions.model_validate_json(file.attrs["options"])
-            return cls(stored, options, file["velocity"][()])
+    @functools.cached_property
+    def velocity(self) -> NDArray[np.float64]:
+        """The pixels' centres in km/s."""
+        return self["velocity"]
 
     def __len__(self) -> int:
         with self.stored.open() as file:
             return len(file["truth"])
 
-    def rows(self, name: str, which: Any = ()) -> NDArray[Any]:
-        """Read some profiles of a dataset, as in `rows("flux", slice(0, 100))`."""
-        with self.stored.open() as file:
-            if name not in file and (flag := _FLAGS.get(name.partition("/")[0])):
-                raise InputError(f"/{name} was not kept. Make the mocks with {flag}.")
-            return np.asarray(file[name][which])
+    def rows(self, path: str, which: Any = ()) -> NDArray[Any]:
+        if (option := _KEPT_BY.get(path.partition("/")[0])) and not getattr(self.options, option):
+            flag = "--" + option.replace("_", "-")
+            raise InputError(f"/{path} was not kept. Make the mocks with {flag}.")
+        return super().rows(path, which)
 
     @functools.cached_property
     def flux(self) -> NDArray[np.float32]:
@@ -74,8 +66,7 @@ class MockProfiles(StoredResult):
 
     @functools.cached_property
     def truth(self) -> Table:
-        with self.stored.open() as file:
-            return read_table(file, "truth")
+        return self.read_table("truth")
 
     def spectrum(self, index: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """Return one profile's observed wavelength in Angstrom, flux and error."""
@@ -98,7 +89,9 @@ class MockProfiles(StoredResult):
 
         if system is not None and not 0 <= system < len(self):
             raise InputError(f"There is no profile {system}. Give one from 0 to {len(self) - 1}.")
-        return finish(plot_mocks(self) if system is None else plot_one(self, system), path)
+        if system is None:
+            return finish(plot_mocks(self, len(self), self.described()), path)
+        return finish(plot_one(self, system), path)
 
     def summary(self) -> str:
         """Return what the profiles are, and how they were observed."""
@@ -119,8 +112,6 @@ class MockProfiles(StoredResult):
         }
         names = attributes["lines"].replace(",", ", ")
         return labelled(f"{len(self):,} mock profiles of {names} at z = {attributes['z']:g}", lines)
-
-    __repr__ = summary
 
 
 def _span(values: Any) -> str:

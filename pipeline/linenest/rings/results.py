@@ -1,8 +1,9 @@
-"""A ring fit, and its group in a result file."""
+"""A ring fit, its group in a result file, and what the results that hold one share."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from linenest.arrays import Bools, Floats
 from linenest.constants import FWHM_PER_SIGMA
 from linenest.io.fits.beam import Beam
 from linenest.io.hdf5 import read_table, write_table
+from linenest.results.base import OptionsT, Result
 from linenest.rings.field import Frame
 from linenest.rings.model.disc import Disc, Splines
 from linenest.rings.model.smearing import Patches
@@ -154,6 +156,29 @@ class RingFit:
         if self.disc is not None:
             view[:, known] = self.disc.view(self.values, x[known], y[known], smeared=smeared)
         return view
+
+
+class DiscResult(Result[OptionsT]):
+    """A result with maps of the sky and a ring fit."""
+
+    @property
+    def rings(self) -> RingFit:
+        """The tilted rings, with the radial profiles in `table`; blank if none were fitted."""
+        with self.stored.open() as file:
+            return RingFit.read(file["rings"])
+
+    def map_paths(self) -> dict[str, str]:
+        with self.stored.open() as file:
+            paths = {
+                name: path for name, path in super().map_paths().items() if file[path].ndim > 1
+            }
+        return {name: path for name, path in paths.items() if not path.startswith("rings/model/")}
+
+    def derived_tables(self) -> dict[str, Callable[[], Table]]:
+        rings = self.rings
+        units = {name + end: unit for name, unit in GEOMETRY.items() for end in ("", "_err")}
+        row = {name: [getattr(rings, name)] for name in (*units, "trustworthy", "reason")}
+        return {"geometry": lambda: Table(row, units=units)}
 
 
 def _attribute_names() -> list[str]:

@@ -1,4 +1,4 @@
-"""Writing a result behind the run that makes it, so that little is left after the last task."""
+"""Writing a result in the background while its tasks run, so that little is left at the end."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -14,10 +14,10 @@ class Step(NamedTuple):
 
 
 class Follower:
-    """Does steps on a thread of its own, in their order whatever that of the tasks.
+    """A background writer: does steps on a thread, in order, as the tasks that they need finish.
 
     Leaving the `with` block does those that remain, or after an error drops them. The steps read
-    from the journal, so a follower that falls behind holds up nothing and piles up no data.
+    from the journal, so a writer that falls behind holds up nothing and piles up no data.
     """
 
     def __init__(self, steps: Iterable[Step]) -> None:

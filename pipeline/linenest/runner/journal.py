@@ -7,6 +7,7 @@ short or fails its checksum, and new frames are written from there.
 
 import json
 import os
+import shutil
 import struct
 import tempfile
 import weakref
@@ -25,7 +26,7 @@ _CHECKSUM = struct.Struct("<I")
 _LABEL = struct.Struct("<qQ")  # index, length
 _FINGERPRINT_INDEX = -1
 _UNFINISHED = 0  # no task's frame starts where the fingerprint does
-_OWN = -1
+_THIS_RUN = -1
 _MAX_CHANGES_NAMED = 6
 
 
@@ -74,7 +75,7 @@ class Journal:
         self._path = path
         self._place = path.parent if path else Path(tempfile.gettempdir())
         self._offsets = array("q", [_UNFINISHED]) * n_tasks
-        self._sources = array("i", [_OWN]) * n_tasks
+        self._sources = array("i", [_THIS_RUN]) * n_tasks
         self._inherited = [other for other in inherited if agrees(other, fingerprint, overwrite)]
         for source, other in enumerate(self._inherited):
             with other.open("rb", buffering=0) as file:  # there may be too many to hold open
@@ -85,11 +86,12 @@ class Journal:
                 path.open("a+b", buffering=0) if path else tempfile.TemporaryFile("a+b", 0)  # noqa: SIM115
             )
         self.close = weakref.finalize(self, self._file.close)
-        self._end = self._take_tasks(self._file, _OWN) if resumes else 0
+        self._end = self._take_tasks(self._file, _THIS_RUN) if resumes else 0
         self.is_new = self._end == 0
         self._file.truncate(self._end)
         if self.is_new:
             self._write_frame(_FINGERPRINT_INDEX, json.dumps(fingerprint, default=str).encode())
+        self._confirmed_end = self._end
 
     def unfinished(self) -> list[int]:
         """Return the indices of the tasks still to do."""
@@ -104,19 +106,43 @@ class Journal:
 
     def is_inherited(self, index: int) -> bool:
         """Whether another run did this task."""
-        return self._sources[index] != _OWN
+        return self._sources[index] != _THIS_RUN
 
     def append(self, index: int, payload: bytes) -> None:
         """Save one task's encoded arrays."""
         self._offsets[index] = self._write_frame(index, payload)
+
+    def confirm(self) -> None:
+        """Note that every task saved so far read the inputs as they were at the start."""
+        self._confirmed_end = self._end
+
+    def drop_unconfirmed(self) -> None:
+        """Remove the tasks that were saved since the last `confirm`."""
+        self._file.truncate(self._confirmed_end)
+        self._end = self._confirmed_end
+        for index, offset in enumerate(self._offsets):
+            if offset >= self._end and not self.is_inherited(index):
+                self._offsets[index] = _UNFINISHED
 
     def sync(self) -> None:
         """Put all on the disk, where other nodes see it."""
         with self._saving():
             os.fsync(self._file.fileno())
 
-    def locate(self, index: int) -> SavedTask:
-        """Return where a finished task lies. The journal must not be a temporary one."""
+    def frozen(self) -> list[SavedTask]:
+        """Return where each task lies, so that the workers of a later stage can read any of them.
+
+        They can do so for as long as the output is claimed.
+        """
+        if self._path is None:  # a nameless file cannot be shared, but leaves nothing after a kill
+            self._copy = tempfile.NamedTemporaryFile(prefix="linenest-", buffering=0)  # noqa: SIM115
+            self._file.seek(0)
+            shutil.copyfileobj(self._file, self._copy)
+            self._path = Path(self._copy.name)
+        self.sync()
+        return [self._locate(index) for index in range(len(self))]
+
+    def _locate(self, index: int) -> SavedTask:
         path = self._inherited[self._sources[index]] if self.is_inherited(index) else self._path
         assert path is not None
         return SavedTask(path, self._offsets[index], index)
@@ -126,7 +152,7 @@ class Journal:
 
     def __getitem__(self, index: int) -> TaskArrays:
         if self.is_inherited(index):
-            return self.locate(index).read()
+            return self._locate(index).read()
         return _read_task(self._file, self._offsets[index], index, self._place)
 
     def __iter__(self) -> Iterator[TaskArrays]:

@@ -4,6 +4,7 @@ Until then all lives in the folder `OUT.h5.journal`: a lock, the finished tasks 
 and the result while it is being written.
 """
 
+import hashlib
 import json
 import os
 import shlex
@@ -26,6 +27,7 @@ from linenest.runner.folders import (
     TASKS_SUFFIX,
     run_folder,
 )
+from linenest.runner.inputs import InputWatch
 from linenest.runner.job import RunError, want_of_room
 from linenest.runner.journal import Journal, agrees, has_tasks
 from linenest.runner.shards import is_merging
@@ -53,8 +55,24 @@ class Output:
     def __init__(self, path: Path | None, overwrite: bool, shard: Shard | None = None) -> None:
         self.path, self.overwrite, self.shard = path, overwrite, shard
         self.folder = run_folder(path, shard) if path else None
+        self.inputs = InputWatch()
         self._journals: list[Journal] = []
         self._published = False
+
+    def add_inputs(self, files: Files) -> str:
+        """Declare files before they are read, and return a digest of their sizes and times.
+
+        None of them may be the output, and if one changes no result is written.
+        """
+        digest = hashlib.sha256()
+        replaced = self.path.stat() if self.path and self.path.exists() else None
+        for status in map(self.inputs.add, filter(None, files)):
+            if status and replaced and os.path.samestat(status, replaced):
+                raise InputError(
+                    f"{self.path} is an input of this run. Choose another output with -o."
+                )
+            digest.update(repr(status and (status.st_size, status.st_mtime_ns)).encode())
+        return digest.hexdigest()
 
     @property
     def scratch(self) -> Path | None:
@@ -95,8 +113,9 @@ class Output:
             raise _other_kind(self.folder)
         with replacing(self.path, self.folder / (_PARTIAL + self.path.suffix)) as partial:
             yield partial
+            self.inputs.check()
             # A file of this name may have appeared during the run.
-            _check_replaceable(self.path, [], self.overwrite or self._published)
+            _check_replaceable(self.path, self.overwrite or self._published)
         self._published = True
 
     def _tidy(self) -> None:
@@ -158,7 +177,8 @@ def claim_output(
     path
         The result file. With None nothing is checked, and journals are temporary.
     inputs
-        Files that must never be replaced, even with `overwrite`; None entries are ignored.
+        Files that are never replaced, even with `overwrite`, and must not change before the
+        result is written. None entries are ignored.
     shard
         Claim only this part, and let the job's other shards run beside it.
     kind
@@ -167,7 +187,10 @@ def claim_output(
     if path is None:
         if shard:
             raise InputError("A shard keeps its work beside the output. Give an output file.")
-        yield Output(None, overwrite)
+        output = Output(None, overwrite)
+        output.add_inputs(inputs)
+        with output.inputs.blamed_if_changed():
+            yield output
         return
 
     from filelock import FileLock, Timeout
@@ -176,7 +199,8 @@ def claim_output(
     output = Output(target, overwrite, shard)
     with _naming_a_full_disk(target), ExitStack() as claim:
         try:
-            _check_replaceable(target, [Path(file) for file in inputs if file], overwrite)
+            output.add_inputs(inputs)
+            _check_replaceable(target, overwrite)
             for folder in (run_folder(target), run_folder(target, shard)):
                 folder.mkdir(exist_ok=True)
                 claim.callback(_remove_if_empty, folder)
@@ -189,12 +213,13 @@ def claim_output(
                 "Choose an existing, writable folder with -o."
             ) from error
         claim.callback(output._tidy)
-        _check_replaceable(target, [], overwrite)  # the last holder may just have finished
+        _check_replaceable(target, overwrite)  # the last holder may just have finished
         _check_other_parts(target, shard, overwrite)
         _check_kind(output, kind)
         shutil.rmtree(folder / SCRATCH, ignore_errors=True)  # left by a killed run
         _remove(folder, f"{_PARTIAL}*")
-        yield output
+        with output.inputs.blamed_if_changed():
+            yield output
 
 
 @contextmanager
@@ -250,11 +275,11 @@ def _check_other_parts(path: Path, shard: Shard | None, overwrite: bool) -> None
 
 def _check_kind(output: Output, kind: str) -> None:
     """Refuse, or with `overwrite` drop, the work of another command, whose stages may differ."""
-    path, own = output.path, output.folder
+    path, claimed = output.path, output.folder
     assert path is not None
-    assert own is not None
+    assert claimed is not None
     shards = [run_folder(path, shard) for shard in folders.started_shards(path)]
-    for folder in [run_folder(path), *([own, *shards[:2]] if output.shard else shards)]:
+    for folder in [run_folder(path), *([claimed, *shards[:2]] if output.shard else shards)]:
         marked = ""
         with suppress(FileNotFoundError):
             marked = (folder / KIND).read_text()
@@ -262,10 +287,10 @@ def _check_kind(output: Output, kind: str) -> None:
             continue
         if not output.overwrite or is_merging():
             raise _other_kind(folder)
-        if not output.shard or folder in (own, run_folder(path)):
+        if not output.shard or folder in (claimed, run_folder(path)):
             _remove(folder, f"*{TASKS_SUFFIX}", f"*{LOG_SUFFIX}", RECORD, KIND)
-    if not _holds_work(own):
-        (own / KIND).write_text(kind)
+    if not _holds_work(claimed):
+        (claimed / KIND).write_text(kind)
 
 
 def _holds_work(folder: Path) -> bool:
@@ -287,13 +312,11 @@ def _busy(path: str | os.PathLike[str], shard: Shard | None) -> InputError:
     )
 
 
-def _check_replaceable(path: Path, inputs: list[Path], overwrite: bool) -> None:
+def _check_replaceable(path: Path, overwrite: bool) -> None:
     if not path.exists():
         return
     if not path.is_file():
         raise InputError(f"{path} is a folder or a device. Give a file name with -o.")
-    if any(file.exists() and file.samefile(path) for file in inputs):
-        raise InputError(f"{path} is an input of this run. Choose another output with -o.")
     if not overwrite:
         raise InputError(
             f"{path} already exists. Add --overwrite to replace it, or choose another name with -o."

@@ -5,7 +5,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from linenest.errors import InputError
 from linenest.options.running import RunOptions
 from linenest.runner.command import serving_world
 from linenest.runner.folders import LOG_SUFFIX, as_ranges, run_folder, started_shards
+from linenest.runner.inputs import InputChangedError
 from linenest.runner.job import Failures, Job, RunError
 from linenest.runner.journal import Journal
 from linenest.runner.log import open_log
@@ -23,10 +24,8 @@ from linenest.runner.workers import mpi
 from linenest.runner.workers.worker import Failed, Finished, Work, warmed_up
 
 if TYPE_CHECKING:
-    from collections.abc import Generator
-
     from linenest.runner.follower import Follower
-    from linenest.runner.workers.pool import Crew
+    from linenest.runner.workers.pool import WorkerPool
 
 Costs = Callable[[], Sequence[float]]
 
@@ -83,7 +82,7 @@ def run_tasks(
 class Stage:
     """The two halves of `run_tasks`, for a workflow that must know its `share` before it runs.
 
-    A `private` stage is this run's own affair: it is neither divided between shards nor merged.
+    A `private` stage is neither divided between shards nor merged.
     """
 
     def __init__(
@@ -106,6 +105,7 @@ class Stage:
             "task_split": hashlib.sha256(repr(sizes).encode()).hexdigest()[:12],
         }
         self.journal = output.open_journal(name, len(sizes), identity, private=private)
+        self._inputs = output.inputs
         self._log = output.folder and output.folder / (name + LOG_SUFFIX)
         self._whole = None if private else sum(sizes)
         costs = costs or sizes.copy
@@ -136,15 +136,30 @@ class Stage:
                 return self.journal
             with (
                 show_progress(tally, quiet=running.quiet) as advance,
-                closing(_execute(work, pending, running.workers)) as finishing,
+                _executing(work, pending, running.workers) as finishing,
+                self._with_unchanged_inputs(),
             ):
                 for finished in finishing:
+                    is_checked = self._inputs.check_if_due()
                     self.journal.append(finished.task, finished.payload)
+                    if is_checked:
+                        self.journal.confirm()
                     advance(sizes[finished.task])
                     log(finished)
                     if follower:
                         follower.advance(n_whole := self.journal.first_unfinished(n_whole))
         return self.journal
+
+    @contextmanager
+    def _with_unchanged_inputs(self) -> Iterator[None]:
+        """If an input has changed, keep only the tasks that are known to have ended before that."""
+        try:
+            with self._inputs.blamed_if_changed():
+                yield
+            self._inputs.check()
+        except InputChangedError:
+            self.journal.drop_unconfirmed()
+            raise
 
     def _require_shards_whole(self, path: Path, name: str, costs: Costs) -> None:
         shards = started_shards(path)
@@ -158,32 +173,33 @@ class Stage:
             )
 
 
-def _execute(work: Work, pending: list[int], workers: int | None) -> "Generator[Finished]":
-    from linenest.runner.workers.pool import hire_crew
+@contextmanager
+def _executing(work: Work, pending: list[int], workers: int | None) -> Iterator[Iterator[Finished]]:
+    from linenest.runner.workers.pool import worker_pool
 
     world = serving_world()
     n_cores = world.size if world else min(workers or _usable_cores(), len(pending))
     if len(pending) == 1 or n_cores == work.n_threads == 1:
         with warmed_up(work.job):
-            yield from map(work.finish, pending)
+            yield map(work.finish, pending)
     else:
-        with hire_crew(work, world, n_cores if world or work.n_threads == 1 else 1) as crew:
-            yield from _dispatch(crew, deque(pending), work.n_threads)
+        with worker_pool(work, world, n_cores if world or work.n_threads == 1 else 1) as pool:
+            yield _dispatch(pool, deque(pending), work.n_threads)
 
 
-def _dispatch(crew: "Crew", waiting: deque[int], n_threads: int = 1) -> Iterator[Finished]:
+def _dispatch(pool: "WorkerPool", waiting: deque[int], n_threads: int = 1) -> Iterator[Finished]:
     n_held: Counter[int] = Counter()
     n_unfinished = len(waiting)
     while n_unfinished:
-        for worker, report in crew.receive():
+        for worker, report in pool.receive():
             if isinstance(report, Failed):
                 if report.is_input_error:
                     raise InputError(report.text)
                 raise RunError(f"A worker failed:\n{report.text}")
             n_held[worker] -= isinstance(report, Finished)
             # One task ahead hides the round trip. Near the end it would only leave others idle.
-            while waiting and n_held[worker] < n_threads + (len(waiting) > len(crew)):
-                crew.assign(worker, waiting.popleft())
+            while waiting and n_held[worker] < n_threads + (len(waiting) > len(pool)):
+                pool.assign(worker, waiting.popleft())
                 n_held[worker] += 1
             if isinstance(report, Finished):
                 n_unfinished -= 1

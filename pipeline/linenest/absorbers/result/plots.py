@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,13 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from linenest.absorbers.result.summary import headlines
+from linenest.absorbers.result.systems import Systems
 from linenest.absorbers.result.views import Panel, View
 from linenest.errors import InputError
 from linenest.paths import PathLike
 from linenest.plotting.figures import corner_plot, finish, styled
-
-if TYPE_CHECKING:
-    from linenest.absorbers.result.results import AbsorberResult
 
 _MAX_ROWS = 5
 _MAX_CORNER_COMPONENTS = 5
@@ -26,7 +23,7 @@ _MIN_CORNER_SAMPLES = 20
 
 
 @styled
-def draw(result: AbsorberResult, index: int, path: PathLike | None, *, corner: bool) -> Figure:
+def draw(result: Systems, index: int, path: PathLike | None, *, corner: bool) -> Figure:
     """Save and close the figure if there is a path; else leave it for pyplot to show."""
     view = View(result, index)
     if not view.ions:
@@ -34,7 +31,7 @@ def draw(result: AbsorberResult, index: int, path: PathLike | None, *, corner: b
     figure = (_plot_corner if corner else _plot_fit)(view)
     wanted = (b"detected",) if corner else (b"detected", b"upper_limit")
     found = zip(headlines(result, index), view.rows["status"], strict=True)
-    title = [view.row["spectrum"].decode(), *(own for own, status in found if status in wanted)]
+    title = [view.row["spectrum"].decode(), *(text for text, status in found if status in wanted)]
     figure.suptitle("\n".join(title[: 2 if corner else None]), parse_math=False, size=11)
     return finish(figure, path)
 
@@ -50,7 +47,7 @@ def _plot_fit(view: View) -> Figure:
         column, row = divmod(index, n_rows)
         axis = figure.add_subplot(grid[row, column])
         _plot_line(axis, panel)
-        has_twin = sum(own.line == panel.line for own in panels) > 1
+        has_twin = sum(other.line == panel.line for other in panels) > 1
         axis.set_ylabel(panel.line + f", spectrum {panel.arm + 1}" * has_twin, parse_math=False)
         if row == n_rows - 1 or index == len(panels) - 1:
             axis.set_xlabel(f"Velocity from z = {view.row['z']:.6f} (km/s)")

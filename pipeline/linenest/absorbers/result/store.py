@@ -1,17 +1,12 @@
 """Writing the arrays of many systems into one result file, with flat memory."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Iterable
 
 import h5py
 import numpy as np
 
-from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.records import Arrays, Flag
-from linenest.io.hdf5 import create_result, describe_codes
+from linenest.io.hdf5 import describe_codes
 
 _UNITS = {
     "absorbers": "ew_rest, ew_rest_err: Angstrom; dv90: km/s; logn_total: log10(cm-2)",
@@ -22,21 +17,6 @@ _UNITS = {
     "samples/components": "logn: log10(cm-2); b: km/s",
     "samples/logn_total": "log10(cm-2)",
 }
-
-
-@dataclass(frozen=True)
-class Provenance:
-    kind: str
-    options: AbsorberOptions
-    input_name: str
-    input_checksum: str
-    inputs: tuple[Any, ...] = ()  # files that saving must not replace
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-
-    def create(self, target: Path | IO[bytes]) -> AbstractContextManager[h5py.File]:
-        return create_result(
-            target, self.kind, self.options, self.input_name, self.input_checksum, self.arguments
-        )
 
 
 def join(arrays: Arrays) -> Arrays:

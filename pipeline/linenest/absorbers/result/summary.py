@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from linenest.absorbers.records import Flag
-
-if TYPE_CHECKING:
-    from linenest.absorbers.result.results import AbsorberResult
+from linenest.absorbers.result.systems import Systems
 
 ADVICE = {
     Flag.LOGN_AT_LIMIT: "a log N reaches the edge of its prior (--logn-range)",
@@ -33,11 +31,6 @@ ADVICE = {
 _MAX_FAILURES_SHOWN = 3
 
 
-def summarise(result: AbsorberResult) -> str:
-    is_survey = result.provenance.kind == "survey"
-    return "\n".join(_of_survey(result) if is_survey else _of_system(result))
-
-
 def headline(row: Any, limit_b_kms: float | None) -> str:
     """Return what was found in a row of `/absorbers`. A limit has a b, or tied components."""
     what = f"{row['ion'].decode()} at z = {row['z']:.6f}"
@@ -55,18 +48,18 @@ def headline(row: Any, limit_b_kms: float | None) -> str:
     )
 
 
-def headlines(result: AbsorberResult, system: int) -> list[str]:
+def headlines(result: Systems, system: int) -> list[str]:
     """Return what was found of each of a system's ions."""
     has_components = result.part("models/probability", system)[0] < 0.01
     limit_b_kms = None if has_components else result.options.limit_b
     return [headline(row, limit_b_kms) for row in result.part("absorbers", system)]
 
 
-def _of_system(result: AbsorberResult) -> list[str]:
+def of_system(result: Systems) -> list[str]:
     rows, components = result["absorbers"], result["components"]
     text: list[str] = []
     for row, found in zip(rows, headlines(result, 0), strict=True):
-        text.append(found if text else f"{result.provenance.input_name}, {found}")
+        text.append(found if text else f"{result.name}, {found}")
         width = f"Rest equivalent width of {row['ew_line'].decode()}"
         if row["status"] == b"detected":
             text.append(
@@ -84,7 +77,7 @@ def _of_system(result: AbsorberResult) -> list[str]:
     return text + [f"Note: {ADVICE[flag]}." for flag in Flag(int(row["flags"]))]
 
 
-def _describe_fit(result: AbsorberResult, row: Any) -> list[str]:
+def _describe_fit(result: Systems, row: Any) -> list[str]:
     lines, system = result["lines"], result["systems"][0]
     used, unused = lines[lines["used"]], lines[~lines["used"]]
     fitted = (
@@ -97,24 +90,22 @@ def _describe_fit(result: AbsorberResult, row: Any) -> list[str]:
         for reason in np.unique(unused["reason"])
         if reason != b"outside the spectrum"
     ]
-    shifts_kms = used["shift_kms"] if "shift_kms" in (used.dtype.names or ()) else np.zeros(1)
+    shifts_kms = used["shift_kms"]
     text += [
         f"A spectrum was shifted by {shift:+.1f} km/s to match the others, in "
         f"{_listed(used['line'][shifts_kms == shift])}"
         for shift in np.unique(shifts_kms[shifts_kms != 0.0])
     ]
     widths = dict.fromkeys(f"{system[end]:.3g}" for end in ("fwhm_min_kms", "fwhm_max_kms"))
-    if n_neighbours := len(result.neighbours):
+    if n_neighbours := len(result["neighbours"]):
         text.append(f"Lines fitted beside the system, and not in its total: {n_neighbours}")
     return [*text, f"{_conventions(result)}; FWHM {' to '.join(widths)} km/s"]
 
 
-def _conventions(result: AbsorberResult) -> str:
-    said = []
-    for name, before in (("medium", b"vacuum"), ("resolution", b"given")):
-        values = result.column("systems", name)  # which the first release lacks
-        distinct = [before] if values is None else list(filter(None, np.unique(values)))
-        said.append(_listed(distinct) or "none read")
+def _conventions(result: Systems) -> str:
+    systems = result.columns("systems", "medium", "resolution")
+    distinct = (filter(None, np.unique(systems[name])) for name in ("medium", "resolution"))
+    said = [_listed(values) or "none read" for values in distinct]
     return f"Input wavelengths: {said[0]}; resolution: {said[1]}"
 
 
@@ -129,17 +120,15 @@ def _describe_component(row: Any) -> str:
     )
 
 
-def _of_survey(result: AbsorberResult) -> list[str]:
-    rows: Any = {
-        name: result.column("absorbers", name) for name in ("status", "saturated", "flags")
-    }
+def of_survey(result: Systems) -> list[str]:
+    rows = result.columns("absorbers", "status", "saturated", "flags")
     n_detected, n_limits, n_failed = (
         np.count_nonzero(rows["status"] == status)
         for status in (b"detected", b"upper_limit", b"failed")
     )
     n_saturated = np.count_nonzero(rows["saturated"])
     found = f"{n_detected} detected ({n_saturated} saturated), {n_limits} upper limits"
-    text = [f"{result.provenance.input_name}: {len(result)} systems: {found}, {n_failed} failed"]
+    text = [f"{result.name}: {len(result)} systems: {found}, {n_failed} failed"]
     text.append(_conventions(result))
     for flag, advice in ADVICE.items():
         if count := np.count_nonzero(rows["flags"] & int(flag)):

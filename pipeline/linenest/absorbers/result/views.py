@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,18 +14,14 @@ from linenest.absorbers.prepare.continuum import Continuum
 from linenest.absorbers.prepare.region import Region
 from linenest.absorbers.prepare.system import MARGIN_KMS, System
 from linenest.absorbers.prepare.transitions import Choice
-from linenest.absorbers.records import PIXEL
+from linenest.absorbers.result.systems import Systems
 from linenest.arrays import Floats, Records
 from linenest.atomic.instrument import width_at
 from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS
 from linenest.io.resolution import Resolution
 
-if TYPE_CHECKING:
-    from linenest.absorbers.result.results import AbsorberResult
-
 _N_BAND = 200  # samples
-_FIRST_LEVELS = (0.8, 1.2)  # of the continuum by default, in results whose pixels hold no model
 
 
 @dataclass(frozen=True)
@@ -63,14 +58,11 @@ class Chain:
 
 
 class View:
-    def __init__(self, result: AbsorberResult, index: int) -> None:
+    def __init__(self, result: Systems, index: int) -> None:
         self.result, self.index, self.options = result, index, result.options
         self.row, self.rows = result.part("systems", index), result.part("absorbers", index)
         self.ions = [row["ion"].decode() for row in self.rows if row["status"] != b"failed"]
         self.pixels = result.part("pixels", index)
-        self._level: Floats | float = 1.0  # of a continuum that is in none of the samples
-        if self.ions and "model" not in self.pixels.dtype.names:
-            self._add_model()
 
     def _system(self, ions: list[str], unit: Floats, passed: Floats) -> System:
         pixels = self.pixels.copy()
@@ -79,14 +71,14 @@ class View:
         cuts = np.flatnonzero(np.diff(pixels["region"])) + 1
         regions = tuple(
             Region(
-                own,
-                Resolution("stored", own["wave"], own["fwhm_kms"].astype(float)),
-                replace(Continuum.fixed(len(own)), level=level),
+                part,
+                Resolution("stored", part["wave"], part["fwhm_kms"].astype(float)),
+                replace(Continuum.fixed(len(part)), level=level),
             )
-            for own, level in zip(np.split(pixels, cuts), np.split(passed, cuts), strict=True)
+            for part, level in zip(np.split(pixels, cuts), np.split(passed, cuts), strict=True)
         )
         window_kms = float(self.row["vmin_kms"]), float(self.row["vmax_kms"])
-        choices = tuple(own for own in self._choices if own.line.ion in ions)
+        choices = tuple(choice for choice in self._choices if choice.line.ion in ions)
         return System(float(self.row["z"]), window_kms, MARGIN_KMS, tuple(ions), choices, regions)
 
     @functools.cached_property
@@ -94,11 +86,11 @@ class View:
         return [
             Choice(
                 Transition(
-                    own["line"].decode().split()[0], own["wavelength"], own["f"], own["gamma"], ""
+                    row["line"].decode().split()[0], row["wavelength"], row["f"], row["gamma"], ""
                 ),
-                "" if own["used"] else "unused",
+                "" if row["used"] else "unused",
             )
-            for own in self.result.part("lines", self.index)
+            for row in self.result.part("lines", self.index)
         ]
 
     def sources(self, records: Records) -> Floats:
@@ -122,7 +114,7 @@ class View:
         ones, options = np.ones(len(self.pixels)), self.options
         unit = ones if options.levels else self.pixels["continuum"]
         passed = self.pixels["neighbours"] if options.finds_neighbours else ones
-        system = self._system(self.ions, unit, self._level * passed)
+        system = self._system(self.ions, unit, passed)
         system = replace(system, fwhm_range_kms=options.fwhm_range)
         model = Model.of(system, options.model_copy(update={"tie": "z"})).flat()
         return model, self._shared[:, : model.kernel.n_shared]
@@ -131,27 +123,6 @@ class View:
     def _shared(self) -> Floats:
         shared = self.result.part("samples/shared", self.index)
         return np.array(shared.reshape(self.options.samples, -1), float)
-
-    def _add_model(self) -> None:
-        """Work out the continuum and the model, which the first release did not store.
-
-        Its shared parameters began with a level for each region, or with one idle term.
-        """
-        stored, self.pixels = self.pixels, np.zeros(len(self.pixels), PIXEL)
-        for name in stored.dtype.names:
-            self.pixels[name] = stored[name]
-        low, high = self.options.levels or _FIRST_LEVELS
-        regions, region = np.unique(stored["region"], return_inverse=True)
-        offsets = np.median(self._shared, axis=0)[region] if low < high else 0.0
-        self._shared = self._shared[:, len(regions) if low < high else 1 :]
-        self._level = self.pixels["continuum"] = 0.5 * (low + high) + offsets
-        self.pixels["fwhm_kms"] = self.row["fwhm_kms"]
-        self.options = self.options.model_copy(update={"continuum": 1.0})
-        model, shared = self._sampled()
-        components = self.sources(self.result.part("components", self.index))
-        point = model.point(np.median(shared, axis=0), components[None, :, None])
-        self.pixels["model"] = self._level * model.predict(point).passed
-        self.pixels["neighbours"] = np.prod(model.fillers_alone(point[0]), axis=0)
 
     def panels(self, *, band: bool) -> list[Panel]:
         panels, table = [], self.result.part("components", self.index)
@@ -171,8 +142,10 @@ class View:
     def _spread(self, model: Model, ion: int) -> Floats:
         """Return how far the 16th and 84th percentiles of an ion's profile lie from its median."""
         step = max((self.options.samples or 1) // _N_BAND, 1)
-        some = [own[thin(len(own), len(own) // step or 1), :, ion] for own in self.samples.values()]
-        passed = [model.predict(own.reshape(len(own), 3 * own.shape[1])).passed for own in some]
+        some = [
+            each[thin(len(each), len(each) // step or 1), :, ion] for each in self.samples.values()
+        ]
+        passed = [model.predict(each.reshape(len(each), 3 * each.shape[1])).passed for each in some]
         low, middle, high = percentiles(np.vstack(passed))
         return np.array([low - middle, high - middle])
 
@@ -223,10 +196,10 @@ class View:
         ln_l, continuum = np.empty((2, len(numbers)))
         components = np.full((len(numbers), self.options.max_components, 3), np.nan)
         for m, sources in self.samples.items():
-            is_own = numbers == m
-            own = model.predict(model.point(shared[is_own], sources))
-            ln_l[is_own], continuum[is_own] = own.ln_likelihood, own.continuum.mean(axis=1)
-            components[is_own, :m] = sources[:, :, 0]
+            has_m = numbers == m
+            fit = model.predict(model.point(shared[has_m], sources))
+            ln_l[has_m], continuum[has_m] = fit.ln_likelihood, fit.continuum.mean(axis=1)
+            components[has_m, :m] = sources[:, :, 0]
         components[..., 1] = model.system.redshift(components[..., 1])
         fwhm_kms = np.full(len(numbers), self.row["fwhm_kms"])
         if self.options.fwhm_range:

@@ -5,11 +5,10 @@ from typing import Any
 
 import yaml
 
-from linenest.api.commands import Cube, Job
 from linenest.api.job import Keys
 from linenest.api.job_file import JobFile, read_text, starting_folder, unused_notes
+from linenest.driver import Request
 from linenest.errors import InputError
-from linenest.options.running import RunOptions
 
 _REGION = ("naxis1_s0", "naxis1_e0", "naxis2_s0", "naxis2_e0")
 _LIMITS = ("g_sigma_lower", "g_sigma_upper", "g_vlos_lower", "g_vlos_upper")
@@ -108,14 +107,14 @@ def read_baygaud(path: Path, settings: Keys) -> JobFile:
     return JobFile(keys, starting_folder(path, keys["cube"]), notes, _run)
 
 
-def _run(job: Job, output: Path, running: RunOptions) -> Any:
+def _run(request: Request[Any]) -> Any:
     """The output lies in `wdir` too, and a wrong `wdir` must not be blamed on it."""
-    assert isinstance(job, Cube)
-    if isinstance(job.cube, str) and not (folder := Path(job.cube).parent).is_dir():
+    cube = request.inputs["cube"]
+    if isinstance(cube, str) and not (folder := Path(cube).parent).is_dir():
         raise InputError(
             f"{folder}, the folder of the cube, is not there. Correct wdir, or add --set wdir=PATH."
         )
-    return job.run(output, running)
+    return request.run()
 
 
 def _load(path: Path) -> dict[str, Any]:

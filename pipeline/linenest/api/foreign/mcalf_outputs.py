@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linenest.api.commands import Absorber, Job
-from linenest.api.results import load
+from linenest.absorbers.options import AbsorberOptions
+from linenest.driver import Request
 from linenest.errors import InputError
 from linenest.notices import tell
-from linenest.options.running import RunOptions
-from linenest.paths import make_folder
+from linenest.paths import PathLike, make_folder
+from linenest.results.base import load
 from linenest.runner import claim_output
 
 if TYPE_CHECKING:
@@ -39,12 +39,12 @@ class Outputs:
     plots: bool
     insists_on_sampler: bool
 
-    def run(self, job: Job, output: Path, running: RunOptions) -> AbsorberResult:
+    def run(self, request: Request[AbsorberOptions]) -> Any:
         """Fit and plot, or with `dofit = False` plot the earlier fit."""
-        assert isinstance(job, Absorber)
+        running = request.running
         wanted: dict[Path, Callable[[AbsorberResult, Path], object]] = {}
         if self.fits:
-            job = job if self.insists_on_sampler else _with_usable_sampler(job, running.quiet)
+            request = request if self.insists_on_sampler else _with_usable_sampler(request)
             wanted[Path(f"{self.chain_root}_equal_weights.txt")] = self._write_chain
             wanted[Path(f"{self.chain_root}.stats")] = _write_evidence
         if self.plots:
@@ -53,12 +53,12 @@ class Outputs:
             claims = [
                 stack.enter_context(
                     claim_output(
-                        _with_folder(path), inputs=job.spectrum, overwrite=running.overwrite
+                        _with_folder(path), inputs=request.files(), overwrite=running.overwrite
                     )
                 )
                 for path in wanted
             ]
-            result: AbsorberResult = job.run(output, running) if self.fits else _earlier(output)
+            result: Any = request.run() if self.fits else _earlier(request.path)
             for claim, (path, write) in zip(claims, wanted.items(), strict=True):
                 with claim.writing() as partial:
                     write(result, partial)
@@ -95,23 +95,20 @@ def _write_evidence(result: AbsorberResult, path: Path) -> None:
     path.write_text(f"log(Z)   : {total - np.log(len(ln_z)):.4f}   +/-   {total_error:.4f}\n")
 
 
-def _with_usable_sampler(job: Absorber, quiet: bool) -> Absorber:
+def _with_usable_sampler(request: Request[AbsorberOptions]) -> Request[AbsorberOptions]:
     from linenest.absorbers.infer.solve import load_kernels
 
+    sampler, quiet = request.options.sampler, request.running.quiet
     try:
-        load_kernels(job.options, quiet=quiet)
+        load_kernels(request.options, quiet=quiet)
     except InputError:
-        tell(
-            f"Note: {job.options.sampler} is not installed, so the native sampler is used.",
-            quiet=quiet,
-        )
-        options = job.options.model_copy(update={"sampler": "native"})
-        return job.model_copy(update={"options": options})
-    return job
+        tell(f"Note: {sampler} is not installed, so the native sampler is used.", quiet=quiet)
+        return request.with_options(sampler="native")
+    return request
 
 
-def _earlier(output: Path) -> AbsorberResult:
-    if not output.is_file():
+def _earlier(output: PathLike | None) -> AbsorberResult:
+    if output is None or not Path(output).is_file():
         raise InputError(
             f"dofit is False, but there is no earlier fit in {output}. Set it to True."
         )

@@ -6,88 +6,81 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from linenest.cube.batch.jobs import Cubes, FinishJob, FitJob, PlanJob
 from linenest.cube.batch.listing import Source, find_sources
 from linenest.cube.batch.results import CubesResult, results_folder, summary_table
 from linenest.cube.options import CubeOptions
+from linenest.driver import Request, Run, drive
 from linenest.errors import InputError
-from linenest.io.hdf5 import create_result, write_table
-from linenest.options.paths import files_among
-from linenest.options.running import RunOptions
-from linenest.paths import PathLike, file_of, size_and_time
-from linenest.runner import Command, Output, Stage, claim_run
+from linenest.io.hdf5 import write_table
+from linenest.paths import file_of, size_and_time
+from linenest.runner import Output
 from linenest.runner.folders import has_saved_work
-from linenest.runner.stored import store
+from linenest.runner.inputs import InputChangedError
 
 _FIXED_COST_BYTES = 500_000  # the noise and the rings of a cube cost as much as fitting this much
 
 
-def run_cubes(
-    source: Any, path: PathLike | None, mask: Any, options: CubeOptions, running: RunOptions
-) -> CubesResult | None:
+def run_cubes(request: Request[CubeOptions]) -> CubesResult | None:
     """Do the work of `fit_cube` for a folder or a list, on the root."""
-    if path is None:
+    if request.path is None:
         raise InputError("Each of many cubes gets a result file. Give an output to put them by.")
-    sources = find_sources(source, mask)
-    several = isinstance(source, list | tuple)
-    arguments = files_among(cube=source, mask=mask)
-    names = [*(name for each in sources for name in (each.cube, each.mask)), options.reference]
-    inputs = map(file_of, [*names, *(source if several else [source])])
-    with claim_run(path, Command("cubes", arguments, options), running, inputs=inputs) as output:
-        folder = _claim_results_folder(output, sources)
+    source = request.inputs["cube"]
+    with drive(request, CubesResult) as run:
+        sources = find_sources(source, request.inputs["mask"])
+        run.also_reads(file_of(name) or name for each in sources for name in (each.cube, each.mask))
+        folder = _claim_results_folder(run.output, sources)
         stamps = {each.id: _stamp(each) for each in sources}
-        fingerprint = options.model_dump(mode="json") | {
-            "reference_file": size_and_time(options.reference),
-            "cubes": stamps,
-            "order": _digest(list(stamps)),
-        }
+        listed = {"cubes": stamps, "order": _digest(list(stamps))}
         costs = [(stamp["cube"] or [0])[0] + _FIXED_COST_BYTES for stamp in stamps.values()]
-        last = Stage(output, "cubes", [1] * len(sources), fingerprint, costs=lambda: costs)
+        last = run.stage("cubes", [1] * len(sources), listed, costs=lambda: costs)
         taken = {place for place in last.share if last.journal.is_inherited(place)}
-        own = {place: sources[place] for place in last.share if place not in taken}
-        cubes = Cubes(own, options, output.scratch, running.quiet)
+        left = {place: sources[place] for place in last.share if place not in taken}
+        cubes = Cubes(left, run.options, run.output.scratch, run.running.quiet)
         job = FinishJob(cubes, {}, {}, folder)
-        if own:
+        if left:
             # The earlier stages number their tasks by the cubes that are left to this run.
-            job = _plan_and_fit(job, output, _digest(sorted(taken)), fingerprint, running)
-        rows = last.run(job, running, unit="cubes finished", failures=job.failures)
-        if output.shard:
+            job = _plan_and_fit(job, run, _digest(sorted(taken)), listed)
+        try:
+            rows = last.run(job, run.running, unit="cubes finished", failures=job.failures)
+        except InputChangedError:
+            for place in left.keys() & last.journal.unfinished():
+                if stamps[sources[place].id] != _stamp(sources[place]):
+                    job.path_of(place).unlink(missing_ok=True)  # a worker may have just written it
+            raise
+        if run.is_shard:
             return None
-
-        def write(target: Path | IO[bytes]) -> None:
-            name = f"{len(source)} paths" if several else Path(arguments["cube"]).name
-            table = summary_table(sources, rows, folder.name)
-            checksum = hashlib.sha256("".join(table["checksum"]).encode()).hexdigest()
-            with create_result(target, "cubes", options, name, checksum, arguments) as file:
-                write_table(file, "cubes", table)
-
-        return CubesResult.read(store(output, write))
+        table = summary_table(sources, rows, folder.name)
+        several = isinstance(source, list | tuple)
+        return run.store(
+            f"{len(source)} paths" if several else Path(run.arguments["cube"]).name,
+            hashlib.sha256("".join(table["checksum"]).encode()).hexdigest(),
+            lambda file: write_table(file, "cubes", table),
+        )
 
 
 def _plan_and_fit(
-    finish: FinishJob, output: Output, tag: str, fingerprint: dict[str, Any], running: RunOptions
+    finish: FinishJob, run: Run[CubeOptions, CubesResult], tag: str, listed: dict[str, Any]
 ) -> FinishJob:
     """Run the first two stages, and tell the last where their work lies."""
     planning = PlanJob(finish.cubes, list(finish.cubes.sources))
-    stage = Stage(output, f"plan.{tag}", [1] * len(planning.places), fingerprint, private=True)
-    journal = stage.run(planning, running, unit="cubes opened", failures=planning.failures)
-    journal.sync()
-    plans = {place: journal.locate(index) for index, place in enumerate(planning.places)}
+    stage = run.stage(f"plan.{tag}", [1] * len(planning.places), listed, private=True)
+    journal = stage.run(planning, run.running, unit="cubes opened", failures=planning.failures)
+    plans = dict(zip(planning.places, journal.frozen(), strict=True))
     batches, sizes = [], []
     for place, plan in zip(planning.places, journal, strict=True):
         for start, stop in pairwise(plan.get("batch_starts", ())):
             batches.append((place, range(start, stop)))
             sizes.append(plan["sizes"][start:stop].sum())
 
-    stage = Stage(output, f"fit.{tag}", sizes, fingerprint, private=True)
-    job, on_cards = FitJob(finish.cubes, plans, batches), finish.cubes.options.device == "cuda"
-    journal = stage.run(job, running, unit="spectra", threaded=on_cards)
-    journal.sync()
+    stage = run.stage(f"fit.{tag}", sizes, listed, private=True)
+    job, on_cards = FitJob(finish.cubes, plans, batches), run.options.device == "cuda"
+    saved = stage.run(job, run.running, unit="spectra", threaded=on_cards).frozen()
     fits = defaultdict(list)
-    for index, (place, cubelets) in enumerate(batches):
-        fits[place].append((cubelets, journal.locate(index)))
+    for (place, cubelets), task in zip(batches, saved, strict=True):
+        fits[place].append((cubelets, task))
     return replace(finish, plans=plans, fits=dict(fits))
 
 

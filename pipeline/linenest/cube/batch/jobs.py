@@ -24,10 +24,11 @@ from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.results import CubeResult
 from linenest.cube.store import write_cube
 from linenest.errors import InputError
-from linenest.io.hdf5 import ResultFile, printable
+from linenest.io.hdf5 import printable
 from linenest.io.tables.text_table import cell_number
 from linenest.options.parsing import parse_options
 from linenest.options.paths import files_among
+from linenest.results.file import root_attributes, write_result
 from linenest.rings.fit import load_kernels as load_ring_kernels
 from linenest.runner import TaskArrays
 from linenest.runner.job import RunError, cause_of_failure
@@ -46,8 +47,9 @@ class Cubes:
 
     def options_of(self, source: Source) -> CubeOptions:
         distance_mpc = cell_number(source.distance_mpc, "distance_mpc")
-        own = {} if np.isnan(distance_mpc) else {"distance": distance_mpc}
-        return parse_options(CubeOptions, dict(self.options) | own) if own else self.options
+        if np.isnan(distance_mpc):
+            return self.options
+        return parse_options(CubeOptions, dict(self.options) | {"distance": distance_mpc})
 
     def open(self, place: int, saved_plan: SavedTask) -> tuple[CubeJob, CubePlan]:
         source, arrays = self.sources[place], _unless_failed(saved_plan.read())
@@ -136,8 +138,11 @@ class FinishJob:
         if self.cubes.options.reference != "none":
             load_ring_kernels(self.cubes.options, quiet=self.cubes.quiet)
 
+    def path_of(self, place: int) -> Path:
+        return self.folder / f"{self.cubes.sources[place].id}.h5"
+
     def run_task(self, place: int) -> TaskArrays:
-        path = self.folder / f"{self.cubes.sources[place].id}.h5"
+        path = self.path_of(place)
         arrays = _failing_alone(lambda: {"row": np.array(json.dumps(self._finish(place, path)))})
         if "message" in arrays:
             path.unlink(missing_ok=True)  # from the run that --overwrite replaces
@@ -158,6 +163,8 @@ class FinishJob:
         header, shape = CubeHeader.of(job.cube, plan.noise), job.cube.shape[1:]
         given = given_field(self.cubes.options, header, shape, quiet=True)
         arguments = files_among(cube=source.cube, mask=source.mask)
+        name, checksum = Path(job.cube.name).name, str(plan.checksums["input"])
+        root = root_attributes(CubeResult.kind, job.options, name, checksum, arguments)
         with replacing(path, path.with_name(f".{path.stem}.part")) as partial:
-            write_cube(partial, job, plan, read_cubelet, given, arguments)
-        return describe_cube(CubeResult.read(ResultFile.at(path)))
+            write_result(partial, root, lambda to: write_cube(to, job, plan, read_cubelet, given))
+        return describe_cube(CubeResult.at(path))

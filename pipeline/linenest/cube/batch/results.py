@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from astropy.table import Table
@@ -18,12 +17,16 @@ from linenest.cube.options import ClassOptions, CubeOptions
 from linenest.cube.result.results import CubeResult
 from linenest.cube.spectrum.records import Flag
 from linenest.errors import InputError
-from linenest.io.hdf5 import ResultFile, printable, read_table
+from linenest.io.hdf5 import printable
 from linenest.notices import labelled
+from linenest.results.base import Outcome, Result
 from linenest.rings.options import GEOMETRY
 from linenest.runner import TaskArrays
-from linenest.runner.stored import StoredResult
+from linenest.runner.failures import describe_failed_rows
 from linenest.runner.workers.worker import N_FAILURES_SHOWN
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FLUXES = ("data", "model", "bulk", "non_circular", "high_velocity", "cold", "warm")
 _NUMBERS = {
@@ -118,32 +121,27 @@ def summary_table(sources: list[Source], tasks: Iterable[TaskArrays], folder_nam
     return table
 
 
-@dataclass(frozen=True, eq=False)
-class CubesResult(StoredResult):
+class CubesResult(Result[CubeOptions]):
     """Many decomposed cubes. `result["id"]` opens the result of one."""
 
-    @classmethod
-    def read(cls, stored: ResultFile) -> CubesResult:
-        return cls(stored)
+    kind, options_class = "cubes", CubeOptions
 
     @cached_property
     def table(self) -> Table:
         """A row for each cube."""
-        with self.stored.open() as file:
-            return read_table(file, "cubes")
+        return self.read_table("cubes")
 
-    @property
-    def all_failed(self) -> bool:
-        return bool((self.table["status"] == "failed").all())
+    def outcome(self) -> Outcome:
+        rows = self.rows("cubes")
+        return Outcome(len(rows), "cubes", describe_failed_rows(rows, "id"))
 
-    def __getitem__(self, name: str) -> CubeResult:
+    def __getitem__(self, name: str) -> CubeResult:  # type: ignore[override]
         rows = self.table[self.table["id"] == name]
         if not len(rows) or not rows["result"][0]:
             raise KeyError(f"{name}: {rows['message'][0] if len(rows) else 'no cube has this id'}")
         assert self.stored.path is not None
         path = self.stored.path.resolve().parent / rows["result"][0]
-        result = CubeResult.read(ResultFile.at(path))
-        options = CubeOptions.model_validate_json(self.stored.attributes["options"])
+        result, options = CubeResult.at(path), self.options
         free = {*ClassOptions.model_fields, "baseline_order"}  # by `classify`, and by each cube
         is_same = result.options.model_dump(exclude=free) == options.model_dump(exclude=free)
         if not is_same or result.stored.attributes["input_checksum"] != rows["checksum"][0]:
@@ -164,7 +162,10 @@ class CubesResult(StoredResult):
         lines["Table"] = f"/cubes in {self.stored.path}"
         return labelled(f"{self.name}: {len(table):,} cubes", lines)
 
-    __repr__ = summary
+    def _figure(self) -> Figure:
+        from linenest.plotting.histograms import plot_histograms
+
+        return plot_histograms(self.table, self.name)
 
 
 def _describe_fitted(table: Table) -> dict[str, str]:

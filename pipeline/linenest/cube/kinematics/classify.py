@@ -1,15 +1,13 @@
 """All that follows the decomposition: the ring step, the classes and their tables. No refit."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
 
 import h5py
 import numpy as np
 from astropy.table import hstack
 
-from linenest.cube.kinematics.classes import DERIVED_PATHS, write_classes
+from linenest.cube.kinematics.classes import write_classes
 from linenest.cube.kinematics.iteration import Kinematics, follow_given, iterate
 from linenest.cube.kinematics.quality import why_not_a_disc
 from linenest.cube.kinematics.radial import blank_profiles, radial_profiles
@@ -18,85 +16,13 @@ from linenest.cube.kinematics.source import find_source
 from linenest.cube.options import ClassifyOptions, ClassOptions
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
-from linenest.cube.result.results import CubeResult
-from linenest.errors import InputError, naming
+from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
-from linenest.io.hdf5 import ResultFile, new_file, printable, write_array
-from linenest.io.result_index import input_files
+from linenest.io.hdf5 import printable, write_array
 from linenest.notices import print_notes
 from linenest.options.fitting import FitOptions
-from linenest.options.parsing import parse_options
-from linenest.options.running import RunOptions
-from linenest.paths import PathLike, file_of
 from linenest.rings.fit import load_kernels
 from linenest.rings.options import UNITS
-from linenest.runner import claim_output, on_root
-from linenest.runner.folders import has_saved_work, resolve
-from linenest.runner.stored import store
-
-
-def classify(
-    result: PathLike | CubeResult,
-    output: PathLike | None = None,
-    *,
-    overwrite: bool = False,
-    quiet: bool = False,
-    **options: Any,
-) -> CubeResult | None:
-    """Redo the rings, the classes and the totals of a cube's result, with no refit.
-
-    Under an MPI launcher every rank must call this; all but the root get None.
-
-    Parameters
-    ----------
-    result
-        A result file, which is replaced unless there is an `output`; or a loaded result, whose
-        file is left alone.
-    options
-        The fields of `ClassifyOptions`, which are the flags of `linenest classify`. Those not
-        given take their defaults, except that a stored distance is kept.
-    """
-    parsed = parse_options(ClassifyOptions, options)
-    running = RunOptions(overwrite=overwrite, quiet=quiet)
-    return on_root(lambda: run_classify(result, output, parsed, running))
-
-
-def run_classify(
-    source: PathLike | CubeResult,
-    path: PathLike | None,
-    options: ClassifyOptions,
-    running: RunOptions,
-) -> CubeResult:
-    """Do the work of `classify`, on the root."""
-    old = source if isinstance(source, CubeResult) else _open_cube_result(source)
-    in_place = not isinstance(source, CubeResult) and resolve(path or source) == resolve(source)
-    if in_place and old.stored.path and not running.overwrite:
-        _refuse_unfinished_run(old.stored.path)
-    options = options.model_copy(update={"distance": options.distance or old.options.distance})
-    class_options = options.model_dump(include=set(ClassOptions.model_fields))
-    inputs = [file_of(options.reference), *input_files(old.stored)]
-    with claim_output(
-        old.stored.path if in_place else path,
-        inputs=inputs,
-        overwrite=in_place or running.overwrite,
-    ) as output:
-        with naming(str(old.stored.path or old.name)):
-            check_options(options, old.header, old.n_gauss.shape)
-        given = given_field(options, old.header, old.n_gauss.shape, quiet=running.quiet)
-        print_notes(_dropped_settings(old.options, options), quiet=running.quiet)
-
-        def write(target: Path | IO[bytes]) -> None:
-            with old.stored.open() as before, new_file(target) as file:
-                _copy_decomposition(before, file)
-                file.attrs["options"] = old.options.model_copy(
-                    update=class_options
-                ).model_dump_json()
-                kinematics = find_kinematics(file, options, given, quiet=running.quiet)
-                write_derived(file, kinematics, options, given)
-            if in_place and output.path and isinstance(target, Path):
-                shutil.copymode(output.path, target)
-
-        return replace(CubeResult.read(store(output, write)), source=old.source)
 
 
 def check_options(options: ClassOptions, cube: CubeFacts, shape: tuple[int, ...]) -> None:
@@ -176,38 +102,3 @@ def write_derived(
         ]
     if given is not None:
         attributes.update(name=printable(Path(given.name).name), checksum=given.checksum)
-
-
-def _open_cube_result(path: PathLike) -> CubeResult:
-    stored = ResultFile.at(path)
-    if (kind := stored.attributes["kind"]) != "cube":
-        raise InputError(f"{path} holds a result of kind '{kind}'. Give one from `linenest cube`.")
-    return CubeResult.read(stored)
-
-
-def _refuse_unfinished_run(path: Path) -> None:
-    """Replacing a result would discard the work of a run that is to replace it."""
-    if has_saved_work(resolve(path)):
-        raise InputError(
-            f"{path}: a run that is to replace it is unfinished. Finish that, choose another name "
-            "with -o, or add --overwrite to discard its work."
-        )
-
-
-def _dropped_settings(old: ClassOptions, new: ClassOptions) -> list[str]:
-    names = set(ClassOptions.model_fields)
-    before, now = (each.model_dump(include=names, exclude_defaults=True) for each in (old, new))
-    flags = [f"--{name.replace('_', '-')}" for name in before if name not in now]
-    return (
-        [f"The earlier {', '.join(flags)} was not given again, so it is dropped."] if flags else []
-    )
-
-
-def _copy_decomposition(source: h5py.File, target: h5py.File) -> None:
-    """Copy all that classes do not change. HDF5 would not reuse the space of what is deleted."""
-    target.attrs.update(source.attrs)
-    for name, item in source.items():
-        paths = [f"{name}/{child}" for child in item] if name in ("maps", "components") else [name]
-        for path in paths:
-            if path.partition(".")[0] not in DERIVED_PATHS:
-                source.copy(path, target, path)

@@ -15,9 +15,9 @@ from linenest.cube.mock.disc import face_on_brightness, orientation_deg, render_
 from linenest.cube.mock.gas import add_lines, displaced_gas, foreground_gas, random_motions
 from linenest.cube.mock.options import MockCubeOptions
 from linenest.cube.mock.truth import MockCube, TrueMaps
+from linenest.driver import Request
 from linenest.errors import InputError
 from linenest.options.parsing import parse_options
-from linenest.paths import PathLike
 from linenest.runner import claim_output
 
 _RAYS_PER_BEAM = 6
@@ -69,10 +69,10 @@ def mock_cube(options: MockCubeOptions | None = None, /, **changes: Any) -> Mock
     )
 
 
-def run_mock_cube(path: PathLike, options: MockCubeOptions, *, overwrite: bool) -> MockCube:
+def run_mock_cube(request: Request[MockCubeOptions]) -> MockCube:
     """Make a mock and save it. A path that cannot be written is refused before the work."""
-    with claim_output(path, overwrite=overwrite) as output:
-        mock = mock_cube(options)
+    with claim_output(request.path, overwrite=request.running.overwrite) as output:
+        mock = mock_cube(request.options)
         with output.writing() as partial:
             mock.save(partial)
     return mock

@@ -41,15 +41,15 @@ def quantity_of(path: str) -> str:
 class ShownMaps:
     """The fitted part of the sky, thinned to at most `max_side` pixels a side."""
 
-    def __init__(self, file: h5py.File, header: CubeHeader, max_side: int) -> None:
-        self._file, self._header = file, header
+    def __init__(self, file: h5py.File, max_side: int) -> None:
+        self._file, self._header = file, CubeHeader.read(file)
         fitted = file["maps/n_gauss"][()] >= 0
         box = Box(0, fitted.shape[0], 0, fitted.shape[1])
         if fitted.any():
             tight = bounding_box(fitted)
             box = tight.grown(math.ceil(0.1 * max(tight.shape)), fitted.shape)
         self.grid = Grid(box, math.ceil(max(box.shape) / max_side))
-        self.view = SkyView(*self.grid.slices, header.wcs, header.beam)
+        self.view = SkyView(*self.grid.slices, self._header.wcs, self._header.beam)
 
     def __getitem__(self, path: str) -> Reals:
         """Return a map, or a stack of them, with NaN where there is nothing to show."""

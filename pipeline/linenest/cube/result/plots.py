@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,10 +14,10 @@ from linenest.arrays import Reals
 from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, title_of
 from linenest.plotting.figures import styled
 from linenest.plotting.sky_axes import Scale, SkyView, add_colour_bar
+from linenest.rings.results import DiscResult
 
 if TYPE_CHECKING:
     from linenest.cube.mock.truth import TrueMaps
-    from linenest.cube.result.results import CubeResult
 
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
 _PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.25, 0.65
@@ -25,14 +25,15 @@ _SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single Gaussian")  # these g
 
 
 @styled
-def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
+def plot_maps(result: DiscResult[Any], truth: TrueMaps | None = None) -> Figure:
     """Draw intensity, velocity and dispersion by row, for the moments and each class.
 
     It follows figures 3 and 6 of Oh et al. (2019). A mock's `truth` adds a first column.
     """
-    groups = [*(("bulk", "non_circular") if result.has_bulk else ("single",)), "cold", "warm"]
     with result.stored.open() as file:
-        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        has_bulk = file["maps/reference"].attrs["origin"] != "none"
+        groups = [*(("bulk", "non_circular") if has_bulk else ("single",)), "cold", "warm"]
+        maps = ShownMaps(file, MAX_SIDE_PIXELS)
         columns = {"Moments": [maps[path] for path in MOMENTS]} | {
             title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
         }
@@ -43,14 +44,14 @@ def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
             maps.scale("maps/single/velocity"),
             maps.scale("maps/single/dispersion", widths),
         ]
-        aside = ["maps/reference" if result.has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
+        aside = ["maps/reference" if has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
         side = [(maps[path], maps.scale(path)) for path in aside]
     if truth is not None:
         shown, where = np.isfinite(columns["Moments"][0]), maps.grid.slices
         inputs = [np.where(shown, getattr(truth, row)[where], np.nan) for row in ROWS]
         columns = {"Input disc": inputs} | columns
     title = result.name
-    if result.has_bulk:
+    if has_bulk:
         side[0] = side[0][0], side[0][1]._replace(label="Reference field (km/s)")
     else:
         title += "\n" + textwrap.fill(f"No bulk field. {result.rings.reason}", 120)
@@ -58,10 +59,10 @@ def plot_maps(result: CubeResult, truth: TrueMaps | None = None) -> Figure:
 
 
 @styled
-def plot_components(result: CubeResult) -> Figure:
+def plot_components(result: DiscResult[Any]) -> Figure:
     """Draw a column for each Gaussian, by increasing velocity, as in figure 2 of Oh et al."""
     with result.stored.open() as file:
-        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        maps = ShownMaps(file, MAX_SIDE_PIXELS)
         stacks = [maps[f"components/{row}"] for row in ROWS]
         scales = [maps.scale(f"components/{row}") for row in ROWS]
     n_used = max(1, int(np.isfinite(stacks[0]).any(axis=(1, 2)).sum()))
@@ -70,10 +71,10 @@ def plot_components(result: CubeResult) -> Figure:
 
 
 @styled
-def plot_map(result: CubeResult, path: str) -> Figure:
+def plot_map(result: DiscResult[Any], path: str) -> Figure:
     """Draw one map."""
     with result.stored.open() as file:
-        maps = ShownMaps(file, result.header, MAX_SIDE_PIXELS)
+        maps = ShownMaps(file, MAX_SIDE_PIXELS)
         values, scale, view = maps[path], maps.scale(path), maps.view
     width_in = 4.4
     size = _LEFT_IN + width_in + _BAR_IN, _BOTTOM_IN + width_in * view.aspect + 0.45
@@ -111,9 +112,9 @@ def _plot_grid(
                 view.contour(axes, maps[row], scale)
             axes.set_title(heading if row == 0 else "", y=1)
         add_colour_bar(axes, image, scale)
-        for values, own in side[row : row + 1]:
+        for values, side_scale in side[row : row + 1]:
             axes = view.panel(figure, (side_in, bottom_in), _PANEL_IN, below)
-            add_colour_bar(axes, view.show(axes, values, own), own)
-            if own.colours == scales[1].colours:
-                view.contour(axes, values, own)
+            add_colour_bar(axes, view.show(axes, values, side_scale), side_scale)
+            if side_scale.colours == scales[1].colours:
+                view.contour(axes, values, side_scale)
     return figure

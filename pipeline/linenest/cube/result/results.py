@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.cube.failures import describe_failed_pixels
 from linenest.cube.options import CubeOptions, SpectrumOptions
+from linenest.cube.result.catalogue import class_names, component_table
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.layout import read_record
 from linenest.cube.result.summary import summarise
@@ -19,10 +20,10 @@ from linenest.cube.spectrum.profile import ProfileResult
 from linenest.cube.spectrum.records import Flag, record_dtype
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
-from linenest.io.hdf5 import ResultFile, read_table
-from linenest.io.result_index import dataset_paths, short_name
+from linenest.io.hdf5 import short_name
 from linenest.paths import PathLike, file_of
-from linenest.runner.stored import StoredResult
+from linenest.results.base import Outcome, Sky
+from linenest.rings.results import DiscResult
 
 if TYPE_CHECKING:
     from astropy.coordinates import SkyCoord
@@ -31,33 +32,19 @@ if TYPE_CHECKING:
     from astropy.wcs import WCS
     from matplotlib.figure import Figure
 
-    from linenest.rings.results import RingFit
 
-
-@dataclass(frozen=True, eq=False)
-class CubeResult(StoredResult):
+class CubeResult(DiscResult[CubeOptions]):
     """A decomposed cube. `result["maps/cold/velocity"]` reads any array of the result file."""
 
-    header: CubeHeader
-    options: CubeOptions
-    source: Any = None  # the input, if this process fitted it
+    kind, options_class, explorer = "cube", CubeOptions, "cube"
+    exports = "maps", "cubes", "tables", "barolo", "pixel_samples"
+    source: Any = None
+    """The input, if this process fitted it."""
 
-    @classmethod
-    def read(cls, stored: ResultFile) -> CubeResult:
-        with stored.open() as file:
-            options = CubeOptions.model_validate_json(file.attrs["options"])
-            return cls(stored, CubeHeader.read(file), options)
-
-    def __getitem__(self, path: str) -> NDArray[Any]:
+    @cached_property
+    def header(self) -> CubeHeader:
         with self.stored.open() as file:
-            if isinstance(dataset := file.get(path), h5py.Dataset):
-                return np.asarray(dataset[()])
-        raise KeyError(f"{path} is not in the result, which has: {', '.join(self.keys())}")
-
-    def keys(self) -> list[str]:
-        """Return the paths of all arrays."""
-        with self.stored.open() as file:
-            return dataset_paths(file)
+            return CubeHeader.read(file)
 
     @property
     def n_gauss(self) -> NDArray[np.int8]:
@@ -67,21 +54,12 @@ class CubeResult(StoredResult):
     @property
     def totals(self) -> Table:
         """The flux of the data, of the model and of each class, with errors."""
-        with self.stored.open() as file:
-            return read_table(file, "totals")
+        return self.read_table("totals")
 
     @property
     def wcs(self) -> WCS | None:
         """The maps' sky coordinates."""
         return self.header.wcs
-
-    @property
-    def rings(self) -> RingFit:
-        """The tilted rings, with the radial profiles in `table`; blank if none were fitted."""
-        from linenest.rings.results import RingFit
-
-        with self.stored.open() as file:
-            return RingFit.read(file["rings"])
 
     @property
     def has_bulk(self) -> bool:
@@ -102,11 +80,33 @@ class CubeResult(StoredResult):
         sampled = (self.n_gauss >= 0) & (flags & int(Flag.SKIPPED_EMPTY | Flag.FAILED) == 0)
         return bool((flags & int(Flag.FAILED)).any() and not sampled.any())
 
+    def outcome(self) -> Outcome:
+        flags = self["maps/flags"]
+        n_spectra = int(np.count_nonzero(flags & int(Flag.OUTSIDE_MASK) == 0))
+        return Outcome(n_spectra, "spectra", describe_failed_pixels(flags, self["maps/failure"]))
+
+    def fault(self) -> str:
+        if self.ring_step_failed and not self.all_failed:
+            return (
+                f"the ring step failed; {self.stored.path} has the components, but no bulk field."
+            )
+        return super().fault()
+
+    def sky(self) -> Sky:
+        header = self.header
+        spectral = header.convention, header.frame, header.rest_frequency_hz
+        return Sky(header.sky_cards or "", header.beam, *spectral)
+
+    def derived_tables(self) -> dict[str, Callable[[], Table]]:
+        return {"components": lambda: self.components} | super().derived_tables()
+
+    def figures(self) -> dict[str, dict[str, Any]]:
+        rings = {"Rotation curve and convergence": {"show": "rings"}}
+        return {"Maps": {}} | (rings if self.rings.disc is not None else {})
+
     @property
     def components(self) -> Table:
         """A row for each Gaussian of each pixel, with its sky position and classes."""
-        from linenest.cube.result.catalogue import component_table
-
         with self.stored.open() as file:
             return component_table(file, self.wcs, self.options.line_model)
 
@@ -129,8 +129,6 @@ class CubeResult(StoredResult):
 
     def profile(self, x: int, y: int, cube: Any = None) -> ProfileResult:
         """Return the spectrum and the stored fit at a pixel. Give `cube` if the input has moved."""
-        from linenest.cube.result.catalogue import class_names
-
         options, header = self.options, self.header
         with self.stored.open() as file:
             ny, nx = file["maps/n_gauss"].shape
@@ -179,23 +177,20 @@ class CubeResult(StoredResult):
         from linenest.plotting.figures import finish
 
         if pixel is None and not corner:
-            return finish(self._figure(show or "maps"), path)
+            return finish(self._draw(show or "maps"), path)
         if pixel is None or show:
             raise InputError("Give either --show, or --pixel X Y with or without --corner.")
         x, y = self.pixel_at(pixel) if hasattr(pixel, "frame") else pixel
         return self.profile(x, y, cube).plot(path, corner=corner)
 
     def summary(self) -> str:
-        """Return a few lines on what was fitted and found."""
-        return summarise(self)
-
-    __repr__ = summary
+        return summarise(self, self.header)
 
     def input_cube(self, source: Any = None) -> Cube:
         """Open the cube that was fitted: `source`, or where it was, or beside the result."""
         return self._input if source is None else self._open_input(source)
 
-    def _figure(self, show: str) -> Figure:
+    def _draw(self, show: str) -> Figure:
         from linenest.cube.result import plots
         from linenest.rings.plots import plot_rings
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from linenest.arrays import Reals
 from linenest.cube.noise.level import correlation_factor
-from linenest.cube.options import ClassOptions
+from linenest.cube.options import ClassOptions, CubeOptions
+from linenest.cube.result.header import CubeHeader
 from linenest.cube.spectrum.records import Flag
 from linenest.io.units import unit_text
 from linenest.notices import labelled
+from linenest.rings.results import DiscResult
 from linenest.samplers.protocol import Failure
-
-if TYPE_CHECKING:
-    from linenest.cube.result.results import CubeResult
 
 _NOT_FITTED = {
     Flag.OUTSIDE_MASK: "outside the mask",
@@ -37,17 +36,17 @@ _FAILURES = {
 }
 
 
-def summarise(result: CubeResult) -> str:
+def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
     """Return a heading and labelled lines."""
-    n_gauss, flags, failure = result.n_gauss, result["maps/flags"], result["maps/failure"]
+    n_gauss, flags, failure = (result[f"maps/{name}"] for name in ("n_gauss", "flags", "failure"))
 
     def flagged(labels: dict[Flag, str]) -> str:
         return _counts({text: np.count_nonzero(flags & int(bit)) for bit, text in labels.items()})
 
     n_with = {n: np.count_nonzero(n_gauss == n) for n in range(result.options.max_components + 1)}
     lines = {
-        "Velocity": _velocity(result),
-        "Noise": _noise(result),
+        "Velocity": _velocity(header),
+        "Noise": _noise(header, result["maps/rms"]),
         "Components": _counts({f"with {n or 'none'}": count for n, count in n_with.items()}),
         "Not fitted": flagged(_NOT_FITTED),
         "Failed": _counts(
@@ -60,7 +59,7 @@ def summarise(result: CubeResult) -> str:
         "Result": str(result.stored.path or ""),
     }
     ny, nx = n_gauss.shape
-    heading = f"{result.name}: {nx} x {ny} pixels, {len(result.header.velocity_kms)} channels"
+    heading = f"{result.name}: {nx} x {ny} pixels, {len(header.velocity_kms)} channels"
     return labelled(heading, lines)
 
 
@@ -68,16 +67,14 @@ def _counts(counts: dict[str, int | np.integer]) -> str:
     return ", ".join(f"{count:,} {text}" for text, count in counts.items() if count)
 
 
-def _velocity(result: CubeResult) -> str:
-    header = result.header
+def _velocity(header: CubeHeader) -> str:
     return (
         f"{header.velocity_kms.min():.1f} to {header.velocity_kms.max():.1f} km/s, "
         f"{header.convention} convention, frame {header.frame or 'not stated'}"
     )
 
 
-def _noise(result: CubeResult) -> str:
-    header, rms = result.header, result["maps/rms"]
+def _noise(header: CubeHeader, rms: Reals) -> str:
     rms = rms[np.isfinite(rms)]
     level = f"median rms {np.median(rms):.3g} {header.unit}".strip() + "; " if rms.size else ""
     return (
@@ -86,7 +83,7 @@ def _noise(result: CubeResult) -> str:
     )
 
 
-def _kinematics(result: CubeResult) -> dict[str, str]:
+def _kinematics(result: DiscResult[CubeOptions]) -> dict[str, str]:
     with result.stored.open() as file:
         rings, reference = dict(file["rings"].attrs), dict(file["maps/reference"].attrs)
         changes_kms = file["rings/residuals"][()]
@@ -99,15 +96,15 @@ def _kinematics(result: CubeResult) -> dict[str, str]:
         how = (
             f"{ending} after {len(changes_kms)} ring fits (last change {changes_kms[-1]:.2f} km/s)"
         )
-    totals = dict(result.totals.iterrows("name", "n_pixels"))
-    sheets = ", ".join(f"{kms:.0f}" for kms in reference["foreground_kms"])
+    totals = dict(result.read_table("totals").iterrows("name", "n_pixels"))
+    foregrounds = ", ".join(f"{kms:.0f}" for kms in reference["foreground_kms"])
     return {
         "Bulk": f"in {totals['bulk']:,} of {totals['model']:,} pixels with lines; {how}",
         "Rings": _wrapped(f"No ring fit. {rings['reason']}")
         if rings["reason"]
         else "\n".join([result.rings.summary(), *map(_wrapped, rings["notes"].splitlines())]),
-        "Foreground": sheets
-        and f"gas at {sheets} km/s runs past the field's edge, and is set aside",
+        "Foreground": foregrounds
+        and f"gas at {foregrounds} km/s runs past the field's edge, and is set aside",
     }
 
 
@@ -115,8 +112,8 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, 86, break_on_hyphens=False)
 
 
-def _totals(result: CubeResult) -> dict[str, str]:
-    table = result.totals
+def _totals(result: DiscResult[CubeOptions]) -> dict[str, str]:
+    table = result.read_table("totals")
     table = table[table["name"] != "single"]
     lines = {}
     for label, column in (("Flux", "flux"), ("HI mass", "hi_mass")):

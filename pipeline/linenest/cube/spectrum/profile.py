@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import astropy.units as u
+import h5py
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -16,19 +18,22 @@ from linenest.cube.options import ProfileOptions, SpectrumOptions
 from linenest.cube.result.layout import read_record, unit_of, write_record
 from linenest.cube.spectrum.records import Flag, record_dtype
 from linenest.errors import InputError
-from linenest.io.hdf5 import ResultFile, create_result, write_array
+from linenest.io.hdf5 import write_array
 from linenest.options.parsing import parse_options
 from linenest.paths import PathLike
-from linenest.runner import claim_output
+from linenest.results.base import Result
+from linenest.results.file import ResultFile, UnwrittenFile, root_attributes
 
 if TYPE_CHECKING:
     from astropy.table import Table
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
-class ProfileResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class ProfileResult(Result[SpectrumOptions]):
     """One spectrum and its components. `record` has every field that a cube's pixel has."""
+
+    kind, exports = "profile", ("tables", "profile_samples")
 
     velocity_kms: Reals
     flux: Reals
@@ -41,6 +46,7 @@ class ProfileResult:
     """Seeds the fit, with the options' seed. In a cube it is y * nx + x."""
     classes: tuple[str, ...] = ()
     """Those of each component, for a pixel of a cube."""
+    loaded_from: ResultFile | None = None
 
     @property
     def n_gauss(self) -> int:
@@ -120,18 +126,24 @@ class ProfileResult:
         figure = plot_corner(self, title) if corner else plot_profile(self, title)
         return finish(figure, path)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write an HDF5 file that `linenest.load` opens."""
-        with (
-            claim_output(path, overwrite=overwrite) as output,
-            output.writing() as partial,
-            create_result(partial, "profile", self.options, self.name) as file,
-        ):
-            file.attrs.update(data_unit=self.unit, key=self.key)
-            write_array(file, "spectral_axis", self.velocity_kms, "km/s")
-            write_array(file, "flux", self.flux, self.unit)
-            write_array(file, "noise_correlation", self.rho)
-            write_record(file, self.record)
+    def table_paths(self) -> dict[str, str]:
+        return {name: name for name in ("components", "models", "spectrum")}
+
+    def read_table(self, path: str) -> Table:
+        return getattr(self, path)
+
+    @cached_property
+    def stored(self) -> ResultFile:  # type: ignore[override]
+        return self.loaded_from or UnwrittenFile(
+            root_attributes(self.kind, self.options, self.name), self._write
+        )
+
+    def _write(self, file: h5py.File) -> None:
+        file.attrs.update(data_unit=self.unit, key=self.key)
+        write_array(file, "spectral_axis", self.velocity_kms, "km/s")
+        write_array(file, "flux", self.flux, self.unit)
+        write_array(file, "noise_correlation", self.rho)
+        write_record(file, self.record)
 
     @classmethod
     def read(cls, stored: ResultFile) -> ProfileResult:
@@ -146,7 +158,8 @@ class ProfileResult:
                 record=read_record(file, dtype),
                 options=options,
                 name=file.attrs["input_name"],
-                key=int(file.attrs.get("key", 0)),
+                key=int(file.attrs["key"]),
+                loaded_from=stored,
             )
 
     def summary(self) -> str:
@@ -158,8 +171,6 @@ class ProfileResult:
         heading = f"ProfileResult: n_gauss {self.n_gauss}, rms {rms}, S/N {self.snr:.1f}{flags}"
         rows = self.components.pformat(max_width=-1) if self.n_gauss else []
         return "\n".join([heading, *rows])
-
-    __repr__ = summary
 
     def _table(self, names: list[str], n_rows: int | None) -> Table:
         from astropy.table import Table

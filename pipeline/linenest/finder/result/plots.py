@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,12 +15,11 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
+from linenest.absorbers.result.systems import Systems
 from linenest.arrays import Floats, Records
+from linenest.finder.options import SearchOptions
 from linenest.finder.survey.statistics import counted, ew_edges, share_recovered
 from linenest.plotting.figures import styled
-
-if TYPE_CHECKING:
-    from linenest.finder.result.results import SearchResult
 
 _EW_LABEL = "Rest equivalent width (Å)"
 _N_BINS, _LEAST_IN_BIN = 6, 8
@@ -30,11 +27,10 @@ _MOST_MARKERS = 2000  # more are drawn as an image, to keep a PDF small
 
 
 @styled
-def plot_search(result: SearchResult) -> Figure:
-    options = result.search_options
+def plot_search(result: Systems, options: SearchOptions) -> Figure:
     n_rows = 2 if options.completeness else 1
     figure = plt.figure(figsize=(12, 4 * n_rows), layout="constrained")
-    figure.suptitle(result.provenance.input_name, parse_math=False)
+    figure.suptitle(result.name, parse_math=False)
     grid = figure.add_gridspec(n_rows, 6)
     systems, path = figure.add_subplot(grid[0, :3]), figure.add_subplot(grid[0, 3:])
     for index, ion in enumerate(options.ion):
@@ -52,17 +48,19 @@ def plot_search(result: SearchResult) -> Figure:
     path.set(xlabel="Redshift", ylabel="Sightlines", title="Path", ylim=(0, None))
     path.yaxis.set_major_locator(MaxNLocator(integer=True))
     if options.completeness:
-        _plot_completeness([figure.add_subplot(grid[1, i : i + 2]) for i in (0, 2, 4)], result)
+        _plot_completeness(
+            [figure.add_subplot(grid[1, i : i + 2]) for i in (0, 2, 4)], result, options
+        )
     return figure
 
 
 def _plot_systems(axis: Axes, found: Records, ion: str, colour: str) -> None:
     size, is_many = 5.0 if len(found) < 300 else 2.0, len(found) > _MOST_MARKERS
     for is_counted, face, label in ((True, colour, ion), (False, "none", None)):
-        own = found[found["in_sample"] == is_counted]
+        rows = found[found["in_sample"] == is_counted]
         axis.plot(
-            own["z"],
-            own["ew_rest"],
+            rows["z"],
+            rows["ew_rest"],
             "o",
             c=colour,
             mfc=face,
@@ -79,14 +77,14 @@ def _plot_path(axis: Axes, pieces: Records, colour: str) -> None:
         axis.step(z, begun - ended, where="mid", c=colour, lw=1)
 
 
-def _plot_completeness(axes: list[Axes], result: SearchResult) -> None:
-    options, mocks = result.search_options, counted(result["injections"])
+def _plot_completeness(axes: list[Axes], result: Systems, options: SearchOptions) -> None:
+    mocks = counted(result["injections"])
     # Over all widths the other two panels would mostly show how the mocks' widths were chosen.
     middle_aa = float(np.sqrt(np.prod(options.injected_ew)))
     for index, ion in enumerate(options.ion):
-        own = mocks[mocks["ion"] == ion.encode()]
-        _plot_share(axes[0], own, "ew_rest", ew_edges(*options.injected_ew), f"C{index}")
-        strong = own[own["ew_rest"] >= middle_aa]
+        rows = mocks[mocks["ion"] == ion.encode()]
+        _plot_share(axes[0], rows, "ew_rest", ew_edges(*options.injected_ew), f"C{index}")
+        strong = rows[rows["ew_rest"] >= middle_aa]
         quantiles = np.linspace(0, 1, min(max(strong.size // _LEAST_IN_BIN, 1), _N_BINS) + 1)
         for axis, column in zip(axes[1:], ("snr", "z"), strict=True) if strong.size else ():
             _plot_share(axis, strong, column, np.quantile(strong[column], quantiles), f"C{index}")
@@ -108,6 +106,6 @@ def _plain_log_ticks(axis: Axis) -> None:
 def _plot_share(axis: Axes, mocks: Records, column: str, edges: Floats, colour: str) -> None:
     bins = np.digitize(mocks[column], edges[1:-1])
     groups = [mocks[bins == i] for i in np.unique(bins)]
-    points = [(np.median(own[column]), *share_recovered(own)) for own in groups]
+    points = [(np.median(group[column]), *share_recovered(group)) for group in groups]
     middle, share, error = np.reshape(points, (-1, 3)).T
     axis.errorbar(middle, share, error, fmt="o-", c=colour, ms=4, lw=1)

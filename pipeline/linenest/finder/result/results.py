@@ -2,48 +2,36 @@
 
 from __future__ import annotations
 
-import json
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linenest.absorbers.result.results import AbsorberResult, as_table
-from linenest.absorbers.result.store import Provenance
+from linenest.absorbers.result.results import SurveyResult
+from linenest.absorbers.result.systems import as_table
 from linenest.arrays import Records
 from linenest.errors import InputError
 from linenest.finder.options import SearchOptions, as_ions
 from linenest.finder.result.summary import summarise
 from linenest.finder.survey import path as paths
 from linenest.finder.survey.statistics import Incidence, counted, incidence
-from linenest.io.hdf5 import ResultFile
 from linenest.options.types import value_in
 from linenest.paths import PathLike
+from linenest.results.file import ResultFile
 
 if TYPE_CHECKING:
     from astropy.table import Table
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
-class SearchResult(AbsorberResult):
+class SearchResult(SurveyResult):
     """`options` are those of each system's fit, and `search_options` all that the user set."""
 
-    search_options: SearchOptions
+    kind, items_table, items_unit = "search", ("sightlines", "id"), "quasars"
 
-    @classmethod
-    def read(cls, stored: ResultFile) -> Self:
-        root = stored.attributes
-        options = SearchOptions.model_validate_json(root["options"])
-        names, arguments = (
-            (root["input_name"], root["input_checksum"]),
-            json.loads(root["arguments"]),
-        )
-        inputs = tuple(arguments.values())
-        return cls(
-            stored, Provenance("search", options.of_fits(), *names, inputs, arguments), options
-        )
+    def __init__(self, stored: ResultFile) -> None:
+        self.search_options = SearchOptions.model_validate_json(stored.attributes["options"])
+        super().__init__(stored, self.search_options.of_fits())
 
     @property
     def sightlines(self) -> Table:
@@ -75,9 +63,8 @@ class SearchResult(AbsorberResult):
         """The same by the spectrum's S/N per pixel, in place of redshift."""
         return as_table(self._of_mocks("completeness_by_snr"))
 
-    @property
-    def all_failed(self) -> bool:
-        return bool(np.all(self["sightlines"]["status"] == b"failed"))
+    def figures(self) -> dict[str, dict[str, Any]]:
+        return {"The search": {}}
 
     def _of_mocks(self, name: str) -> Records:
         if not self.search_options.completeness:
@@ -144,10 +131,7 @@ class SearchResult(AbsorberResult):
         from linenest.finder.result.plots import plot_search
         from linenest.plotting.figures import finish
 
-        return finish(plot_search(self), path)
+        return finish(plot_search(self, self.search_options), path)
 
     def summary(self) -> str:
-        """Return a few lines on what was searched and found."""
-        return summarise(self)
-
-    __repr__ = summary
+        return summarise(self, self.search_options)

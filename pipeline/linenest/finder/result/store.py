@@ -97,8 +97,8 @@ class _Counted:
 
 
 def _lies_in(rows: Records, spans_z: dict[int, Floats]) -> Bools:
-    own_z = (spans_z.get(row, spans.NOWHERE) for row in rows["sightline"].tolist())
-    return np.array(list(map(spans.inside, rows["z"], own_z)), bool)
+    rows_z = (spans_z.get(row, spans.NOWHERE) for row in rows["sightline"].tolist())
+    return np.array(list(map(spans.inside, rows["z"], rows_z)), bool)
 
 
 def _side_by_side(left: Records, right: Records) -> Records:
@@ -109,7 +109,7 @@ def _side_by_side(left: Records, right: Records) -> Records:
 
 
 def _path_table(sightlines: Records, path_z: dict[int, Floats], omega_matter: float) -> Records:
-    rows = np.repeat(list(path_z), [len(own) for own in path_z.values()]).astype(int)
+    rows = np.repeat(list(path_z), [len(pieces) for pieces in path_z.values()]).astype(int)
     spans_z = np.concatenate([spans.NOWHERE, *path_z.values()])
     table = np.empty(
         len(rows), [("sightline", int), *_kinds(sightlines[["id", "ion"]]).items(), *_PIECE]

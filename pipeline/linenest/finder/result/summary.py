@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
 from linenest.absorbers.records import Flag
+from linenest.absorbers.result.systems import Systems
 from linenest.finder.detect.species import N_WRONG_SPACINGS
+from linenest.finder.options import SearchOptions
 from linenest.finder.survey.statistics import counted, half_complete_aa
 from linenest.notices import labelled
 from linenest.runner.failures import describe_failed_rows
 
-if TYPE_CHECKING:
-    from linenest.finder.result.results import SearchResult
-
 _MAX_NAMED = 3
 
 
-def summarise(result: SearchResult) -> str:
+def summarise(result: Systems, options: SearchOptions) -> str:
     sightlines, found = result["sightlines"], result["absorbers"]
-    entries = sightlines[:: len(result.search_options.ion)]
+    entries = sightlines[:: len(options.ion)]
     is_failed = entries["status"] == b"failed"
     failures = describe_failed_rows(entries, "id")
-    lines = {ion: _of_ion(result, ion.encode()) for ion in result.search_options.ion}
+    lines = {ion: _of_ion(result, options, ion.encode()) for ion in options.ion}
     lines |= {
         "Repeats": _some(
             sightlines["id"][sightlines["status"] == b"repeat"],
@@ -46,10 +43,10 @@ def summarise(result: SearchResult) -> str:
         ),
     }
     heading = f"{len(found)} systems in {np.sum(~is_failed)} sightlines, {np.sum(is_failed)} failed"
-    return labelled(f"{result.provenance.input_name}: {heading}", lines)
+    return labelled(f"{result.name}: {heading}", lines)
 
 
-def _of_ion(result: SearchResult, ion: bytes) -> str:
+def _of_ion(result: Systems, options: SearchOptions, ion: bytes) -> str:
     sightlines, found, wrong = (
         rows[rows["ion"] == ion]
         for rows in map(result.__getitem__, ("sightlines", "absorbers", "false_positives"))
@@ -60,17 +57,17 @@ def _of_ion(result: SearchResult, ion: bytes) -> str:
         f"{found['in_sample'].sum()} in the sample over dX = {sightlines['dX'].sum():.1f}, "
         f"of which about {wrong['in_sample'].sum() / N_WRONG_SPACINGS:g} false"
     )
-    if result.search_options.completeness:
+    if options.completeness:
         mocks = counted(result["injections"])
         mocks = mocks[mocks["ion"] == ion]
         if mocks.size:
-            half_aa = half_complete_aa(mocks, result.search_options.injected_ew)
+            half_aa = half_complete_aa(mocks, options.injected_ew)
             text += f"\n{mocks['recovered'].sum()} of {mocks.size} mock systems recovered"
             text += f"; half complete at {half_aa:.2g} A" * bool(np.isfinite(half_aa))
     return text
 
 
 def _some(names: NDArray[np.bytes_], what: str) -> str:
-    ids = [own.decode() for own in dict.fromkeys(names.tolist())]
+    ids = [name.decode() for name in dict.fromkeys(names.tolist())]
     more = f" and {len(ids) - _MAX_NAMED} more" if len(ids) > _MAX_NAMED else ""
     return f"{', '.join(ids[:_MAX_NAMED])}{more}: {what}" if ids else ""

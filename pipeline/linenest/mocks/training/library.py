@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,12 @@ from linenest.atomic.lines import LineList
 from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.tables.named_columns import read_named_columns
-from linenest.io.tables.text_table import HDF5_START, first_bytes
 from linenest.mocks.factors import dv90_of
 from linenest.mocks.options import TrainOptions
 from linenest.mocks.shapes import REACH_KMS
 from linenest.mocks.tables import numbers
 from linenest.paths import expanded
+from linenest.results.base import Result, load
 
 Columns = dict[str, NDArray[Any]]
 
@@ -160,11 +161,13 @@ def _of_ions(rows: Columns, ions: tuple[str, ...], line_list: LineList, label: s
 
 
 def _read_rows(source: Any) -> tuple[str, Columns]:
-    if hasattr(source, "provenance"):
-        return source.provenance.input_name, _from_result(source)
+    if isinstance(source, Result):
+        return source.name, _from_result(source)
     if isinstance(source, str | os.PathLike):
         path = expanded(source)
-        return str(path), _from_result_file(path) or _from_table(path, str(path))
+        return str(path), _from_result(load(path)) if _is_result(path) else _from_table(
+            path, str(path)
+        )
     if not hasattr(source, "colnames"):
         raise InputError("Give the library as a path, an astropy Table or a survey's result.")
     label = source.meta.get("name", "the table")
@@ -197,26 +200,20 @@ def _from_table(source: Any, label: str) -> Columns:
     return rows
 
 
-def _from_result_file(path: Path) -> Columns | None:
-    if not first_bytes(path, 16).startswith(HDF5_START):
-        return None
-    try:
-        with h5py.File(path) as file:
-            if "absorbers" in file:
-                return _from_result(file)
-            kind = file.attrs.get("kind")
-    except OSError as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Make it again.") from None
-    if kind:
+def _is_result(path: Path) -> bool:
+    """Tell a result from a table, which may be in HDF5 too."""
+    with suppress(OSError), h5py.File(path) as file:
+        return "kind" in file.attrs
+    return bool(h5py.is_hdf5(path))  # it is damaged, as loading it will say
+
+
+def _from_result(result: Result[Any]) -> Columns:
+    if "absorbers" not in result.table_paths():
         raise InputError(
-            f"{path} holds a result of kind '{kind}', with no absorbers. Give one from "
-            "`linenest survey` or `search`, or a table of components."
+            f"{result.stored.path or result.title} holds a result of kind '{result.kind}', with no "
+            "absorbers. Give one from `linenest survey` or `search`, or a table of components."
         )
-    return None
-
-
-def _from_result(tables: Any) -> Columns:
-    absorbers, found = tables["absorbers"][()], tables["components"][()]
+    absorbers, found = result["absorbers"], result["components"]
     absorbers = absorbers[absorbers["status"] == b"detected"]
     row_of = {key: row for row, key in enumerate(absorbers[["system", "ion"]].tolist())}
     rows = np.array([row_of.get(key, -1) for key in found[["system", "ion"]].tolist()], int)

@@ -1,5 +1,6 @@
 """The diagnostics of a training, after figures 11 to 15 of Longobardi et al. 2023."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,19 +10,20 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure, SubFigure
 
-from linenest.mocks.model import LEAST_P, ProfileModel
+from linenest.mocks.factors import LEAST_P, Part
 from linenest.mocks.shapes import ShapeMaker, reach_for
 from linenest.mocks.training.selection import IMPROVEMENT, contenders
 from linenest.plotting.figures import styled
+from linenest.results.base import Result
 
 _DV90 = r"$\Delta v_{90}$ (km/s)"
 _N_EXAMPLES = 5
 
 
 @styled
-def plot_training(model: ProfileModel) -> Figure:
+def plot_training(model: Result[Any], parts: Sequence[Part]) -> Figure:
     """Draw the tests of every model tried, the widths that result, and example shapes."""
-    trials, profiles = model.trials, model.profiles
+    trials, profiles = model.read_table("trials"), model.read_table("profiles")
     groups = list(trials.group_by(["low_kms", "high_kms", "subset"]).groups)
     heights = 1.5 + 0.11 * len(groups), 3.2, 3.4
     figure = plt.figure(figsize=(12, sum(heights)), layout="constrained")
@@ -30,8 +32,8 @@ def plot_training(model: ProfileModel) -> Figure:
     _draw_tests(top, groups)
     left, right = middle.subplots(1, 2)
     _draw_improvement(left, groups)
-    _draw_widths(right, model, profiles)
-    _draw_examples(bottom, model, profiles)
+    _draw_widths(right, model, parts, profiles)
+    _draw_examples(bottom, model, parts, profiles)
     return figure
 
 
@@ -78,23 +80,25 @@ def _draw_improvement(axis: Axes, groups: list[Table]) -> None:
     )
 
 
-def _draw_widths(axis: Axes, model: ProfileModel, profiles: Table) -> None:
+def _draw_widths(axis: Axes, model: Result[Any], parts: Sequence[Part], profiles: Table) -> None:
     known = np.asarray(profiles["dv90"])
     axis.ecdf(known, color="k", lw=3, alpha=0.3, label="library")
     axis.ecdf(profiles["dv90_reconstructed"], label="reconstructed")
     for name, match in (("default", True), ("paper", False)):
-        drawn = ShapeMaker(model.parts, 0, reach_for(known.max()), match=match).draw(known)
+        drawn = ShapeMaker(parts, 0, reach_for(known.max()), match=match).draw(known)
         p = model.stored.attributes[f"p_{name}"]
         axis.ecdf(drawn.dv90_kms, ls="--", label=f"mocks, --method {name}: median KS p {p:.2f}")
     axis.set(xscale="log", xlabel=_DV90, ylabel="Share of profiles below", title="Widths")
     axis.legend()
 
 
-def _draw_examples(figure: SubFigure, model: ProfileModel, profiles: Table) -> None:
+def _draw_examples(
+    figure: SubFigure, model: Result[Any], parts: Sequence[Part], profiles: Table
+) -> None:
     shares = np.linspace(0.15, 0.97, _N_EXAMPLES)
     chosen = np.argsort(profiles["dv90"])[(shares * len(profiles)).astype(int)]
-    widths, components = np.asarray(profiles["dv90"][chosen]), model.components
-    mocks = ShapeMaker(model.parts, 0, reach_for(widths.max())).draw(widths)
+    widths, components = np.asarray(profiles["dv90"][chosen]), model.read_table("components")
+    mocks = ShapeMaker(parts, 0, reach_for(widths.max())).draw(widths)
     velocity, axes = mocks.velocity_kms, figure.subplots(2, _N_EXAMPLES, sharex="col")
     for (above, below), index, width, shape in zip(
         axes.T, chosen, widths, mocks.depth, strict=True

@@ -13,8 +13,7 @@ from sklearn.decomposition import non_negative_factorization
 from sklearn.exceptions import ConvergenceWarning
 
 from linenest.arrays import Floats
-from linenest.mocks.factors import Factorisation, dv90_of
-from linenest.mocks.model import LEAST_P
+from linenest.mocks.factors import LEAST_P, Factorisation, dv90_of
 from linenest.mocks.options import TrainOptions
 from linenest.mocks.training.library import Library
 

@@ -2,8 +2,7 @@
 
 import json
 from collections import Counter
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import h5py
 import numpy as np
@@ -11,21 +10,17 @@ from astropy.table import Table
 from threadpoolctl import threadpool_limits
 
 from linenest.arrays import Floats
-from linenest.io.hdf5 import create_result, write_table
+from linenest.driver import Request, drive
+from linenest.io.hdf5 import write_table
 from linenest.mocks.factors import Part, dv90_of
-from linenest.mocks.model import KIND, ProfileModel
 from linenest.mocks.options import TrainOptions
 from linenest.mocks.shapes import ShapeMaker, reach_for, stream
 from linenest.mocks.training.library import Library, read_library
+from linenest.mocks.training.results import ProfileModel
 from linenest.mocks.training.selection import N_DRAWS, Selection, Trial, median_ks_p
 from linenest.mocks.widths import Widths
-from linenest.options.parsing import parse_options
-from linenest.options.paths import files_among
-from linenest.options.running import RunOptions
-from linenest.paths import PathLike, file_of
-from linenest.runner import claim_output
+from linenest.paths import PathLike
 from linenest.runner.progress import Tally, show_progress
-from linenest.runner.stored import store
 
 
 def train_profiles(
@@ -48,35 +43,31 @@ def train_profiles(
     options
         The fields of `TrainOptions`, which are the flags of `linenest mock train`.
     """
-    running = RunOptions(overwrite=overwrite, quiet=quiet)
-    return run_training(library, output, parse_options(TrainOptions, options), running)
+    running = {"overwrite": overwrite, "quiet": quiet}
+    return run_training(Request.of("mock train", {"library": library}, output, options, running))
 
 
-def run_training(
-    source: Any, path: PathLike | None, options: TrainOptions, running: RunOptions
-) -> ProfileModel:
+def run_training(request: Request[TrainOptions]) -> ProfileModel:
     """Do the work of `train_profiles`."""
-    inputs = file_of(source), options.line_list
-    with claim_output(path, inputs=inputs, overwrite=running.overwrite) as output:
-        library = read_library(source, options)
-        selection = Selection(library, options)
+    with drive(request, ProfileModel) as run:
+        library = read_library(run.inputs["library"], run.options)
+        selection, tally = (
+            Selection(library, run.options),
+            Tally(len(library.shapes), 0, "profiles"),
+        )
         with (
-            show_progress(
-                Tally(len(library.shapes), 0, "profiles"), quiet=running.quiet
-            ) as advance,
+            show_progress(tally, quiet=run.running.quiet) as advance,
             threadpool_limits(1),  # the matrices are small, and threads would change their sums
         ):
             chosen = selection.run(advance)
 
-        def write(target: Path | IO[bytes]) -> None:
-            names = library.name, library.checksum, files_among(library=source)
-            with create_result(target, KIND, options, *names) as file:
-                _write_model(file, library, chosen, options.seed)
-                kept = [trial.record() for trial in chosen]
-                trials = [record | {"chosen": record in kept} for record in selection.records]
-                write_table(file, "trials", Table(trials))
+        def write(file: h5py.File) -> None:
+            _write_model(file, library, chosen, run.options.seed)
+            kept = [trial.record() for trial in chosen]
+            trials = [record | {"chosen": record in kept} for record in selection.records]
+            write_table(file, "trials", Table(trials))
 
-        return ProfileModel.read(store(output, write))
+        return run.store(library.name, library.checksum, write)
 
 
 def _write_model(file: h5py.File, library: Library, chosen: list[Trial], seed: int) -> None:

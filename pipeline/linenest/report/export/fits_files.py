@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from linenest.io.fits.beam import Beam
 from linenest.io.stored import Closing
+from linenest.results.base import Sky
 
 STRIP_VALUES = 2**21
 _BLOCK_BYTES = 2880
@@ -51,6 +52,18 @@ def beam_cards(beam: Beam | None) -> fits.Header:
         return fits.Header()
     sizes = {"BMAJ": beam.major_arcsec / 3600, "BMIN": beam.minor_arcsec / 3600, "BPA": beam.pa_deg}
     return cards({key: (float(value), "[deg]") for key, value in sizes.items()})
+
+
+def sky_cards(sky: Sky) -> fits.Header:
+    """Return the cards that place a map on the sky, with its beam and its velocities' meaning."""
+    header = fits.Header.fromstring(sky.cards)
+    header.remove("WCSAXES", ignore_missing=True)  # a stack of maps has a third axis
+    spectral = {
+        "RESTFRQ": (sky.rest_frequency_hz, "[Hz]"),
+        "SPECSYS": sky.frame,
+        "VELCONV": (sky.convention, "Convention of the velocities"),
+    }
+    return header + beam_cards(sky.beam) + cards(spectral)
 
 
 class ImageFile(Closing):

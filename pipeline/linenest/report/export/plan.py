@@ -8,23 +8,19 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from astropy.io import fits
 from astropy.table import Table
 
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.spectrum.profile import ProfileResult
 from linenest.errors import InputError
-from linenest.io.result_index import dataset_paths, short_name
 from linenest.paths import file_of
 from linenest.report.export import barolo
 from linenest.report.export.chains import chain_names, write_chain, write_system_chains
-from linenest.report.export.fits_files import beam_cards, cards, provenance_cards, write_dataset
+from linenest.report.export.fits_files import provenance_cards, sky_cards, write_dataset
 from linenest.report.export.model_cubes import WHOLE, cube_names, write_cubes
 from linenest.report.export.table_files import write_table_file
 from linenest.report.export.vpfit import vpfit_names, write_vpfit
 from linenest.report.options import ExportOptions
-from linenest.report.subject import Subject
-from linenest.rings.options import GEOMETRY
 
 
 class Item(NamedTuple):
@@ -38,115 +34,82 @@ class Item(NamedTuple):
 class Plan:
     """The files to write, by part, and what the user should know of those that are not."""
 
-    subject: Subject
+    result: Any
     options: ExportOptions
+    cube: Any
+    """The input of a cube's result, if the user named it."""
     notes: list[str] = field(default_factory=list)
 
     def items(self) -> dict[str, list[Item]]:
-        kind, options = self.subject.kind, self.options
-        if options.pixel and kind != "cube":
-            raise InputError(f"--pixel needs the result of a cube, not one of kind '{kind}'.")
-        if options.system and not self.subject.has_systems:
-            raise InputError(f"--system needs a result with absorbers, not one of kind '{kind}'.")
-        parts = {"maps": self._maps, "cubes": self._cubes, "tables": self._tables}
-        parts |= {"barolo": self._barolo, "vpfit": self._vpfit, "samples": self._samples}
+        result, options = self.result, self.options
+        for flag, exporter, needed in (
+            ("pixel", "pixel_samples", "the result of a cube"),
+            ("system", "system_samples", "a result with absorbers"),
+        ):
+            if getattr(options, flag) and exporter not in result.exports:
+                raise InputError(f"--{flag} needs {needed}, not one of kind '{result.kind}'.")
+        # The last word of an exporter's name is the part that it writes.
+        exporters = {name.split("_")[-1]: getattr(self, f"_{name}") for name in result.exports}
         wanted = options.only or (
-            ("vpfit", "samples") if options.pixel or options.system else parts
+            ("vpfit", "samples") if options.pixel or options.system else exporters
         )
-        found = {part: list(parts[part]()) for part in wanted}
+        found = {part: list(exporters.get(part, list)()) for part in wanted}
         if options.system and not any(found.values()):
-            raise InputError(f"{self.subject.name}: {' '.join(self.notes)} Choose a detection.")
+            raise InputError(f"{result.title}: {' '.join(self.notes)} Choose a detection.")
         if lacking := [part for part in options.only if not found[part]]:
             raise InputError(
-                f"{self.subject.name}: this result has no {lacking[0]} to export. "
+                f"{result.title}: this result has no {lacking[0]} to export. "
                 + (" ".join(self.notes) or "Leave out --only to get all that it has.")
             )
         return {part: items for part, items in found.items() if items}
 
     def _maps(self) -> Iterator[Item]:
-        """Yield every array on the sky or, for a result with no sky, every array."""
-        subject = self.subject
-        if subject.kind in ("profile", "calibration") or subject.has_systems:
-            return
-        on_sky = subject.kind in ("cube", "rings")
-        header = provenance_cards(subject.stored.attributes)
-        with subject.stored.open() as file:
-            paths = [
-                path
-                for path in dataset_paths(file)
-                if file[path].dtype.kind in "iuf" and file[path].size and file[path].ndim > on_sky
-                if not path.startswith("rings/model/")
-            ]
-        if on_sky:
-            header = self._sky_cards() + header
+        header = provenance_cards(self.result.stored.attributes)
+        if sky := self.result.sky():
+            header = sky_cards(sky) + header
 
-        def write(path: str, folder: Path) -> None:
-            with subject.stored.open() as file:
-                write_dataset(file[path], folder / f"{short_name(path)}.fits", header)
+        def write(path: str, name: str, folder: Path) -> None:
+            with self.result.stored.open() as file:
+                write_dataset(file[path], folder / name, header)
 
-        for path in paths:
-            yield Item([f"{short_name(path)}.fits"], partial(write, path))
-
-    def _sky_cards(self) -> fits.Header:
-        result = self.subject.result
-        facts = result.header if self.subject.kind == "cube" else result
-        header = fits.Header.fromstring(facts.sky_cards or "")
-        header.remove("WCSAXES", ignore_missing=True)  # a stack of maps has a third axis
-        spectral = {
-            "RESTFRQ": (getattr(facts, "rest_frequency_hz", None), "[Hz]"),
-            "SPECSYS": getattr(facts, "frame", None),
-            "VELCONV": (facts.convention, "Convention of the velocities"),
-        }
-        return header + beam_cards(facts.beam) + cards(spectral)
+        for name, path in self.result.map_paths().items():
+            yield Item([f"{name}.fits"], partial(write, path, f"{name}.fits"))
 
     def _cubes(self) -> Iterator[Item]:
-        subject = self.subject
-        if subject.kind != "cube":
-            return
         try:
-            cube = subject.result.input_cube(subject.cube)
+            cube = self.result.input_cube(self.cube)
         except InputError as error:
-            if subject.cube is not None or self.options.classes:
+            if self.cube is not None or self.options.classes:
                 raise
             self.notes.append(f"The model and residual cubes are left out. {error}")
             return
         parts = [WHOLE]
         if self.options.classes:
-            rows = subject.result.totals["name"]
+            rows = self.result.totals["name"]
             parts += [name for name in rows if name.upper() in ComponentClass.__members__]
         names = [name for part in parts for name in cube_names(part)]
-        yield Item(names, partial(write_cubes, subject.result, cube, parts))
+        yield Item(names, partial(write_cubes, self.result, cube, parts))
 
     def _tables(self) -> Iterator[Item]:
-        subject = self.subject
-        for name, path in subject.table_names().items():
-            yield self._table(name, partial(subject.table, path))
-        if subject.kind == "cube":
-            yield self._table("components", lambda: subject.result.components)
-        if subject.kind in ("cube", "rings"):
-            rings = getattr(subject.result, "rings", subject.result)
-            units = {name + end: unit for name, unit in GEOMETRY.items() for end in ("", "_err")}
-            row = {name: [getattr(rings, name)] for name in (*units, "trustworthy", "reason")}
-            yield self._table("geometry", lambda: Table(row, units=units))
+        for name, path in self.result.table_paths().items():
+            yield self._table(name, partial(self.result.read_table, path))
+        for name, make in self.result.derived_tables().items():
+            yield self._table(name, make)
 
     def _table(self, name: str, read: Callable[[], Table]) -> Item:
-        name, root = f"{name}.{self.options.format}", self.subject.stored.attributes
+        name, root = f"{name}.{self.options.format}", self.result.stored.attributes
         return Item([name], lambda at: write_table_file(read(), at / name, provenance_cards(root)))
 
     def _barolo(self) -> Iterator[Item]:
-        subject = self.subject
-        if subject.kind not in ("cube", "rings"):
-            return
-        rings = getattr(subject.result, "rings", subject.result)
+        result, rings = self.result, self.result.rings
         if not rings.trustworthy:
             self.notes.append(f"There are no rings for 3D-Barolo. {rings.reason}")
             return
         cube, distance_mpc = "CUBE.fits", None
-        if subject.kind == "cube":
-            recorded = subject.stored.attributes.get("input_path")
-            place = file_of(subject.cube) or file_of(recorded)
-            cube = str(place.absolute()) if place else subject.name
-            distance_mpc = subject.result.options.distance
+        if "cubes" in result.exports:
+            place = file_of(self.cube) or file_of(result.stored.attributes.get("input_path"))
+            cube = str(place.absolute()) if place else result.title
+            distance_mpc = result.options.distance
         yield Item(barolo.NAMES, partial(barolo.write_barolo, rings, distance_mpc, cube))
 
     def _vpfit(self) -> Iterator[Item]:
@@ -157,16 +120,14 @@ class Plan:
     @cached_property
     def _systems(self) -> tuple[Any, list[int]]:
         """The absorbers, and those of their detected systems that get files of their own."""
-        subject, asked = self.subject, list(dict.fromkeys(self.options.system))
-        if not subject.has_systems:
-            return None, []
-        if len(subject.result) > 1 and not (asked or self.options.only):
+        asked = list(dict.fromkeys(self.options.system))
+        if len(self.result) > 1 and not (asked or self.options.only):
             self.notes.append(
                 "Add --system N for a system's VPFIT files and samples, or --only vpfit or "
                 "--only samples for those of every detection."
             )
             return None, []
-        result = subject.for_visiting(len(asked or subject.result))
+        result = self.result.for_visiting(len(asked or self.result))
         systems = [
             system
             for system in asked or range(len(result))
@@ -176,21 +137,23 @@ class Plan:
             self.notes.append(f"System {system} is not a detection, so it has no components.")
         return result, systems
 
-    def _samples(self) -> Iterator[Item]:
-        subject = self.subject
-        if subject.kind == "profile" and subject.result.n_gauss > 0:
-            yield self._chain("samples", subject.result)
-        elif subject.kind == "cube" and not self.options.pixel and self.options.only:
-            self.notes.append("Choose a pixel with --pixel X Y.")
-        if self.options.pixel:
-            x, y = self.options.pixel
-            fit = subject.result.profile(x, y, subject.cube)
-            yield self._table(f"pixel_{x}_{y}_spectrum", partial(getattr, fit, "spectrum"))
-            if fit.n_gauss > 0:
-                yield self._chain(f"pixel_{x}_{y}_samples", fit)
-            else:
-                self.notes.append(f"{fit.name} has no line, so it has no samples.")
+    def _profile_samples(self) -> Iterator[Item]:
+        if self.result.n_gauss > 0:
+            yield self._chain("samples", self.result)
 
+    def _pixel_samples(self) -> Iterator[Item]:
+        if not self.options.pixel:
+            self.notes += ["Choose a pixel with --pixel X Y."] * bool(self.options.only)
+            return
+        x, y = self.options.pixel
+        fit = self.result.profile(x, y, self.cube)
+        yield self._table(f"pixel_{x}_{y}_spectrum", partial(getattr, fit, "spectrum"))
+        if fit.n_gauss > 0:
+            yield self._chain(f"pixel_{x}_{y}_samples", fit)
+        else:
+            self.notes.append(f"{fit.name} has no line, so it has no samples.")
+
+    def _system_samples(self) -> Iterator[Item]:
         result, systems = self._systems
         for system in systems:
             root = f"system_{system}_samples"

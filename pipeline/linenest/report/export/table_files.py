@@ -21,6 +21,8 @@ def write_table_file(table: Table, path: Path, provenance: fits.Header) -> None:
     table = Table(table, copy=False, meta={card.keyword: card.value for card in provenance.cards})
     table.convert_bytestring_to_unicode()
     as_text = {".fits": header_text, ".csv": _spreadsheet_text, ".ecsv": _one_line}[path.suffix]
+    if path.suffix == ".csv":
+        _split_array_columns(table)
     for name in table.colnames:
         table[name].format = None
         if table[name].dtype.kind == "U":
@@ -31,6 +33,15 @@ def write_table_file(table: Table, path: Path, provenance: fits.Header) -> None:
         table.write(path, format="fits" if path.suffix == ".fits" else f"ascii{path.suffix}")
     if path.suffix == ".ecsv":
         _quote_leading_hashes(path, len(table))
+
+
+def _split_array_columns(table: Table) -> None:
+    """A cell of CSV holds one value, so a column of several becomes `name_1`, `name_2`, ..."""
+    for name in [name for name in table.colnames if table[name].ndim > 1]:
+        parts = list(np.asarray(table[name]).reshape(len(table), -1).T)
+        names = [f"{name}_{number}" for number in range(1, len(parts) + 1)]
+        table.add_columns(parts, [table.index_column(name)] * len(parts), names)
+        table.remove_column(name)
 
 
 def _quote_leading_hashes(path: Path, n_rows: int) -> None:

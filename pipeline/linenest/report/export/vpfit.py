@@ -17,8 +17,7 @@ _LABELS = [first + second for first in "abcdefghij" for second in ascii_lowercas
 
 def vpfit_names(result: AbsorberResult, system: int) -> list[str]:
     """Return the summary's name, then a name for the pixels of each spectrum."""
-    pixels = result.part("pixels", system)
-    arms = np.unique(pixels["arm"]) if "arm" in pixels.dtype.names else [0]
+    arms = np.unique(result.part("pixels", system)["arm"])
     return [f"system_{system}.f26", *(_data_name(system, arm) for arm in arms)]
 
 

@@ -3,11 +3,15 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from linenest.driver import Request
 from linenest.errors import InputError
+from linenest.paths import PathLike, expanded
 from linenest.report.export.plan import Plan
 from linenest.report.options import ExportOptions
-from linenest.report.subject import Subject
+from linenest.report.source import files_behind, open_source
+from linenest.results.base import Result
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,21 +36,44 @@ class Exported:
     __repr__ = summary
 
 
-def run_export(
-    subject: Subject, folder: Path, options: ExportOptions, *, overwrite: bool
+def export(
+    result: Any, folder: PathLike, *, cube: Any = None, overwrite: bool = False, **options: Any
 ) -> Exported:
+    """Write maps, cubes, tables and other tools' files into a folder.
+
+    Parameters
+    ----------
+    result
+        A result, or its file.
+    cube
+        The input of a cube's result, if it has moved.
+    options
+        The fields of `ExportOptions`, which are the flags of `linenest export`.
+    """
+    inputs = {"result": result, "cube": cube}
+    return run_export(Request.of("export", inputs, folder, options, {"overwrite": overwrite}))
+
+
+def run_export(request: Request[ExportOptions]) -> Exported:
     """Write all the files or, if any is in the way or fails, none."""
-    plan = Plan(subject, options)
+    assert request.path is not None
+    folder, cube, overwrite = (
+        expanded(request.path),
+        request.inputs["cube"],
+        request.running.overwrite,
+    )
+    result = open_source(request.inputs["result"], cube)
+    plan = Plan(result, request.options, cube)
     parts = plan.items()
     names = {part: [n for item in items for n in item.names] for part, items in parts.items()}
     exported = Exported(folder, names, plan.notes)
     try:
-        _check_targets(exported.files, subject, overwrite)
+        _check_targets(exported.files, result, cube, overwrite)
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".linenest-", dir=folder) as staging:
             for item in (item for items in parts.values() for item in items):
                 item.write(Path(staging))
-            _check_targets(exported.files, subject, overwrite)  # some may have appeared
+            _check_targets(exported.files, result, cube, overwrite)  # some may have appeared
             for target in exported.files:
                 Path(staging, target.name).replace(target)
     except OSError as error:
@@ -57,8 +84,12 @@ def run_export(
     return exported
 
 
-def _check_targets(targets: list[Path], subject: Subject, overwrite: bool) -> None:
-    inputs, unplaced = list(filter(None, subject.inputs)), subject.unplaced_inputs()
+def _check_targets(targets: list[Path], result: Result[Any], cube: Any, overwrite: bool) -> None:
+    inputs, root = files_behind(result, cube), result.stored.attributes
+    names = {root["input_name"], root.get("mask_name", "")}
+    if "vpfit" in result.exports:
+        names |= {Path(name.decode()).name for name in set(result["systems"]["spectrum"])}
+    unplaced = names - {file.name for file in inputs}
     existing = [target for target in targets if target.exists() or target.is_symlink()]
     for target in existing:
         if target.is_dir():

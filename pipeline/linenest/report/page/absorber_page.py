@@ -12,7 +12,6 @@ from linenest.absorbers.result.summary import ADVICE, headlines
 from linenest.absorbers.result.views import Panel
 from linenest.report.page.content import Content
 from linenest.report.page.packing import to_bits, to_step
-from linenest.report.subject import Subject
 
 _SYSTEMS_PER_BLOCK = 25
 _LEADING = ("system", "id", "ion", "status", "z", "logn_total", "n_components", "ew_rest", "dv90")
@@ -20,21 +19,17 @@ _STEPS_PER_ERROR = 8
 _MEASURED = ("z_err", "logn", "logn_err", "b", "b_err")
 
 
-def add_absorbers(subject: Subject, content: Content) -> None:
-    result: AbsorberResult = subject.result
+def add_absorbers(result: AbsorberResult, content: Content, _: None) -> None:
     table = result.absorbers
     status = list(table["status"])
-    content.facts = {
+    facts = {
         "Systems": f"{len(result):,}",
         "Detected": f"{status.count('detected'):,}",
         "Saturated": f"{np.count_nonzero(table['saturated']):,}",
         "Upper limits": f"{status.count('upper_limit'):,}",
         "Failed": f"{status.count('failed'):,}",
     }
-    if subject.kind == "absorber":
-        content.facts = {}
-    elif subject.kind == "search":
-        content.add_figure("The search", result)
+    content.facts = facts if result.is_catalogue else {}
     if not len(table):
         return
     content.explorer = "absorbers"
@@ -44,7 +39,7 @@ def add_absorbers(subject: Subject, content: Content) -> None:
     systems = list(dict.fromkeys(table["system"][detections_first].tolist()))
 
     block_of: dict[int, int] = {}
-    result, largest_bytes = subject.for_visiting(len(systems)), 0.0
+    result, largest_bytes = result.for_visiting(len(systems)), 0.0
     for block, first in enumerate(range(0, len(systems), _SYSTEMS_PER_BLOCK)):
         if (spare_bytes := content.spare_bytes) < largest_bytes:
             content.left_out.append(
@@ -60,12 +55,12 @@ def add_absorbers(subject: Subject, content: Content) -> None:
 
 
 def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
-    rows, own = result.part("absorbers", system), result.part("systems", system)
+    rows, facts = result.part("absorbers", system), result.part("systems", system)
     flags = Flag(int(np.bitwise_or.reduce(rows["flags"])))
     return {
         "id": rows["id"][0].decode(),
-        "spectrum": own["spectrum"].decode(),
-        "z": f"{own['z']:.6f}",
+        "spectrum": facts["spectrum"].decode(),
+        "z": f"{facts['z']:.6f}",
         "findings": headlines(result, system),
         "advice": [ADVICE[flag] for flag in flags],
         "probability": to_bits(result.part("models/probability", system), 8),

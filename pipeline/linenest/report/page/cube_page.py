@@ -19,29 +19,24 @@ from linenest.plotting.sky_axes import SkyView
 from linenest.report.page.content import Content
 from linenest.report.page.cube_spectra import TILE, add_spectra, describe_line
 from linenest.report.page.packing import to_bits, to_step
-from linenest.report.subject import Subject
 
 _SIDE_AT_50_MB = 600  # pixels; then maps with gas everywhere take under half of the page
 _CLASSES = ("bulk", "non_circular", "high_velocity", "cold", "cool", "warm", "hot", "foreground")
 _MESH_NODES = 33
 
 
-def add_cube(subject: Subject, content: Content) -> None:
-    result: CubeResult = subject.result
+def add_cube(result: CubeResult, content: Content, moved_cube: Any) -> None:
     try:
-        cube = result.input_cube(subject.cube)
+        cube = result.input_cube(moved_cube)
     except InputError as error:
-        if subject.cube is not None:
+        if moved_cube is not None:
             raise
         cube = None
         content.left_out.append(f"Pixels show their fits without the data. {error}")
     content.explorer, content.facts = "cube", _facts(result)
-    content.add_figure("Maps", result)
-    if result.rings.disc is not None:
-        content.add_figure("Rotation curve and convergence", result, show="rings")
     with result.stored.open() as file:
         side = round(_SIDE_AT_50_MB * math.sqrt(content.max_bytes / 50e6))
-        maps = ShownMaps(file, result.header, side)
+        maps = ShownMaps(file, side)
         grid, groups = maps.grid, _add_maps(file, maps, content)
         if grid.step > 1:
             content.left_out.append(

@@ -8,19 +8,24 @@ import json
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
+from linenest.driver import Request
+from linenest.paths import PathLike, expanded
 from linenest.plotting.figures import COLOURS
 from linenest.report.options import ReportOptions
 from linenest.report.page.content import Content
-from linenest.report.subject import Subject
+from linenest.report.source import files_behind, open_source
+from linenest.results.base import Result
 from linenest.runner import claim_output
+from linenest.workflows import imported
 
-_SCRIPTS = {
-    "": ("data", "table"),
-    "cube": ("data", "table", "chart", "sky", "map", "spectrum", "cube"),
-    "absorbers": ("data", "table", "chart", "absorbers"),
+# For each interactive part: what packs its data, and the scripts that show it.
+_EXPLORERS = {
+    "cube": ("report.page.cube_page:add_cube", ("chart", "sky", "map", "spectrum", "cube")),
+    "absorbers": ("report.page.absorber_page:add_absorbers", ("chart", "absorbers")),
 }
 
 
@@ -38,34 +43,50 @@ class Report:
     __repr__ = summary
 
 
-def run_report(subject: Subject, path: Path, options: ReportOptions, *, overwrite: bool) -> Report:
-    with claim_output(path, inputs=subject.inputs, overwrite=overwrite) as output:
-        content = Content(1e6 * options.max_mb)
-        _gather(subject, content)
+def write_report(
+    result: Any, path: PathLike, *, cube: Any = None, overwrite: bool = False, **options: Any
+) -> Report:
+    """Write one HTML page that needs no server and no network.
+
+    Parameters
+    ----------
+    result
+        A result, or its file.
+    cube
+        The input of a cube's result, if it has moved.
+    options
+        `max_mb`, as for `linenest report`.
+    """
+    inputs = {"result": result, "cube": cube}
+    return run_report(Request.of("report", inputs, path, options, {"overwrite": overwrite}))
+
+
+def run_report(request: Request[ReportOptions]) -> Report:
+    """Do the work of `write_report`."""
+    assert request.path is not None
+    path, cube = expanded(request.path), request.inputs["cube"]
+    result, content = (
+        open_source(request.inputs["result"], cube),
+        Content(1e6 * request.options.max_mb),
+    )
+    inputs = files_behind(result, cube)
+    with claim_output(path, inputs=inputs, overwrite=request.running.overwrite) as output:
+        for name, table_path in result.table_paths().items():
+            # An explorer shows the table of its name itself.
+            if name != result.explorer and len(table := result.read_table(table_path)):
+                content.add_table(name, table)
+        for title, keywords in result.figures().items():
+            content.add_figure(title, result, **keywords)
+        if result.explorer:
+            imported(_EXPLORERS[result.explorer][0])(result, content, cube)
         with output.writing() as partial:
-            _render(subject, content, partial)
+            _render(result, content, partial)
     return Report(path, content.left_out)
 
 
-def _gather(subject: Subject, content: Content) -> None:
-    for name, path in subject.table_names().items():
-        if not (subject.has_systems and name == "absorbers") and len(table := subject.table(path)):
-            content.add_table(name, table)
-    if subject.kind == "cube":
-        from linenest.report.page.cube_page import add_cube
-
-        add_cube(subject, content)
-    elif subject.has_systems:
-        from linenest.report.page.absorber_page import add_absorbers
-
-        add_absorbers(subject, content)
-    else:
-        content.add_figure("Figure", subject.result)
-
-
-def _render(subject: Subject, content: Content, path: Path) -> None:
-    assets, root = files("linenest.report.page") / "assets", subject.stored.attributes
-    names = _SCRIPTS[content.explorer]
+def _render(result: Result[Any], content: Content, path: Path) -> None:
+    assets, root = files("linenest.report.page") / "assets", result.stored.attributes
+    names = "data", "table", *(_EXPLORERS[content.explorer][1] if content.explorer else ())
     script = "\n".join((assets / f"{name}.js").read_text("utf-8") for name in names)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("linenest.report.page", "assets"),
@@ -74,10 +95,10 @@ def _render(subject: Subject, content: Content, path: Path) -> None:
         trim_blocks=True,
     )
     page = templates.get_template("page.html").stream(
-        name=subject.name,
+        name=result.title,
         root=root,
         content=content,
-        summary=subject.result.summary(),
+        summary=result.summary(),
         options=json.loads(root["options"]),
         colours=COLOURS,
         script=script,

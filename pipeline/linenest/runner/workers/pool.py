@@ -17,7 +17,7 @@ MAX_CORES_WITH_ROOT_SHARE = 16
 _LOCAL_POLL_S = 0.5
 
 
-class Crew:
+class WorkerPool:
     """Local workers are numbered 0, -1, -2 and so on; MPI ranks keep their own numbers."""
 
     def __init__(self, world: World | None) -> None:
@@ -111,18 +111,18 @@ class Crew:
 
 
 @contextmanager
-def hire_crew(work: Work, world: World | None, n_cores: int) -> Iterator[Crew]:
+def worker_pool(work: Work, world: World | None, n_cores: int) -> Iterator[WorkerPool]:
     """Yield the workers for one run, and leave none of them working afterwards."""
-    crew = Crew(world)
+    pool = WorkerPool(world)
     finished = False
     try:
-        crew.start(work, n_cores)
-        yield crew
+        pool.start(work, n_cores)
+        yield pool
         finished = True
-        crew.release_ranks()
+        pool.release_ranks()
     except InputError:
         # The caller may go on after this one. Any other error aborts the ranks, in `on_root`.
-        crew.release_ranks()
+        pool.release_ranks()
         raise
     finally:
-        crew.close_local(finished=finished)
+        pool.close_local(finished=finished)

@@ -1,0 +1,109 @@
+"""Classing a stored decomposition again."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from linenest.cube.kinematics.classes import DERIVED_PATHS
+from linenest.cube.kinematics.classify import (
+    check_options,
+    find_kinematics,
+    given_field,
+    write_derived,
+)
+from linenest.cube.options import ClassifyOptions, ClassOptions
+from linenest.cube.result.results import CubeResult
+from linenest.driver import Request, drive
+from linenest.errors import InputError, naming
+from linenest.notices import print_notes
+from linenest.paths import PathLike
+from linenest.runner.folders import has_saved_work, resolve
+
+
+def classify(
+    result: PathLike | CubeResult,
+    output: PathLike | None = None,
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **options: Any,
+) -> CubeResult | None:
+    """Redo the rings, the classes and the totals of a cube's result, with no refit.
+
+    Under an MPI launcher every rank must call this; all but the root get None.
+
+    Parameters
+    ----------
+    result
+        A result file, which is replaced unless there is an `output`; or a loaded result, whose
+        file is left alone.
+    options
+        The fields of `ClassifyOptions`, which are the flags of `linenest classify`. Those not
+        given take their defaults, except that a stored distance is kept.
+    """
+    running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
+    return Request.of("classify", {"result": result}, output, options, running).run()
+
+
+def run_classify(request: Request[ClassifyOptions]) -> CubeResult:
+    """Do the work of `classify`, on the root."""
+    source, quiet = request.inputs["result"], request.running.quiet
+    old = source if isinstance(source, CubeResult) else CubeResult.at(source)
+    request = request.with_options(distance=request.options.distance or old.options.distance)
+    in_place = source is not old and resolve(request.path or source) == resolve(source)
+    if in_place:
+        if not request.running.overwrite:
+            _refuse_unfinished_run(resolve(source))
+        running = replace(request.running, overwrite=True)
+        request = replace(request, inputs={"result": old}, path=source, running=running)
+    options, shape = request.options, old.n_gauss.shape
+    with drive(request, CubeResult, files=old.input_files()) as run:
+        with naming(str(old.stored.path or old.name)):
+            check_options(options, old.header, shape)
+        given = given_field(options, old.header, shape, quiet=quiet)
+        print_notes(_dropped_settings(old.options, options), quiet=quiet)
+
+        def write(file: h5py.File) -> None:
+            with old.stored.open() as before:
+                _copy_decomposition(before, file)
+            changed = options.model_dump(include=set(ClassOptions.model_fields))
+            file.attrs["options"] = old.options.model_copy(update=changed).model_dump_json()
+            write_derived(file, find_kinematics(file, options, given, quiet=quiet), options, given)
+            if in_place:
+                shutil.copymode(resolve(source), file.filename)
+
+        result = run.store(old.name, old.stored.attributes["input_checksum"], write)
+        result.source = old.source
+        return result
+
+
+def _refuse_unfinished_run(path: Path) -> None:
+    """Replacing a result would discard the work of a run that is to replace it."""
+    if has_saved_work(path):
+        raise InputError(
+            f"{path}: a run that is to replace it is unfinished. Finish that, choose another name "
+            "with -o, or add --overwrite to discard its work."
+        )
+
+
+def _dropped_settings(old: ClassOptions, new: ClassOptions) -> list[str]:
+    names = set(ClassOptions.model_fields)
+    before, now = (each.model_dump(include=names, exclude_defaults=True) for each in (old, new))
+    flags = [f"--{name.replace('_', '-')}" for name in before if name not in now]
+    return (
+        [f"The earlier {', '.join(flags)} was not given again, so it is dropped."] if flags else []
+    )
+
+
+def _copy_decomposition(source: h5py.File, target: h5py.File) -> None:
+    """Copy all that classes do not change. HDF5 would not reuse the space of what is deleted."""
+    target.attrs.update(source.attrs)
+    for name, item in source.items():
+        paths = [f"{name}/{child}" for child in item] if name in ("maps", "components") else [name]
+        for path in paths:
+            if path.partition(".")[0] not in DERIVED_PATHS:
+                source.copy(path, target, path)

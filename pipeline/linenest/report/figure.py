@@ -1,0 +1,27 @@
+"""Saving one figure of a result file."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from linenest.errors import InputError
+from linenest.paths import PathLike
+from linenest.plotting.figures import FORMATS
+from linenest.report.source import files_behind, open_source
+from linenest.runner import claim_output
+
+
+def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrite: bool) -> None:
+    """Do the work of `linenest plot`. `keywords` are those of the result's `plot`."""
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"{path} names no format. End the name with one of {', '.join(FORMATS)}.")
+    result = open_source(source, keywords.get("cube"))
+    known = [name for name in inspect.signature(result.plot).parameters if name != "path"]
+    for name in keywords.keys() - known:
+        flags = ", ".join(f"--{name}" for name in known if name != "title") or "no such flags"
+        raise InputError(
+            f"--{name} does not apply to {source}, of kind '{result.kind}', which takes {flags}."
+        )
+    inputs = files_behind(result, keywords.get("cube"))
+    with claim_output(path, inputs=inputs, overwrite=overwrite) as output, output.writing() as to:
+        result.plot(to, **keywords)
