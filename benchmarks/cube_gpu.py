@@ -123,14 +123,12 @@ def host(arguments: argparse.Namespace, folder: Path) -> list[bool]:
         mock.patch("linenest.cube.store.Step", lambda n, do: Step(n, timed("writer", do))),
         mock.patch("linenest.cube.cubelets._is_on_card", return_value=True),
     ):
-        start_s = time.process_time()
         timed("main", command)()
-        compressing_s = time.process_time() - start_s - spent_s["main"] - spent_s["writer"]
     times_s_and_limits_us = {
         "preparing fits, on up to 16 threads": (spent_s["tasks"] - spent_s["kernels"], 160),
-        "compressing, on up to 16 threads": (compressing_s, 16),
         "journal, beside the fits": (spent_s["stage"] - spent_s["tasks"], 4),
-        "writer, beside the fits": (spent_s["writer"], 4),
+        # It has a thread to itself, so it may take all that 100,000 spectra a second allow.
+        "writing and compressing, beside the fits": (spent_s["writer"], 10),
         "before and after the fits": (spent_s["main"] - spent_s["stage"], 4),
     }
     met = []

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # only so that editors can show the signatures
     from linenest.cube.classify import classify as classify
     from linenest.cube.fit import fit_cube as fit_cube
     from linenest.cube.mock.generate import mock_cube as mock_cube
-    from linenest.cube.spectrum.profile import fit_profile as fit_profile
+    from linenest.cube.profile.fit import fit_profile as fit_profile
     from linenest.finder.run import search as search
     from linenest.mocks.generate import mock_profiles as mock_profiles
     from linenest.mocks.training.train import train_profiles as train_profiles
@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # only so that editors can show the signatures
 _PLACES = [
     *(workflow.function for workflow in WORKFLOWS.values()),
     *("results.base:load", "api.run:run", "api.merge:merge", "api.status:status"),
-    "cube.spectrum.profile:fit_profile",
+    "cube.profile.fit:fit_profile",
 ]
 _PLACE_OF = {place.partition(":")[2]: place for place in _PLACES}
 

@@ -234,5 +234,5 @@ _WORKFLOWS = [
 WORKFLOWS = {workflow.command: workflow for workflow in _WORKFLOWS}
 WORKFLOW_OF_KIND = {kind: workflow for workflow in _WORKFLOWS for kind in workflow.results}
 RESULT_CLASSES = {kind: workflow.results[kind] for kind, workflow in WORKFLOW_OF_KIND.items()} | {
-    "profile": "cube.spectrum.profile:ProfileResult"  # which no command makes
+    "profile": "cube.profile.fit:ProfileResult"  # which no command makes
 }

@@ -94,7 +94,7 @@ def test_a_full_disk_fails_no_cube_and_the_rerun_fits_none_again(
 
     def fill_up(target, *arguments):
         write_cube(target, *arguments)
-        if "field_10" in target.name:
+        if "field_10" in target.filename:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:

@@ -3,7 +3,6 @@
 import errno
 import threading
 
-import h5py
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -11,10 +10,8 @@ from same_results import differences
 
 import linenest
 from linenest.cube import job, store
-from linenest.cube.cubelets import Box, blocks
-from linenest.cube.result import layout
+from linenest.cube.spectrum import layout
 from linenest.runner import RunError
-from linenest.runner.run import thread_pool
 
 FIT = {"max_components": 2, "reference": "none", "rho": 0, "workers": 1, "quiet": True}
 SHAPE, PATIENCE_S = (70, 135), 60
@@ -65,10 +62,10 @@ def test_blocks_are_written_before_the_last_fit(cube, tasks, monkeypatch):
 
 
 def test_a_disk_that_fills_under_the_writer_loses_no_fit(cube, tasks, tmp_path, monkeypatch):
-    def fill_up(maps, box, pool):
+    def fill_up(maps, box):
         if box.x0:
             raise OSError(errno.ENOSPC, "No space left on device")
-        layout.write_maps(maps, box, pool)
+        layout.write_maps(maps, box)
 
     with monkeypatch.context() as patch:
         patch.setattr(store, "write_maps", fill_up)
@@ -87,17 +84,3 @@ def test_the_half_written_result_of_a_killed_run_does_not_linger(cube, tmp_path)
     with pytest.raises(linenest.InputError, match="holds no pixel"):
         linenest.fit_cube(cube, tmp_path / "out.h5", region=(200, 201, 0, 1), **FIT)
     assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.parametrize("shape", [(3, 5), (2, 64, 129), (3, 200, 7)])
-def test_hdf5_reads_back_the_chunks_made_for_it(tmp_path, shape):
-    values = np.random.default_rng(0).normal(size=shape)
-    values[..., :64, 64:128] = np.nan
-    with h5py.File(tmp_path / "maps.h5", "w") as file, thread_pool() as pool:
-        file.attrs["data_unit"] = "K"
-        dataset = layout.create_map(file, "maps/rms", shape)
-        for box in blocks(shape[-2:], 128):
-            layout.write_maps([(dataset, values[(..., *box.slices)])], box, pool)
-        np.testing.assert_array_equal(dataset, values.astype("f4"))
-        n_blank = Box(0, 64, 64, 128) in blocks(shape[-2:])
-        assert dataset.id.get_num_chunks() == len(list(blocks(shape[-2:]))) - n_blank

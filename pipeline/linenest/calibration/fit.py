@@ -14,7 +14,7 @@ from linenest.calibration.options import CalibrateOptions
 from linenest.calibration.results import CalibrationResult
 from linenest.cube.inputs import opened_cube, prepare_fits
 from linenest.cube.result.header import CubeHeader
-from linenest.cube.result.layout import unit_of
+from linenest.cube.spectrum.layout import unit_of
 from linenest.driver import Request, Run, drive
 from linenest.io.hdf5 import printable, write_table
 from linenest.paths import PathLike

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from linenest.cube.noise.level import correlation_factor
 from linenest.cube.noise.measure import CubeNoise, measure_cube_noise
 from linenest.cube.options import CubeFitOptions
-from linenest.cube.spectrum.profile import require_enough_channels
+from linenest.cube.profile.fit import require_enough_channels
 from linenest.errors import naming
 from linenest.io.cube import Cube, open_cube
 from linenest.io.mask import Mask, open_mask

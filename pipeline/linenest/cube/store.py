@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 
@@ -17,13 +16,12 @@ from linenest.cube.kinematics.reference import GivenField
 from linenest.cube.options import CubeOptions
 from linenest.cube.plan import CubePlan
 from linenest.cube.result.header import CubeHeader
-from linenest.cube.result.layout import RecordMaps, write_maps
+from linenest.cube.spectrum.layout import RecordMaps, write_maps
 from linenest.io.hdf5 import printable
 from linenest.options.paths import IN_MEMORY
 from linenest.runner import TaskArrays
 from linenest.runner.follower import Follower, Step
 from linenest.runner.job import is_machine_fault
-from linenest.runner.run import thread_pool
 
 
 def write_cube(
@@ -46,14 +44,12 @@ def write_cube(
         mask_name = printable(Path(job.mask.name).name)
         file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
     CubeHeader.of(job.cube, job.noise).write(file)
-    with thread_pool() as pool, Follower(_steps(file, job, read_cubelet, pool)) as follower:
+    with Follower(_steps(file, job, read_cubelet)) as follower:
         fit(follower)
     _classify_or_say_why(file, job.options, given, job.quiet)
 
 
-def _steps(
-    file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArrays], pool: Executor
-) -> list[Step]:
+def _steps(file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArrays]) -> list[Step]:
     """Return a step for each block of sky. Only one is in memory at a time."""
     _, ny, nx = job.cube.shape
     blank = unfitted((min(ny, BLOCK_PIXELS), min(nx, BLOCK_PIXELS)), job.options)
@@ -64,9 +60,7 @@ def _steps(
         for index in tasks:
             for name, array in read_cubelet(index).items():
                 gathered[name][job.cubelets[index].within(block)] = array
-        write_maps(
-            (each for name in maps for each in maps[name].split(gathered[name])), block, pool
-        )
+        write_maps((each for name in maps for each in maps[name].split(gathered[name])), block)
 
     tasks_in_block = defaultdict(list)
     for index, box in enumerate(job.cubelets):

@@ -15,9 +15,9 @@ from linenest.notices import announcer
 from linenest.options.fitting import FitOptions
 from linenest.rings.field import Field, Frame
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
+from linenest.rings.initial_fit import InitialDisc, fit_initial_disc, robust_rms
 from linenest.rings.model.cells import bin_galaxy
 from linenest.rings.model.disc import Disc
-from linenest.rings.model.initial_fit import InitialDisc, fit_initial_disc, robust_rms
 from linenest.rings.model.priors import plan_parameters, plan_rings
 from linenest.rings.model.problem import Problem
 from linenest.rings.model.smearing import Patches

@@ -10,7 +10,7 @@ from scipy import ndimage, sparse
 
 from linenest.arrays import Bools, Floats, Indices
 from linenest.rings.field import Frame
-from linenest.rings.model.initial_fit import (
+from linenest.rings.initial_fit import (
     InitialDisc,
     fit_initial_disc,
     fit_plane,

@@ -10,7 +10,7 @@ import numpy as np
 from linenest.arrays import Bools, Floats
 from linenest.rings.field import Frame
 from linenest.rings.galaxy import Galaxy, outside
-from linenest.rings.model.initial_fit import half_span, robust_rms
+from linenest.rings.initial_fit import half_span, robust_rms
 from linenest.rings.model.posterior import Posterior
 
 MIN_BEAMS_LONG = 4.5

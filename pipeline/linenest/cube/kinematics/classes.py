@@ -12,11 +12,10 @@ from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.kinematics.reference import Reference
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.catalogue import ComponentClass
-from linenest.cube.result.layout import create_map, write_maps
 from linenest.cube.result.patch import Grid, sum_members
 from linenest.cube.result.totals import write_totals
+from linenest.cube.spectrum.layout import create_map, write_maps
 from linenest.io.hdf5 import describe_codes
-from linenest.runner.run import thread_pool
 
 MAP_NAMES = tuple(
     name + suffix for name in ("intensity", "velocity", "dispersion") for suffix in ("", "_err")
@@ -41,17 +40,16 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
     paths = [f"{group}/{name}" for group in names for name in MAP_NAMES]
     paths += ["total/intensity", "reference", "beam_smearing"]
     maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths} | {"class": codes}
-    with thread_pool() as pool:
-        for box in blocks(shape[1:], PART_PIXELS):
-            derived = _derive(file, box, reference, options)
-            write_maps(((maps[path], values) for path, values in derived), box, pool)
+    for box in blocks(shape[1:], PART_PIXELS):
+        derived = _derive(file, box, reference, options)
+        write_maps(((maps[path], values) for path, values in derived), box)
     write_totals(file, [n for n in names if reference or n not in _KINEMATIC], options.distance)
 
 
 def _derive(
     file: h5py.File, box: Box, reference: Reference | None, options: ClassOptions
 ) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Yield one box's maps that are not blank. Each is compressed while the next is computed."""
+    """Yield one box's maps that are not blank."""
     where, part = box.slices, reference and reference.part(Grid(box))
     if part:
         yield "reference", part.velocity_kms

@@ -12,10 +12,10 @@ from linenest.cube.kinematics.reference import Reference
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.header import CubeHeader
-from linenest.cube.result.layout import unit_of
 from linenest.cube.result.patch import Grid, Patch, sum_members
+from linenest.cube.spectrum.layout import unit_of
 from linenest.cube.spectrum.records import Flag
-from linenest.rings.model.initial_fit import robust_rms
+from linenest.rings.initial_fit import robust_rms
 from linenest.rings.results import RingFit
 
 PROFILES = ("surface_brightness", "dispersion", "dispersion_corrected", "cold_fraction")

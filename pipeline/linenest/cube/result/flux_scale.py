@@ -7,7 +7,7 @@ import astropy.units as u
 import numpy as np
 
 from linenest.constants import C_KMS, HI_REST_HZ
-from linenest.cube.result.layout import unit_of
+from linenest.cube.spectrum.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
 

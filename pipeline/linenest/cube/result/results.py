@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from linenest.cube.failures import describe_failed_pixels
 from linenest.cube.options import CubeOptions, SpectrumOptions
+from linenest.cube.profile.fit import ProfileResult
 from linenest.cube.result.catalogue import class_names, component_table
 from linenest.cube.result.header import CubeHeader
-from linenest.cube.result.layout import read_record
 from linenest.cube.result.summary import summarise
-from linenest.cube.spectrum.profile import ProfileResult
+from linenest.cube.spectrum.layout import read_record
 from linenest.cube.spectrum.records import Flag, record_dtype
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from astropy.table import Table
 
+from linenest.cube.profile.fit import ProfileResult
 from linenest.cube.result.catalogue import ComponentClass
-from linenest.cube.spectrum.profile import ProfileResult
 from linenest.errors import InputError
 from linenest.paths import file_of
 from linenest.report.export import barolo

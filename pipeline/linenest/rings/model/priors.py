@@ -10,9 +10,9 @@ import numpy as np
 
 from linenest.arrays import Floats, Indices
 from linenest.rings.field import Frame
+from linenest.rings.initial_fit import InitialDisc, half_span, robust_rms
 from linenest.rings.model.cells import Cells
 from linenest.rings.model.disc import CURVE_DEGREE, Disc, Splines
-from linenest.rings.model.initial_fit import InitialDisc, half_span, robust_rms
 from linenest.rings.options import Prior, RingOptions
 from linenest_kernels.models.rings.model import (
     EXPANSION,

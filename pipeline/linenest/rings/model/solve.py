@@ -13,7 +13,7 @@ import numpy as np
 
 from linenest.arrays import Floats
 from linenest.options.fitting import FitOptions
-from linenest.rings.model.initial_fit import half_span, robust_rms
+from linenest.rings.initial_fit import half_span, robust_rms
 from linenest.rings.model.posterior import Linearisation, Posterior, sample_about
 from linenest.rings.model.problem import Problem
 from linenest_kernels.models.rings.model import FLOOR, INC, LN_SCALE, ROTATION, SMEARING

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linenest.arrays import Reals
-from linenest.cube.noise.baseline import baseline_basis
 from linenest.cube.noise.level import MIN_FREE_CHANNELS, measure_correlation
 from linenest.cube.options import ProfileOptions, SpectrumOptions
-from linenest.cube.result.layout import read_record, unit_of, write_record
-from linenest.cube.spectrum.records import Flag, record_dtype
+from linenest.cube.profile.fitted import FittedSpectrum
+from linenest.cube.spectrum.layout import read_record, write_record
+from linenest.cube.spectrum.records import record_dtype
 from linenest.errors import InputError
 from linenest.io.hdf5 import write_array
 from linenest.options.parsing import parse_options
@@ -30,85 +30,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ProfileResult(Result[SpectrumOptions]):
-    """One spectrum and its components. `record` has every field that a cube's pixel has."""
+class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
+    """A fitted spectrum that can be sampled, drawn and saved."""
 
     kind, exports = "profile", ("tables", "profile_samples")
 
-    velocity_kms: Reals
-    flux: Reals
-    unit: str
-    rho: Reals
-    record: np.void
-    options: SpectrumOptions
-    name: str = ""
-    key: int = 0
-    """Seeds the fit, with the options' seed. In a cube it is y * nx + x."""
-    classes: tuple[str, ...] = ()
-    """Those of each component, for a pixel of a cube."""
     loaded_from: ResultFile | None = None
-
-    @property
-    def n_gauss(self) -> int:
-        """The chosen number of components; 0 for no line, -1 for not fitted."""
-        return int(self.record["n_gauss"])
-
-    @property
-    def flags(self) -> Flag:
-        return Flag(int(self.record["flags"]))
-
-    @property
-    def rms(self) -> float:
-        return float(self.record["rms"])
-
-    @property
-    def snr(self) -> float:
-        """The best fit's peak over `rms`."""
-        return float(self.record["snr"])
-
-    @property
-    def components(self) -> Table:
-        """A row per component, by velocity: intensity, peak, velocity, dispersion and errors."""
-        return self._table(self.options.line_model.fields, max(self.n_gauss, 0))
-
-    @property
-    def models(self) -> Table:
-        """A row per number of components, from 0: BIC, best likelihood and evidence."""
-        names = ["bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method"]
-        return self._table(names, None)
-
-    @property
-    def spectrum(self) -> Table:
-        """A row per channel: velocity, flux, model, residual, baseline and each component."""
-        from astropy.table import Table
-
-        fluxes = {"flux": self.flux, "model": self.model, "residual": self.flux - self.model}
-        fluxes["baseline"] = self.baseline
-        for number, curve in enumerate(self.curves(self.velocity_kms), 1):
-            fluxes[f"component_{number}"] = curve
-        units = dict.fromkeys(fluxes, u.Unit(self.unit, parse_strict="silent"))
-        return Table({"velocity": self.velocity_kms * u.km / u.s} | fluxes, units=units)
-
-    @property
-    def baseline(self) -> Reals:
-        """The baseline in each channel."""
-        basis = baseline_basis(self.velocity_kms, self.options.baseline_order)
-        return np.asarray(self.record["baseline"] @ basis)
-
-    @property
-    def model(self) -> Reals:
-        """The baseline plus all components, in each channel."""
-        return np.asarray(self.baseline + self.curves(self.velocity_kms).sum(axis=0))
-
-    def curves(self, velocity_kms: Reals) -> Reals:
-        """Return each component at the given velocities, shape (n_gauss, n_velocities)."""
-        line, count = self.options.line_model, max(self.n_gauss, 0)
-        values = {name: self.record[name][:count, None] for name in line.parameters}
-        return np.asarray(line.evaluate(velocity_kms, values))
 
     def samples(self) -> Table:
         """Repeat the fit with its own seed, and return posterior samples of equal weight."""
-        from linenest.cube.spectrum.posterior import sample_profile
+        from linenest.cube.profile.posterior import sample_profile
 
         return sample_profile(self)
 
@@ -119,11 +50,11 @@ class ProfileResult(Result[SpectrumOptions]):
 
         The figure is saved to `path` if there is one.
         """
-        from linenest.cube.spectrum.plots import plot_corner, plot_profile
+        from linenest.cube.profile.plots import plot_corner, plot_profile
         from linenest.plotting.figures import finish
 
         title = self.name if title is None else title
-        figure = plot_corner(self, title) if corner else plot_profile(self, title)
+        figure = plot_corner(self, self.samples(), title) if corner else plot_profile(self, title)
         return finish(figure, path)
 
     def table_paths(self) -> dict[str, str]:
@@ -171,16 +102,6 @@ class ProfileResult(Result[SpectrumOptions]):
         heading = f"ProfileResult: n_gauss {self.n_gauss}, rms {rms}, S/N {self.snr:.1f}{flags}"
         rows = self.components.pformat(max_width=-1) if self.n_gauss else []
         return "\n".join([heading, *rows])
-
-    def _table(self, names: list[str], n_rows: int | None) -> Table:
-        from astropy.table import Table
-
-        table = Table({name: self.record[name][:n_rows] for name in names})
-        for name in names:
-            if unit := unit_of(name, self.unit):
-                table[name].unit = u.Unit(unit, parse_strict="silent")
-            table[name].format = ".2g" if name.endswith("_err") else ".6g"
-        return table
 
 
 def fit_profile(

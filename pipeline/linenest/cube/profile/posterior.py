@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
 from linenest.cube.job import load_kernels
-from linenest.cube.result.layout import unit_of
+from linenest.cube.profile.fitted import FittedSpectrum
 from linenest.cube.spectrum.absorption import absorbed_channels
 from linenest.cube.spectrum.decompose import settings_for, summarise
+from linenest.cube.spectrum.layout import unit_of
 from linenest.cube.spectrum.model import Axis, as_spectra, normalise
 from linenest.cube.spectrum.readout import blocks_of, in_physical_units
 from linenest.cube.spectrum.records import Flag
@@ -21,11 +20,8 @@ from linenest_kernels.models.spectrum.model import BASELINE
 from linenest_kernels.models.spectrum.shapes.protocol import CENTRE
 from linenest_kernels.models.spectrum.summary import N_SAMPLES
 
-if TYPE_CHECKING:
-    from linenest.cube.spectrum.profile import ProfileResult
 
-
-def sample_profile(fit: ProfileResult) -> Table:
+def sample_profile(fit: FittedSpectrum) -> Table:
     """Return samples of equal weight for the chosen model.
 
     The columns are `peak_1`, `velocity_1` and so on, numbered by the best fit's velocities, and

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import matplotlib.pyplot as plt
 import numpy as np
+from astropy.table import Table
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linenest.cube.noise.baseline import baseline_basis
+from linenest.cube.profile.fitted import FittedSpectrum
 from linenest.io.units import unit_text
 from linenest.plotting.figures import COLOURS, corner_plot, styled
 
-if TYPE_CHECKING:
-    from linenest.cube.spectrum.profile import ProfileResult
-
 
 @styled
-def plot_profile(fit: ProfileResult, title: str) -> Figure:
+def plot_profile(fit: FittedSpectrum, title: str) -> Figure:
     """Draw the spectrum with its components, the residual, and the BIC of each model."""
     figure, axes = plt.subplot_mosaic(
         [["spectrum", "ladder"], ["residual", "ladder"]],
@@ -40,7 +37,7 @@ def plot_profile(fit: ProfileResult, title: str) -> Figure:
     return figure
 
 
-def _plot_spectrum(axis: Axes, fit: ProfileResult) -> None:
+def _plot_spectrum(axis: Axes, fit: FittedSpectrum) -> None:
     axis.step(fit.velocity_kms, fit.flux, "0.45", where="mid", lw=0.8, label="data")
     low_kms, high_kms = fit.velocity_kms.min(), fit.velocity_kms.max()
     fine_kms = np.linspace(low_kms, high_kms, 6 * len(fit.velocity_kms))
@@ -59,7 +56,7 @@ def _plot_spectrum(axis: Axes, fit: ProfileResult) -> None:
     axis.legend(title=flags and f"Flags: {flags}", title_fontsize="small", alignment="left")
 
 
-def _plot_ladder(axis: Axes, fit: ProfileResult) -> None:
+def _plot_ladder(axis: Axes, fit: FittedSpectrum) -> None:
     bic = fit.record["bic"]
     if fit.n_gauss >= 0 and np.isfinite(bic).any():
         above_best = bic - np.nanmin(bic)
@@ -79,9 +76,9 @@ def _label(name: str, unit: str) -> str:
 
 
 @styled
-def plot_corner(fit: ProfileResult, title: str) -> Figure:
+def plot_corner(fit: FittedSpectrum, samples: Table, title: str) -> Figure:
     """Draw the posterior of each component's parameters."""
-    samples, parameters = fit.samples(), fit.options.line_model.parameters
+    parameters = fit.options.line_model.parameters
     names = [name for name in samples.colnames if name.rpartition("_")[0] in parameters]
     size_in = 1.5 + 1.4 * len(names)
     figure = corner_plot(

@@ -1,8 +1,6 @@
 """Where each field of a spectrum's record lies in the result file, and its unit."""
 
-import zlib
 from collections.abc import Iterable
-from concurrent.futures import Executor
 from enum import Enum
 from typing import Any
 
@@ -10,7 +8,7 @@ import h5py
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
+from linenest.cube.cubelets import BLOCK_PIXELS, Box
 from linenest.cube.spectrum.records import Flag
 from linenest.io.hdf5 import describe_codes
 from linenest.lines.model import unit_powers
@@ -72,40 +70,11 @@ def _describe(dataset: h5py.Dataset) -> None:
         describe_codes(dataset, codes)
 
 
-def write_maps(maps: Iterable[tuple[h5py.Dataset, NDArray[Any]]], box: Box, pool: Executor) -> None:
-    """Write the values of several datasets of `create_map` in a box made of whole blocks.
-
-    The pool compresses, which HDF5 would do on one core.
-    """
-    started = [
-        (dataset, pool.submit(_as_chunks, values, box, dataset.chunks, dataset.dtype))
-        for dataset, values in maps
-    ]
-    for dataset, chunks in started:
-        for corner, chunk in chunks.result().items():
-            dataset.id.write_direct_chunk(corner, chunk)
-
-
-def _as_chunks(
-    values: NDArray[Any], box: Box, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> dict[tuple[int, ...], bytes]:
-    """Return the chunks by their corners. Those all NaN are left out, so empty sky is free."""
-    chunks = {}
-    for block in blocks(box.shape):
-        if not np.isnan(part := values[(..., *block.slices)]).all():
-            padded = np.zeros(shape, dtype)
-            padded[..., : part.shape[-2], : part.shape[-1]] = part
-            corner = *[0] * (len(shape) - 2), box.y0 + block.y0, box.x0 + block.x0
-            chunks[corner] = _filtered(padded)
-    return chunks
-
-
-def _filtered(chunk: NDArray[Any]) -> bytes:
-    """Return what HDF5's shuffle and gzip filters undo."""
-    shuffled = np.ascontiguousarray(chunk.view(np.uint8).reshape(-1, chunk.itemsize).T)
-    # Fitted values hardly repeat, so a search for more than runs of one byte is time lost.
-    deflate = zlib.compressobj(_GZIP_LEVEL, strategy=zlib.Z_RLE)
-    return deflate.compress(shuffled.data) + deflate.flush()
+def write_maps(maps: Iterable[tuple[h5py.Dataset, NDArray[Any]]], box: Box) -> None:
+    """Write a box of several new datasets of `create_map`. All NaN takes no time and no room."""
+    for dataset, values in maps:
+        if not np.isnan(values).all():
+            dataset[(..., *box.slices)] = values
 
 
 class RecordMaps:

@@ -1,0 +1,1 @@
+"""One spectrum on its own: its fit, result, posterior samples and figures."""
