@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 from gpu_agreement import read
@@ -14,6 +16,7 @@ import linenest
 from linenest.cube.cubelets import plan_cubelets
 from linenest.cube.options import CubeOptions
 from linenest.errors import InputError
+from linenest.samplers import require_device
 from linenest_kernels.backend.gpu.layout import SHARED_WORDS, Layout, Region, map_leaves
 from linenest_kernels.sampler.workspace import Settings, new_workspace
 
@@ -48,6 +51,17 @@ def test_without_a_card_the_status_is_2_and_nothing_is_fitted(tmp_path):
     assert done.returncode == 2
     assert "nvidia-smi" in done.stderr
     assert list(tmp_path.iterdir()) == [cube]
+
+
+@pytest.mark.needs("numba-cuda")
+def test_a_card_older_than_volta_is_refused(monkeypatch):
+    cards = [SimpleNamespace(compute_capability=(7, 0))]
+    cuda = SimpleNamespace(is_available=lambda: True, gpus=cards)
+    monkeypatch.setattr(numba, "cuda", cuda, raising=False)
+    require_device("cuda")
+    cards.append(SimpleNamespace(compute_capability=(6, 1)))
+    with pytest.raises(InputError, match=r"GPU 1 has 6\.1"):
+        require_device("cuda")
 
 
 def test_a_fortran_sampler_is_refused_on_a_card():
