@@ -8,6 +8,7 @@
 The expected values are read from the old files with h5py, or are what their version printed.
 """
 
+import shutil
 from operator import attrgetter
 from pathlib import Path
 
@@ -169,3 +170,21 @@ def test_a_released_survey_keeps_its_values():
 def test_a_released_profile_model_makes_mocks():
     mocks = linenest.mock_profiles(5, model=V020 / "profile_model.h5", dv90=30, logn=13)
     assert list(mocks.truth["dv90"]) == pytest.approx([30] * 5, abs=1)
+
+
+def test_a_ring_result_saves_the_model_that_it_loaded(tmp_path):
+    """Another CPU computes other last bits, which the change of 1 km/s stands for on any CPU."""
+    path = shutil.copy(V020 / "rings.h5", tmp_path)
+    with h5py.File(path, "r+") as file:
+        file["maps/model"][...] += 1
+    linenest.load(path).save(tmp_path / "copy.h5")
+    old, saved = (read_raw(name)[1]["maps/model"] for name in (path, tmp_path / "copy.h5"))
+    assert_holds(saved, old, "model")
+
+
+def test_a_calibrations_trials_are_exported_as_csv(tmp_path):
+    """Some of their columns have a value for each component, which CSV cannot hold in one cell."""
+    linenest.export(V020 / "calibration.h5", tmp_path, format="csv")
+    old, table = read_raw(V020 / "calibration.h5")[1]["trials"], Table.read(tmp_path / "trials.csv")
+    assert_holds(table["x"], old["x"], "x")
+    assert len(table.columns) == sum(old[name][0].size for name in old.dtype.names)
