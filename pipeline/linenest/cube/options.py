@@ -2,7 +2,7 @@
 
 import operator
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,12 +14,13 @@ from pydantic import (
     model_validator,
 )
 
-from linenest.lines import LINES
-from linenest.lines.model import LineModel
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import as_file
 from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit
 from linenest.rings.options import RingOptions
+
+if TYPE_CHECKING:
+    from linenest.lines.model import LineModel
 
 
 class ProfileOptions(FitOptions):
@@ -40,12 +41,16 @@ class ProfileOptions(FitOptions):
     @field_validator("line")
     @classmethod
     def _is_known(cls, name: str) -> str:
+        from linenest.lines import LINES  # on use, so that --help needs no NumPy
+
         if name.lower() not in LINES:
             raise ValueError(f"give one of {', '.join(LINES)}")
         return name.lower()
 
     @property
-    def line_model(self) -> LineModel:
+    def line_model(self) -> "LineModel":
+        from linenest.lines import LINES
+
         return LINES[self.line]
 
     @property
