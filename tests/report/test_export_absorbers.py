@@ -87,6 +87,17 @@ def test_a_systems_samples_open_in_anesthetic(tmp_path):
     np.testing.assert_allclose(totals["logn_CIV_total"], result["samples/logn_total"][0], atol=1e-4)
 
 
+def test_an_excited_ion_keeps_a_name_of_its_own(tmp_path):
+    from anesthetic import read_chains
+
+    from linenest.report.export.chains import write_chain
+
+    write_chain({"logn_CII_1": [14.0, 14.1], "logn_CII*_1": [12.0, 12.1]}, "chain", tmp_path)
+    samples = read_chains(tmp_path / "chain")
+    assert [samples[f"logn_{ion}_1"].iloc[0] for ion in ("CII", "CIIstar")] == [14, 12]
+    assert "CII*" in samples.get_label("logn_CIIstar_1")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -27,7 +27,8 @@ def write_chain(
     samples, names = (folder / name for name in chain_names(root))
     rows = np.broadcast_arrays(1.0, 0.0 - np.asarray(ln_likelihood), *columns.values())
     np.savetxt(samples, np.column_stack(rows), "%.10g")
-    names.write_text("".join(f"{name} {_label(name)}\n" for name in columns))
+    # In a name, an asterisk marks a derived parameter, so C II* is spelt out.
+    names.write_text("".join(f"{name.replace('*', 'star')} {_label(name)}\n" for name in columns))
 
 
 def write_system_chains(result: AbsorberResult, system: int, root: str, folder: Path) -> None:

@@ -105,12 +105,16 @@ class Plan:
         if not rings.trustworthy:
             self.notes.append(f"There are no rings for 3D-Barolo. {rings.reason}")
             return
-        cube, distance_mpc = "CUBE.fits", None
+        path, cube, distance_mpc = "CUBE.fits", None, None
         if "cubes" in result.exports:
-            place = file_of(self.cube) or file_of(result.stored.attributes.get("input_path"))
-            cube = str(place.absolute()) if place else result.title
-            distance_mpc = result.options.distance
-        yield Item(barolo.NAMES, partial(barolo.write_barolo, rings, distance_mpc, cube))
+            path, distance_mpc = result.title, result.options.distance
+            try:
+                cube = result.input_cube(self.cube)
+            except InputError as error:
+                self.notes.append(f"Velocities for 3D-Barolo are left as in the result. {error}")
+            if place := file_of(cube and cube.name):
+                path = str(place.absolute())
+        yield Item(barolo.NAMES, partial(barolo.write_barolo, rings, distance_mpc, path, cube))
 
     def _vpfit(self) -> Iterator[Item]:
         result, systems = self._systems
