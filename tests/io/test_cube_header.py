@@ -190,7 +190,8 @@ def test_beam_table_gives_the_median(unit, scale):
     table.columns["BMAJ"].unit = unit
     cube = open_cube(fits.HDUList([cube_hdu(), table]))
     assert (cube.beam.major_arcsec, cube.beam.minor_arcsec) == pytest.approx((36, 18))
-    assert "varies" in cube.notes[0]
+    assert cube.notes[0].endswith("1, 3 to 4.")
+    assert "varies by 11%" in cube.notes[1]
 
 
 @pytest.mark.parametrize("beam", [(30, 20, 5), (0.5 * u.arcmin, 20 * u.arcsec, 5 * u.deg)])

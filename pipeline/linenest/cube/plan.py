@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from linenest.cube.kinematics.classify import check_options, given_field
 from linenest.cube.kinematics.reference import GivenField
 from linenest.cube.noise.measure import CubeNoise
 from linenest.cube.options import CubeOptions
+from linenest.cube.result.flux_scale import flux_notes
 from linenest.cube.result.header import CubeHeader
 from linenest.errors import InputError, naming
 from linenest.io.cube import Cube
@@ -57,6 +58,7 @@ def plan_cube(
     """Check the options against a cube, measure its noise and cut it up."""
     with naming(cube.name):
         check_options(options, cube, cube.shape[1:])
+    cube = replace(cube, notes=(*cube.notes, *flux_notes(cube)))
     options, noise, notes = prepare_fits(cube, options, quiet=quiet)
     given = given_field(options, CubeHeader.of(cube, noise), cube.shape[1:], quiet=quiet)
     region = _region(cube, options)

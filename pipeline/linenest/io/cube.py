@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from linenest.errors import InputError
 from linenest.io.fits.beam import Beam, parse_beam, read_beam
 from linenest.io.stored import Closing, Volume
-from linenest.io.units import mend_unit
+from linenest.io.units import mend_brightness
 from linenest.paths import PathLike
 
 if TYPE_CHECKING:
@@ -143,7 +142,7 @@ def open_cube(
             )
         spectral = read_spectral_axis(image, axes.spectral, convention, rest_frequency)
         notes = [*axes.notes, *spectral.notes]
-        unit = re.sub(r"(?i)/beam$", "/beam", mend_unit(image.cards.get("BUNIT", "")))
+        unit = mend_brightness(image.cards.get("BUNIT", ""))
         volume, unit = _in_float32_range(axes.volume(image), unit, notes)
         sky = read_sky_header(image, axes)
         pixel_arcsec = pixel_size_arcsec(sky, volume.shape[1:])

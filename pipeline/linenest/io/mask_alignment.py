@@ -81,6 +81,9 @@ def _whole_shift(cube_at: Floats, mask_at: Floats, n_cube: int, n_mask: int) -> 
 
 
 def _align_channels(image: FitsImage, axis: int, cube: Cube) -> Indices:
+    # An axis such as VELO-HEL was copied from the cube, and means what it means there.
+    origin = {key: cube.image.cards.get(key, "") for key in ("ORIGIN", "HISTORY")}
+    image = replace(image, cards=image.cards | origin)
     mask_kms = read_spectral_axis(image, axis, cube.convention, cube.rest_frequency_hz).velocity_kms
     order = np.argsort(mask_kms)
     midpoints = (mask_kms[order][1:] + mask_kms[order][:-1]) / 2

@@ -1,5 +1,6 @@
 """Units as astronomers write them, and wavelengths in air."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,49 @@ _UNIT_SPELLINGS = {
     "um": "um µm μm micron microns micrometer micrometers micrometre micrometres",
     "nm": "nm nanometer nanometers nanometre nanometres",
     "m": "m meter metre meters metres",
-    "Jy/beam": "jy/beam beam-1jy jybeam-1 jy.beam-1 beam-1.jy jy/bm jybeam^-1",
-    "Jy/pixel": "jy/pixel",
-    "K": "k kelvin",
 }
+_LABEL = r"t(?:mb|b|a\*?'?|astar|ant|r\*?)"
+_KELVIN = re.compile(rf"(?i)(?P<before>{_LABEL})?(?P<prefix>m?)k(?:elvins?)?,?(?P<after>{_LABEL})?")
+_AREAS = {
+    "beam": "beam",
+    "bm": "beam",
+    "pixel": "pixel",
+    "pix": "pixel",
+    "sr": "sr",
+    "arcsec2": "arcsec2",
+}
+_JANSKY = re.compile(
+    rf"(?i)(?P<prefix>[muµμ]?)jy(?:(?:/|per)(?P<over>{'|'.join(_AREAS)})"
+    r"|(?P<times>(?:beam|bm|pixel|pix|sr)-1|arcsec-2))"
+)
 _UNITS = {word: unit for unit, words in _UNIT_SPELLINGS.items() for word in words.split()}
 
 
 def mend_unit(text: object) -> str:
     """Return the standard spelling of a unit such as `KM/S`, or the text itself."""
     return _UNITS.get(str(text).replace(" ", "").lower(), str(text).strip())
+
+
+def mend_brightness(text: object) -> str:
+    """Return the standard spelling of a cube's BUNIT, or the text itself.
+
+    A brightness temperature is plain K. An antenna temperature keeps its label, as `K (Ta*)`.
+    """
+    text = str(text).strip()
+    plain = re.sub(r"[\s.^_{}()\[\]]|\*\*", "", text)
+    if kelvin := _KELVIN.fullmatch(plain):
+        unit = f"{kelvin['prefix']}K".replace("M", "m")
+        label = (kelvin["before"] or kelvin["after"] or "").capitalize()
+        return f"{unit} ({label})" if label.startswith(("Ta", "Tr*")) else unit
+    if jansky := _JANSKY.fullmatch(re.sub(r"(?i)^(\w+-[12])(.?jy)$", r"\2\1", plain)):
+        per = _AREAS[
+            (jansky["over"] or jansky["times"].replace("-2", "2").removesuffix("-1")).lower()
+        ]
+        prefix = jansky["prefix"].replace("µ", "u").replace("μ", "u").replace("U", "u")
+        if prefix == "M" and text.isupper() and per != "sr":  # a header in capitals only
+            prefix = "m"
+        return f"{prefix}Jy/{per}"
+    return re.sub(r"(?i)/beam$", "/beam", text)
 
 
 def aa_per_word(word: str) -> float | None:

@@ -1,6 +1,7 @@
 """From sums over pixels to Jy km/s and to HI mass."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import astropy.units as u
@@ -10,8 +11,10 @@ from linenest.constants import C_KMS, HI_REST_HZ
 from linenest.cube.spectrum.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
+from linenest.io.units import mend_brightness
 
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
+_ANTENNA_LABEL = re.compile(r" \(T.*\)$")
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,12 @@ def flux_scale(cube: CubeFacts, distance_mpc: float | None) -> FluxScale:
     jansky = _jansky_per_value(cube)
     if distance_mpc is None:
         if jansky is None:
-            return FluxScale(1.0, f"pix {unit_of('intensity', cube.unit)}", None)
+            return FluxScale(1.0, _summed_unit(cube), None)
         return FluxScale(jansky, "Jy km s-1", None)
     if jansky is None:
         raise InputError(
-            f"--distance needs a flux in Jy, which a cube in '{cube.unit}' gives only with a beam, "
-            "a pixel size and, for K, a rest frequency. Add --beam or --rest-frequency, or leave "
-            "out --distance."
+            f"--distance needs a flux in Jy, but {_why_no_jansky(cube)}. Mend that, or leave out "
+            "--distance."
         )
     if cube.rest_frequency_hz and not math.isclose(
         cube.rest_frequency_hz, HI_REST_HZ, rel_tol=1e-3
@@ -49,20 +51,50 @@ def flux_scale(cube: CubeFacts, distance_mpc: float | None) -> FluxScale:
     return FluxScale(jansky, "Jy km s-1", mass_msun)
 
 
+def flux_notes(cube: CubeFacts) -> list[str]:
+    """Say why the totals are not in Jy km/s, if they are not."""
+    cause = _why_no_jansky(cube)
+    return [f"Totals are sums over pixels, not fluxes in Jy km/s: {cause}."] if cause else []
+
+
+def _summed_unit(cube: CubeFacts) -> str:
+    unit = _ANTENNA_LABEL.sub("", mend_brightness(cube.unit))
+    return f"pix {unit_of('intensity', unit)}"
+
+
+def _why_no_jansky(cube: CubeFacts) -> str:
+    text = mend_brightness(cube.unit)
+    unit = u.Unit(text, parse_strict="silent")
+    if unit.is_equivalent(u.Jy / u.pix):
+        return ""
+    if _ANTENNA_LABEL.search(text):
+        return f"{text} is an antenna temperature (divide by the main-beam efficiency to get K)"
+    if not unit.is_equivalent((u.Jy / u.beam, u.Jy / u.sr, u.K)):
+        stated = repr(text) if text else "missing"
+        return f"BUNIT is {stated}, and not a brightness such as Jy/beam, Jy/pixel or K"
+    if cube.pixel_arcsec is None:
+        return "the header gives no pixel size"
+    if cube.beam is None and not unit.is_equivalent(u.Jy / u.sr):
+        return "the header gives no beam (add --beam)"
+    if unit.is_equivalent(u.K) and not cube.rest_frequency_hz:
+        return "the header gives no rest frequency (add --rest-frequency)"
+    return ""
+
+
 def _jansky_per_value(cube: CubeFacts) -> float | None:
     """Return the flux density of one pixel whose value is 1; None if it cannot be known."""
-    unit = u.Unit(cube.unit, parse_strict="silent")
+    if _why_no_jansky(cube):
+        return None
+    unit = u.Unit(mend_brightness(cube.unit))
     if unit.is_equivalent(u.Jy / u.pix):
         return float(unit.to(u.Jy / u.pix))
-    if cube.beam is None or cube.pixel_arcsec is None:
-        return None
-    if unit.is_equivalent(u.Jy / u.beam):
-        return float(unit.to(u.Jy / u.beam)) * cube.pixel_arcsec**2 / cube.beam.area_arcsec2
-    if unit.is_equivalent(u.K) and cube.rest_frequency_hz:
-        frequency = cube.rest_frequency_hz * _doppler(cube)[0] * u.Hz
-        pixel = (cube.pixel_arcsec * u.arcsec) ** 2
-        return float(unit.to(u.Jy, equivalencies=u.brightness_temperature(frequency, pixel)))
-    return None
+    if cube.pixels_per_beam and unit.is_equivalent(u.Jy / u.beam):
+        return float(unit.to(u.Jy / u.beam)) / cube.pixels_per_beam
+    pixel = (cube.pixel_arcsec * u.arcsec) ** 2
+    if not cube.rest_frequency_hz or unit.is_equivalent(u.Jy / u.sr):
+        return float((unit * pixel).to_value(u.Jy))
+    frequency = cube.rest_frequency_hz * _doppler(cube)[0] * u.Hz
+    return float(unit.to(u.Jy, equivalencies=u.brightness_temperature(frequency, pixel)))
 
 
 def _doppler(cube: CubeFacts) -> tuple[float, float]:

@@ -153,6 +153,8 @@ def _standard_type(cards: Cards, axis: int, convention: str | None, notes: list[
         return ctype[:4]
     if velref:
         return "VRAD" if velref > 256 else "VOPT"
+    if _is_from_miriad(cards):  # which writes FELO for an optical velocity
+        return "VRAD"
     if convention is None:
         convention = "optical" if ctype.startswith("VELO-") else "radio"
         notes.append(
@@ -160,6 +162,14 @@ def _standard_type(cards: Cards, axis: int, convention: str | None, notes: list[
             f"labelled {convention}. --convention changes the label and keeps the values."
         )
     return {"radio": "VRAD", "optical": "VOPT", "relativistic": "VELO"}[convention]
+
+
+def _is_from_miriad(cards: Cards) -> bool:
+    """Whether MIRIAD wrote the axis. SoFiA copies a cube's axis, but replaces its ORIGIN."""
+    origin = str(cards.get("ORIGIN", "")).strip().lower()
+    if origin and not origin.startswith("sofia"):
+        return "miriad" in origin
+    return any("fits: miriad" in line.lower() for line in cards["HISTORY"])
 
 
 def _frame(cards: Cards, axis: int) -> str | None:
