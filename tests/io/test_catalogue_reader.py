@@ -32,6 +32,7 @@ def read(text, folder, name="list.txt", **columns):
     "text",
     [
         HEADER + LINE,
+        f"One file for each ion and z\n{HEADER}{LINE}",
         'My list\n\nZ; Ion ;SPECTRUM;Id\n3.5;"C IV";a b.txt;007\n;;;\n',
         '# id spectrum ion z\n# a comment\n007 "a b.txt" "C IV" 3.5 # good\n',
         '# id, spectrum, ion, z\n007 "a b.txt" "C IV" 3.5\n',
@@ -46,11 +47,53 @@ def test_a_catalogue_is_read_however_it_was_saved(text, tmp_path):
     assert read(text, tmp_path) == read(text, tmp_path, "list.lst") == [ROW]
 
 
-def test_columns_that_only_resemble_ours_are_ignored(tmp_path):
-    text = "id,spectrum,ion,z,vmin,Vmax,z_em,status\n007,a b.txt,C IV,3.5,18.1,19.2,3.6,old\n"
-    assert read(text, tmp_path) == [ROW]
-    quasars = read(text, tmp_path, required=("spectrum",), optional=("z_qso",))
-    assert quasars == [{"spectrum": "a b.txt", "z_qso": "3.6"}]
+def test_the_columns_that_are_ignored_are_named(tmp_path):
+    path = tmp_path / "list.csv"
+    path.write_text("id,spectrum,ion,z,z_abs,z_em,R\n007,a b.txt,C IV,3.7,3.5,3.6,19\n")
+    with open_catalogue(path) as catalogue:
+        assert catalogue.rows(0, 9) == [ROW]
+        assert "z_abs gives z" in catalogue.notes[0]
+        assert catalogue.notes[1].endswith("ignored: z, z_em, R.")
+
+
+@pytest.mark.parametrize(
+    ("names", "cells", "expected"),
+    [
+        ("FWHM,vmin,V_max", "7,-90,120", {"fwhm_kms": "7", "vmin_kms": "-90", "vmax_kms": "120"}),
+        ("fwhm (km/s),vmin [km s-1]", "2.1,40", {"fwhm_kms": "2.1", "vmin_kms": "40"}),
+        ("fwhm,fwhm_kms", "0.8,7", {"fwhm_kms": "7"}),
+        ("resolving_power,zqso", "29979.2458,4", {"fwhm_kms": "10.0", "z_qso": "4"}),
+    ],
+)
+def test_columns_are_taken_for_what_they_mean(names, cells, expected, tmp_path):
+    assert read(f"{names},{HEADER}{cells},{LINE}", tmp_path) == [ROW | expected]
+
+
+@pytest.mark.parametrize(
+    ("names", "cells"),
+    [("fwhm", "0.8"), ("fwhm (A)", "5"), ("vmin,vmax", "18.1,19.2"), ("vmax", "220")],
+)
+def test_a_column_that_may_mean_something_else_is_refused(names, cells, tmp_path):
+    with pytest.raises(InputError, match=f"Name it {names[:4]}_kms"):
+        read(f"{names},{HEADER}{cells},{LINE}", tmp_path)
+
+
+def test_a_tables_own_units_are_obeyed():
+    table = Table({key: [cell] for key, cell in ROW.items()} | {"fwhm": [2500.0]})
+    table["fwhm"].unit = "m/s"
+    assert rows_of(table) == [ROW | {"fwhm_kms": "2.5"}]
+    table["fwhm"].unit = "nm"
+    with pytest.raises(InputError, match="not in km/s"):
+        rows_of(table)
+
+
+def test_a_list_of_quasars_takes_z_unless_it_is_an_absorbers(tmp_path):
+    wanted = {"required": ("spectrum", "z_qso"), "optional": ()}
+    for names, cells in [("z", "3"), ("z,z_em", "2,3"), ("z,z_abs,ion", "3,2,CIV")]:
+        (row,) = read(f"spectrum,{names}\na,{cells}\n", tmp_path, **wanted)
+        assert row["z_qso"] == "3"
+    with pytest.raises(InputError, match="an absorber's redshift"):
+        read(HEADER + LINE, tmp_path, **wanted)
 
 
 def test_joined_tables_each_follow_their_own_header(tmp_path):

@@ -15,6 +15,7 @@ from linenest.absorbers.result.store import write_chunks
 from linenest.atomic.lines import LineList
 from linenest.driver import Request, Run, drive
 from linenest.io.catalogue import Catalogue, open_catalogue
+from linenest.notices import print_notes
 from linenest.paths import PathLike
 from linenest.runner import Job, Journal, TaskArrays
 from linenest.runner.failures import describe_failed_rows
@@ -83,6 +84,7 @@ def run_catalogue(
     write: Callable[[h5py.File, Journal], None],
 ) -> ResultT | None:
     """Run a job on `size` rows at a time and, unless this is a shard, `write` its result."""
+    print_notes(catalogue.notes, quiet=run.running.quiet)
     spectra = run.also_reads(catalogue.spectrum_paths())
     sizes = [min(size, catalogue.n_rows - first) for first in range(0, catalogue.n_rows, size)]
     stage = run.stage("fit", sizes, {"catalogue": catalogue.checksum, "spectra": spectra})

@@ -15,18 +15,15 @@ from typing import Any
 import numpy as np
 
 from linenest.errors import InputError
+from linenest.io.catalogue_columns import read_columns
 from linenest.io.spectra.fits_images import partner_names
 from linenest.io.spectra.mock import MockProfiles, open_mock_profiles
 from linenest.io.stored import Closing, ScratchFile
-from linenest.io.tables.named_columns import read_named_columns
 from linenest.io.tables.text_table import HDF5_START, starts_with
 from linenest.paths import expanded
 
 REQUIRED = ("spectrum", "ion", "z")
 OPTIONAL = ("id", "target", "vmin_kms", "vmax_kms", "fwhm_kms", "z_qso")
-_ALIASES = {"z": ("z_abs", "zabs"), "target": ("targetid",)}
-# Beside an absorber's redshift, z_em may be that of a galaxy at the absorber.
-_QUASAR_ALIASES = _ALIASES | {"z_qso": ("zqso", "z_em", "zem")}
 _MAX_CELL_LETTERS = 4096
 _ROWS_AT_ONCE = 2**14
 _OFFSET = np.dtype("<i8")
@@ -41,6 +38,7 @@ class Catalogue(Closing):
     n_rows: int
     checksum: str
     path: Path
+    notes: tuple[str, ...]  # on columns that were renamed or ignored
 
     @abstractmethod
     def rows(self, first: int, last: int) -> list[dict[str, str]]: ...
@@ -137,9 +135,7 @@ def open_catalogue(
             return _mock_rows(source, profiles, required)
     elif not hasattr(source, "colnames"):
         raise InputError("Give the catalogue as a path or an astropy Table.")
-    aliases = _ALIASES if "z" in required else _QUASAR_ALIASES
-    wanted = [{key: aliases.get(key, ()) for key in keys} for keys in (required, optional)]
-    columns = read_named_columns(source, *wanted)
+    columns, notes = read_columns(source, name, required, optional)
     if not (n_rows := len(columns[required[0]])):
         raise InputError(f"{name} has no rows. Give one for each absorber or quasar.")
     for column, cells in columns.items():
@@ -147,7 +143,7 @@ def open_catalogue(
             raise InputError(f"{name}: a {column} is over {_MAX_CELL_LETTERS} letters. Shorten it.")
     scratch = ScratchFile(scratch_folder)
     checksum = _store(columns, n_rows, scratch.path)
-    return _StoredRows(name, folder, n_rows, checksum, scratch.path, tuple(columns), scratch)
+    return _StoredRows(name, folder, n_rows, checksum, scratch.path, notes, tuple(columns), scratch)
 
 
 def _names_in(folder: Path) -> set[str]:
@@ -181,4 +177,4 @@ def _mock_rows(path: Path, profiles: MockProfiles, required: Sequence[str]) -> C
     with path.open("rb") as file:
         checksum = hashlib.file_digest(file, "sha256").hexdigest()
     whole = path.absolute()
-    return _MockRows(str(path), whole.parent, profiles.n_profiles, checksum, whole)
+    return _MockRows(str(path), whole.parent, profiles.n_profiles, checksum, whole, ())

@@ -40,13 +40,13 @@ def open_quasars(
     from astropy.table import Table
 
     source = _as_source(source, "a catalogue or a folder")
-    name, folder, others = "the table", Path.cwd(), list[str]()
+    name, folder, others, notes = "the table", Path.cwd(), list[str](), tuple[str, ...]()
     if isinstance(source, Path):
         name, folder = str(source), source if source.is_dir() else source.parent
     if isinstance(source, Path) and source.is_dir():
         cells, others = _list_folder(source, columns)
     else:
-        cells = _read_catalogue(source, scratch, needs_z=redshifts is None)
+        cells, notes = _read_catalogue(source, scratch, needs_z=redshifts is None)
     if not (n_rows := len(cells["spectrum"])):
         raise InputError(f"{name} holds no spectra. Give a folder of them, or a catalogue.")
     cells = {column: cells.get(column) or [""] * n_rows for column in _COLUMNS}
@@ -56,7 +56,7 @@ def open_quasars(
     cells["id"] = [own or str(row) for row, own in enumerate(cells["id"])]
     table = Table(cells, dtype=[object] * len(cells))
     with open_catalogue(table, scratch, required=_COLUMNS, optional=()) as catalogue:
-        yield replace(catalogue, name=name, folder=folder), others
+        yield replace(catalogue, name=name, folder=folder, notes=notes), others
 
 
 def _as_source(source: Any, what: str) -> Any:
@@ -67,7 +67,9 @@ def _as_source(source: Any, what: str) -> Any:
     return source
 
 
-def _read_catalogue(source: Any, scratch: Path | None, *, needs_z: bool) -> Cells:
+def _read_catalogue(
+    source: Any, scratch: Path | None, *, needs_z: bool
+) -> tuple[Cells, tuple[str, ...]]:
     n_required, cells = 1 + needs_z, defaultdict(list)
     required, optional = _GIVEN[:n_required], _GIVEN[n_required:]
     with open_catalogue(source, scratch, required=required, optional=optional) as catalogue:
@@ -75,7 +77,7 @@ def _read_catalogue(source: Any, scratch: Path | None, *, needs_z: bool) -> Cell
             for row in catalogue.rows(first, first + _ROWS_AT_ONCE):
                 for column, cell in row.items():
                     cells[column].append(cell)
-    return cells
+    return cells, catalogue.notes
 
 
 def _list_folder(folder: Path, columns: Columns | None) -> tuple[Cells, list[str]]:

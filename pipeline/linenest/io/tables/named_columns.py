@@ -11,12 +11,20 @@ from linenest.io.tables.formats import astropy_reader, table_or_lines
 from linenest.io.tables.text_table import holds_data, is_summary, plain_name
 
 Aliases = Mapping[str, tuple[str, ...]]
-"""Other names by which each column may go."""
-Cells = dict[str, list[str]]
+"""Other names of each column, the best first. Its own comes before them, unless it is listed."""
 
 _NAME_COLUMNS = {"id", "spectrum", "target"}  # text, however much they look like numbers
 _UNIT_CELL = re.compile(r"(?i)|-+|[(\[].*[)\]]|km ?/?s(-1)?|deg|a|aa|å|angstroms?|s-1|1/s")
 _MAX_LINES_IN_CELL = 100
+
+
+class Cells(dict[str, list[str]]):
+    """The wanted columns of a table, as text."""
+
+    titles: dict[str, str]
+    """What the table calls each of them, with any unit."""
+    ignored: list[str]
+    """The names of its other columns."""
 
 
 def read_named_columns(source: Any, required: Aliases, optional: Aliases) -> Cells:
@@ -25,12 +33,16 @@ def read_named_columns(source: Any, required: Aliases, optional: Aliases) -> Cel
     if isinstance(source, Path):
         is_fits = text_table.starts_with(source, text_table.FITS_START)
         source = wanted.fits_table(source) if is_fits else table_or_lines(source, required)
-    return wanted.of_text(source) if isinstance(source, list) else wanted.of_table(source)
+    cells = Cells(wanted.of_text(source) if isinstance(source, list) else wanted.of_table(source))
+    cells.titles, cells.ignored = wanted.titles, list(wanted.ignored)
+    return cells
 
 
 class _Wanted:
     def __init__(self, label: str, required: Aliases, optional: Aliases) -> None:
         self.label, self.required, self.all = label, required, {**required, **optional}
+        self.titles: dict[str, str] = {}
+        self.ignored: dict[str, None] = {}
 
     def missing(self, names: Iterable[str]) -> list[str]:
         plain = set(map(plain_name, set(names)))
@@ -46,12 +58,16 @@ class _Wanted:
             )
         plain, places = [plain_name(name) for name in names], {}
         for name, aliases in self.all.items():
-            if match := next((alias for alias in (name, *aliases) if alias in plain), None):
+            ranked = aliases if name in aliases else (name, *aliases)
+            if match := next((alias for alias in ranked if alias in plain), None):
                 if plain.count(match) > 1:
                     raise InputError(
                         f"{self.label} has two columns named {match}. Rename or remove one."
                     )
                 places[name] = plain.index(match)
+        self.titles |= {name: names[place] for name, place in places.items()}
+        others = (name for at, name in enumerate(names) if name and at not in places.values())
+        self.ignored |= dict.fromkeys(others)
         return places
 
     def fits_table(self, path: Path) -> Any:
@@ -63,27 +79,23 @@ class _Wanted:
             matches = (number for number, found in enumerate(names) if not self.missing(found))
             return read(path, format="fits", hdu=next(matches, None))
 
-    def of_table(self, table: Any) -> Cells:
+    def of_table(self, table: Any) -> dict[str, list[str]]:
         places = self.places(table.colnames)
+        for name, place in places.items():
+            if unit := getattr(table.columns[place], "unit", None):
+                self.titles[name] += f" ({_standard_unit(unit) or unit})"
         return {name: _as_text(table.columns[place]) for name, place in places.items()}
 
-    def of_text(self, lines: list[str]) -> Cells:
-        # A comment may list the columns too, above the row that really names them.
-        first, separator, names = min(
-            text_table.possible_headers(lines),
-            key=lambda header: (
-                len(missing := self.missing(header.names)),
-                bool(missing) and len(header.names) < 2,
-                not holds_data(lines[header.number]),
-            ),
-        )
+    def of_text(self, lines: list[str]) -> dict[str, list[str]]:
+        headers = text_table.possible_headers(lines)
+        first, separator, names = min(headers, key=lambda header: self._rank(header, lines))
         words = re.findall(r"\w+", " ".join(lines[: text_table.MAX_HEADER_LINES]))
         if self.missing(names) and not self.missing(words):
             # CDS and other forms describe their columns above the data, a line for each.
             with astropy_reader(self.label, self.required) as read:
                 table = read(lines, format="ascii")
             return self.of_table(table)
-        columns: Cells = {name: [] for name in self.places(names)}
+        columns: dict[str, list[str]] = {name: [] for name in self.places(names)}
         below = filter(holds_data, lines[first + 1 :])
         if separator and not holds_data(lines[first]) and all(separator not in r for r in below):
             lines[first], separator = lines[first].replace(separator, " "), None  # "# a, b, c"
@@ -94,6 +106,16 @@ class _Wanted:
                 cells.append(row.get(name, ""))
         text_table.settle_thousands(c for name, c in columns.items() if name not in _NAME_COLUMNS)
         return {name: columns[name] for name in self.all if name in columns}
+
+    def _rank(self, header: text_table.Header, lines: list[str]) -> tuple[int, bool, bool]:
+        """Sort the likeliest header first. A title or a comment may mention the columns too."""
+        number, separator, names = header
+        if missing := self.missing(names):
+            return len(missing), len(names) < 2, False
+        below = filter(holds_data, lines[number + 1 : number + text_table.MAX_HEADER_LINES])
+        n_fields = len(text_table.split_fields(next(below, ""), separator))
+        is_sentence = separator is None and n_fields != len(names)
+        return 0, not holds_data(lines[number]), is_sentence
 
     def _rows(
         self, lines: list[str], first: int, separator: str | None
@@ -118,6 +140,8 @@ class _Wanted:
                 del fields[n_names:]
             row = {name: fields[at] if at < len(fields) else "" for name, at in places.items()}
             if number == header + 1 and all(map(_UNIT_CELL.fullmatch, row.values())):
+                units = {name: cell.strip("()[]-") for name, cell in row.items()}
+                self.titles |= {n: f"{self.titles[n]} ({u})" for n, u in units.items() if u}
                 continue
             # An entry whose id is a word like "total" still has all the required cells.
             needed = (row[name] for name in self.required)
@@ -146,11 +170,14 @@ def _records(lines: list[str], first: int, separator: str | None) -> Iterator[tu
         number = end
 
 
+def _standard_unit(unit: Any) -> str | None:
+    return next((name for name in ("km/s", "Angstrom") if unit.is_equivalent(name)), None)
+
+
 def _as_text(column: Any) -> list[str]:
     unit = getattr(column, "unit", None)
-    for standard in ("km/s", "Angstrom"):
-        if unit is not None and unit.is_equivalent(standard):
-            column = column * unit.to(standard)
+    if unit is not None and (standard := _standard_unit(unit)):
+        column = column * unit.to(standard)
     values = column.value.tolist()  # None where masked
     cells = (value.decode(errors="replace") if type(value) is bytes else value for value in values)
     return ["" if cell is None else str(cell).strip() for cell in cells]
