@@ -138,3 +138,35 @@ def test_widths_are_interpolated(text, tmp_path):
 def test_an_unclear_table_is_refused(text, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         read_resolution(save(tmp_path, text), LOG_WAVE)
+
+
+@pytest.mark.parametrize("header", ["rel_pix,1250A,1350A", "pixel 1250 1350"])
+@pytest.mark.parametrize(("step", "first"), [(1, -30), (1, 1), (1 / 3, -30)])
+def test_cos_tables_may_have_a_column_of_pixels(header, step, first, tmp_path):
+    offsets = np.arange(-30, 30.1, step)
+    functions = [stats.norm(scale=sigma).pdf(offsets) for sigma in (3, 4)]
+    path = save(tmp_path, f"{header}\n" + rows(offsets + 30 + first, *functions, separator="\t"))
+    check_shape(
+        read_resolution(path, COS_WAVE), 1350.0, stats.norm(scale=4 * 0.00997 / 1350 * C_KMS)
+    )
+
+
+@pytest.mark.parametrize(
+    ("grating", "first_aa", "pixel_aa"), [("G130M", 1200, 0.00997), ("G160M", 1450, 0.01223)]
+)
+def test_linetools_tables_equal_their_plain_copies(shared_data, grating, first_aa, pixel_aa):
+    names = f"fuv_{grating}_lp1.txt", f"{grating.lower()}_plain.dat"
+    wave = first_aa + pixel_aa * np.arange(9000)
+    shipped, plain = (read_resolution(shared_data / "cos" / name, wave) for name in names)
+    np.testing.assert_allclose(shipped.shares, plain.shares, atol=1e-12)
+
+
+def test_a_table_of_stis_is_read_for_the_aperture(tmp_path):
+    offsets = np.arange(-12, 12.1, 0.1).round(1)
+    text = "STIS Model Line Spread Function vs Aperture at 550 nm\nRel pixel    52x0.1    52x2.0\n"
+    path = save(tmp_path, text + rows(offsets, *(stats.norm.pdf(offsets / s) for s in (1, 2))))
+    check_shape(read_resolution(path, LOG_WAVE, "52X2E1"), 5005.0, stats.norm(scale=8))
+    check_shape(read_resolution(f"{path}[52x0.1]", LOG_WAVE, "52X2"), 5005.0, stats.norm(scale=4))
+    for aperture in ("", "52X0.5"):
+        with pytest.raises(InputError, match=r"lsf.txt\[52x0.1\]"):
+            read_resolution(path, LOG_WAVE, aperture)

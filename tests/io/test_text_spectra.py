@@ -271,3 +271,27 @@ def test_tables_and_arrays_keep_their_units_and_masks(tmp_path):
         np.testing.assert_allclose([arm.wave_aa, arm.flux, arm.error], EXPECTED)
     masked = Table({"wave": wave, "flux": MaskedColumn(flux, mask=[1, 0]), "err": error})
     np.testing.assert_array_equal(read_arms(masked)[0].error, [np.nan, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("above", "medium"),
+    [
+        ("\\STAR = 'HD 1'", "vacuum (assumed)"),
+        ("\\ Wavelengths are in air", "air"),
+        ("\\VACUUM = F", "air"),
+    ],
+)
+def test_an_ipac_table_keeps_its_units_nulls_and_medium(above, medium, tmp_path):
+    text = (
+        f"{above}\n"
+        "|wavelength|flux_density| error |\n"
+        "|    double|      double| double|\n"
+        "|   microns|          Jy|    mJy|\n"
+        "|      null|        -999|   null|\n"
+        "    0.15005         0.75     250\n"
+        "    0.15015         -999     500\n"
+    )
+    (arm,) = arms_of(text, tmp_path, "s.tbl")
+    np.testing.assert_allclose([arm.wave_aa, arm.error], [[1500.5, 1501.5], [0.25, np.nan]])
+    assert arm.medium == medium
+    assert is_spectrum_file(tmp_path / "s.tbl")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from linenest.io.spectra.cache import stamp_of
 from linenest.io.spectra.columns import WAVELENGTH_NAMES, named_unit_aa, recognise
 from linenest.io.tables import number_table, text_table
 from linenest.io.tables.number_table import NumberTable
-from linenest.paths import expanded
+from linenest.paths import PathLike, expanded, file_of
 
 ForSpectrum = Callable[[Floats], Resolution]
 """Gives the resolution on a spectrum's pixels."""
@@ -32,6 +33,7 @@ _NAMES = {
     "fwhm": r"fwhm(_\w+)?",
     "power": r"r|resolving_?power|spec_res",
 }
+_WAVE = re.compile(r"(?i)(\d{3,5}\.?\d*) ?[(\[]?(?:aa?|å)?[)\]]?")  # as a name, such as 1150A
 _PIXEL_SIZE = re.compile(r"pixel_aa\s*[:=]\s*(\d*\.?\d+(?:e-?\d+)?)", re.IGNORECASE)
 _COS_PIXELS_AA = {1650.0: (0.00997, 0.01223, 0.0803), 3300.0: (0.033, 0.037, 0.040, 0.39)}
 """Pixel sizes of the far and near ultraviolet gratings, for tables that start below each key."""
@@ -39,10 +41,15 @@ _STEPS_PER_SAMPLE, _MAX_STEPS, _MAX_FUNCTIONS = 4, 2000, 1000
 _FWHM_RANGE_KMS = (0.05, 5000.0)
 
 
-def read_resolution(path: str | os.PathLike[str], wave_aa: Floats) -> Resolution:
-    """Return the resolution in a text table, for a spectrum whose pixels lie at `wave_aa`."""
-    file = expanded(path)
-    resolution = _read(file, stamp_of(file) or object())(wave_aa)
+def read_resolution(path: PathLike, wave_aa: Floats, aperture: str = "") -> Resolution:
+    """Return the resolution in a text table, for a spectrum whose pixels lie at `wave_aa`.
+
+    Of a table with a column for each aperture, the path may end in one, as in `lsf.txt[0.2x0.2]`.
+    Otherwise `aperture` is taken, the spectrum's own.
+    """
+    file = file_of(path) or expanded(path)
+    chosen = str(expanded(path)).removeprefix(str(file)).strip("[]")
+    resolution = _read(file, chosen or aperture, stamp_of(file) or object())(wave_aa)
     low, high = resolution.node_fwhm_kms.min(), resolution.node_fwhm_kms.max()
     if not _FWHM_RANGE_KMS[0] <= low <= high <= _FWHM_RANGE_KMS[1]:
         raise InputError(
@@ -53,9 +60,11 @@ def read_resolution(path: str | os.PathLike[str], wave_aa: Floats) -> Resolution
 
 
 @functools.lru_cache(maxsize=8)
-def _read(path: Path, _stamp: Hashable) -> ForSpectrum:
+def _read(path: Path, aperture: str, _stamp: Hashable) -> ForSpectrum:
     """Read a table, unless it was read before under the same stamp."""
     table = NumberTable.find(text_table.read_lines(path, number_table.MAX_BYTES), str(path))
+    if table and (by_column := _by_column(table, aperture)):
+        return by_column
     names, places = _header(table) if table else ([], {})
     if table and "lsf" in places and (kind := {"velocity", "pixel"} & set(places)):
         axis = "velocity" if "velocity" in kind else "pixel"
@@ -72,8 +81,53 @@ def _read(path: Path, _stamp: Hashable) -> ForSpectrum:
             return _shapes(table, nodes_aa, offsets, functions, is_in_pixels=True)
     raise InputError(
         f"{path} is not a table of the resolution. Name its columns `velocity lsf`, `pixel lsf`, "
-        "`wavelength fwhm_kms` or `wavelength R`, or give a table of COS as STScI has it."
+        "`wavelength fwhm_kms` or `wavelength R`, or give a table of COS or STIS as STScI has it."
     )
+
+
+def _by_column(table: NumberTable, aperture: str) -> ForSpectrum | None:
+    """Read pixel offsets beside a function for each wavelength (COS) or each aperture (STIS)."""
+    if _pixel_column(table.first_row) is not None:  # wavelengths with no unit look like data
+        table = replace(table, first=table.first + 1)
+    for number, splits in table.headers():
+        for names in splits:
+            if len(names) != len(table.first_row) or (axis := _pixel_column(names)) is None:
+                continue
+            slits = {slit: at for at, name in enumerate(names) if (slit := _slit(name))}
+            waves = {
+                at: float(m[1]) for at, name in enumerate(names) if (m := _WAVE.fullmatch(name))
+            }
+            if not (slits or waves):
+                continue
+            table.require_no_data_below(number)
+            places = [_slit_column(table.label, names, slits, aperture)] if slits else list(waves)
+            offsets, *functions = _columns(table, [axis, *places])
+            if offsets.min() >= 0:  # they are the rows' numbers
+                offsets = offsets - np.median(offsets)
+            nodes_aa = None if slits else np.array(list(waves.values()))
+            return _shapes(table, nodes_aa, offsets, np.array(functions), is_in_pixels=True)
+    return None
+
+
+def _pixel_column(names: list[str]) -> int | None:
+    return next(iter(recognise(names, _NAMES).get("pixel", ())), None)
+
+
+def _slit_column(label: str, names: list[str], slits: dict[Any, int], aperture: str) -> int:
+    if _slit(aperture) in slits or (len(slits) == 1 and not aperture):
+        return slits.get(_slit(aperture), min(slits.values()))
+    titles = [names[at] for at in slits.values()]
+    raise InputError(
+        f"{label} has a column for each of the apertures {', '.join(titles)}"
+        f"{f', but none for {aperture}' if aperture else ''}. Choose one, as in --lsf "
+        f"'{Path(label).name}[{titles[0]}]'."
+    )
+
+
+def _slit(name: str) -> tuple[float, ...] | None:
+    """Return an aperture's two sides in arcsec, so that `52X2E1` and `52x2.0` are the same."""
+    sides = re.match(r"(\d*\.?\d+)x(\d*\.?\d+)", name.strip().lower())
+    return tuple(map(float, sides.groups())) if sides else None
 
 
 def _header(table: NumberTable) -> tuple[list[str], dict[str, int]]:

@@ -63,7 +63,7 @@ def _as_resolution(given: Any, arm: Spectrum, options: AbsorberOptions) -> Resol
     if options.lsf:
         from linenest.io.resolution_table import read_resolution
 
-        return read_resolution(given, arm.wave_aa)
+        return read_resolution(given, arm.wave_aa, arm.aperture)
     fwhm_kms = C_KMS / given if options.resolving_power else given
     return Resolution.constant(fwhm_kms, "fitted" if options.fwhm_range else "given")
 

@@ -30,6 +30,7 @@ class Spectrum:
     medium: str = ASSUMED_VACUUM  # of the file's wavelengths; or `vacuum`, `air`, `air (assumed)`
     target: str = ""  # what names the quasar, if the file does
     sky_deg: tuple[float, float] | None = None  # right ascension and declination
+    aperture: str = ""  # of a slit spectrograph, to pick a column of a line-spread table
     z_qso: float | None = None
     is_z_doubtful: bool = False
     bright_sky: Bools | None = None  # pixels with data, but under a sky line

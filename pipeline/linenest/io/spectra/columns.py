@@ -197,8 +197,8 @@ def _wavelengths(values: dict[str, Any], description: str, unit_aa: float | None
         with np.errstate(over="ignore"):
             return np.asarray((unit_aa or 1.0) * 10.0 ** floats(values["loglam"]))
     wave = values["wavelength"]
-    if getattr(wave, "unit", None):
-        return np.asarray(floats(wave) * wave.unit.to("Angstrom"))
+    if unit := getattr(wave, "unit", None):  # perhaps one that astropy does not know, as `microns`
+        return np.asarray(floats(wave) * (aa_per_word(str(unit)) or unit.to("Angstrom")))
     return floats(wave) * (named_unit_aa(description) or unit_aa or 1.0)
 
 

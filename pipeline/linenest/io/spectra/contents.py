@@ -82,7 +82,9 @@ class ManyTargets(Contents):
             (target,) = self._places
         if target is None or target not in self._places:
             raise no_such_target(self._label, target, list(self._places))
-        return [arm for place in self._places[target] for arm in self._read_row(place)]
+        if arms := [arm for place in self._places[target] for arm in self._read_row(place)]:
+            return arms
+        raise InputError(f"{self._label} has no wavelengths for {target}. Choose another target.")
 
 
 def no_such_target(label: str, target: str | None, names: Sequence[Any]) -> InputError:

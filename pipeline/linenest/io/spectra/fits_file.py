@@ -23,6 +23,7 @@ from linenest.io.spectra.arm import floats, require_few_pixels
 from linenest.io.spectra.contents import sky_position
 
 MAX_TABLE_BYTES = 2**29
+_NAME_CARDS = ("CNAME", "TRG_NME", "OBJECT")  # 4MOST names its target in the first two
 _CELL_TYPES = {
     "L": "S1", "A": "S1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8",
 }  # fmt: skip
@@ -87,14 +88,15 @@ class FitsFile:
 
     def identity(self, *more_headers: Any) -> dict[str, Any]:
         """Return the target's name and position, from the usual cards."""
-        cards = {
-            key: header[key]
-            for header in (*more_headers, self.header)
-            for key in ("OBJECT", "RA", "DEC")
-            if key in header
-        }
+        cards = self.cards((*_NAME_CARDS, "RA", "DEC"), *more_headers)
+        names = (str(cards.get(key) or "").strip() for key in _NAME_CARDS)
         sky_deg = sky_position(cards.get("RA"), cards.get("DEC"))
-        return {"target": str(cards.get("OBJECT") or "").strip(), "sky_deg": sky_deg}
+        return {"target": next(filter(None, names), ""), "sky_deg": sky_deg}
+
+    def cards(self, keys: Collection[str], *more_headers: Any) -> dict[str, Any]:
+        """Return some cards of the primary header or, where it lacks them, of the others."""
+        headers = (*more_headers, self.header)
+        return {key: header[key] for header in headers for key in keys if key in header}
 
     def describe(self) -> str:
         parts = [

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from linenest.constants import C_KMS
 from linenest.io.resolution import Resolution
+from linenest.io.spectra import fourmost
 from linenest.io.spectra.arm import Spectrum, cover_the_same
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, names_a_spectrum
 from linenest.io.spectra.contents import (
@@ -46,6 +48,8 @@ class _Table:
             "medium": _medium(hdu.header, axis) or header_medium(hdu.header, file.header),
             "resolution": _resolution(hdu.header.get("SPEC_RES", file.header.get("SPEC_RES"))),
         }
+        cards = file.cards(("INSTRUME", "TRG_NME", "SPEC_RES"), hdu.header)
+        self.is_4most = fourmost.is_low_resolution(cards)
 
     def __len__(self) -> int:
         return len(self.rows) if self.has_arrays else 1
@@ -59,7 +63,10 @@ class _Table:
         if self.has_arrays:
             values = {kind: np.ravel(column[row]) for kind, column in values.items()}
         label = f"{self.label}[{part}]" if part else self.label
-        return arms_of(label, values, self.description, unit_aa=self.unit_aa, **self.facts | facts)
+        arms = arms_of(label, values, self.description, unit_aa=self.unit_aa, **self.facts | facts)
+        if self.is_4most:
+            return [replace(arm, resolution=fourmost.low_resolution(arm.wave_aa)) for arm in arms]
+        return arms
 
 
 def read_tables(file: FitsFile, request: Request) -> Contents | None:

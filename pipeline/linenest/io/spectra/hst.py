@@ -12,6 +12,7 @@ from linenest.io.spectra.contents import Contents, OneTarget, Request, sky_posit
 from linenest.io.spectra.fits_file import FitsFile, column_names
 
 _STIS_SERIOUS_FLAGS = 31743  # the pipeline's own choice, where SDQFLAGS is missing
+_HIGH_DARK_RATE = 16  # harmless in STIS's photon counters, so ULLYSES keeps such pixels too
 
 
 def read_x1d(file: FitsFile, request: Request) -> Contents | None:
@@ -29,6 +30,9 @@ def _read_table(file: FitsFile, table: Any, request: Request) -> list[Spectrum]:
     names, header, arms = column_names(table), file.header, []
     places = find_columns(names, request.columns, file.label)
     places.pop("quality", None)  # not every flag in DQ is serious
+    serious = int(table.header.get("SDQFLAGS", _STIS_SERIOUS_FLAGS))
+    if "MAMA" in str(header.get("DETECTOR")):
+        serious &= ~_HIGH_DARK_RATE
     for number, row in enumerate(file.rows(table)):
         cells = dict(zip(names, row, strict=True))
         used = slice(cells.get("NELEM"))
@@ -37,16 +41,17 @@ def _read_table(file: FitsFile, table: Any, request: Request) -> list[Spectrum]:
         arms += arms_of(
             f"{file.label}[{cells.get('SEGMENT', cells.get('SPORDER', number))}]",
             {kind: row[place][used] for kind, place in places.items()},
-            is_bad=_is_bad(cells, table.header)[used],
+            is_bad=_is_bad(cells, serious)[used],
             medium="vacuum",
             target=str(header.get("TARGNAME", "")),
             sky_deg=sky_position(header.get("RA_TARG"), header.get("DEC_TARG")),
+            aperture=str(header.get("APERTURE", "")),
         )
     return arms
 
 
-def _is_bad(cells: dict[str, Any], header: Any) -> Any:
+def _is_bad(cells: dict[str, Any], serious: int) -> Any:
     if "DQ_WGT" in cells:
         return cells["DQ_WGT"] <= 0
     flags = np.asarray(cells.get("DQ", np.zeros_like(cells["FLUX"])), np.int64)
-    return (flags & int(header.get("SDQFLAGS", _STIS_SERIOUS_FLAGS))) != 0
+    return (flags & serious) != 0

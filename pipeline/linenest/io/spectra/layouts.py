@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from linenest.errors import InputError
-from linenest.io.spectra import fibres, fits_images, fits_tables, hst, sdss, text, uves
+from linenest.io.spectra import fibres, fits_images, fits_tables, hst, pypeit, sdss, text, uves
 from linenest.io.spectra.columns import names_a_spectrum
 from linenest.io.spectra.contents import Columns, Contents, OneTarget, Request
 from linenest.io.spectra.fits_file import FitsFile, column_names, reading
@@ -20,6 +20,8 @@ _FITS_READERS: tuple[Callable[[FitsFile, Request], Contents | None], ...] = (
     fibres.read_desi,
     fibres.read_weave,
     hst.read_x1d,
+    pypeit.read_spec1d,
+    sdss.read_spspec,
     uves.read_popler,
     sdss.read_images,
     fits_tables.read_tables,
@@ -88,10 +90,9 @@ def holds_spectra(path: Path, chosen: Columns | None) -> bool:
 def _fits_holds_spectra(file: FitsFile, chosen: Columns | None) -> bool:
     for table in file.tables():
         has_fibres = table.name in ("FIBERMAP", "FIBTABLE") and bool(file.images())
-        if has_fibres or any(
-            names_a_spectrum(column_names(table), names) for names in {None, chosen}
-        ):
+        is_named = any(names_a_spectrum(column_names(table), names) for names in {None, chosen})
+        if has_fibres or is_named or pypeit.flux_column(table):
             return True
     if len(vectors := list(fits_images.vectors(file).values())) == 1:
         return has_axis(vectors[0].header) and not fits_images.partner(file.path, of_errors=True)
-    return bool(vectors) or uves.is_popler(file)
+    return bool(vectors) or uves.is_popler(file) or sdss.is_spspec(file)

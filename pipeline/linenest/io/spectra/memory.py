@@ -26,7 +26,7 @@ def read_object(source: Any, columns: Columns | None) -> list[Spectrum]:
     return [Spectrum.of("the spectrum", *source)]
 
 
-def read_table(table: Any, chosen: Columns | None, label: str) -> list[Spectrum]:
+def read_table(table: Any, chosen: Columns | None, label: str, **facts: Any) -> list[Spectrum]:
     keys = list(getattr(getattr(table, "dtype", None), "names", None) or table.keys())
     names = [str(key) for key in keys]
     places = find_columns(names, chosen, label)
@@ -34,7 +34,7 @@ def read_table(table: Any, chosen: Columns | None, label: str) -> list[Spectrum]
     if np.ndim(values["flux"]) > 1:  # its header may say air, or give the resolution
         raise InputError(f"{label} has a spectrum in each row. Give the path of its FITS file.")
     notes = tuple(set_aside_flags(values, names, places))
-    return arms_of(label, values, describe_axis(names, places, chosen), notes=notes)
+    return arms_of(label, values, describe_axis(names, places, chosen), notes=notes, **facts)
 
 
 def _from_specutils(spectrum: Any) -> Spectrum:

@@ -1,4 +1,4 @@
-"""SDSS, BOSS and eBOSS: `spec-*.fits`, and the four unnamed images that some tools save."""
+"""SDSS, BOSS and eBOSS: `spec-*.fits`, DR7's `spSpec-*.fit`, and four unnamed images."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.constants import C_KMS, FWHM_PER_SIGMA
 from linenest.io.resolution import Resolution
-from linenest.io.spectra.arm import floats
+from linenest.io.spectra.arm import Spectrum, floats
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns
 from linenest.io.spectra.contents import Contents, OneTarget, Request, sky_position
 from linenest.io.spectra.fits_file import FitsFile, column_names, first_cells
@@ -20,6 +20,7 @@ _PIXEL_KMS = C_KMS * math.log(10.0) * 1e-4
 # describe the whole fibre or are mere warnings, and some cover an entire arm.
 _BAD_PIXEL = sum(1 << bit for bit in (18, 22, 24, 25, 26, 27, 28))
 _BRIGHT_SKY = 1 << 23
+_DR7_QUASAR_CLASSES = (3, 4)  # QSO and HIZ_QSO
 _MANY_OUTLIERS = 1 << 4  # a warning that bright quasars often get, with a right redshift
 
 
@@ -46,6 +47,34 @@ def read_spec(file: FitsFile, request: Request) -> Contents | None:
         **_redshift(next(tables, None)),
     )
     return OneTarget(arms)
+
+
+def is_spspec(file: FitsFile) -> bool:
+    shape = file.hdus[0].shape
+    return len(shape) == 2 and shape[0] in (4, 5) and {"COEFF0", "COEFF1"} <= set(file.header)
+
+
+def read_spspec(file: FitsFile, _: Request) -> Contents | None:
+    """Read the rows of flux, flux less its continuum, error and mask, and perhaps sky."""
+    if not is_spspec(file):
+        return None
+    header = file.header
+    flux, error, mask = (file.vector(file.hdus[0], row) for row in (0, 2, 3))
+    bits = np.nan_to_num(mask).astype(np.int64)
+    z_qso = header.get("Z")
+    arm = Spectrum.of(
+        file.label,
+        10.0 ** (header["COEFF0"] + header["COEFF1"] * np.arange(flux.size)),
+        flux,
+        error,
+        is_bad=(bits & _BAD_PIXEL) != 0,
+        bright_sky=(bits & _BRIGHT_SKY) != 0,
+        medium="vacuum",
+        z_qso=z_qso if isinstance(z_qso, float) and z_qso > 0 else None,
+        is_z_doubtful=header.get("SPEC_CLN") not in _DR7_QUASAR_CLASSES,
+        **_identity(header, ("RAOBJ", "DECOBJ")),
+    )
+    return OneTarget([arm])
 
 
 def read_images(file: FitsFile, request: Request) -> Contents | None:
@@ -77,13 +106,13 @@ def _resolution(rows: Any) -> Resolution | None:
     return Resolution("wdisp", nodes_aa[order], fwhm_kms[order])
 
 
-def _identity(header: Any) -> dict[str, Any]:
+def _identity(header: Any, sky_cards: tuple[str, str] = ("PLUG_RA", "PLUG_DEC")) -> dict[str, Any]:
     parts = [header.get(key) for key in ("PLATEID", "MJD", "FIBERID")]
     is_named = all(isinstance(part, int) for part in parts)
     return {
         "target": "{}-{}-{:04}".format(*parts) if is_named else "",
         # RA and DEC are those of the plate's centre.
-        "sky_deg": sky_position(header.get("PLUG_RA"), header.get("PLUG_DEC")),
+        "sky_deg": sky_position(*map(header.get, sky_cards)),
     }
 
 

@@ -17,7 +17,7 @@ from linenest.io.spectra.memory import read_table
 from linenest.io.spectra.uves import is_popler_text
 from linenest.io.spectra.wavelengths import UNCLEAR, stated_medium
 from linenest.io.tables import number_table, text_table
-from linenest.io.tables.formats import table_or_lines
+from linenest.io.tables.formats import ipac_names, remarks_of, table_or_lines
 from linenest.io.tables.number_table import NumberTable
 from linenest.io.units import aa_per_word
 
@@ -39,7 +39,7 @@ _SNIFFED_BYTES, _MIN_SNIFFED_ROWS = 2**16, 10
 def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
     label, lines = str(path), table_or_lines(path, _USUAL, number_table.MAX_BYTES)
     if not isinstance(lines, list):
-        return read_table(lines, chosen, label)
+        return read_table(lines, chosen, label, **_facts(remarks_of(lines)))
     if not (table := NumberTable.find(lines, label)):
         raise InputError(
             f"{label} holds no rows of numbers. Give columns of wavelength, flux and error."
@@ -69,6 +69,8 @@ def starts_like_spectrum(path: Path, chosen: Columns | None) -> bool:
     """Whether a text file names a spectrum's columns, or starts with rising or falling numbers."""
     start = text_table.first_bytes(path, _SNIFFED_BYTES)
     lines = text_table.split_lines(start)[: -1 if len(start) == _SNIFFED_BYTES else None]
+    if ipac := ipac_names(lines):
+        return named.names_a_spectrum(ipac, chosen)
     if b"\0" in start or not (table := NumberTable.find(lines, str(path))):
         return False
     names, _ = _header(table, chosen)

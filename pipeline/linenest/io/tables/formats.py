@@ -35,10 +35,28 @@ def table_or_lines(
 def _text_format(lines: list[str]) -> str | None:
     if lines[0].startswith("# %ECSV"):
         return "ascii.ecsv"
-    # IPAC has its names between bars, over rows that are indented and have none.
-    names = next((line for line in lines if line.strip() and not line.startswith("\\")), "")
-    is_ipac = names.startswith("|") and lines[-1].startswith(" ") and "|" not in lines[-1]
-    return "ascii.ipac" if is_ipac else None
+    return "ascii.ipac" if ipac_names(lines) else None
+
+
+def ipac_names(lines: list[str]) -> list[str]:
+    """Return the names of an IPAC table: they stand between bars, over rows that have none."""
+    header = next((line for line in lines if line.strip() and not line.startswith("\\")), "")
+    last = next((line for line in reversed(lines) if line.strip()), "")
+    is_ipac = header.startswith("|") and last.startswith(" ") and "|" not in last
+    return [name.strip(" -") for name in header.strip().strip("|").split("|")] if is_ipac else []
+
+
+def remarks_of(table: Any) -> list[str]:
+    """Return a table's comments and keywords, a line for each."""
+    remarks = []
+    for key, value in table.meta.items():
+        if key == "keywords" and isinstance(value, dict):
+            remarks += [
+                f"{name} = {entry}".replace("'value':", "") for name, entry in value.items()
+            ]
+        else:
+            remarks += map(str, value) if isinstance(value, list) else [f"{key} = {value}"]
+    return remarks
 
 
 @contextmanager
