@@ -92,7 +92,7 @@ _WORKFLOWS = [
         function="cube.classify:classify",
         run="run_classify",
         options="cube.options:ClassifyOptions",
-        inputs={"result": Input("A file from `linenest cube`.")},
+        inputs=_RESULT_AND_CUBE | {"result": Input("A file from `linenest cube`.")},
         output=Input(
             "The file to write (default: RESULT is replaced, once the new one is complete).",
             is_optional=True,

@@ -18,6 +18,7 @@ from linenest.cube.options import ClassifyOptions, ClassOptions
 from linenest.cube.result.results import CubeResult
 from linenest.driver import Request, drive
 from linenest.errors import InputError, naming
+from linenest.io.cube import Cube
 from linenest.notices import print_notes
 from linenest.paths import PathLike
 from linenest.runner.folders import has_saved_work, resolve
@@ -27,6 +28,7 @@ def classify(
     result: PathLike | CubeResult,
     output: PathLike | None = None,
     *,
+    cube: Any = None,
     workers: int | None = None,
     overwrite: bool = False,
     quiet: bool = False,
@@ -41,12 +43,14 @@ def classify(
     result
         A result file, which is replaced unless there is an `output`; or a loaded result, whose
         file is left alone.
+    cube
+        The cube that was fitted, if it has moved. Without it no thick disc can be fitted.
     options
         The fields of `ClassifyOptions`, which are the flags of `linenest classify`. Those not
         given take their defaults, except that a stored distance is kept.
     """
     running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
-    return Request.of("classify", {"result": result}, output, options, running).run()
+    return Request.of("classify", {"result": result, "cube": cube}, output, options, running).run()
 
 
 def run_classify(request: Request[ClassifyOptions]) -> CubeResult:
@@ -59,7 +63,9 @@ def run_classify(request: Request[ClassifyOptions]) -> CubeResult:
         if not request.running.overwrite:
             _refuse_unfinished_run(resolve(source))
         running = replace(request.running, overwrite=True)
-        request = replace(request, inputs={"result": old}, path=source, running=running)
+        request = replace(
+            request, inputs={**request.inputs, "result": old}, path=source, running=running
+        )
     options, shape = request.options, old.n_gauss.shape
     with drive(request, CubeResult, files=old.input_files()) as run:
         with naming(str(old.stored.path or old.name)):
@@ -67,17 +73,27 @@ def run_classify(request: Request[ClassifyOptions]) -> CubeResult:
         given = given_field(options, old.header, shape, quiet=quiet)
         print_notes(_dropped_settings(old.options, options), quiet=quiet)
 
+        named = request.inputs["cube"]
+        cube = None if named is None else old.input_cube(named)
+
+        def find_cube() -> Cube | None:
+            try:
+                return cube or old.input_cube()
+            except InputError:
+                return None
+
         def write(file: h5py.File) -> None:
             with old.stored.open() as before:
                 _copy_decomposition(before, file)
             changed = options.model_dump(include=set(ClassOptions.model_fields))
             file.attrs["options"] = old.options.model_copy(update=changed).model_dump_json()
-            write_derived(file, find_kinematics(file, options, given, quiet=quiet), options, given)
+            kinematics = find_kinematics(file, options, given, find_cube, quiet=quiet)
+            write_derived(file, kinematics, options, given)
             if in_place:
                 shutil.copymode(resolve(source), file.filename)
 
         result = run.store(old.name, old.stored.attributes["input_checksum"], write)
-        result.source = old.source
+        result.source = old.source if named is None else named
         return result
 
 

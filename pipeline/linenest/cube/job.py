@@ -1,5 +1,6 @@
 """One task of a cube run: fit a cubelet and take its moments."""
 
+import atexit
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from linenest.notices import tell
 from linenest.runner import TaskArrays, rank_in_node
 from linenest.samplers import open_device
 from linenest.samplers.devices import CPU, Device
+from linenest_kernels.system.children import ChildProcess
 
 
 def load_kernels(options: ProfileOptions, n_channels: int = 8, *, quiet: bool) -> None:
@@ -30,9 +32,9 @@ def load_kernels(options: ProfileOptions, n_channels: int = 8, *, quiet: bool) -
         how_often = "once" if device is CPU else "once for each size of the model"
         tell(f"Compiling the kernels. This takes about a minute, {how_often}.", quiet=quiet)
         if isinstance(options, CubeOptions) and options.reference != "none":
-            from linenest.rings.fit import compile_in_background
-
-            compile_in_background()
+            # Other cores fill the cache meanwhile, for the fits that follow the decomposition.
+            for package in ["rings", *["cube.disc"] * options.may_fit_disc]:
+                atexit.register(ChildProcess(f"linenest.{package}.fit:fill_cache").close)
 
     warm_up(options, announce, n_channels, device)
 

@@ -17,7 +17,7 @@ from pydantic import (
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import as_file
 from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit
-from linenest.rings.options import RingOptions
+from linenest.rings.options import GEOMETRY, RingOptions
 
 if TYPE_CHECKING:
     from linenest.lines.model import LineModel
@@ -82,6 +82,9 @@ class ClassOptions(RingOptions):
     reference: Annotated[str, BeforeValidator(_as_reference)] = "auto"
     """The velocity field that picks the bulk component: `auto` iterates with tilted rings, `none`
     makes no bulk field, and anything else is a FITS map, on any sky grid."""
+    disc: Literal["auto", "2d", "3d"] = "auto"
+    """What gives the rings: a fit to the bulk velocity field (`2d`), or a thick disc fitted to the
+    cube (`3d`). `auto` takes the disc if the galaxy is small or inclined, or the rings fail."""
     max_iterations: int = Field(8, ge=2, le=100)
     """Most ring fits in that iteration."""
     bulk_within: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0)
@@ -92,7 +95,7 @@ class ClassOptions(RingOptions):
     to the reference."""
     cold_below: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0)
     """Call a component cold if its dispersion is under this many km/s, and warm otherwise
-    (default: cold is the narrowest and warm the widest of two or more)."""
+    (default: a pixel's narrowest and widest, if errors and beam do not explain the gap)."""
     cool: Limits | None = None
     """Add a class of the components with a dispersion in LOW,HIGH km/s; baygaud-PI uses 5,12. Two
     more numbers also limit the velocity."""
@@ -103,9 +106,28 @@ class ClassOptions(RingOptions):
     distance: Annotated[float, in_unit("Mpc")] | None = Field(None, gt=0)
     """Distance in Mpc, which adds HI masses to the totals."""
 
+    @model_validator(mode="after")
+    def _suits_a_thick_disc(self) -> Self:
+        if self.disc == "3d" and self.reference != "auto":
+            raise ValueError(
+                "a thick disc makes its own reference: leave out --reference or --disc"
+            )
+        if self.disc == "3d" and self.priors().keys() - GEOMETRY.keys():
+            raise ValueError(
+                f"a thick disc takes priors on {', '.join(GEOMETRY)} only: leave out the others, "
+                "or give --disc 2d"
+            )
+        return self
+
 
 class ClassifyOptions(ClassOptions, FitOptions):
     """How components are classed, and how the rings are sampled."""
+
+    @property
+    def may_fit_disc(self) -> bool:
+        """Whether a thick disc is asked for, or is allowed where the galaxy needs one."""
+        is_free = self.reference == "auto" and self.priors().keys() <= GEOMETRY.keys()
+        return self.disc == "3d" or (self.disc == "auto" and self.preset.thick_disc and is_free)
 
 
 class SpectrumOptions(ProfileOptions):

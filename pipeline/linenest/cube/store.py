@@ -46,7 +46,7 @@ def write_cube(
     CubeHeader.of(job.cube, job.noise).write(file)
     with Follower(_steps(file, job, read_cubelet)) as follower:
         fit(follower)
-    _classify_or_say_why(file, job.options, given, job.quiet)
+    _classify_or_say_why(file, job, job.options, given)
 
 
 def _steps(file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArrays]) -> list[Step]:
@@ -73,11 +73,12 @@ def _steps(file: h5py.File, job: CubeJob, read_cubelet: Callable[[int], TaskArra
 
 
 def _classify_or_say_why(
-    file: h5py.File, options: CubeOptions, given: GivenField | None, quiet: bool
+    file: h5py.File, job: CubeJob, options: CubeOptions, given: GivenField | None
 ) -> None:
     """Keep the decomposition whatever the ring step does. A kill leaves it in the journal."""
     try:
-        write_derived(file, find_kinematics(file, options, given, quiet=quiet), options, given)
+        kinematics = find_kinematics(file, options, given, lambda: job.cube, quiet=job.quiet)
+        write_derived(file, kinematics, options, given)
     except Exception as error:
         if is_machine_fault(error):
             raise

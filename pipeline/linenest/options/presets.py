@@ -18,6 +18,12 @@ class Preset:
     # choice of their number cuts on matched-filter S/N instead. --min-snr sets either level.
     min_peak_snr: float | None = None
 
+    # The galaxy in a cube
+    thick_disc: bool = True  # `--disc auto` may fit the cube itself
+    # Bulk, cold and warm allow for the beam and the errors. Otherwise bulk is one component, and
+    # the narrowest and widest of any two are cold and warm.
+    classes_by_model: bool = True
+
     # Absorbers: the priors
     flat_logn_b_ranges: tuple[tuple[float, float], tuple[float, float]] | None = None
     ion_ratio_prior: bool = True  # an ion's column is expected near a ratio to the first ion's
@@ -45,6 +51,8 @@ PRESETS = {
         correlated_channels=False,
         floors_baseline=False,
         min_peak_snr=3.0,
+        thick_disc=False,
+        classes_by_model=False,
         flat_logn_b_ranges=((11.5, 16.0), (1.0, 30.0)),
         ion_ratio_prior=False,
         component_odds=1.0,

@@ -35,6 +35,10 @@ def upgrade(file: h5py.File) -> None:
 def _from_0_2_0(file: h5py.File, kind: str) -> None:
     if kind == "profile":
         file.attrs.setdefault("key", 0)
+    if "rings" in file:
+        file["rings"].attrs["method"] = "2d"
+    if kind == "cube":
+        file["components/class"].attrs["by_model"] = False
 
 
 def _from_0_1_0(file: h5py.File, kind: str) -> None:

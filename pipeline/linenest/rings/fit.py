@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import math
 from contextlib import ContextDecorator
 from dataclasses import replace
@@ -27,7 +26,6 @@ from linenest.rings.quality import why_contradicted, why_unreliable
 from linenest.rings.results import RingFit
 from linenest.rings.table import ring_table, whole_disc
 from linenest.samplers import make_sampler
-from linenest_kernels.system.children import ChildProcess
 
 MIN_ESS = 30.0
 _LOOSE_INC_DEG = 10.0
@@ -168,10 +166,6 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
     return [note for note, applies in notes.items() if applies]
 
 
-def compile_in_background() -> None:
-    """Have another core fill the kernel cache, for a ring fit that will come later."""
-    atexit.register(ChildProcess(f"{__name__}:_fill_cache").close)
-
-
-def _fill_cache(_: object) -> None:
+def fill_cache(_: object) -> None:
+    """Compile the kernels, as the job of a child process."""
     load_kernels(FitOptions(), quiet=True)

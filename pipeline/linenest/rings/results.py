@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import h5py
 import numpy as np
@@ -31,6 +31,8 @@ _DISC_PARTS = {"frame": Frame, "splines": Splines, "patches": Patches}
 class RingFit:
     """Posterior means and 1-sigma errors, in pixels from 0, km/s and degrees; NaN if not fitted."""
 
+    method: str = "2d"
+    """`2d` for a fit to a velocity field, and `3d` for one to the cube."""
     x0: float = math.nan
     x0_err: float = math.nan
     y0: float = math.nan
@@ -118,7 +120,7 @@ class RingFit:
 
     def write(self, group: h5py.Group) -> None:
         """Fill an empty group."""
-        group.attrs.update({name: getattr(self, name) for name in _attribute_names()})
+        group.attrs.update({name: getattr(self, name) for name in _attribute_names(type(self))})
         group.attrs.update(trustworthy=self.trustworthy, notes="\n".join(self.notes))
         write_table(group, "table", self.table)
         group.create_dataset("galaxy", data=self.galaxy.astype(np.uint8), compression="gzip")
@@ -132,15 +134,15 @@ class RingFit:
                     model[name] = value
 
     @classmethod
-    def read(cls, group: h5py.Group) -> RingFit:
+    def read(cls, group: h5py.Group) -> Self:
         """Undo `write`."""
-        stored = {name: np.asarray(group.attrs[name]).item() for name in _attribute_names()}
+        stored = {name: np.asarray(group.attrs[name]).item() for name in _attribute_names(cls)}
         if "model" in group:
             model = group["model"]
             parts: dict[str, Any] = {
-                name: _read_part(kind, model[name]) for name, kind in _DISC_PARTS.items()
+                name: read_part(kind, model[name]) for name, kind in _DISC_PARTS.items()
             }
-            stored |= {"disc": _read_part(Disc, model, **parts), "values": model["values"][()]}
+            stored |= {"disc": read_part(Disc, model, **parts), "values": model["values"][()]}
         return cls(
             **stored,
             notes=tuple(group.attrs["notes"].splitlines()),
@@ -172,7 +174,8 @@ class DiscResult(Result[OptionsT]):
             paths = {
                 name: path for name, path in super().map_paths().items() if file[path].ndim > 1
             }
-        return {name: path for name, path in paths.items() if not path.startswith("rings/model/")}
+        models = "rings/model/", "rings/thick_disc/"
+        return {name: path for name, path in paths.items() if not path.startswith(models)}
 
     def derived_tables(self) -> dict[str, Callable[[], Table]]:
         rings = self.rings
@@ -181,10 +184,10 @@ class DiscResult(Result[OptionsT]):
         return {"geometry": lambda: Table(row, units=units)}
 
 
-def _attribute_names() -> list[str]:
-    return [item.name for item in fields(RingFit) if item.type in ("float", "bool", "str")]
+def _attribute_names(kind: type[RingFit]) -> list[str]:
+    return [item.name for item in fields(kind) if item.type in ("float", "bool", "str")]
 
 
-def _read_part(kind: type[Part], group: h5py.Group, **given: Any) -> Part:
+def read_part(kind: type[Part], group: h5py.Group, **given: Any) -> Part:
     stored = {name: group[name][()] for name in kind.__annotations__ if name not in given}
     return kind(**stored, **given)

@@ -19,7 +19,7 @@ _LEAST_COVERED = 0.75  # of the last ring's width; with less, its middle is extr
 _OFF_MINOR_AXIS = 0.3  # least |cos(azimuth)| at which a pixel shows a ring's rotation
 
 
-def _estimate(name: str, rows: Floats) -> dict[str, Floats]:
+def estimate(name: str, rows: Floats) -> dict[str, Floats]:
     """The first row is the value; its error is the half-width that holds 68% of the rest."""
     error = np.quantile(np.abs(rows[1:] - rows[0]), _ONE_SIGMA, axis=0)
     return {name: rows[0] % 360 if name == "pa" else rows[0], f"{name}_err": error}
@@ -42,13 +42,13 @@ def whole_disc(posterior: Posterior, radius_arcsec: Floats) -> dict[str, Any]:
         "vsys": rows[:, VSYS] + disc.zero_kms,
         "smearing": rows[:, SMEARING],
     } | {name: angle.mean(axis=1) for name, angle in _angles(posterior, radius_arcsec).items()}
-    estimates = (_estimate(name, column) for name, column in columns.items())
-    return {name: float(value) for estimate in estimates for name, value in estimate.items()}
+    estimates = (estimate(name, column) for name, column in columns.items())
+    return {name: float(value) for each in estimates for name, value in each.items()}
 
 
 def blank_table() -> Table:
     names = [name + end for name in ("pa", "inc", "vrot", *SIDES) for end in ("", "_err")]
-    return _with_units({name: np.zeros(0) for name in ("radius_arcsec", "n_beams", *names)})
+    return with_units({name: np.zeros(0) for name in ("radius_arcsec", "n_beams", *names)})
 
 
 def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Table:
@@ -68,8 +68,8 @@ def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Tabl
 
     columns = {"radius_arcsec": middles, "n_beams": count(ring >= 0) / disc.frame.pixels_per_beam}
     for name, angle in _angles(posterior, middles).items():
-        columns |= _estimate(name, angle)
-    columns |= _estimate("vrot", disc.splines.evaluate(ROTATION, rows, middles))
+        columns |= estimate(name, angle)
+    columns |= estimate("vrot", disc.splines.evaluate(ROTATION, rows, middles))
     for name, sign in SIDES.items():
         change_kms, added_variance = _one_side(posterior, sign, middles)
         is_seen = count(sign * cosine > _OFF_MINOR_AXIS) > 0
@@ -77,11 +77,11 @@ def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Tabl
         error_kms = np.sqrt(columns["vrot_err"] ** 2 + added_variance)
         columns[f"{name}_err"] = np.where(is_seen, error_kms, np.nan)
     if disc.splines.places(EXPANSION).size:
-        columns |= _estimate("vexp", disc.splines.evaluate(EXPANSION, rows, middles))
+        columns |= estimate("vexp", disc.splines.evaluate(EXPANSION, rows, middles))
     # The spline bridges a ring that has no gas, but nothing was measured there.
     for name in columns.keys() & {"vrot", "vrot_err", "vexp", "vexp_err"}:
         columns[name] = np.where(columns["n_beams"] > 0, columns[name], np.nan)
-    return _with_units(columns)
+    return with_units(columns)
 
 
 def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[Floats, Floats]:
@@ -108,7 +108,7 @@ def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[F
     return change @ design, np.sum(design * ((one_side - both) @ design), axis=0).clip(0)
 
 
-def _with_units(columns: dict[str, Floats]) -> Table:
+def with_units(columns: dict[str, Floats]) -> Table:
     table = Table(columns)
     for name in columns:
         quantity = name.partition("_")[0]

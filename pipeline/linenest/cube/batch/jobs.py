@@ -15,6 +15,7 @@ import numpy as np
 from linenest.cube.batch.listing import Source
 from linenest.cube.batch.results import describe_cube
 from linenest.cube.cubelets import TASK_S, seconds_per_line
+from linenest.cube.disc.fit import load_kernels as load_disc_kernels
 from linenest.cube.inputs import open_inputs
 from linenest.cube.job import CubeJob, load_kernels
 from linenest.cube.kinematics.classify import given_field
@@ -137,6 +138,8 @@ class FinishJob:
     def warm_up(self) -> None:
         if self.cubes.options.reference != "none":
             load_ring_kernels(self.cubes.options, quiet=self.cubes.quiet)
+        if self.cubes.options.may_fit_disc:
+            load_disc_kernels(self.cubes.options, quiet=self.cubes.quiet)
 
     def path_of(self, place: int) -> Path:
         return self.folder / f"{self.cubes.sources[place].id}.h5"

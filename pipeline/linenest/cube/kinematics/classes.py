@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.kinematics.reference import Reference
-from linenest.cube.options import ClassOptions
+from linenest.cube.options import ClassifyOptions
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.patch import Grid, sum_members
 from linenest.cube.result.totals import write_totals
@@ -21,6 +21,10 @@ MAP_NAMES = tuple(
     name + suffix for name in ("intensity", "velocity", "dispersion") for suffix in ("", "_err")
 )
 PART_PIXELS = 4 * BLOCK_PIXELS
+# Clumps within a beam change its smearing, and real lines are not quite Gaussian. These are the
+# shares of the smearing and of the dispersion that are allowed for the two.
+_SMEARING_SLACK, _WIDTH_SLACK = 0.8, 0.5
+_WIDTH_SIGMAS = 2.0
 
 
 DERIVED_PATHS = {
@@ -30,11 +34,12 @@ DERIVED_PATHS = {
 _KINEMATIC = ["bulk", "non_circular", "high_velocity"]
 
 
-def write_classes(file: h5py.File, reference: Reference | None, options: ClassOptions) -> None:
+def write_classes(file: h5py.File, reference: Reference | None, options: ClassifyOptions) -> None:
     """Write the classes, their maps and the totals. With no reference, its classes stay blank."""
     shape = file["components/velocity"].shape
     codes = create_map(file, "components/class", shape, "u1")
     describe_codes(codes, ComponentClass)
+    codes.attrs["by_model"] = options.preset.classes_by_model
     names = [*_KINEMATIC, "cold", "warm", *(n for n in ("cool", "hot") if getattr(options, n))]
     names += ["foreground"] if reference and reference.foregrounds else []
     paths = [f"{group}/{name}" for group in names for name in MAP_NAMES]
@@ -47,7 +52,7 @@ def write_classes(file: h5py.File, reference: Reference | None, options: ClassOp
 
 
 def _derive(
-    file: h5py.File, box: Box, reference: Reference | None, options: ClassOptions
+    file: h5py.File, box: Box, reference: Reference | None, options: ClassifyOptions
 ) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield one box's maps that are not blank."""
     where, part = box.slices, reference and reference.part(Grid(box))
@@ -61,9 +66,14 @@ def _derive(
     }
     intensity, velocity_kms = components["intensity"], components["velocity"]
     members = part.classes(velocity_kms, options) if part else {}
+    if part and options.preset.classes_by_model:
+        accounted = accounted_for(components, members, part, options)
+        members["bulk"] = accounted
+        members |= {name: members[name] & ~accounted for name in ("non_circular", "high_velocity")}
     # Foreground lines are narrow, and would pass for the galaxy's cold gas.
     galaxy_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
-    members |= class_by_dispersion(galaxy_kms, velocity_kms, options)
+    smearing_kms = np.nan_to_num(part.smearing_kms) if part else 0.0
+    members |= class_by_dispersion(components | {"dispersion": galaxy_kms}, smearing_kms, options)
     bits = [member * int(ComponentClass[name.upper()]) for name, member in members.items()]
     yield "class", np.sum(bits, axis=0)
     yield "total/intensity", sum_members(intensity, np.isfinite(intensity))
@@ -74,16 +84,52 @@ def _derive(
                 yield f"{group}/{name}", values
 
 
+def accounted_for(
+    components: dict[str, Reals],
+    members: dict[str, Bools],
+    reference: Reference,
+    options: ClassifyOptions,
+) -> Bools:
+    """Return the bulk, with the other components that make up the same beam-smeared line.
+
+    Those near the reference join one by one, the nearest first. One joins if the centres then
+    scatter no more than the beam explains, and their mean comes no farther from the reference.
+    """
+    intensity, error_kms = components["intensity"], components["velocity_err"]
+    offset_kms = components["velocity"] - reference.velocity_kms
+    limit_kms = options.bulk_within or np.hypot(reference.limit_kms(options), 2 * error_kms)
+    is_near = members["non_circular"] & (np.abs(offset_kms) <= limit_kms)
+    smearing_kms = np.nan_to_num(reference.smearing_kms)
+    slack_kms = np.hypot(_SMEARING_SLACK * smearing_kms, _WIDTH_SLACK * reference.dispersion_kms)
+
+    def mean(values: Reals, member: Bools) -> Reals:
+        return sum_members(intensity * values, member) / sum_members(intensity, member)
+
+    bulk = members["bulk"]
+    for nearest in np.where(is_near, np.abs(offset_kms), np.inf).argsort(axis=0):
+        trial = bulk | (is_near & np.equal.outer(np.arange(len(bulk)), nearest))
+        centre_kms = mean(offset_kms, trial)
+        scatter = mean((offset_kms - centre_kms) ** 2 - error_kms**2, trial)
+        drift_kms = np.abs(centre_kms) - np.abs(mean(offset_kms, bulk))
+        is_apart = (scatter > (smearing_kms**2 + slack_kms**2)) | (drift_kms > 0.5 * slack_kms)
+        bulk = np.where(is_apart, bulk, trial)
+    return bulk
+
+
 def class_by_dispersion(
-    dispersion_kms: Reals, velocity_kms: Reals, options: ClassOptions
+    components: dict[str, Reals], smearing_kms: Reals | float, options: ClassifyOptions
 ) -> dict[str, Bools]:
     """Return the members of each class, for arrays of shape (M, ...) that are NaN where absent."""
+    dispersion_kms, velocity_kms = components["dispersion"], components["velocity"]
     if options.cold_below is not None:
         cold, warm = dispersion_kms < options.cold_below, dispersion_kms >= options.cold_below
     else:
         n_present = np.isfinite(dispersion_kms).sum(axis=0)
         rank = dispersion_kms.argsort(axis=0, kind="stable").argsort(axis=0)  # NaN comes last
         cold, warm = ((n_present >= 2) & (rank == place) for place in (0, n_present - 1))
+        if options.preset.classes_by_model:
+            differ = _widths_differ(components, cold, warm, smearing_kms)
+            cold, warm = cold & differ, warm & differ
     members = {"cold": cold, "warm": warm}
     for name in ("cool", "warm", "hot"):
         if limits := getattr(options, name):
@@ -91,6 +137,23 @@ def class_by_dispersion(
             members[name] = (dispersion_kms >= narrowest) & (dispersion_kms < widest)
             members[name] &= (velocity_kms >= lowest) & (velocity_kms < highest)
     return members
+
+
+def _widths_differ(
+    components: dict[str, Reals], narrow: Bools, wide: Bools, smearing_kms: Reals | float
+) -> Bools:
+    """Say where two components differ in width by more than their errors and the beam explain.
+
+    The beam adds a known variance to the whole line. At most it gives all of that to the wider
+    component, which then gains it divided by its share of the flux.
+    """
+    intensity, width_kms, error_kms = (
+        components[name] for name in ("intensity", "dispersion", "dispersion_err")
+    )
+    least_kms = sum_members(width_kms, wide)
+    least_kms -= _WIDTH_SIGMAS * np.sqrt(sum_members(error_kms**2, narrow | wide))
+    share = sum_members(intensity, wide) / sum_members(intensity, np.isfinite(width_kms))
+    return least_kms > np.sqrt(sum_members(width_kms, narrow) ** 2 + smearing_kms**2 / share)
 
 
 def combine(components: dict[str, Reals], member: Bools, total_err: Reals) -> dict[str, Reals]:

@@ -1,13 +1,15 @@
 """All that follows the decomposition: the ring step, the classes and their tables. No refit."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
-from astropy.table import hstack
 
+from linenest.cube.disc.results import DiscFit, disc_of_rings, write_disc
 from linenest.cube.kinematics.classes import write_classes
+from linenest.cube.kinematics.disc_step import with_thick_disc
 from linenest.cube.kinematics.iteration import Kinematics, follow_given, iterate
 from linenest.cube.kinematics.quality import why_not_a_disc
 from linenest.cube.kinematics.radial import blank_profiles, radial_profiles
@@ -17,7 +19,7 @@ from linenest.cube.options import ClassifyOptions, ClassOptions
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
 from linenest.errors import InputError
-from linenest.io.cube import CubeFacts
+from linenest.io.cube import Cube, CubeFacts
 from linenest.io.hdf5 import printable, write_array
 from linenest.notices import print_notes
 from linenest.options.fitting import FitOptions
@@ -51,9 +53,17 @@ def given_field(
 
 
 def find_kinematics(
-    file: h5py.File, options: ClassifyOptions, given: GivenField | None, *, quiet: bool
+    file: h5py.File,
+    options: ClassifyOptions,
+    given: GivenField | None,
+    find_cube: Callable[[], Cube | None],
+    *,
+    quiet: bool,
 ) -> Kinematics:
-    """Do the ring step on the components in an open result. It writes nothing."""
+    """Do the ring step on the components in an open result. It writes nothing.
+
+    `find_cube` is called only if a thick disc is to be fitted.
+    """
     header, shape = CubeHeader.read(file), file["maps/n_gauss"].shape
     if options.reference == "none":
         return Kinematics.none(shape, "None was asked for (--reference none).")
@@ -61,12 +71,17 @@ def find_kinematics(
     if source is None:
         return Kinematics.none(shape, "No line was found.")
 
-    if given is None and (reason := why_not_a_disc(source, header, options)):
-        return Kinematics.none(shape, reason)
-    load_kernels(options, quiet=quiet)
-    if given is None:
-        return iterate(file, header, source, options)
-    return follow_given(file, header, source, given, options)
+    if given is not None:
+        load_kernels(options, quiet=quiet)
+        return follow_given(file, header, source, given, options)
+    if reason := why_not_a_disc(source, header, options):
+        flat = Kinematics.none(shape, reason)
+    else:
+        load_kernels(options, quiet=quiet)
+        flat = iterate(file, header, source, options)
+    if not options.may_fit_disc:
+        return flat
+    return with_thick_disc(flat, file, source, find_cube, options, quiet=quiet)
 
 
 def write_derived(
@@ -84,7 +99,16 @@ def write_derived(
     if rings.trustworthy and reference and kinematics.grid:
         profiles = radial_profiles(file, rings, kinematics.grid, reference, options)
     group = file.create_group("rings")
-    replace(rings, table=hstack([rings.table, profiles])).write(group)
+    # A thick disc has its own brightness and dispersion, which are free of the beam.
+    table = rings.table.copy()
+    for name, column in profiles.columns.items():
+        if name in rings.table.colnames:
+            column[:] = table.columns.pop(name)
+        table[name] = column
+    rings = replace(rings, table=table)
+    rings.write(group)
+    if not isinstance(rings, DiscFit) and rings.trustworthy and reference:
+        write_disc(group, disc_of_rings(rings, reference.dispersion_kms))
     write_array(group, "residuals", np.array(kinematics.changes_kms, float), "km/s")
     group.attrs.update(
         converged=rings.converged and kinematics.settled,

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.cube.disc.model import ThickDisc
+from linenest.cube.disc.results import read_disc, read_rings
 from linenest.cube.failures import describe_failed_pixels
 from linenest.cube.options import CubeOptions, SpectrumOptions
 from linenest.cube.profile.fit import ProfileResult
@@ -23,7 +25,7 @@ from linenest.io.cube import Cube, open_cube
 from linenest.io.hdf5 import short_name
 from linenest.paths import PathLike, file_of
 from linenest.results.base import Outcome, Sky
-from linenest.rings.results import DiscResult
+from linenest.rings.results import DiscResult, RingFit
 
 if TYPE_CHECKING:
     from astropy.coordinates import SkyCoord
@@ -60,6 +62,18 @@ class CubeResult(DiscResult[CubeOptions]):
     def wcs(self) -> WCS | None:
         """The maps' sky coordinates."""
         return self.header.wcs
+
+    @property
+    def rings(self) -> RingFit:
+        """The rings, by either method, with the radial profiles in `table`; blank if none."""
+        with self.stored.open() as file:
+            return read_rings(file["rings"])
+
+    @property
+    def disc(self) -> ThickDisc | None:
+        """The model of the cube that the rings stand for, if there is one."""
+        with self.stored.open() as file:
+            return read_disc(file["rings"])
 
     @property
     def has_bulk(self) -> bool:

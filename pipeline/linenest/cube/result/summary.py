@@ -8,7 +8,7 @@ import numpy as np
 
 from linenest.arrays import Reals
 from linenest.cube.noise.level import correlation_factor
-from linenest.cube.options import ClassOptions, CubeOptions
+from linenest.cube.options import CubeOptions
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.spectrum.records import Flag
 from linenest.io.units import unit_text
@@ -55,7 +55,7 @@ def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
         "Flagged": flagged(_WORTH_A_LOOK),
         **_kinematics(result),
         **_totals(result),
-        "Cold, warm": _classes(result.options),
+        "Cold, warm": _classes(result),
         "Result": str(result.stored.path or ""),
     }
     ny, nx = n_gauss.shape
@@ -87,10 +87,13 @@ def _kinematics(result: DiscResult[CubeOptions]) -> dict[str, str]:
     with result.stored.open() as file:
         rings, reference = dict(file["rings"].attrs), dict(file["maps/reference"].attrs)
         changes_kms = file["rings/residuals"][()]
+    notes = [_wrapped(note) for note in rings["notes"].splitlines()]
     if reference["origin"] == "none":
-        return {"Bulk": _wrapped(f"No bulk field. {rings['reason']}")}
+        return {"Bulk": "\n".join([_wrapped(f"No bulk field. {rings['reason']}"), *notes])}
     if reference["origin"] == "given":
         how = f"nearest to {reference['name']}"
+    elif rings["method"] == "3d":
+        how = "by a thick disc fitted to the cube"
     else:
         ending = "converged" if rings["settled"] else "NOT converged"
         how = (
@@ -102,7 +105,7 @@ def _kinematics(result: DiscResult[CubeOptions]) -> dict[str, str]:
         "Bulk": f"in {totals['bulk']:,} of {totals['model']:,} pixels with lines; {how}",
         "Rings": _wrapped(f"No ring fit. {rings['reason']}")
         if rings["reason"]
-        else "\n".join([result.rings.summary(), *map(_wrapped, rings["notes"].splitlines())]),
+        else "\n".join([result.rings.summary(), *notes]),
         "Foreground": foregrounds
         and f"gas at {foregrounds} km/s runs past the field's edge, and is set aside",
     }
@@ -125,13 +128,14 @@ def _totals(result: DiscResult[CubeOptions]) -> dict[str, str]:
     return lines
 
 
-def _classes(options: ClassOptions) -> str:
-    cold_below_kms = options.cold_below
+def _classes(result: DiscResult[CubeOptions]) -> str:
+    options, cold_below_kms = result.options, result.options.cold_below
+    with result.stored.open() as file:
+        by_model = file["components/class"].attrs["by_model"]
+    among = "components that differ by more than beam and errors" if by_model else "two or more"
     if options.warm:
-        cold = (
-            f"under {cold_below_kms:g} km/s" if cold_below_kms else "the narrowest of two or more"
-        )
+        cold = f"under {cold_below_kms:g} km/s" if cold_below_kms else f"the narrowest of {among}"
         return f"{cold}; dispersion from {options.warm[0]:g} to {options.warm[1]:g} km/s"
     if cold_below_kms is None:
-        return "the narrowest and widest of two or more components; not thermal phases"
+        return _wrapped(f"the narrowest and widest of {among}; not thermal phases")
     return f"dispersion under and over {cold_below_kms:g} km/s"

@@ -98,12 +98,12 @@ def sample_about(best: Floats, problem: Problem, sampling: FitOptions, *, quick:
         theta = fits.samples[0, 0].T.astype(np.float64)
         values, offsets = problem.values(theta.mean(axis=0)[None])[0], theta - theta.mean(axis=0)
         ln_evidence, ess = fits.ln_evidence[0, 0], fits.ess[0, 0]
-    samples = problem.values(values[parameters.free] + offsets @ _stretch(assumed, true).T)
+    samples = problem.values(values[parameters.free] + offsets @ stretch(assumed, true).T)
     samples = samples.clip(parameters.lower, parameters.upper)
     return Posterior(problem, linear, values, samples, float(ln_evidence), float(ess))
 
 
-def _stretch(assumed: Floats, true: Floats) -> Floats:
+def stretch(assumed: Floats, true: Floats) -> Floats:
     """Return the least change of coordinates that turns one covariance into the other.
 
     One tempering cannot suit all parameters: correlated noise moves broad patterns more than fine.

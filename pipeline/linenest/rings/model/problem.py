@@ -15,7 +15,7 @@ from linenest.rings.model.disc import FINE_CIRCLES, Disc
 from linenest.rings.model.priors import Parameters
 from linenest.runner import RunError
 from linenest.samplers import make_sampler
-from linenest.samplers.protocol import Failure
+from linenest.samplers.protocol import Batch, Failure
 from linenest_kernels.models.rings.likelihood import Rings
 from linenest_kernels.models.rings.model import INC, Points
 from linenest_kernels.numerics.student_t import student_t
@@ -23,8 +23,19 @@ from linenest_kernels.sampler.workspace import Fits, Settings
 
 N_SAMPLES = 1000
 TAILS = student_t(3.0)
-_SEARCH_ONLY = Settings(target_ess=1.0, max_proposals=1, max_batches=1)
+SEARCH_ONLY = Settings(target_ess=1.0, max_proposals=1, max_batches=1)
 _MANY_CELLS = 500  # a galaxy this large is barely smeared, so four nodes sample the beam
+
+
+def run_sampler(model: Batch, sampling: FitOptions, settings: Settings) -> Fits:
+    """Fit one galaxy's model, or raise `RunError` if the sampler fails."""
+    fits = make_sampler(sampling).fit(model, np.zeros(1, np.int64), settings, N_SAMPLES)
+    if fits.failure[0]:
+        raise RunError(
+            f"{sampling.sampler} gave no answer for the rings "
+            f"({Failure(fits.failure[0]).name.lower()}). Try --sampler native."
+        )
+    return fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +76,11 @@ class Problem:
         )
 
     def run(self, starts: Floats, sampling: FitOptions, settings: Settings) -> Fits:
-        keys = np.zeros(1, np.int64)
-        fits = make_sampler(sampling).fit(self.for_kernels(starts), keys, settings, N_SAMPLES)
-        if fits.failure[0]:
-            raise RunError(
-                f"{sampling.sampler} gave no answer for the rings "
-                f"({Failure(fits.failure[0]).name.lower()}). Try --sampler native."
-            )
-        return fits
+        return run_sampler(self.for_kernels(starts), sampling, settings)
 
     def search(self, starts: Floats) -> tuple[Floats, float]:
         """Return the best fit that is found from some rows of values, and its ln L."""
-        fits = self.run(starts, FitOptions(), _SEARCH_ONLY)
+        fits = self.run(starts, FitOptions(), SEARCH_ONLY)
         return self.values(fits.best[0])[0], float(fits.ln_likelihood[0, 0])
 
     def fixing(self, places: Sequence[int], values: Floats) -> Problem:
