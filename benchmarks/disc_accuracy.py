@@ -76,7 +76,7 @@ def survey(arguments: argparse.Namespace) -> bool:
 
 
 def classes(arguments: argparse.Namespace) -> bool:
-    """Circular discs of one dispersion, and discs of ten beams in which a quarter of the gas lags."""
+    """Circular discs of one dispersion, and discs of ten beams with a quarter lagging."""
     circular = [
         Galaxy(radius, inc, vmax=1.4 * radius, brightness=brightness, seed=inc)
         for radius, brightness in ((60, 1), (120, 1), (90, 5))
@@ -153,7 +153,8 @@ def main() -> int:
         parser.error("the real cubes need --data")
     arguments.output.mkdir(parents=True, exist_ok=True)
     chosen = arguments.parts or list(parts)[: 3 if arguments.data else 2]
-    return 0 if all([parts[name](arguments) for name in chosen]) else 1
+    met = [parts[name](arguments) for name in chosen]
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

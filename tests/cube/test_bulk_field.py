@@ -26,7 +26,7 @@ PLAIN = {"cold_share": 0, "warm_share": 0, "beam_arcsec": 20, "n_channels": 64, 
 DISC = PLAIN | {"n_pixels": 32, "radius_arcsec": 120, "offset_pixels": (1.5, -1), "pa": 130}
 SMALL = PLAIN | {"n_pixels": 18, "radius_arcsec": 70}
 CROWD = {"displaced_share": 0.4, "displaced_kms": 40, "foreground_snr": 30, "foreground_kms": -30}
-FIT = {"max_components": 3, "workers": 1, "quiet": True, "effort": 0.25}
+FIT = {"max_components": 3, "workers": 1, "quiet": True, "effort": 0.25, "disc": "2d"}
 
 
 def fit_mock(mock, *arguments, **options):
@@ -93,7 +93,8 @@ def test_brighter_foreground_and_displaced_gas_do_not_capture_the_fit(is_masked)
     assert np.nanmedian(crowded["maps/foreground/velocity"]) == pytest.approx(970, abs=4)
     displaced = crowded["maps/non_circular/velocity"] - mock.maps["displaced"].velocity
     assert np.nanmedian(np.abs(displaced)) < 2
-    assert np.nanmedian(crowded["maps/cold/dispersion"]) > 7.5  # the foreground has 6
+    both = int(ComponentClass.COLD | ComponentClass.FOREGROUND)
+    assert not (crowded["components/class"] & both == both).any()
     assert "gas at 9" in repr(crowded)
 
 
@@ -115,7 +116,7 @@ def test_a_disc_whose_components_are_clumps_is_found_through_its_moments():
 def test_thinned_grids_give_the_same_disc(result, disc, monkeypatch):
     monkeypatch.setattr(source, "MAX_PIXELS", 200)
     monkeypatch.setattr(iteration, "MAX_PIXELS", 300)
-    thinned = linenest.classify(result, fix={"x0": disc.x0})
+    thinned = linenest.classify(result, fix={"x0": disc.x0}, disc="2d")
     assert thinned.rings.x0 == pytest.approx(disc.x0)
     assert_is_the_disc(thinned.rings, disc)
     assert share_right(thinned, disc, "maps/reference") > 0.9
@@ -125,7 +126,7 @@ def test_thinned_grids_give_the_same_disc(result, disc, monkeypatch):
 
 def test_an_unsettled_iteration_is_not_called_converged(result, monkeypatch):
     monkeypatch.setattr(iteration, "STILL_GROWING", 0.0)
-    capped = linenest.classify(result, max_iterations=3)
+    capped = linenest.classify(result, max_iterations=3, disc="2d")
     assert not capped.rings.converged
     assert len(capped["rings/residuals"]) == 3
     assert "NOT converged" in repr(capped)
@@ -219,7 +220,7 @@ def test_classify_replaces_the_classes_and_nothing_else(result, copy, tmp_path, 
     sigma = cool["components/dispersion"]
     np.testing.assert_array_equal(is_cool, (sigma >= 5) & (sigma < 9))
     assert run(["classify", str(copy), "-o", str(other)]) == 2
-    assert run(["classify", str(other)]) == 0
+    assert run(["classify", str(other), "--disc", "2d"]) == 0
     assert "--reference, --cool was not given again" in capsys.readouterr().err
     again = linenest.load(other)
     assert (again.keys(), again.options) == (result.keys(), result.options)

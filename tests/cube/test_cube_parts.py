@@ -12,7 +12,7 @@ from linenest.cube.kinematics.classes import class_by_dispersion, combine
 from linenest.cube.mock.generate import mock_cube
 from linenest.cube.noise.emission import EmissionFinder
 from linenest.cube.noise.measure import measure_cube_noise
-from linenest.cube.options import ClassOptions, ProfileOptions
+from linenest.cube.options import ClassifyOptions, ProfileOptions
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.errors import InputError
 from linenest.io.cube import open_cube
@@ -66,19 +66,37 @@ def test_the_mask_of_noise_is_nearly_empty(noise):
     assert finder.find(data).mean() < 0.003
 
 
+def lines(dispersion, velocity=0.0, error=0.1):
+    ones = np.where(np.isnan(dispersion), NAN, 1.0)
+    values = {"intensity": 1, "velocity": velocity, "dispersion": dispersion}
+    return {name: ones * value for name, value in (values | {"dispersion_err": error}).items()}
+
+
+def test_widths_that_errors_or_the_beam_explain_are_neither_cold_nor_warm():
+    """Smearing by 9 km/s can widen half of a line from 9 to 15.6 km/s, and by 8 to 14.5."""
+    pairs = lines(np.array([[9.0] * 4, [15.0] * 4]), error=np.array([0.1, 0.1, 2.0, 2.2]))
+    smearing = np.array([8.0, 9.0, 0.0, 0.0])
+    members = class_by_dispersion(pairs, smearing, ClassifyOptions())
+    assert members["cold"][0].tolist() == members["warm"][1].tolist() == [True, False, True, False]
+    assert class_by_dispersion(pairs, smearing, ClassifyOptions(method="paper"))["cold"][0].all()
+
+
 def test_cold_and_warm_by_rank_and_by_limit():
     dispersion = np.array([[5, 9, 20, NAN], [NAN, 3, 4, NAN], [NAN, NAN, 8, NAN]])
     by_rank = [[0, 2, 2, 0], [0, 1, 1, 0], [0, 0, 0, 0]]
     by_limit = [[1, 2, 2, 0], [0, 1, 1, 0], [0, 0, 2, 0]]
-    for options, expected in ((ClassOptions(), by_rank), (ClassOptions(cold_below=6), by_limit)):
-        members = class_by_dispersion(dispersion, dispersion, options)
+    for options, expected in (
+        (ClassifyOptions(), by_rank),
+        (ClassifyOptions(cold_below=6), by_limit),
+    ):
+        members = class_by_dispersion(lines(dispersion), 0.0, options)
         np.testing.assert_array_equal(members["cold"] + 2 * members["warm"], expected)
 
 
 def test_classes_by_limits_of_dispersion_and_velocity():
     dispersion, velocity = np.array([[4, 5, 12, 39, 40, 90.0]]), np.array([[0, 0, 0, 0, 0, 300.0]])
-    options = ClassOptions(cool="5,12", warm=(12, 40), hot="40,999,-100,100")
-    members = class_by_dispersion(dispersion, velocity, options)
+    options = ClassifyOptions(cool="5,12", warm=(12, 40), hot="40,999,-100,100")
+    members = class_by_dispersion(lines(dispersion, velocity), 0.0, options)
     found = {name: dispersion[members[name]].tolist() for name in ("cool", "warm", "hot")}
     assert found == {"cool": [5], "warm": [12, 39], "hot": [40]}
 
@@ -100,6 +118,7 @@ def test_errors_of_a_shared_class_match_random_draws():
 def header(unit, **changes):
     fields = {"unit": unit, "beam": Beam(30, 20), "pixel_arcsec": 5.0, "convention": "radio"}
     fields |= {"rest_frequency_hz": 1420.405752e6, "velocity_kms": np.zeros(3)}
+    fields |= {"pixels_per_beam": Beam(30, 20).area_arcsec2 / 25}
     return SimpleNamespace(**fields | changes)
 
 
