@@ -5,10 +5,10 @@
 #
 # The first argument is the number of shards, so that --array=3,7 can repeat just those two.
 # slurm/submit.sh submits this with its merge. LINENEST may name the program or a container image.
+# Memory is the cluster's default, since sbatch refuses --mem beside --mem-per-cpu. Allow 1G a CPU.
 #SBATCH --job-name=linenest-shard
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=8
-#SBATCH --mem-per-cpu=1G
 #SBATCH --time=04:00:00
 set -euo pipefail
 

@@ -2,15 +2,16 @@
 # A cube on GPUs, with an MPI rank for each card. One card needs no MPI.
 #
 #   sbatch slurm/gpu.sbatch cube cube.fits -o out.h5
-#   sbatch --nodes=2 --ntasks-per-node=4 --gres=gpu:4 slurm/gpu.sbatch run galaxy.toml
+#   sbatch --nodes=2 --ntasks-per-node=4 slurm/gpu.sbatch run galaxy.toml
 #
+# Cards are asked for by task, the one form that agrees with both --gres and --gpus-per-node.
 # It needs the `cuda` extra. Its command line is tested, but it has not run on a card under SLURM.
+# Memory is the cluster's default, since sbatch refuses --mem beside --mem-per-cpu. Allow 1G a CPU.
 #SBATCH --job-name=linenest-gpu
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1
-#SBATCH --gres=gpu:1
+#SBATCH --gpus-per-task=1
 #SBATCH --cpus-per-task=8
-#SBATCH --mem-per-cpu=1G
 #SBATCH --time=01:00:00
 set -euo pipefail
 

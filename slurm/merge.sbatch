@@ -4,10 +4,10 @@
 #   sbatch --dependency=afterany:ARRAY_ID slurm/merge.sbatch out.h5
 #
 # LINENEST may name the program or a container image.
+# Memory is the cluster's default, since sbatch refuses --mem beside --mem-per-cpu. Allow 1G a CPU.
 #SBATCH --job-name=linenest-merge
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=4
-#SBATCH --mem-per-cpu=1G
 #SBATCH --time=02:00:00
 set -euo pipefail
 

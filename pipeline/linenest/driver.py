@@ -16,7 +16,6 @@ needs. After shards, the merge runs it.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -24,7 +23,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from linenest.options.parsing import parse_options
-from linenest.options.paths import files_among
+from linenest.options.paths import files_among, files_by_option, flattened
 from linenest.options.running import RunOptions, ShardOptions
 from linenest.paths import PathLike, file_of, picture_beside, size_and_time
 from linenest.results.base import OptionsT, Result
@@ -79,19 +78,16 @@ class Request(Generic[OptionsT]):
     def files(self) -> list[Path]:
         """Return the files that the inputs and the options name."""
         sources = [self.inputs[n] for n, each in self.workflow.inputs.items() if each.names_files]
-        return _files_in([*sources, *_file_options(self.options.model_dump()).values()])
+        sources += files_by_option(self.options.model_dump()).values()
+        return list(filter(None, map(_file_behind, flattened(sources))))
 
 
-def _file_options(options: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Return the paths that each option holds. They are the only absolute ones among its words."""
-    lists = {name: v if isinstance(v, list | tuple) else [v] for name, v in options.items()}
-    paths = {n: [v for v in lists[n] if isinstance(v, str) and v.startswith(os.sep)] for n in lists}
-    return {name: found for name, found in paths.items() if found}
-
-
-def _files_in(sources: Iterable[Any]) -> list[Path]:
-    parts = (part for each in sources for part in (each if type(each) in (list, tuple) else [each]))
-    return list(filter(None, map(file_of, parts)))
+def _file_behind(source: Any) -> Path | None:
+    """Return the file of a path, or that from which astropy opened an HDU or a list of them."""
+    hdu = source[0] if isinstance(source, list) and source else source
+    if hasattr(hdu, "header") and hasattr(hdu, "fileinfo") and (place := hdu.fileinfo()):
+        source = getattr(place["file"], "name", None)
+    return file_of(source)
 
 
 class Run(Generic[OptionsT, ResultT]):
@@ -135,7 +131,7 @@ class Run(Generic[OptionsT, ResultT]):
         options = self.options.model_dump(mode="json", exclude=set(ignoring))
         files = {
             f"{option} file": list(map(size_and_time, paths))
-            for option, paths in _file_options(options).items()
+            for option, paths in files_by_option(options).items()
         }
         return Stage(self.output, name, task_sizes, {**options, **files, **depends_on}, **keywords)
 

@@ -88,10 +88,10 @@ _WORKFLOWS = [
     ),
     Workflow(
         command="classify",
-        help="Redo a cube's rings, classes and totals, with no refit.",
+        help="Redo a cube's rings, classes and totals, with no refit. Earlier options are kept.",
         function="cube.classify:classify",
         run="run_classify",
-        options="cube.options:ClassifyOptions",
+        options="cube.options:ReclassifyOptions",
         inputs=_RESULT_AND_CUBE | {"result": Input("A file from `linenest cube`.")},
         output=Input(
             "The file to write (default: RESULT is replaced, once the new one is complete).",

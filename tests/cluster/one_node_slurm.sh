@@ -27,9 +27,11 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
-NodeName=node NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000
+GresTypes=gpu
+NodeName=node NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000 Gres=gpu:2
 PartitionName=all Nodes=node Default=YES
 END
+echo "Name=gpu File=/dev/null,/dev/zero" > "$folder/gres.conf" # stand-ins for two cards
 
 daemons=()
 trap 'kill "${daemons[@]}"; wait' EXIT

@@ -101,15 +101,49 @@ def test_a_cancelled_shard_is_named_and_resubmitting_gives_the_same_result(
     assert not list(tmp_path.rglob("injected"))
 
 
+@pytest.fixture
+def recorder(tmp_path):
+    """A stand-in for linenest, which records its arguments, its cards and its memory."""
+    path = tmp_path / "record arguments"
+    path.write_text(
+        '#!/bin/sh\nprintf "%s\\n" "$@" > arguments\necho "$CUDA_VISIBLE_DEVICES" >> cards\n'
+        'echo "$SLURM_MEM_PER_NODE/$SLURM_MEM_PER_CPU" > memory\n'
+    )
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("flag", "granted"), [("--mem=2G", "2048/"), ("--mem-per-cpu=1G", "/1024")]
+)
+@pytest.mark.parametrize("script", ["array", "gpu", "merge", "mpi"])
+def test_memory_may_be_asked_for_in_either_way(cluster, recorder, tmp_path, script, flag, granted):
+    size = ["--array=0", "--nodes=1", "--ntasks-per-node=1"]
+    submit = ["sbatch", "--parsable", flag, *size, SCRIPTS / f"{script}.sbatch", "1"]
+    job = cluster.run(*submit, folder=tmp_path, LINENEST=recorder)
+    assert cluster.ending(job) == ["COMPLETED"]
+    assert (tmp_path / "memory").read_text().strip() == granted
+
+
+@pytest.mark.parametrize(
+    ("n_ranks", "flags"),
+    [(1, ["--gpus-per-node=1"]), (2, []), (2, ["--gpus-per-node=2"]), (2, ["--gres=gpu:2"])],
+)
+def test_each_rank_gets_a_card_however_they_are_asked_for(
+    cluster, recorder, tmp_path, n_ranks, flags
+):
+    size = [f"--ntasks-per-node={n_ranks}", "--cpus-per-task=2", *flags]
+    submit = ["sbatch", "--parsable", *size, SCRIPTS / "gpu.sbatch", "cube"]
+    job = cluster.run(*submit, folder=tmp_path, LINENEST=recorder)
+    assert cluster.ending(job) == ["COMPLETED"]
+    assert sorted((tmp_path / "cards").read_text().split()) == ["0", "1"][:n_ranks]
+
+
 @pytest.mark.parametrize(
     ("command", "added"), [("cube", ["--device", "cuda"]), ("run", ["--set", "device=cuda"])]
 )
-def test_the_gpu_script_asks_for_the_device(cluster, tmp_path, command, added):
-    """The cluster has no card, so a stand-in for linenest records its arguments."""
-    recorder = tmp_path / "record arguments"
-    recorder.write_text('#!/bin/sh\nprintf "%s\\n" "$@" > arguments\n')
-    recorder.chmod(0o755)
-    submit = ["sbatch", "--parsable", "--gres=none", SCRIPTS / "gpu.sbatch", command, AWKWARD]
-    job = cluster.run(*submit, folder=tmp_path, LINENEST=str(recorder))
+def test_the_gpu_script_asks_for_the_device(cluster, recorder, tmp_path, command, added):
+    submit = ["sbatch", "--parsable", SCRIPTS / "gpu.sbatch", command, AWKWARD]
+    job = cluster.run(*submit, folder=tmp_path, LINENEST=recorder)
     assert cluster.ending(job) == ["COMPLETED"]
     assert (tmp_path / "arguments").read_text().splitlines() == [command, AWKWARD, *added]

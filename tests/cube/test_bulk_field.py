@@ -1,6 +1,7 @@
 """The ring step: finding the galaxy, the iteration, the classes and `linenest classify`."""
 
 import gzip
+import json
 import math
 import shutil
 
@@ -220,8 +221,17 @@ def test_classify_replaces_the_classes_and_nothing_else(result, copy, tmp_path, 
     sigma = cool["components/dispersion"]
     np.testing.assert_array_equal(is_cool, (sigma >= 5) & (sigma < 9))
     assert run(["classify", str(copy), "-o", str(other)]) == 2
-    assert run(["classify", str(other), "--disc", "2d"]) == 0
-    assert "--reference, --cool was not given again" in capsys.readouterr().err
+    assert run(["classify", str(other), "--cold-below", "7", "--seed", "3"]) == 0
+    assert "The earlier --reference, --cool is kept" in capsys.readouterr().err
+    kept = linenest.classify(other, cool=None, quiet=True)
+    options = kept.options
+    assert (options.reference, options.cold_below, options.cool) == ("none", 7, None)
+    np.testing.assert_array_equal(
+        kept["components/class"] & int(ComponentClass.COLD) > 0, sigma < 7
+    )
+    with h5py.File(other) as file:
+        assert json.loads(file["rings"].attrs["sampling"])["seed"] == 3
+    assert run(["classify", str(other), "--reset", "--disc", "2d"]) == 0
     again = linenest.load(other)
     assert (again.keys(), again.options) == (result.keys(), result.options)
     for path in set(result.keys()) - {"sky_wcs"}:

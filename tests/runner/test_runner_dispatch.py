@@ -69,6 +69,7 @@ def test_a_log_gets_few_plain_lines_with_the_true_rate(clock, capsys):
     lines = err.splitlines()
     assert (out, len(lines)) == ("", 12)
     assert lines[0] == "Resuming: 4,000 of 10,000 spectra are already done."
+    assert lines[1] == " 40%  4,010 of 10,000 spectra"  # the compile tells nothing of the rate
     assert lines[2] == " 46%  4,610 of 10,000 spectra, 10/s, 0:08:59 left"
     assert lines[-1] == "100%  10,000 of 10,000 spectra in 0:11:40"
 

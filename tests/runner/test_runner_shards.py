@@ -161,6 +161,48 @@ def test_status_of_a_dead_run_and_a_live_one(tmp_path):
         assert linenest.status(tmp_path / "out.npy").state == "running"
 
 
+@pytest.mark.parametrize("shard", [None, "0/1"])
+def test_status_does_not_offer_to_resume_or_merge_the_run_of_another_version(
+    tmp_path, shard, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.metadata.version", lambda _: "0.0.9")
+        work(tmp_path, shard) if shard else interrupt(tmp_path, None, stop_after=4)
+    status = linenest.status(tmp_path / "out.npy")
+    assert status.other_version == "0.0.9"
+    assert "--overwrite" in repr(status)
+    assert "resumes" not in repr(status)
+    assert "linenest merge" not in repr(status)
+
+
+@dataclass
+class Sums:
+    """A second stage, whose task i adds up the rows of the first's tasks i and i + 1."""
+
+    first_pass: list
+
+    def warm_up(self):
+        pass
+
+    def run_task(self, index):
+        rows = [saved.read()["rows"]["square"] for saved in self.first_pass[index : index + 2]]
+        return {"sum": np.array(np.concatenate(rows).sum())}
+
+
+@pytest.mark.parametrize("shards", [None, ("0/2", "1/2")], ids=["no output", "after shards"])
+def test_a_second_stage_reads_the_frozen_first_pass(tmp_path, shards):
+    def first_stage(output):
+        return run_tasks(Squares(tmp_path, os.getpid()), [1] * 6, output=output, workers=1)
+
+    for shard in shards or ():
+        with claim(tmp_path, shard) as output:
+            first_stage(output)
+    with merging(), claim(tmp_path) if shards else claim_output(None) as output:
+        job = Sums(first_stage(output).frozen())
+        second = run_tasks(job, [1] * 5, output=output, stage="sums", workers=2)
+        assert [task["sum"] for task in second] == [1, 9, 8, 16, 66]
+
+
 def test_status_of_shards_in_every_state(tmp_path):
     work(tmp_path, "0/4")
     interrupt(tmp_path, "1/4", stop_after=3)

@@ -17,6 +17,7 @@ from linenest.absorbers.result.store import join, write_chunks
 from linenest.atomic.lines import LineList
 from linenest.driver import Request, drive
 from linenest.errors import InputError
+from linenest.io.spectra.fits_images import partner
 from linenest.paths import PathLike
 
 _SAMPLES = 1000
@@ -66,7 +67,7 @@ def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
     request = replace(request, inputs={"spectrum": source, "ion": ions, "z": z})
     request = request.with_options(samples=request.options.samples or _SAMPLES)
     options = request.options
-    with drive(request, AbsorberResult) as run:
+    with drive(request, AbsorberResult, files=map(partner, request.files())) as run:
         line_list, arms = LineList.load(options.line_list), read_with(options, source)
         name = ", ".join(dict.fromkeys(Path(arm.name).name for arm in arms))
         target = Target(0, "0", name, ",".join(ions), z)

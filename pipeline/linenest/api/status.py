@@ -34,6 +34,8 @@ class Status:
     """The numbers of those that are `done`, `running`, `stopped` and `not started`."""
     idle_s: float | None = None
     """Time since the last task finished."""
+    other_version: str | None = None
+    """The version of linenest that began the run, if this one can neither resume nor merge it."""
 
     def summary(self) -> str:
         """Return what `linenest status` prints."""
@@ -55,7 +57,7 @@ class Status:
     __repr__ = summary
 
     def _time_left(self) -> str:
-        if self.state in ("finished", "ready to merge"):
+        if self.state in ("finished", "ready to merge") or self._is_stranded:
             return ""
         if self.time_left_s is None:
             return "not known yet"
@@ -64,7 +66,16 @@ class Status:
         is_waiting = self.state == "stopped" or self.shards.keys() - {"done", "running"}
         return f"about {clock(self.time_left_s)}{', once all is running' if is_waiting else ''}"
 
+    @property
+    def _is_stranded(self) -> bool:
+        return self.other_version is not None and self.state != "running"
+
     def _next_step(self) -> str:
+        if self._is_stranded:
+            return (
+                f"another version of linenest ({self.other_version}) began this run. Finish it "
+                "with that one,\nor start again with --overwrite"
+            )
         merge = f"linenest merge {shlex.quote(str(self.path))}"
         if self.state != "stopped":
             return merge if self.state == "ready to merge" else ""
@@ -97,6 +108,7 @@ def status(output: PathLike) -> Status:
         run.time_left_s(),
         shards,
         max(time.time() - last_time, 0.0) if last_time else None,
+        next((part.other_version for part in run.parts if part.other_version), None),
     )
 
 

@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 import linenest
 from linenest.cli.messages import describe_flag_error
+from linenest.cli.streams import ignore_closed_pipes
 from linenest.errors import InputError
 from linenest.runner import run_command
 from linenest.workflows import WORKFLOWS
@@ -55,6 +56,7 @@ def main() -> None:
     """Run the command line of this process."""
     # The libraries make many lasting objects, and sweeping them slows both start and exit.
     gc.set_threshold(50_000)
+    ignore_closed_pipes()
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -1,5 +1,6 @@
 """Classing a stored decomposition again."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,14 @@ from linenest.cube.kinematics.classify import (
     given_field,
     write_derived,
 )
-from linenest.cube.options import ClassifyOptions, ClassOptions
+from linenest.cube.options import ClassifyOptions, ClassOptions, ReclassifyOptions
 from linenest.cube.result.results import CubeResult
 from linenest.driver import Request, drive
 from linenest.errors import InputError, naming
 from linenest.io.cube import Cube
 from linenest.notices import print_notes
-from linenest.paths import PathLike
+from linenest.options.parsing import parse_options
+from linenest.paths import PathLike, file_of
 from linenest.runner.folders import has_saved_work, resolve
 
 
@@ -46,18 +48,21 @@ def classify(
     cube
         The cube that was fitted, if it has moved. Without it no thick disc can be fitted.
     options
-        The fields of `ClassifyOptions`, which are the flags of `linenest classify`. Those not
-        given take their defaults, except that a stored distance is kept.
+        The fields of `ReclassifyOptions`, which are the flags of `linenest classify`. Those not
+        given stay as they were. With `reset=True` all but the distance take their defaults.
     """
     running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
     return Request.of("classify", {"result": result, "cube": cube}, output, options, running).run()
 
 
-def run_classify(request: Request[ClassifyOptions]) -> CubeResult:
+def run_classify(request: Request[ReclassifyOptions]) -> CubeResult:
     """Do the work of `classify`, on the root."""
     source, quiet = request.inputs["result"], request.running.quiet
     old = source if isinstance(source, CubeResult) else CubeResult.at(source)
-    request = request.with_options(distance=request.options.distance or old.options.distance)
+    if "distance" not in request.options.model_fields_set:  # a fact, which outlasts a reset
+        request = request.with_options(distance=old.options.distance)
+    if not request.options.reset:
+        request = replace(request, options=_with_earlier(request.options, old, quiet=quiet))
     in_place = source is not old and resolve(request.path or source) == resolve(source)
     if in_place:
         if not request.running.overwrite:
@@ -66,12 +71,13 @@ def run_classify(request: Request[ClassifyOptions]) -> CubeResult:
         request = replace(
             request, inputs={**request.inputs, "result": old}, path=source, running=running
         )
+    else:
+        old.protect_inputs(*filter(None, [request.path]))
     options, shape = request.options, old.n_gauss.shape
-    with drive(request, CubeResult, files=old.input_files()) as run:
+    with drive(request, CubeResult, files=map(file_of, old.input_files())) as run:
         with naming(str(old.stored.path or old.name)):
             check_options(options, old.header, shape)
         given = given_field(options, old.header, shape, quiet=quiet)
-        print_notes(_dropped_settings(old.options, options), quiet=quiet)
 
         named = request.inputs["cube"]
         cube = None if named is None else old.input_cube(named)
@@ -106,13 +112,23 @@ def _refuse_unfinished_run(path: Path) -> None:
         )
 
 
-def _dropped_settings(old: ClassOptions, new: ClassOptions) -> list[str]:
-    names = set(ClassOptions.model_fields)
-    before, now = (each.model_dump(include=names, exclude_defaults=True) for each in (old, new))
-    flags = [f"--{name.replace('_', '-')}" for name in before if name not in now]
-    return (
-        [f"The earlier {', '.join(flags)} was not given again, so it is dropped."] if flags else []
-    )
+def _with_earlier(given: ReclassifyOptions, old: CubeResult, *, quiet: bool) -> ReclassifyOptions:
+    """Return the options with the result's own in place of those that were not given."""
+    with old.stored.open() as file:
+        sampling = json.loads(file["rings"].attrs["sampling"])
+    earlier = {name: getattr(old.options, name) for name in ClassifyOptions.model_fields} | sampling
+    kept = {
+        name: value
+        for name, value in earlier.items()
+        if name not in given.model_fields_set and value != getattr(given, name)
+    }
+    flags = ", ".join(f"--{name.replace('_', '-')}" for name in kept)
+    try:
+        options = parse_options(ReclassifyOptions, dict(given) | kept)
+    except InputError as error:
+        raise InputError(f"{error} The earlier {flags} is kept; --reset drops it.") from None
+    print_notes([f"The earlier {flags} is kept; --reset drops it."] if kept else [], quiet=quiet)
+    return options
 
 
 def _copy_decomposition(source: h5py.File, target: h5py.File) -> None:

@@ -130,6 +130,13 @@ class ClassifyOptions(ClassOptions, FitOptions):
         return self.disc == "3d" or (self.disc == "auto" and self.preset.thick_disc and is_free)
 
 
+class ReclassifyOptions(ClassifyOptions):
+    """What changes in a stored result. Options that are not given stay as they were there."""
+
+    reset: bool = False
+    """Drop the result's earlier options, all but its distance, for their defaults."""
+
+
 class SpectrumOptions(ProfileOptions):
     """How spectra are fitted, with what is known of their noise."""
 

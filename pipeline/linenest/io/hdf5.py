@@ -21,7 +21,8 @@ h5py.register_driver("unbuffered", lambda access: access.set_sieve_buf_size(0))
 def new_file(target: Path | IO[bytes]) -> h5py.File:
     """Create an HDF5 file whose data are written at once, as whole arrays or chunks."""
     driver = "unbuffered" if isinstance(target, os.PathLike) else None
-    return h5py.File(target, "w", driver=driver, rdcc_nbytes=0)
+    # The output's own lock keeps other jobs off, and HDF5's fails on some clusters' file systems.
+    return h5py.File(target, "w", driver=driver, rdcc_nbytes=0, locking=False)
 
 
 def printable(text: str) -> str:

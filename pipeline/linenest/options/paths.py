@@ -1,6 +1,7 @@
 """Options that name files. They are kept absolute, so a stored job runs from any folder."""
 
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,20 @@ def _recorded(source: Any) -> str | list[str]:
     if type(source) in (list, tuple) and all(isinstance(p, str | os.PathLike) for p in source):
         return list(map(absolute, source))
     return IN_MEMORY
+
+
+def flattened(values: Iterable[Any]) -> list[Any]:
+    """Return the values, with the members of each list or tuple in its place."""
+    return [part for each in values for part in (each if type(each) in (list, tuple) else [each])]
+
+
+def files_by_option(options: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the paths in each option that has any. No other word of an option begins with /."""
+    paths = {
+        name: [word for word in flattened([value]) if isinstance(word, str) and word[:1] == "/"]
+        for name, value in options.items()
+    }
+    return {name: found for name, found in paths.items() if found}
 
 
 def as_file(value: Any, info: ValidationInfo) -> str:

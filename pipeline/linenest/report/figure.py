@@ -7,8 +7,7 @@ from typing import Any
 from linenest.errors import InputError
 from linenest.paths import PathLike
 from linenest.plotting.figures import FORMATS
-from linenest.report.source import files_behind, open_source
-from linenest.runner import claim_output
+from linenest.report.source import open_source, writing_from
 
 
 def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrite: bool) -> None:
@@ -22,6 +21,5 @@ def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrit
         raise InputError(
             f"--{name} does not apply to {source}, of kind '{result.kind}', which takes {flags}."
         )
-    inputs = files_behind(result, keywords.get("cube"))
-    with claim_output(path, inputs=inputs, overwrite=overwrite) as output, output.writing() as to:
-        result.plot(to, **keywords)
+    with writing_from(result, keywords.get("cube"), path, overwrite=overwrite) as partial:
+        result.plot(partial, **keywords)

@@ -1,12 +1,15 @@
 """The result that is shown or exported, and the files that must survive that."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from linenest.errors import InputError
-from linenest.paths import file_of
+from linenest.paths import PathLike, file_of
 from linenest.results.base import Result, load
+from linenest.runner import claim_output
 
 
 def open_source(source: Any, cube: Any) -> Result[Any]:
@@ -19,6 +22,20 @@ def open_source(source: Any, cube: Any) -> Result[Any]:
     return result
 
 
-def files_behind(result: Result[Any], cube: Any) -> list[Path]:
-    """Return the files that no output may replace."""
-    return list(filter(None, [result.stored.path, file_of(cube), *result.input_files()]))
+@contextmanager
+def writing_from(
+    result: Result[Any], cube: Any, path: PathLike, *, overwrite: bool
+) -> Iterator[Path]:
+    """Yield where to write a file that shows a result. It replaces neither that nor its inputs."""
+    result.protect_inputs(path)
+    with (
+        claim_output(path, inputs=files_read(result, cube), overwrite=overwrite) as output,
+        output.writing() as partial,
+    ):
+        yield partial
+
+
+def files_read(result: Result[Any], cube: Any) -> list[Path]:
+    """Return the files that are read to show a result: its own, and the cube that was fitted."""
+    fitted = file_of(result.stored.attributes.get("input_path") if cube is None else cube)
+    return list(filter(None, [result.stored.path, fitted]))

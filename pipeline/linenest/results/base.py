@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import filecmp
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -14,7 +16,8 @@ from numpy.typing import NDArray
 from linenest.errors import InputError
 from linenest.io.hdf5 import dataset_paths, read_table, short_name
 from linenest.options.fitting import Options
-from linenest.paths import PathLike, file_of
+from linenest.options.paths import files_by_option, flattened
+from linenest.paths import PathLike, expanded, file_of
 from linenest.results.file import ResultFile
 from linenest.runner import claim_output
 from linenest.workflows import RESULT_CLASSES, WORKFLOW_OF_KIND, imported
@@ -59,6 +62,8 @@ class Result(Generic[OptionsT]):
     """The exporters of `report.export.plan` that apply to it."""
     explorer: ClassVar[str] = ""
     """The interactive part of its page, from those of `report.page.write`."""
+    optional_tables: ClassVar[tuple[str, ...]] = ()
+    """Those that only some results of this kind have."""
     picture: Path | None = None
     """The figure that the run which made this object left beside its file."""
 
@@ -87,8 +92,9 @@ class Result(Generic[OptionsT]):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an HDF5 file that `linenest.load` opens."""
+        self.protect_inputs(path)
         with (
-            claim_output(path, inputs=self.input_files(), overwrite=overwrite) as output,
+            claim_output(path, overwrite=overwrite) as output,
             output.writing() as partial,
             partial.open("wb") as file,
         ):
@@ -120,17 +126,36 @@ class Result(Generic[OptionsT]):
         return "every fit failed; `linenest status` says why." if self.all_failed else ""
 
     def input_files(self) -> Iterator[Path]:
-        """Yield the files that it was made from, where it recorded them or beside it."""
+        """Yield every file that it was made from, at the place recorded. Some may be gone."""
         root = self.stored.attributes
-        named = []
-        for name in ("arguments", "options"):
-            for value in json.loads(root[name]).values():
-                named += value if isinstance(value, list) else [value]
-        if self.stored.path is not None:
-            named += [
-                self.stored.path.parent / root.get(k, "") for k in ("input_name", "mask_name")
-            ]
-        return filter(None, map(file_of, named))
+        arguments, options = (json.loads(root[name]) for name in ("arguments", "options"))
+        named = [*flattened(arguments.values()), *flattened(files_by_option(options).values())]
+        files = [file_of(name) or Path(name) for name in named if isinstance(name, str)]
+        yield from files
+        for name in filter(None, (root["input_name"], root.get("mask_name"))):
+            beside = (self.stored.path or Path()).parent / name
+            if found := file_of(beside):
+                yield found
+            elif all(not name.startswith(file.name) for file in files):  # it may end in [HDU]
+                yield beside
+
+    def inputs_among(self, paths: Iterable[PathLike]) -> Iterator[Path]:
+        """Yield those of these files that are inputs, or may be moved or copied inputs."""
+        by_name, by_identity = defaultdict(list), {}
+        for path in filter(Path.is_file, map(expanded, paths)):
+            by_name[path.name].append(path)
+            by_identity[_identity(path)] = path
+        for file in self.input_files() if by_name else ():
+            if (identity := _identity(file)) in by_identity:
+                yield by_identity[identity]
+            for path in by_name.get(file.name, ()):
+                if identity is None or (file.is_file() and filecmp.cmp(file, path, shallow=False)):
+                    yield path
+
+    def protect_inputs(self, *targets: PathLike) -> None:
+        """Refuse to go on if any of these files, which are to be written, is an input."""
+        for target in self.inputs_among(targets):
+            raise InputError(f"{target} is an input of this result. Choose another output with -o.")
 
     def _arrays(self) -> AbstractContextManager[Mapping[str, Any]]:
         file: AbstractContextManager[Any] = self.stored.open()
@@ -193,6 +218,14 @@ class Result(Generic[OptionsT]):
 
     def _figure(self) -> Figure:
         raise NotImplementedError
+
+
+def _identity(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def load(path: PathLike) -> Any:

@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from linenest.errors import InputError
 from linenest.io.hdf5 import new_file, printable
 from linenest.paths import PathLike, expanded
+from linenest.runner.output import naming_a_full_disk
 
 FORMAT_VERSION = 2
 
@@ -121,14 +122,14 @@ class ResultFile:
 
         copy = ResultFile(tempfile.TemporaryFile(), self.path)  # noqa: SIM115
         try:
-            self.copy_to(copy._stream)
-            with h5py.File(copy._stream, "r+") as file:
-                upgrade(file)
-                file.attrs["format_version"] = FORMAT_VERSION
+            with naming_a_full_disk(Path(tempfile.gettempdir())):
+                self.copy_to(copy._stream)
+                with h5py.File(copy._stream, "r+") as file:
+                    upgrade(file)
+                    file.attrs["format_version"] = FORMAT_VERSION
         except (OSError, KeyError) as error:
             raise InputError(
-                f"{self.path}, from an earlier linenest, cannot be upgraded ({error}). If the file "
-                f"is whole, make room for a copy of it in {tempfile.gettempdir()}, or set TMPDIR."
+                f"{self.path}, from an earlier linenest, is damaged ({error}). Make it again."
             ) from error
         return copy
 

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from linenest.errors import InputError
-from linenest.runner.job import RunError
+from linenest.runner.job import RunError, want_of_room
 from linenest.runner.workers import mpi
 from linenest.runner.workers.worker import ONE_THREAD, serve
 
@@ -51,13 +51,23 @@ def on_root(function: Callable[[], T], preload: Iterable[str] = ()) -> T | None:
 def run_command(function: Callable[[], object], preload: Iterable[str] = ()) -> int:
     """Run a whole command through `on_root`; print any error once and return the exit status."""
     try:
-        on_root(function, preload)
+        on_root(lambda: _naming_a_full_disk(function), preload)
     except _RootInputError:
         return 2
     except (InputError, RunError, KeyboardInterrupt) as error:
         _report(error)
         return 2 if isinstance(error, InputError) else 1
     return 0
+
+
+def _naming_a_full_disk(function: Callable[[], object]) -> None:
+    """Report a full disk that no output's claim has: under the summary, or a temporary file."""
+    try:
+        function()
+    except OSError as error:
+        if cause := want_of_room(error):
+            raise RunError(f"cannot write ({cause}). Make room, then run it again.") from error
+        raise
 
 
 def serving_world() -> mpi.World | None:

@@ -50,9 +50,22 @@ def is_locked(folder: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except FileNotFoundError:
         return False
-    except OSError:  # also where the file system has no locks, and the file itself is one
+    except (BlockingIOError, PermissionError):
         return True
+    except OSError:
+        return _is_locked_without_flock(folder)
     return False
+
+
+def _is_locked_without_flock(folder: Path) -> bool:
+    """The lock is then the file itself, unless the process that it names here has died."""
+    from linenest_kernels.system.locks import file_lock
+
+    try:
+        with file_lock(folder / LOCK, timeout=0.1):
+            return False
+    except OSError:  # a timeout is one
+        return True
 
 
 def read_record(folder: Path) -> dict[str, Any]:

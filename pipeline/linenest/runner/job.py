@@ -6,6 +6,7 @@ import functools
 import json
 import math
 import os
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 TaskArrays: TypeAlias = "dict[str, NDArray[Any]]"
+
+# How NumPy and astropy tell of a full disk, with no error number.
+_SHORT_WRITE = re.compile(r"\d+ requested and \d+ written|Not enough space on disk")
 
 
 class Job(Protocol):
@@ -59,6 +63,8 @@ def want_of_room(error: BaseException | None) -> str | None:
             # HDF5 gives the cause only in its text.
             if getattr(error, "errno", None) == code or f"errno = {code}," in str(error):
                 return os.strerror(code)
+        if isinstance(error, OSError) and _SHORT_WRITE.search(str(error)):
+            return os.strerror(errno.ENOSPC)
         error = error.__context__
     return None
 

@@ -28,6 +28,7 @@ _FINGERPRINT_INDEX = -1
 _UNFINISHED = 0  # no task's frame starts where the fingerprint does
 _THIS_RUN = -1
 _MAX_CHANGES_NAMED = 6
+_FORMAT = 3
 
 
 class _Frame(NamedTuple):
@@ -210,6 +211,22 @@ def agrees(path: Path, fingerprint: Mapping[str, Any], overwrite: bool) -> bool:
         raise OtherRunError(path.parent, changes)
     path.unlink(missing_ok=True)
     return False
+
+
+def this_version() -> dict[str, Any]:
+    """Return the part of every fingerprint that says which linenest made the tasks."""
+    from importlib.metadata import version
+
+    return {"linenest_version": version("linenest"), "journal_format": _FORMAT}
+
+
+def other_version(path: Path) -> str | None:
+    """Return the version that saved a journal's tasks, if this one cannot take them up."""
+    if len(frames := _first_frames(path)) < 2:
+        return None
+    fingerprint = json.loads(frames[0].payload)
+    is_ours = this_version().items() <= fingerprint.items()
+    return None if is_ours else str(fingerprint.get("linenest_version"))
 
 
 def has_tasks(path: Path) -> bool:

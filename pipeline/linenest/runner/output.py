@@ -139,7 +139,7 @@ def replacing(path: Path, partial: Path) -> Iterator[Path]:
     """Yield `partial` to be written; if the block succeeds, rename it to `path`."""
     partial.unlink(missing_ok=True)
     try:
-        with _naming_a_full_disk(path):
+        with naming_a_full_disk(path):
             yield partial
             # The journal is about to go, so the result must be on the disk first.
             with partial.open("r+b") as file:
@@ -150,7 +150,7 @@ def replacing(path: Path, partial: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _naming_a_full_disk(path: Path) -> Iterator[None]:
+def naming_a_full_disk(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -193,20 +193,22 @@ def claim_output(
             yield output
         return
 
-    from filelock import FileLock, Timeout
+    from filelock import Timeout
+
+    from linenest_kernels.system.locks import file_lock
 
     target = folders.resolve(path)
     output = Output(target, overwrite, shard)
-    with _naming_a_full_disk(target), ExitStack() as claim:
+    with naming_a_full_disk(target), ExitStack() as claim:
         try:
             output.add_inputs(inputs)
             _check_replaceable(target, overwrite)
             for folder in (run_folder(target), run_folder(target, shard)):
                 folder.mkdir(exist_ok=True)
                 claim.callback(_remove_if_empty, folder)
-            claim.enter_context(FileLock(folder / LOCK, timeout=_LOCK_WAIT_S))
+            claim.enter_context(file_lock(folder / LOCK, timeout=_LOCK_WAIT_S))
         except Timeout:
-            raise _busy(path, shard) from None
+            raise _busy(target, shard) from None
         except OSError as error:
             raise InputError(
                 f"{path}: cannot write in the folder {target.parent} ({error.strerror}). "
@@ -304,12 +306,17 @@ def _other_kind(folder: Path) -> InputError:
     )
 
 
-def _busy(path: str | os.PathLike[str], shard: Shard | None) -> InputError:
-    return InputError(
+def _busy(path: Path, shard: Shard | None) -> InputError:
+    from linenest_kernels.system.locks import has_flock
+
+    message = (
         f"{path}: another linenest job is working on {f'shard {shard} of ' if shard else ''}this "
         "output. Wait for it to end, stop it, or choose another name with -o. (If a launcher "
         "started both, its MPI settings did not reach linenest.)"
     )
+    if not has_flock(path.parent):
+        message += f" If it was killed on another node, delete {run_folder(path, shard) / LOCK}."
+    return InputError(message)
 
 
 def _check_replaceable(path: Path, overwrite: bool) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 _FIRST_LINE_S = 5.0
+_LEAST_TIMED_S = 2.0  # the workers end their first tasks together, which tells no rate
 _MAX_LINE_INTERVAL_S = 60.0
 
 
@@ -15,7 +16,6 @@ class Tally:
 
     def __init__(self, total: int, done: int, unit: str) -> None:
         self.total, self.done, self.unit = total, done, unit
-        self._resumed = done
         self._start_s = time.monotonic()
         self._first: tuple[float, int] | None = None
 
@@ -29,22 +29,21 @@ class Tally:
         return time.monotonic() - self._start_s
 
     def rate(self) -> float | None:
-        """Return how many are done in a second; None before the first."""
-        if self._first is None or self.done == self._resumed:
+        """Return how many are done in a second, or None if that is not known yet.
+
+        It counts from the first finished task, since before that lie start-up and compilation.
+        """
+        if self._first is None:
             return None
-        elapsed_s = self.elapsed_s()
-        # Count from the first result once there is enough to go on: before it lies compilation.
-        first_s, first_done = self._first
-        is_settled = elapsed_s > first_s + _FIRST_LINE_S and self.done > first_done
-        since_s, base = self._first if is_settled else (0.0, self._resumed)
-        return (self.done - base) / (elapsed_s - since_s)
+        timed_s, n_timed = self.elapsed_s() - self._first[0], self.done - self._first[1]
+        return n_timed / timed_s if n_timed and timed_s >= _LEAST_TIMED_S else None
 
     def __str__(self) -> str:
         text = f"{self.done:,} of {self.total:,} {self.unit}"
+        if self._first and self.done == self.total:
+            return f"{text} in {clock(self.elapsed_s())}"
         if (rate := self.rate()) is None:
             return text
-        if self.done == self.total:
-            return f"{text} in {clock(self.elapsed_s())}"
         per_second = f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
         return f"{text}, {per_second}/s, {clock((self.total - self.done) / rate)} left"
 

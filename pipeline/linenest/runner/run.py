@@ -15,7 +15,7 @@ from linenest.runner.command import serving_world
 from linenest.runner.folders import LOG_SUFFIX, as_ranges, run_folder, started_shards
 from linenest.runner.inputs import InputChangedError
 from linenest.runner.job import Failures, Job, RunError
-from linenest.runner.journal import Journal
+from linenest.runner.journal import Journal, this_version
 from linenest.runner.log import open_log
 from linenest.runner.output import Output
 from linenest.runner.progress import Tally, show_progress
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 Costs = Callable[[], Sequence[float]]
 
-_JOURNAL_FORMAT = 2
 _THREADS_PER_RANK, _MAX_THREADS = 4, 16
 
 
@@ -95,13 +94,10 @@ class Stage:
         costs: Costs | None = None,
         private: bool = False,
     ) -> None:
-        from importlib.metadata import version
-
         self._sizes = sizes = [int(size) for size in task_sizes]
         identity = {
             **fingerprint,
-            "linenest_version": version("linenest"),
-            "journal_format": _JOURNAL_FORMAT,
+            **this_version(),
             "task_split": hashlib.sha256(repr(sizes).encode()).hexdigest()[:12],
         }
         self.journal = output.open_journal(name, len(sizes), identity, private=private)

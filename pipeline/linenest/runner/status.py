@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from linenest.options.running import Shard
-from linenest.runner.folders import LOG_SUFFIX, is_locked, read_record, run_folder, started_shards
+from linenest.runner.folders import (
+    LOG_SUFFIX,
+    TASKS_SUFFIX,
+    is_locked,
+    read_record,
+    run_folder,
+    started_shards,
+)
+from linenest.runner.journal import other_version
 from linenest.runner.log import Logged, read_log
 
 SHARD_STATES = ("done", "running", "stopped", "not started")
@@ -28,6 +36,7 @@ class Part:
     is_live: bool
     record: dict[str, Any]  # the job, if this is a finished shard
     logs: dict[str, Logged]  # by stage, in the order that they began
+    other_version: str | None  # that which began it, if this one cannot go on
 
     @classmethod
     def read(cls, folder: Path) -> "Part":
@@ -35,7 +44,9 @@ class Part:
         found = ((file.stem, read_log(file)) for file in folder.glob(f"*{LOG_SUFFIX}"))
         logs = sorted(((name, log) for name, log in found if log), key=lambda pair: pair[1].began)
         # A stage that was begun anew, with another tag after its name, replaces the first.
-        return cls(is_live, read_record(folder), {name.split(".")[0]: log for name, log in logs})
+        stages = {name.split(".")[0]: log for name, log in logs}
+        versions = filter(None, map(other_version, folder.glob(f"*{TASKS_SUFFIX}")))
+        return cls(is_live, read_record(folder), stages, next(versions, None))
 
     @property
     def state(self) -> str:

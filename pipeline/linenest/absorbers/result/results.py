@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from linenest.absorbers.result.summary import of_survey, of_system
 from linenest.absorbers.result.systems import Systems, as_table
-from linenest.paths import PathLike
+from linenest.io.spectra.fits_images import partner_names
+from linenest.paths import PathLike, expanded, file_of
 from linenest.results.base import Outcome
 from linenest.runner.failures import describe_failed_rows
 
@@ -27,6 +32,7 @@ class AbsorberResult(Systems):
     items_table: ClassVar[tuple[str, str]] = "absorbers", "system"
     """The table that has a `status` for each item of the run, and the column that tells which."""
     items_unit: ClassVar[str] = "systems"
+    spectra_table: ClassVar[str] = "systems"
 
     def outcome(self) -> Outcome:
         table, key = self.items_table
@@ -56,6 +62,23 @@ class AbsorberResult(Systems):
     def neighbours(self) -> Table:
         """A row for each absorption line that was fitted beside a system, and is not in it."""
         return self.read_table("neighbours")
+
+    def input_files(self) -> Iterator[Path]:
+        for file in itertools.chain(super().input_files(), self._listed_spectra()):
+            yield file
+            yield from map(file.with_name, partner_names(file.name))  # where its errors may be
+
+    def _listed_spectra(self) -> Iterator[Path]:
+        """Yield the spectra of a catalogue. If that was in memory, only their names are known."""
+        if not self.is_catalogue:
+            return
+        catalogue = Path(json.loads(self.stored.attributes["arguments"])["catalogue"])
+        folder = catalogue if catalogue.is_dir() else catalogue.parent
+        for cell in np.unique(self.columns(self.spectra_table, "spectrum")["spectrum"]):
+            whole = cell.decode()
+            for name in dict.fromkeys([whole, *map(str.strip, whole.split(";"))]):
+                path = folder / expanded(name)
+                yield file_of(path) or path
 
     def figures(self) -> dict[str, dict[str, Any]]:
         return {}

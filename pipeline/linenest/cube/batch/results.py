@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from linenest.cube.spectrum.records import Flag
 from linenest.errors import InputError
 from linenest.io.hdf5 import printable
 from linenest.notices import labelled
+from linenest.paths import file_of
 from linenest.results.base import Outcome, Result
 from linenest.rings.options import GEOMETRY
 from linenest.runner import TaskArrays
@@ -134,6 +135,14 @@ class CubesResult(Result[CubeOptions]):
     def outcome(self) -> Outcome:
         rows = self.rows("cubes")
         return Outcome(len(rows), "cubes", describe_failed_rows(rows, "id"))
+
+    def input_files(self) -> Iterator[Path]:
+        """Each cube's own result counts too, since the table is made from those."""
+        yield from super().input_files()
+        for row in self.table:
+            yield from (file_of(name) or Path(name) for name in (row["cube"], row["mask"]) if name)
+            if row["result"] and self.stored.path:
+                yield self.stored.path.resolve().parent / row["result"]
 
     def __getitem__(self, name: str) -> CubeResult:  # type: ignore[override]
         rows = self.table[self.table["id"] == name]

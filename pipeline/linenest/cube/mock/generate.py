@@ -1,7 +1,7 @@
 """Mock cubes with known truth, after section 3.1 of Oh, Staveley-Smith & For (2019)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ def run_mock_cube(request: Request[MockCubeOptions]) -> MockCube:
         mock = mock_cube(request.options)
         with output.writing() as partial:
             mock.save(partial)
-    return mock
+    return replace(mock, name=str(request.path))
 
 
 def _centre(options: MockCubeOptions) -> tuple[float, float]:

@@ -52,6 +52,8 @@ class MockCube:
     """The disc's mean velocity along each line of sight, with no beam."""
     rings: Table = field(repr=False)
     """`radius_arcsec`, `vrot`, `inc`, `pa`, `dispersion` and face-on `surface_brightness`."""
+    name: str = ""
+    """The file that the command wrote it to."""
 
     @property
     def unit(self) -> str:
@@ -68,7 +70,7 @@ class MockCube:
         reach_kms = (np.abs(bulk.velocity - options.vsys) + 2 * bulk.dispersion)[self.disc].max()
         if reach_kms > np.ptp(band_kms) / 2:
             text += " Its lines run off the spectrum; more channels would hold them."
-        return text
+        return f"{self.name}: {text}" if self.name else text
 
     def hdus(self) -> fits.HDUList:
         """Return the cube, then its truth as 2D images and tables."""

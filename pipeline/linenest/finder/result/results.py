@@ -28,6 +28,8 @@ class SearchResult(SurveyResult):
     """`options` are those of each system's fit, and `search_options` all that the user set."""
 
     kind, items_table, items_unit = "search", ("sightlines", "id"), "quasars"
+    spectra_table = "sightlines"
+    optional_tables = "injections", "completeness", "completeness_by_snr"
 
     def __init__(self, stored: ResultFile) -> None:
         self.search_options = SearchOptions.model_validate_json(stored.attributes["options"])

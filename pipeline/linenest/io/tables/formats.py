@@ -13,7 +13,7 @@ from typing import Any
 from linenest.errors import InputError
 from linenest.io.tables import text_table
 
-_STARTS = (text_table.FITS_START, text_table.HDF5_START, b"PAR1", b"<", b"#ASDF")
+_STARTS = (text_table.FITS_START, b"PAR1", b"<", b"#ASDF")
 _SUFFIXES = (".rdb", ".tex")
 
 
@@ -21,7 +21,18 @@ def table_or_lines(
     path: Path, required: Iterable[str], max_bytes: int = text_table.MAX_TEXT_BYTES
 ) -> Any:
     """Return the astropy Table of a file that shows its format, or else the lines of its text."""
-    if text_table.first_bytes(path, 16).startswith(_STARTS) or path.suffix.lower() in _SUFFIXES:
+    start = text_table.first_bytes(path, 16)
+    if start.startswith(text_table.HDF5_START):
+        import h5py
+
+        # Through a stream, HDF5 takes no lock, which some clusters' file systems would refuse.
+        with (
+            astropy_reader(str(path), required) as read,
+            path.open("rb") as stream,
+            h5py.File(stream) as file,
+        ):
+            return read(file, format="hdf5")
+    if start.startswith(_STARTS) or path.suffix.lower() in _SUFFIXES:
         source: Any = path
         form = None
     else:

@@ -202,7 +202,7 @@ def _from_table(source: Any, label: str) -> Columns:
 
 def _is_result(path: Path) -> bool:
     """Tell a result from a table, which may be in HDF5 too."""
-    with suppress(OSError), h5py.File(path) as file:
+    with suppress(OSError), path.open("rb") as stream, h5py.File(stream) as file:
         return "kind" in file.attrs
     return bool(h5py.is_hdf5(path))  # it is damaged, as loading it will say
 

@@ -39,6 +39,8 @@ class Plan:
     cube: Any
     """The input of a cube's result, if the user named it."""
     notes: list[str] = field(default_factory=list)
+    whole_parts: list[str] = field(default_factory=list)
+    """Those of which `items` gives all that the result has, which may be nothing."""
 
     def items(self) -> dict[str, list[Item]]:
         result, options = self.result, self.options
@@ -54,6 +56,8 @@ class Plan:
             ("vpfit", "samples") if options.pixel or options.system else exporters
         )
         found = {part: list(exporters.get(part, list)()) for part in wanted}
+        is_partial = options.pixel or options.system or self._awaits_choice
+        self.whole_parts = [p for p in wanted if not (is_partial and p in ("vpfit", "samples"))]
         if options.system and not any(found.values()):
             raise InputError(f"{result.title}: {' '.join(self.notes)} Choose a detection.")
         if lacking := [part for part in options.only if not found[part]]:
@@ -62,6 +66,12 @@ class Plan:
                 + (" ".join(self.notes) or "Leave out --only to get all that it has.")
             )
         return {part: items for part, items in found.items() if items}
+
+    @property
+    def _awaits_choice(self) -> bool:
+        """Whether this is a catalogue, of whose systems none was asked for."""
+        is_chosen = self.options.system or self.options.only
+        return "vpfit" in self.result.exports and len(self.result) > 1 and not is_chosen
 
     def _maps(self) -> Iterator[Item]:
         header = provenance_cards(self.result.stored.attributes)
@@ -125,7 +135,7 @@ class Plan:
     def _systems(self) -> tuple[Any, list[int]]:
         """The absorbers, and those of their detected systems that get files of their own."""
         asked = list(dict.fromkeys(self.options.system))
-        if len(self.result) > 1 and not (asked or self.options.only):
+        if self._awaits_choice:
             self.notes.append(
                 "Add --system N for a system's VPFIT files and samples, or --only vpfit or "
                 "--only samples for those of every detection."

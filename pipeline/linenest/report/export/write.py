@@ -1,6 +1,9 @@
 """Writing a result as files for other tools, with no loss of any that are there."""
 
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +11,17 @@ from typing import Any
 from linenest.driver import Request
 from linenest.errors import InputError
 from linenest.paths import PathLike, expanded
+from linenest.report.export.earlier import is_part_of
 from linenest.report.export.plan import Plan
 from linenest.report.options import ExportOptions
-from linenest.report.source import files_behind, open_source
+from linenest.report.source import files_read, open_source
 from linenest.results.base import Result
+from linenest.runner.folders import LOCK, is_locked
+from linenest.runner.inputs import InputWatch
+from linenest.runner.output import naming_a_full_disk
+from linenest_kernels.system.locks import file_lock
+
+_STAGING_PREFIX = ".linenest-"
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,9 +38,7 @@ class Exported:
 
     def summary(self) -> str:
         lines = [f"{self.folder}: {len(self.files):,} files"]
-        for part, names in self.names.items():
-            more = f" and {len(names) - 4:,} more" if len(names) > 4 else ""
-            lines.append(f"  {part:8} {', '.join(names[:4])}{more}")
+        lines += [f"  {part:8} {_some(names)}" for part, names in self.names.items()]
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     __repr__ = summary
@@ -67,38 +75,73 @@ def run_export(request: Request[ExportOptions]) -> Exported:
     parts = plan.items()
     names = {part: [n for item in items for n in item.names] for part, items in parts.items()}
     exported = Exported(folder, names, plan.notes)
+    watch = InputWatch()
+    for file in files_read(result, cube):
+        watch.add(file)
     try:
         _check_targets(exported.files, result, cube, overwrite)
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".linenest-", dir=folder) as staging:
+        with naming_a_full_disk(folder), _staging_in(folder) as staging, watch.blamed_if_changed():
             for item in (item for items in parts.values() for item in items):
-                item.write(Path(staging))
+                item.write(staging)
+            watch.check()
             _check_targets(exported.files, result, cube, overwrite)  # some may have appeared
             for target in exported.files:
-                Path(staging, target.name).replace(target)
+                (staging / target.name).replace(target)
+            if overwrite:
+                _remove_outdated(exported, plan)
     except OSError as error:
         raise InputError(
-            f"{folder}: cannot write there ({error.strerror}). Choose a writable folder with room, "
-            "or export less with --only."
+            f"{folder}: cannot write there ({error.strerror}). Choose a writable folder with -o."
         ) from error
     return exported
 
 
+@contextmanager
+def _staging_in(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder for the files until all are whole, and remove any that a kill left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for other in folder.glob(f"{_STAGING_PREFIX}*/"):
+        if not is_locked(other):
+            shutil.rmtree(other, ignore_errors=True)
+    with (
+        tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder) as staging,
+        file_lock(Path(staging, LOCK)),
+    ):
+        yield Path(staging)
+
+
 def _check_targets(targets: list[Path], result: Result[Any], cube: Any, overwrite: bool) -> None:
-    inputs, root = files_behind(result, cube), result.stored.attributes
-    names = {root["input_name"], root.get("mask_name", "")}
-    if "vpfit" in result.exports:
-        names |= {Path(name.decode()).name for name in set(result["systems"]["spectrum"])}
-    unplaced = names - {file.name for file in inputs}
     existing = [target for target in targets if target.exists() or target.is_symlink()]
+    result.protect_inputs(*existing)
+    read = files_read(result, cube)
     for target in existing:
         if target.is_dir():
             raise InputError(f"{target} is a folder. Export to another folder with -o.")
-        if target.name in unplaced or (target.exists() and any(map(target.samefile, inputs))):
-            raise InputError(f"{target} is an input of this result. Choose another folder with -o.")
+        if _is_among(target, read):
+            raise InputError(f"{target} is an input of this export. Choose another folder with -o.")
     if existing and not overwrite:
         others = f", as do {len(existing) - 1} more of the files" if existing[1:] else ""
         raise InputError(
             f"{existing[0]} already exists{others}. Add --overwrite to replace, or choose another "
             "folder with -o."
         )
+
+
+def _is_among(file: Path, others: list[Path]) -> bool:
+    return file.exists() and any(other.exists() and file.samefile(other) for other in others)
+
+
+def _remove_outdated(exported: Exported, plan: Plan) -> None:
+    """Remove what an earlier export wrote for these parts, and this one has nothing to put for."""
+    others = set(filter(Path.is_file, exported.folder.iterdir())) - set(exported.files)
+    outdated = {file for file in others if any(is_part_of(p, file, plan) for p in plan.whole_parts)}
+    read = files_read(plan.result, plan.cube)
+    outdated -= {*plan.result.inputs_among(outdated), *(f for f in outdated if _is_among(f, read))}
+    for file in outdated:
+        file.unlink()
+    if names := sorted(file.name for file in outdated):
+        exported.notes.append(f"Removed from an earlier export: {_some(names)}.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")

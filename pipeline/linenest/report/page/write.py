@@ -17,9 +17,8 @@ from linenest.paths import PathLike, expanded
 from linenest.plotting.figures import COLOURS
 from linenest.report.options import ReportOptions
 from linenest.report.page.content import Content
-from linenest.report.source import files_behind, open_source
+from linenest.report.source import open_source, writing_from
 from linenest.results.base import Result
-from linenest.runner import claim_output
 from linenest.workflows import imported
 
 # For each interactive part: what packs its data, and the scripts that show it.
@@ -69,8 +68,7 @@ def run_report(request: Request[ReportOptions]) -> Report:
         open_source(request.inputs["result"], cube),
         Content(1e6 * request.options.max_mb),
     )
-    inputs = files_behind(result, cube)
-    with claim_output(path, inputs=inputs, overwrite=request.running.overwrite) as output:
+    with writing_from(result, cube, path, overwrite=request.running.overwrite) as partial:
         for name, table_path in result.table_paths().items():
             # An explorer shows the table of its name itself.
             if name != result.explorer and len(table := result.read_table(table_path)):
@@ -79,8 +77,7 @@ def run_report(request: Request[ReportOptions]) -> Report:
             content.add_figure(title, result, **keywords)
         if result.explorer:
             imported(_EXPLORERS[result.explorer][0])(result, content, cube)
-        with output.writing() as partial:
-            _render(result, content, partial)
+        _render(result, content, partial)
     return Report(path, content.left_out)
 
 

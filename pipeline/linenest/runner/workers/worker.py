@@ -5,6 +5,7 @@ The root sends the job, then task indices, then None. The worker answers `Ready`
 """
 
 import pickle
+import platform
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -106,6 +107,12 @@ def _reports(load_work: Callable[[], Work], link: Link, orders: Iterator[int]) -
                 yield from _on_threads(work, link, orders)
     except InputError as error:
         yield Failed(str(error), is_input_error=True)
+    except (FileNotFoundError, PermissionError) as error:
+        text = (
+            f"{error.filename} cannot be opened on {platform.node()} ({error.strerror}). Every "
+            "node must see the inputs and the output's folder at the same paths."
+        )
+        yield Failed(text, is_input_error=True)
     except RunError as error:
         yield Failed(str(error), is_input_error=False)
     except (Exception, SystemExit):  # noqa: BLE001 (the root raises it)
