@@ -61,9 +61,7 @@ def _inject_and_refit(run: Run[CalibrateOptions, CalibrationResult]) -> Calibrat
         checksum, run.options = cube.checksum(), options
     trials = plan_trials(pool, cube.velocity_kms, options)
     tasks = split_trials(trials, options)
-    job = CalibrateJob(
-        pool, trials, tasks, cube.velocity_kms, noise.rho.astype(float), options, run.running.quiet
-    )
+    job = CalibrateJob(pool, trials, tasks, noise.spectral, options, run.running.quiet)
     stage = run.stage("fit", [task.stop - task.start for task in tasks], {"input": checksum})
     journal = stage.run(job, run.running, unit="spectra")
     table = rates.trial_table(trials, np.concatenate([task["records"] for task in journal]), pool)

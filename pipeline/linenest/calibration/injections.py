@@ -11,7 +11,9 @@ from linenest.arrays import Floats
 from linenest.calibration.noise_pool import NoisePool
 from linenest.calibration.options import CalibrateOptions
 from linenest.cube.job import load_kernels
-from linenest.cube.spectrum.absorption import decompose_emission
+from linenest.cube.noise.look import first_look
+from linenest.cube.noise.model import SpectralNoise
+from linenest.cube.spectrum.decompose import decompose
 from linenest.lines.model import LineModel, Values
 from linenest.runner import TaskArrays
 
@@ -131,8 +133,7 @@ class CalibrateJob:
     pool: NoisePool
     trials: Trials
     tasks: list[slice]
-    velocity_kms: Floats
-    rho: Floats
+    noise: SpectralNoise
     options: CalibrateOptions
     quiet: bool
 
@@ -141,9 +142,8 @@ class CalibrateJob:
 
     def run_task(self, index: int) -> TaskArrays:
         rows = self.tasks[index]
-        flux = add_lines(self.trials[rows], self.pool, self.velocity_kms, self.options.line_model)
-        keys = np.arange(rows.start, rows.stop, dtype=np.int64)
-        records = decompose_emission(
-            flux, self.velocity_kms, keys, self.rho, self.options, skip_empty=True
-        )
-        return {"records": records}
+        trials, pool = self.trials[rows], self.pool
+        flux = add_lines(trials, pool, self.noise.velocity_kms, self.options.line_model)
+        sigma = None if pool.sigma is None else pool.sigma[trials["spectrum"]]
+        look, keys = first_look(flux, self.noise, sigma), np.arange(rows.start, rows.stop)
+        return {"records": decompose(look, keys, self.noise, self.options, skip_empty=True)}

@@ -2,7 +2,8 @@
 
 Dropping spectra with high peaks would drop the very noise that passes for a line, and keeping
 them would count faint emission as false. So spectra are chosen by their positive side and then
-negated: the side that gets tested was never clipped, and emission that was missed points down.
+mirrored about their baseline: the side that gets tested was never clipped, and emission that was
+missed points down. Each channel keeps the noise that it has.
 """
 
 import math
@@ -15,10 +16,12 @@ from scipy import ndimage
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import blocks
-from linenest.cube.noise.baseline import fit_baseline
-from linenest.cube.noise.emission import EmissionFinder
-from linenest.cube.noise.level import correlation_factor, prepare, scatter
-from linenest.cube.noise.measure import CubeNoise
+from linenest.cube.noise.baseline import evaluate_baseline, fit_baseline
+from linenest.cube.noise.emission import THRESHOLD, EmissionFinder
+from linenest.cube.noise.level import correlation_factor, has_data, scatter
+from linenest.cube.noise.look import first_look
+from linenest.cube.noise.model import CubeNoise
+from linenest.cube.noise.sample import read_box
 from linenest.errors import InputError
 from linenest.io.cube import Cube
 
@@ -29,14 +32,16 @@ LEAST_SPECTRA = 10
 LEAST_STRETCH_CHANNELS = 20
 WING_CHANNELS = 3
 ABSORPTION_THRESHOLD = 7.0  # far past what noise reaches, so this clips none of it
+BALANCE = 4  # in number, between the outliers of one sign and the other
 CELL_BEAMS = 4  # in area
 
 
 @dataclass(frozen=True, eq=False)
 class NoisePool:
-    """Negated spectra, shape (n, n_channels), with NaN in place of lines and blanks."""
+    """Mirrored spectra, shape (n, n_channels), with NaN in place of lines and blanks."""
 
     flux: NDArray[np.float32]
+    sigma: Reals | None  # the noise that was given for them
     rms: Reals
     stretch: NDArray[np.intp]  # (n, 2): the longest run of channels, as start and stop
     pixel: NDArray[np.intp]  # (n, 2): y and x
@@ -53,16 +58,23 @@ def collect_noise(cube: Cube, noise: CubeNoise) -> NoisePool:
     """Return whole empty spectra or, if there are too few, the line-free parts of all."""
     most = max(MAX_VOXELS // cube.shape[0], 2 * ENOUGH_WHOLE_SPECTRA)
     parts, n_whole, n_seen = [], 0, 0
-    for part in _tiles(cube, EmissionFinder(noise, noise.baseline_order)):
+    if noise.spectral.masked_rms:
+        raise InputError(
+            f"{cube.name} is zero or blank outside its emission, so it has no line-free noise to "
+            "calibrate on. Give the cube before it was masked."
+        )
+    for part in _tiles(cube, noise):
         parts.append(part)
         n_whole, n_seen = n_whole + int((~part[1]).sum()), n_seen + len(part[1])
         if n_whole >= most or n_seen >= 3 * most:
             break
-    flux, had_line, pixel = (np.concatenate(column) for column in zip(*parts, strict=True))
+    flux, had_line, pixel, sigma = (np.concatenate(column) for column in zip(*parts, strict=True))
 
-    filled, valid, basis = prepare(flux, noise.baseline_order)
-    residual = filled - fit_baseline(filled, valid, basis)
-    rms = scatter(residual, valid, len(basis) * correlation_factor(noise.rho))
+    spectral, given = noise.spectral, cube.noise is not None
+    filled, weight = spectral.weigh(flux, sigma if given else None)
+    valid, basis = weight > 0, spectral.basis
+    residual = (filled - fit_baseline(filled, weight**2, basis)) * weight
+    rms = scatter(residual, valid, len(basis) * correlation_factor(spectral.rho))
     stretch = longest_runs(valid)
     usable = np.isfinite(rms) & (np.diff(stretch)[:, 0] >= LEAST_STRETCH_CHANNELS)
     if (usable & ~had_line).sum() >= min(ENOUGH_WHOLE_SPECTRA, usable.sum() / 2):
@@ -76,7 +88,8 @@ def collect_noise(cube: Cube, noise: CubeNoise) -> NoisePool:
         )
     side = math.ceil(math.sqrt(CELL_BEAMS * noise.pixels_per_independent_beam))
     return NoisePool(
-        flux=np.where(valid, -flux, np.nan)[kept].astype(np.float32),
+        flux=flux[kept].astype(np.float32),
+        sigma=sigma[kept] if given else None,
         rms=rms[kept],
         stretch=stretch[kept],
         pixel=pixel[kept],
@@ -93,17 +106,33 @@ def longest_runs(free: Bools) -> NDArray[np.intp]:
     return np.stack([stop - length.max(axis=1), stop], axis=1)
 
 
-def _tiles(cube: Cube, finder: EmissionFinder) -> Iterator[tuple[Reals, Bools, NDArray[np.intp]]]:
-    """Yield spectra with their lines blanked, which had one, and their pixels, tile by tile."""
-    tiles = list(blocks(cube.shape[1:], max(8, math.isqrt(TILE_VOXELS // cube.shape[0]))))
+def _is_interference(snr: Reals) -> Bools:
+    """Mark the channels whose outliers have both signs. That is noise, which a fit meets too."""
+    n_above, n_below = ((sign * snr > THRESHOLD).sum(axis=0) for sign in (1, -1))
+    return np.asarray(np.minimum(n_above, n_below) * BALANCE > np.maximum(n_above, n_below))
+
+
+def _tiles(cube: Cube, noise: CubeNoise) -> Iterator[tuple[Reals, Bools, NDArray[np.intp], Reals]]:
+    """Yield mirrored spectra less their lines, which had one, their pixels and any given noise."""
+    finder, spectral, n_channels = EmissionFinder(noise), noise.spectral, cube.shape[0]
+    tiles = list(blocks(cube.shape[1:], max(8, math.isqrt(TILE_VOXELS // n_channels))))
     for index in np.random.default_rng(0).permutation(len(tiles)):
         tile = tiles[index]
         wider = tile.grown(finder.halo, cube.shape[1:])
-        data = np.ascontiguousarray(np.moveaxis(cube.read(*wider.slices), 0, -1))
-        highest, lowest = finder.extremes(data)
+        data, given, _ = read_box(cube, *wider.slices)
+        sigma = None if given is None else given.reshape(-1, n_channels)
+        look = first_look(data.reshape(-1, n_channels), spectral, sigma)
+        highest, lowest = finder.extremes(look.snr(spectral.basis).reshape(data.shape))
         lines = finder.clip_and_grow(highest) | finder.clip_and_grow(-lowest, ABSORPTION_THRESHOLD)
-        lines = ndimage.maximum_filter1d(lines[tile.within(wider)], 2 * WING_CHANNELS + 1)
-        data = data[tile.within(wider)]
-        y, x = np.nonzero((np.isfinite(data) & (data != 0)).any(axis=2))
-        flux = np.where(lines, np.nan, data)[y, x]
-        yield flux, lines.any(axis=2)[y, x], np.stack([y + tile.y0, x + tile.x0], axis=1)
+        lines &= ~_is_interference(look.snr(spectral.basis))
+        wanted = np.zeros(wider.shape, bool)
+        wanted[tile.within(wider)] = has_data(data[tile.within(wider)])
+        lines = ndimage.maximum_filter1d(lines[wanted], 2 * WING_CHANNELS + 1)
+        look = look.rows(wanted.ravel())
+        mirrored = 2 * evaluate_baseline(look.centre, spectral.basis) - look.flux
+        yield (
+            np.where(lines | (look.weight == 0), np.nan, mirrored),
+            lines.any(axis=1),
+            np.argwhere(wanted) + np.array([wider.y0, wider.x0]),
+            look.rms if given is None else given[wanted],
+        )

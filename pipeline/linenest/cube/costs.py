@@ -3,7 +3,8 @@
 import numpy as np
 
 from linenest.cube.job import CubeJob
-from linenest.cube.noise.level import find_line_free
+from linenest.cube.noise.look import first_look
+from linenest.cube.noise.sample import read_spectra
 
 SAMPLE_VOXELS = 2_000_000
 LEAST_PER_CUBELET, MOST_PER_CUBELET = 4, 32
@@ -29,8 +30,8 @@ def estimate_costs(job: CubeJob, sizes: list[int]) -> list[int]:
     ]
     costs = []
     for part in np.array_split(np.concatenate(pixels), LEAST_PER_CUBELET):  # to save memory
-        flux = job.cube.read_pixels(*part.T).T
-        noise = find_line_free(flux, job.noise.rho, job.noise.baseline_order)
-        is_bright = noise.residual.max(axis=1) > _BRIGHT_SNR * noise.rms
-        costs.append(1 + _LINE_COST * noise.has_line + _BRIGHT_COST * is_bright)
+        flux, sigma, _ = read_spectra(job.cube, *part.T)
+        look = first_look(flux, job.noise.spectral, sigma)
+        is_bright = look.snr(job.noise.spectral.basis).max(axis=1) > _BRIGHT_SNR
+        costs.append(1 + _LINE_COST * look.has_line + _BRIGHT_COST * is_bright)
     return list(map(int, np.concatenate(costs).reshape(-1, n_each).sum(axis=1) * sizes))

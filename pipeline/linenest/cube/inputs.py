@@ -1,15 +1,26 @@
 """Opening and checking a cube, and measuring its noise, before any of its spectra is fitted."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from linenest.arrays import Reals
+from linenest.cube.job import load_kernels
+from linenest.cube.noise.blanks import excluded_channels
+from linenest.cube.noise.given import with_noise
 from linenest.cube.noise.level import correlation_factor
-from linenest.cube.noise.measure import CubeNoise, measure_cube_noise
+from linenest.cube.noise.look import first_look
+from linenest.cube.noise.measure import measure_cube_noise
+from linenest.cube.noise.model import CubeNoise, SpectralNoise
+from linenest.cube.noise.sample import Sample
 from linenest.cube.options import CubeFitOptions
 from linenest.cube.profile.fit import require_enough_channels
+from linenest.cube.spectrum.decompose import decompose
+from linenest.cube.spectrum.records import lines_of
 from linenest.errors import naming
 from linenest.io.cube import Cube, open_cube
 from linenest.io.mask import Mask, open_mask
@@ -18,14 +29,15 @@ from linenest.notices import print_notes
 Given = TypeVar("Given", bound=CubeFitOptions)
 
 SUSPECT_CORRELATION_FACTOR = 5.0  # twice Hanning-smoothed noise has 3.7
+_NOTABLE_FACTOR = 1.2  # between the given noise and the measured one
 
 
 def opened_cube(source: Any, options: CubeFitOptions, scratch: Path | None) -> Cube:
-    """Open a cube that has enough channels for these options."""
+    """Open a cube that has enough channels for these options, and any noise that comes with it."""
     cube = open_cube(source, scratch=scratch, **options.for_reading())
     with naming(cube.name):
-        require_enough_channels(cube.shape[0], with_order(options, options.baseline_order or 0))
-    return cube
+        require_enough_channels(cube.shape[0], options)
+    return with_noise(cube, source, options.noise, scratch)
 
 
 def open_inputs(
@@ -38,23 +50,51 @@ def open_inputs(
 
 def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, CubeNoise, list[str]]:
     """Return the options with their baseline order, the noise and the notes."""
-    given_rho = None if options.rho is None else np.array(options.rho, float)
+
+    def fit_lines(sample: Sample, noise: SpectralNoise) -> Reals:
+        quick = options.model_copy(update={"sampler": "native", "effort": 0.25, "seed": 0})
+        load_kernels(quick.model_copy(update={"device": "cpu"}), quiet=quiet)
+        look, keys = first_look(sample.flux, noise, sample.sigma), np.arange(len(sample.flux))
+        records = decompose(look, keys, noise, quick, skip_empty=True)
+        return lines_of(records, options.line_model, noise.velocity_kms)
+
     with threadpool_limits(1):  # threads would change the last digits, which all shards must share
-        noise = measure_cube_noise(cube, options.baseline_order, given_rho)
-    notes = list(cube.notes)
-    if given_rho is None and (k := correlation_factor(noise.rho)) >= SUSPECT_CORRELATION_FACTOR:
-        notes.append(
+        noise = measure_cube_noise(cube, options, fit_lines)
+    notes = [*cube.notes, *_notes(cube, options, noise)]
+    print_notes(notes, quiet=quiet)
+    return with_order(options, noise.spectral.baseline.order), noise, notes
+
+
+def _notes(cube: Cube, options: CubeFitOptions, cube_noise: CubeNoise) -> Iterator[str]:
+    noise = cube_noise.spectral
+    if noise.masked_rms:
+        level = f"{noise.masked_rms:.3g} {cube.unit}".strip()
+        how = "the one given" if cube.noise else f"{level}, as measured under the emission"
+        yield (
+            "The cube is zero or blank outside its emission, as if multiplied by a mask, so the "
+            f"baseline is taken to be zero and the noise to be {how}. Faint wings are lost and "
+            "errors are rough: give the cube as observed, with the mask as --mask."
+        )
+    elif cube_noise.zero_share:
+        yield (
+            f"About {100 * cube_noise.zero_share:.2g}% of the values are exact zeros that noise "
+            "would not give. They are left out, like blanks."
+        )
+    if cube.noise is not None:
+        is_off = abs(math.log(noise.given_factor)) > math.log(_NOTABLE_FACTOR)
+        scaled = f", times {noise.given_factor:.3g} to match the data" if is_off else ""
+        yield f"The noise is taken from {Path(cube.noise.name).name}{scaled}."
+    for low, high in options.exclude:
+        if not excluded_channels(noise.velocity_kms, [(low, high)]).any():
+            yield (
+                f"--exclude {low:g} {high:g} holds no channel: the band runs from "
+                f"{noise.velocity_kms.min():.1f} to {noise.velocity_kms.max():.1f} km/s."
+            )
+    if options.rho is None and (k := correlation_factor(noise.rho)) >= SUSPECT_CORRELATION_FACTOR:
+        yield (
             f"The noise seems correlated over {k:.1f} channels. If the cube was not smoothed or "
             "oversampled that much, it has too few channels free of lines: give --rho."
         )
-    if noise.baseline_order and options.baseline_order is None:
-        notes.append(
-            "The empty spectra slope, as after imperfect continuum subtraction, so each baseline "
-            "is a straight line. --baseline-order 0 keeps them level."
-        )
-    options = with_order(options, noise.baseline_order)
-    print_notes(notes, quiet=quiet)
-    return options, noise, notes
 
 
 def with_order(options: Given, baseline_order: int) -> Given:

@@ -2,19 +2,19 @@
 
 import atexit
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from linenest.arrays import Bools
 from linenest.cube.cubelets import Box
 from linenest.cube.noise.emission import EmissionFinder
-from linenest.cube.noise.measure import CubeNoise
+from linenest.cube.noise.look import Look, first_look
+from linenest.cube.noise.model import CubeNoise
 from linenest.cube.noise.moments import blank_moments, measure_moments
+from linenest.cube.noise.sample import read_box
 from linenest.cube.options import CubeOptions, ProfileOptions
-from linenest.cube.spectrum.absorption import decompose_emission
-from linenest.cube.spectrum.decompose import blank_records, warm_up
-from linenest.cube.spectrum.records import Flag
+from linenest.cube.spectrum.decompose import blank_records, decompose, warm_up
+from linenest.cube.spectrum.records import Flag, baseline_of, lines_of
 from linenest.io.cube import Cube
 from linenest.io.mask import Mask
 from linenest.notices import tell
@@ -67,34 +67,37 @@ class CubeJob:
     def run_task(self, index: int) -> TaskArrays:
         """Return `records` and `moments`, both of the cubelet's shape."""
         box = self.cubelets[index]
-        data, chosen, emission = self._read(box)
+        look, chosen, emission = self._look(box)
         y, x = np.nonzero(chosen)
         keys = (y + box.y0).astype(np.int64) * self.cube.shape[2] + x + box.x0
-        flux, velocity_kms, rho = data[chosen], self.cube.velocity_kms, self.noise.rho.astype(float)
-        device, is_unmasked = _device(self.options), self.mask is None
-        records = decompose_emission(
-            flux, velocity_kms, keys, rho, self.options, skip_empty=is_unmasked, device=device
+        noise, options = self.noise.spectral, self.options
+        records = decompose(
+            look, keys, noise, options, skip_empty=self.mask is None, device=_device(options)
         )
-        arrays = unfitted(box.shape, self.options)
-        arrays["records"][chosen] = records
-        arrays["moments"][chosen] = measure_moments(
-            flux, emission[chosen], records, velocity_kms, rho
-        )
+        moments, rows = blank_moments(len(keys)), emission.any(axis=1) & (records["n_gauss"] >= 0)
+        fits = records[rows]
+        fitted = baseline_of(fits, noise), lines_of(fits, options.line_model, noise.velocity_kms)
+        moments[rows] = measure_moments(look.rows(rows), emission[rows], fits, fitted, noise)
+        arrays = unfitted(box.shape, options)
+        arrays["records"][chosen], arrays["moments"][chosen] = records, moments
         return arrays
 
-    def _read(self, box: Box) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.bool_]]:
-        """Return the data (ny, nx, n_channels), the pixels to fit and the moments' mask."""
-        chosen = np.ones(box.shape, bool)
+    def _look(self, box: Box) -> tuple[Look, Bools, Bools]:
+        """Return the spectra to fit, their pixels in the box, and the mask of their moments."""
+        chosen, inside, noise = np.ones(box.shape, bool), None, self.noise.spectral
         if self.mask is not None:
-            inside = _spectra_last(self.mask.read(*box.slices))
-            chosen = np.asarray(inside.any(axis=-1))
-            if self.mask.is_3d:
-                return _spectra_last(self.cube.read(*box.slices)), chosen, inside
-        finder = EmissionFinder(self.noise, self.options.baseline_order)
-        wider = box.grown(finder.halo, self.cube.shape[1:])
-        data = _spectra_last(self.cube.read(*wider.slices))
-        return data[box.within(wider)], chosen, finder.find(data)[box.within(wider)]
-
-
-def _spectra_last(block: NDArray[Any]) -> NDArray[Any]:
-    return np.ascontiguousarray(np.moveaxis(block, 0, -1))
+            selected = np.moveaxis(self.mask.read(*box.slices), 0, -1)
+            chosen = np.asarray(selected.any(axis=-1))
+            inside = selected[chosen] if self.mask.is_3d else None
+        finder = EmissionFinder(self.noise)
+        needs_margin = inside is None and not noise.masked_rms
+        wider = box.grown(finder.halo * needs_margin, self.cube.shape[1:])
+        wanted = np.zeros(wider.shape, bool)
+        wanted[box.within(wider)] = chosen
+        seen = wanted | needs_margin
+        flux, sigma, _ = read_box(self.cube, *wider.slices)
+        look = first_look(flux[seen], noise, None if sigma is None else sigma[seen])
+        if needs_margin:
+            inside = finder.find(look.snr(noise.basis).reshape(flux.shape))[wanted]
+        look = look.rows(wanted[seen])
+        return look, chosen, look.flux != 0 if inside is None else inside

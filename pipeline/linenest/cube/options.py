@@ -16,8 +16,8 @@ from pydantic import (
 
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import as_file
-from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit
 from linenest.rings.options import GEOMETRY, RingOptions
+from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit, value_in
 
 if TYPE_CHECKING:
     from linenest.lines.model import LineModel
@@ -137,9 +137,36 @@ class ReclassifyOptions(ClassifyOptions):
     """Drop the result's earlier options, all but its distance, for their defaults."""
 
 
+def _as_ranges(value: Any) -> Any:
+    """Take one pair or several, as numbers in km/s or as Quantities."""
+    if value is None or (hasattr(value, "__len__") and not len(value)):
+        return ()
+    if isinstance(value, str) or not hasattr(value, "__len__"):
+        raise ValueError("give pairs of velocities, LO HI, in km/s")
+    pairs = value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) else [value]
+    if not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
+        raise ValueError("give pairs of velocities, LO HI, in km/s")
+    return [[value_in(end, "km/s") for end in pair] for pair in pairs]
+
+
+def _as_noise(value: Any, info: ValidationInfo) -> str:
+    try:
+        return repr(float(value))
+    except (TypeError, ValueError):
+        return as_file(value, info)
+
+
 class SpectrumOptions(ProfileOptions):
     """How spectra are fitted, with what is known of their noise."""
 
+    baseline_order: int | None = Field(None, ge=0, le=5)  # type: ignore[assignment]
+    """Order of the polynomial baseline (default: a level and a slope, each where the data call
+    for it)."""
+    baseline: Literal["auto", "zero", "free"] | None = None
+    """The prior on the baseline: `auto` (the default) is measured over the cube, `zero` fixes it
+    at zero, and `free` is flat."""
+    exclude: Annotated[tuple[tuple[float, float], ...], BeforeValidator(_as_ranges)] = ()
+    """Leave out the channels from LO to HI km/s. Repeat it for several ranges."""
     rho: Annotated[tuple[float, ...], AS_NUMBERS] | None = None
     """Noise correlation at lags of 1, 2, ... channels, such as 0.667,0.167 after Hanning
     smoothing, or 0 for none (default: measured)."""
@@ -157,8 +184,9 @@ class SpectrumOptions(ProfileOptions):
 class CubeFitOptions(SpectrumOptions):
     """How a cube is read and fitted."""
 
-    baseline_order: int | None = Field(None, ge=0, le=5)  # type: ignore[assignment]
-    """Order of the polynomial baseline (default: 0, or 1 if the cube's empty spectra slope)."""
+    noise: Annotated[str, BeforeValidator(_as_noise)] | None = None
+    """The rms in the cube's unit: a FITS map, spectrum or cube, or a number (default: the cube's
+    variance, inverse-variance or error extension if it has one, and otherwise measured)."""
     convention: Literal["radio", "optical", "relativistic"] | None = None
     """Velocity convention (default: that of a velocity axis; radio for a frequency axis)."""
     rest_frequency: Annotated[str, AS_TEXT] | None = None

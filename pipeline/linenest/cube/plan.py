@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from linenest.cube.inputs import prepare_fits, with_order
 from linenest.cube.job import CubeJob
 from linenest.cube.kinematics.classify import check_options, given_field
 from linenest.cube.kinematics.reference import GivenField
-from linenest.cube.noise.measure import CubeNoise
+from linenest.cube.noise.model import CubeNoise, SpectralNoise
 from linenest.cube.options import CubeOptions
 from linenest.cube.result.flux_scale import flux_notes
 from linenest.cube.result.header import CubeHeader
@@ -21,7 +21,7 @@ from linenest.io.cube import Cube
 from linenest.io.mask import Mask
 from linenest.runner import TaskArrays
 
-_NOISE_ARRAYS = ("rho", "rho_y", "rho_x")
+_NOISE_ARRAYS = ("rho_y", "rho_x")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +33,24 @@ class CubePlan:
     notes: list[str]
 
     def job(self, cube: Cube, mask: Mask | None, options: CubeOptions, *, quiet: bool) -> CubeJob:
-        options = with_order(options, self.noise.baseline_order)
+        options = with_order(options, self.noise.spectral.baseline.order)
         return CubeJob(cube, mask, self.noise, self.cubelets, options, quiet)
 
     def to_arrays(self) -> TaskArrays:
         """Return the plan in the form that a journal keeps."""
-        noise = asdict(self.noise)
-        arrays = {name: noise.pop(name) for name in _NOISE_ARRAYS}
+        noise = dict(vars(self.noise))
+        arrays = noise.pop("spectral").to_arrays() | {
+            name: noise.pop(name) for name in _NOISE_ARRAYS
+        }
         rest = {"noise": noise, "checksums": self.checksums, "notes": self.notes}
         lists = {"cubelets": self.cubelets, "sizes": self.sizes, "rest": json.dumps(rest)}
-        return arrays | {name: np.array(values) for name, values in lists.items()}
+        return dict(arrays) | {name: np.array(values) for name, values in lists.items()}
 
     @classmethod
     def from_arrays(cls, arrays: TaskArrays) -> CubePlan:
         rest = json.loads(arrays["rest"].item())
-        noise = CubeNoise(**rest.pop("noise") | {name: arrays[name] for name in _NOISE_ARRAYS})
+        on_sky = rest.pop("noise") | {name: arrays[name] for name in _NOISE_ARRAYS}
+        noise = CubeNoise(SpectralNoise.from_arrays(arrays), **on_sky)
         cubelets = list(map(Box._make, arrays["cubelets"].tolist()))
         return cls(noise, cubelets, arrays["sizes"].tolist(), **rest)
 
@@ -74,6 +77,8 @@ def plan_cube(
     cubelets = [_overlap(box, region) for box in boxes]
     sizes = [int(chosen[box.slices].sum()) for box in cubelets]
     checksums = {"input": cube.checksum(), "mask": mask.checksum() if mask else None}
+    if cube.noise is not None and options.noise is not None:
+        checksums["noise_checksum"] = cube.noise.checksum()
     return CubePlan(noise, cubelets, sizes, checksums, notes), given
 
 

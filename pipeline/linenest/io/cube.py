@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from linenest.arrays import Indices, Singles
 from linenest.errors import InputError
 from linenest.io.fits.beam import Beam, parse_beam, read_beam
 from linenest.io.stored import Closing, Volume
@@ -61,6 +62,50 @@ class CubeFacts:
 
 
 @dataclass(frozen=True, eq=False)
+class GivenNoise(Closing):
+    """The standard deviation of a cube's voxels; NaN where it is blank or not positive."""
+
+    name: str
+    volume: Volume | None = field(repr=False)  # None for one number, which is then `factor`
+    lookup: tuple[Indices, Indices, Indices] = field(repr=False)
+    """For each channel, row and column of the cube: the volume's."""
+    power: float = 1.0
+    factor: float = 1.0
+
+    def read(self, y: slice = ALL, x: slice = ALL) -> Singles:
+        """Return the noise of `cube.read(y, x)`."""
+        return self._sigma(self.values(ALL, y, x))
+
+    def read_pixels(self, y: ArrayLike, x: ArrayLike) -> Singles:
+        """Return the noise of `cube.read_pixels(y, x)`."""
+        channels, rows, columns = self.lookup
+        if self.volume is None:
+            return self._sigma(np.ones((channels.size, np.size(y))))
+        spectra = self.volume.spectra(rows[np.ravel(y)], columns[np.ravel(x)], np.float64)
+        return self._sigma(spectra[channels])
+
+    def values(self, channels: slice, y: slice, x: slice) -> np.ndarray:
+        """Return what is stored for a box of the cube."""
+        wanted = [axis[part] for axis, part in zip(self.lookup, (channels, y, x), strict=True)]
+        if self.volume is None:
+            return np.ones([axis.size for axis in wanted])
+        k, j, i = (slice(axis.min(), axis.max() + 1) for axis in wanted)
+        block = self.volume.block(k, j, i, np.float64)  # a variance may not fit in float32
+        return block[np.ix_(*(axis - axis.min() for axis in wanted))]
+
+    def checksum(self) -> str:
+        return repr(self.factor) if self.volume is None else self.volume.stored.checksum()
+
+    def close(self) -> None:
+        if self.volume is not None:
+            self.volume.stored.close()
+
+    def _sigma(self, values: np.ndarray) -> Singles:
+        usable = np.where((values > 0) & np.isfinite(values), values, np.nan)
+        return np.asarray(self.factor * usable ** (1 / self.power), np.float32)
+
+
+@dataclass(frozen=True, eq=False)
 class Cube(CubeFacts, Closing):
     """A cube as (channel, y, x), with blanks as NaN. A pickled copy holds no data.
 
@@ -74,6 +119,8 @@ class Cube(CubeFacts, Closing):
     volume: Volume = field(repr=False)
     image: FitsImage = field(repr=False)
     """The header as it was read. A pickled copy lacks it, so that workers need no astropy."""
+    noise: GivenNoise | None = None
+    """The noise that came with it, if that was opened too."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"image": None}
@@ -101,6 +148,8 @@ class Cube(CubeFacts, Closing):
 
     def close(self) -> None:
         self.volume.stored.close()
+        if self.noise is not None:
+            self.noise.close()
 
 
 def open_cube(

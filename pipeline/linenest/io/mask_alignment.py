@@ -10,7 +10,7 @@ from astropy.wcs import WCS
 from linenest.arrays import Floats, Indices
 from linenest.errors import InputError
 from linenest.io.cube import Cube
-from linenest.io.fits.axes import Axes, find_axes
+from linenest.io.fits.axes import Axes, find_axes, is_spectral
 from linenest.io.fits.image import FitsImage
 from linenest.io.fits.sky import matching_pixels, read_sky_header
 from linenest.io.fits.spectral_axis import read_spectral_axis
@@ -41,6 +41,20 @@ def align_mask(image: FitsImage, cube: Cube) -> tuple[Volume, tuple[Indices, Ind
             f"has no spectral WCS to align them by. {_REMEDY}"
         )
     return volume, (channels, y, x)
+
+
+def align_spectrum(image: FitsImage, cube: Cube) -> tuple[Volume, tuple[Indices, Indices, Indices]]:
+    """Do as `align_mask` for an image with one long axis, which stands for every pixel."""
+    n_channels, ny, nx = cube.shape
+    axis, length = int(np.argmax(image.lengths)), max(image.lengths)
+    if is_spectral(image.cards, axis):
+        channels = _align_channels(image, axis, cube)
+    elif length == n_channels:
+        channels = np.arange(n_channels)
+    else:
+        raise InputError(f"it has {length} values and {cube.name} has {n_channels} channels.")
+    volume = Volume(image.stored, (length, 1, 1), (1, 0, 0))
+    return volume, (channels, np.zeros(ny, np.intp), np.zeros(nx, np.intp))
 
 
 def _align_sky(image: FitsImage, axes: Axes, cube: Cube) -> tuple[Axes, Indices, Indices]:

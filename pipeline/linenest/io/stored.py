@@ -126,9 +126,11 @@ class Volume:
         return out
 
     @np.errstate(over="ignore", invalid="ignore")
-    def spectra(self, y: NDArray[np.intp], x: NDArray[np.intp]) -> NDArray[np.float32]:
+    def spectra(
+        self, y: NDArray[np.intp], x: NDArray[np.intp], dtype: DTypeLike = np.float32
+    ) -> NDArray[Any]:
         """Return the spectra of scattered pixels, shape (n_channels, n_pixels)."""
-        out = np.empty((self.shape[0], y.size), np.float32)
+        out = np.empty((self.shape[0], y.size), dtype)
         axis, per_slab = self._slabs()
         for first in range(0, self.shape[axis], per_slab):
             channels, chosen = slice(first, first + per_slab), np.arange(y.size)

@@ -4,6 +4,7 @@ A result stores the method's name, not these settings.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,8 @@ class Preset:
     # Spectra of cubes
     likelihood_dof: float = 8.0  # of Student's t, for independent channels
     correlated_channels: bool = True  # the likelihood allows for correlated noise
-    floors_baseline: bool = True  # refit a spectrum whose baseline lies under all of its flux
+    weighs_channels: bool = True  # by their noise; otherwise a spectrum has one noise level
+    baseline: Literal["auto", "free"] = "auto"  # its prior: measured over the cube, or flat
     # Cut components after the fit on this peak S/N and a dispersion of a channel. With None, the
     # choice of their number cuts on matched-filter S/N instead. --min-snr sets either level.
     min_peak_snr: float | None = None
@@ -49,7 +51,8 @@ PRESETS = {
     "paper": Preset(
         likelihood_dof=3.0,
         correlated_channels=False,
-        floors_baseline=False,
+        weighs_channels=False,
+        baseline="free",
         min_peak_snr=3.0,
         thick_disc=False,
         classes_by_model=False,

@@ -39,6 +39,23 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         file["rings"].attrs["method"] = "2d"
     if kind == "cube":
         file["components/class"].attrs["by_model"] = False
+    if kind in ("cube", "profile", "calibration"):
+        _add_noise_model(file)
+
+
+def _add_noise_model(file: h5py.File) -> None:
+    """The noise was even and not told from the misfit, and the baseline's prior was flat."""
+    options, noise = json.loads(file.attrs["options"]), file.create_group("noise")
+    order = len(file["baseline"]) - 1 if "baseline" in file else options["baseline_order"] or 0
+    noise["channel"], noise["given_channel"] = np.ones((2, len(file["spectral_axis"])))
+    noise["baseline_centre"], noise["baseline_width"] = np.full((order + 1, 2), [0, math.inf]).T
+    noise.attrs.update(zero_run=len(noise["channel"]) + 1, sharpness=0.0, masked_rms=0.0)
+    noise.attrs.update(given_factor=1.0, was_used=False, baseline_kind="free")
+    noise.attrs.update(baseline_order=order, baseline_ripple_kms=0.0, baseline_hidden=0.0)
+    if "baseline" in file:
+        file.copy("maps/rms", "maps/noise")
+        shape = 2, *file["baseline"].shape[1:]
+        file.create_dataset("ripple", shape, "f4").attrs.update(file["baseline"].attrs)
 
 
 def _from_0_1_0(file: h5py.File, kind: str) -> None:

@@ -1,6 +1,9 @@
 """The likelihood of one spectrum: for many points at once, and with its derivatives.
 
-ln L = sum over channels of ln StudentT(flux - baseline - sum of peak * profile; scale) / temper
+ln L = sum over channels of ln StudentT(weight * residual; scale) / temper
+
+The residual is flux - baseline - sum of peak * profile. The sum of ln(weight) is left to the
+caller, since it is a constant. The baseline's terms have a Gaussian prior.
 """
 
 import math
@@ -16,6 +19,7 @@ from linenest_kernels.models.spectrum.model import (
     RESIDUAL,
     WEIGHT,
     Spectrum,
+    baseline_chi2,
     padded,
     set_support,
     subtract_model,
@@ -31,10 +35,17 @@ from linenest_kernels.models.spectrum.shapes.protocol import (
 )
 from linenest_kernels.numerics.linalg import GROUP, gram
 from linenest_kernels.numerics.student_t import reweigh, unpack
-from linenest_kernels.sampler.protocol import Scratch, linearise, ln_likelihood, n_parameters
+from linenest_kernels.sampler.protocol import (
+    Scratch,
+    linearise,
+    linearise_prior,
+    ln_likelihood,
+    ln_prior,
+    n_parameters,
+)
 
-# The rows of `scratch.lanes` follow those of `theta`: two for the shared parameters, and in each
-# block one for its reach. The rest of a block's rows are the shape's.
+# The rows of `scratch.lanes` follow those of `theta`: in each block one is for its reach, and the
+# rest are the shape's. When a pack is done with them, the first two rows take its result.
 _EXPONENT, _LN_MANTISSA, _REACH = 0, 1, 0
 _MOST_COMPONENTS = 63  # a bit each
 
@@ -66,12 +77,12 @@ def _four_residuals(
     model: Spectrum, near: int, theta: Singles, i: int, lane: int, lanes: Singles
 ) -> tuple[Pack, Pack, Pack, Pack]:
     """Return the data less the model in four channels, which share the loads of the parameters."""
-    x, flux, level = model.x, model.flux, load(theta, BASELINE, lane)
-    a, b, c, d = flux[i] - level, flux[i + 1] - level, flux[i + 2] - level, flux[i + 3] - level
-    for order in serial(1, model.n_shared - BASELINE):
-        level, polynomial = load(theta, BASELINE + order, lane), model.basis[order]
-        a, b = a - polynomial[i] * level, b - polynomial[i + 1] * level
-        c, d = c - polynomial[i + 2] * level, d - polynomial[i + 3] * level
+    x, flux, zero = model.x, model.flux, splat(0.0)
+    a, b, c, d = flux[i] - zero, flux[i + 1] - zero, flux[i + 2] - zero, flux[i + 3] - zero
+    for term in serial(model.n_shared - BASELINE):
+        size, curve = load(theta, BASELINE + term, lane), model.basis[term]
+        a, b = a - curve[i] * size, b - curve[i + 1] * size
+        c, d = c - curve[i + 2] * size, d - curve[i + 3] * size
     for component in serial(_MOST_COMPONENTS):
         if near >> component == 0:
             break
@@ -87,7 +98,7 @@ def _four_residuals(
 
 @implements(ln_likelihood, Spectrum)
 def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratch: Scratch) -> None:
-    n, tails, is_data, one = model.n_channels, model.noise.tails, model.basis[0], f32(1.0)
+    n, tails, weight, one = model.n_channels, model.noise.tails, model.weight, f32(1.0)
     stretch = 8 if n < 256 else 32  # of channels, for which the near components are found at once
     for lane in each_pack(out.size):
         _prepare_components(model, m, theta, lane, scratch.lanes)
@@ -99,9 +110,8 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
                 low, high = model.x[i], model.x[min(i + stretch, n) - 1]
                 near = _components_near(model, m, theta, low, high, lane, scratch.lanes)
             a, b, c, d = _four_residuals(model, near, theta, i, lane, scratch.lanes)
-            if i + 4 > n:
-                b, c, d = b * is_data[i + 1], c * is_data[i + 2], d * is_data[i + 3]
-            a, b, c, d = a * inverse, b * inverse, c * inverse, d * inverse
+            a, b = a * (inverse * weight[i]), b * (inverse * weight[i + 1])
+            c, d = c * (inverse * weight[i + 2]), d * (inverse * weight[i + 3])
             product = (one + a * a) * (one + b * b) * (one + c * c) * (one + d * d)
             mantissa, carried = split_exponent(mantissa * product)
             exponent += carried
@@ -113,6 +123,22 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
         out[lane] = ln_l / model.noise.temper
 
 
+@implements(ln_prior, Spectrum)
+def _ln_prior(model: Spectrum, m: int, theta: Singles, out: Doubles, scratch: Scratch) -> None:
+    for lane in each(out.size):
+        out[lane] += model.ln_prior_peak - 0.5 * baseline_chi2(model, theta[:, lane])
+
+
+@implements(linearise_prior, Spectrum)
+def _linearise_prior(
+    model: Spectrum, m: int, theta: Doubles, gradient: Doubles, curvature: Doubles, scratch: Scratch
+) -> float:
+    for i in each(BASELINE, model.n_shared):
+        gradient[i] -= model.precision[i - BASELINE] * theta[i]
+        curvature[i, i] += model.precision[i - BASELINE]
+    return model.ln_prior_peak - 0.5 * baseline_chi2(model, theta)
+
+
 @kernel
 def differentiate(model: Spectrum, m: int, theta: Doubles, scratch: Scratch) -> None:
     """Fill the Jacobian with the model's derivatives times the WEIGHT row.
@@ -120,10 +146,10 @@ def differentiate(model: Spectrum, m: int, theta: Doubles, scratch: Scratch) -> 
     The components' rows and supports must be as `subtract_model` left them.
     """
     jacobian, weight = scratch.rows[JACOBIAN:], scratch.rows[WEIGHT, : padded(model.n_channels)]
-    for order in range(model.n_shared - BASELINE):
-        row, polynomial = jacobian[BASELINE + order], model.basis[order]
+    for term in range(model.n_shared - BASELINE):
+        row, curve = jacobian[BASELINE + term], model.basis[term]
         for i in each(weight.size):
-            row[i] = weight[i] * polynomial[i]
+            row[i] = weight[i] * curve[i]
     for component in serial(m):
         at = n_parameters(model, component)
         first, last = scratch.support[component, 0], scratch.support[component, 1]
@@ -158,7 +184,7 @@ def _linearise(
     residual, weight = scratch.rows[RESIDUAL, :length], scratch.rows[WEIGHT, :length]
     subtract_model(model, m, theta, scratch)
     for i in each(length):
-        weight[i] = model.basis[0, i]
+        weight[i] = model.weight[i]
     ln_l, pull, bend = reweigh(
         model.noise.tails, theta[LN_SCALE], model.n_channels, residual, weight
     )

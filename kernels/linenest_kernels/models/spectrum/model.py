@@ -1,7 +1,8 @@
 """The data and the parameter layout of the model of one spectrum.
 
 Positions and widths are in channels, and fluxes in units of the spectrum's range. The shared
-parameters are ln(scale) and the baseline's coefficients; `shapes.protocol` describes a block.
+parameters are ln(scale) and the baseline's terms, if it has any that are free. The fluxes are given
+less the centre of the baseline's prior. `shapes.protocol` describes a block.
 """
 
 import math
@@ -50,7 +51,10 @@ class Spectrum(NamedTuple):
     n_channels: int  # blank channels are left out, and padding follows
     x: Singles  # increasing
     flux: Singles
-    basis: Singles  # (order + 1, channels): the baseline's polynomials, 0 in the padding
+    weight: Singles  # the scale over each channel's noise; 0 in the padding
+    basis: Singles  # (terms, channels), of the baseline
+    precision: Doubles  # of the Gaussian prior on each term; 0 for a flat one
+    ln_prior_peak: float  # that prior's highest density, over the box's
     min_snr: float  # least matched-filter S/N of a component
     quick_test: int
     noise: Noise
@@ -67,7 +71,10 @@ class Spectra(NamedTuple):
     n_channels: Ints
     x: Singles
     flux: Singles
+    weight: Singles
     basis: Singles
+    precision: Doubles
+    ln_prior_peak: Doubles
     min_snr: Doubles
     quick_test: Ints
     noise: Noise
@@ -89,7 +96,10 @@ def _select(batch: Spectra, index: int) -> Spectrum:
         batch.n_channels[index],
         batch.x[index],
         batch.flux[index],
+        batch.weight[index],
         batch.basis[index],
+        batch.precision[index],
+        batch.ln_prior_peak[index],
         batch.min_snr[index],
         batch.quick_test[index],
         batch.noise,
@@ -107,6 +117,15 @@ def _effort(model: Spectrum, max_components: int) -> Effort:
 @inline
 def padded(n_channels: int) -> int:
     return (n_channels + PADDING - 1) // PADDING * PADDING
+
+
+@inline
+def baseline_chi2(model: Spectrum, theta: Any) -> float:
+    """Return the chi-square of the baseline's terms under their prior."""
+    total = 0.0
+    for term in serial(model.n_shared - BASELINE):
+        total += model.precision[term] * theta[BASELINE + term] * theta[BASELINE + term]
+    return total
 
 
 @kernel
@@ -138,13 +157,12 @@ def subtract_model(model: Spectrum, m: int, theta: Doubles, scratch: Scratch) ->
     Component c leaves its profile in its peak's row of the Jacobian, within `scratch.support[c]`.
     """
     residual = scratch.rows[RESIDUAL, : padded(model.n_channels)]
-    level, is_data = f32(theta[BASELINE]), model.basis[0]
     for i in each(residual.size):
-        residual[i] = model.flux[i] - level * is_data[i]
-    for order in serial(1, model.n_shared - BASELINE):
-        level, polynomial = f32(theta[BASELINE + order]), model.basis[order]
+        residual[i] = model.flux[i]
+    for term in serial(model.n_shared - BASELINE):
+        size, curve = f32(theta[BASELINE + term]), model.basis[term]
         for i in each(residual.size):
-            residual[i] -= level * polynomial[i]
+            residual[i] -= size * curve[i]
     for component in serial(m):
         at = n_parameters(model, component)
         block = theta[at:]

@@ -10,6 +10,7 @@ from linenest_kernels.models.spectrum.model import (
     JACOBIAN,
     LN_SCALE,
     Spectrum,
+    baseline_chi2,
     subtract_model,
 )
 from linenest_kernels.models.spectrum.shapes.protocol import PEAK
@@ -72,31 +73,42 @@ def correlated_product(first: Singles, second: Singles, rho: Doubles) -> float:
 
 
 @kernel
-def _project_out_baseline(model: Spectrum, profile: Singles) -> None:
-    """Keep the part of a line that no baseline can mimic; the polynomials are near orthogonal."""
-    none = model.noise.rho[:0]
-    for order in range(model.n_shared - BASELINE):
-        polynomial = model.basis[order, : profile.size]
-        overlap = correlated_product(profile, polynomial, none)
-        share = f32(overlap / correlated_product(polynomial, polynomial, none))
+def _project_out_baseline(model: Spectrum, rms: float, profile: Singles) -> float:
+    """Weigh a line, and keep the part that no likely baseline can mimic.
+
+    Return the squares that the prior adds to those of that part. The terms are near orthogonal.
+    """
+    weight, of_prior = model.weight, 0.0
+    for i in each(profile.size):
+        profile[i] *= weight[i]
+    for term in range(model.n_shared - BASELINE):
+        curve, overlap, norm = model.basis[term], f32(0.0), f32(0.0)
         for i in each(profile.size):
-            profile[i] -= share * polynomial[i]
+            overlap += profile[i] * (curve[i] * weight[i])
+            norm += (curve[i] * weight[i]) * (curve[i] * weight[i])
+        stiffness = model.precision[term] * rms * rms * model.noise.temper
+        share = f32(team_sum(overlap) / (team_sum(norm) + stiffness))
+        of_prior += stiffness * share * share
+        for i in each(profile.size):
+            profile[i] -= share * (curve[i] * weight[i])
+    return of_prior
 
 
 @implements(criterion, Spectrum)
 def _criterion(
     model: Spectrum, m: int, theta: Doubles, ln_likelihood: float, scratch: Scratch
 ) -> float:
-    support, rho = scratch.support, model.noise.rho
+    support, rho, rms = scratch.support, model.noise.rho, noise_rms(model, m, theta)
     subtract_model(model, m, theta, scratch)
-    least_peak = model.min_snr * noise_rms(model, m, theta)
     for component in range(m):
         at = n_parameters(model, component)
         profile = scratch.rows[JACOBIAN + at + PEAK, : model.n_channels]
         for i in each(profile.size):
             profile[i] = profile[i] if support[component, 0] <= i < support[component, 1] else 0.0
-        _project_out_baseline(model, profile)
-        signal = theta[at + PEAK] * correlated_product(profile, profile, rho[:0])
-        if signal < least_peak * math.sqrt(max(correlated_product(profile, profile, rho), 0.0)):
+        of_prior = _project_out_baseline(model, rms, profile)
+        signal = theta[at + PEAK] * (correlated_product(profile, profile, rho[:0]) + of_prior)
+        variance = correlated_product(profile, profile, rho) + of_prior * model.noise.temper
+        if signal < model.min_snr * rms * math.sqrt(max(variance, 0.0)):
             return math.inf
-    return bic(model, m, ln_likelihood) + _extra_penalty(model, m)
+    # Without the prior's share, a baseline could stand in for a broad line at no cost.
+    return bic(model, m, ln_likelihood) + baseline_chi2(model, theta) + _extra_penalty(model, m)

@@ -99,7 +99,7 @@ def _propose(
         for _ in alone():
             running[0] = total = f32(0.0)
             for i in serial(n):
-                running[i + 1] = total = total + residual[i]
+                running[i + 1] = total = total + residual[i] * min(model.weight[i], f32(1.0))
         # The first starts are at bumps. The rest split a component, or else redraw near one.
         n_bumps = n_starts if m == 1 else (n_starts + 2) // 3
         for row in range(n_starts):
@@ -123,7 +123,7 @@ def _propose(
         subtract_model(model, m, starts[row], scratch)
         squares = 0.0
         for i in each(n):
-            squares += residual[i] * residual[i]
+            squares += (residual[i] * model.weight[i]) * (residual[i] * model.weight[i])
         put(starts[row], LN_SCALE, 0.5 * math.log(1.2 * team_sum(squares) / n + 1e-12))
     return n_starts
 

@@ -10,6 +10,7 @@ from linenest_kernels.backend.jit import Doubles, Ints, Singles, kernel
 from linenest_kernels.backend.team import alone, each, put, serial, team_max
 from linenest_kernels.models.spectrum.likelihood import differentiate
 from linenest_kernels.models.spectrum.model import (
+    BASELINE,
     INFLUENCE,
     JACOBIAN,
     LESS_BASELINE,
@@ -104,10 +105,12 @@ def _linearise_white(model: Spectrum, m: int, best: Doubles, work: SummaryWorksp
     inverse_noise = 1.0 / (noise_rms(model, m, best) * math.sqrt(model.noise.temper))
     for channel in each(length):
         scratch.rows[RESIDUAL, channel] = 0.0
-        scratch.rows[WEIGHT, channel] = model.basis[0, channel] * inverse_noise
+        scratch.rows[WEIGHT, channel] = model.weight[channel] * inverse_noise
     differentiate(model, m, best, scratch)
     for i in range(size):
         of_prior = 12.0 / limits(model, i)[1] ** 2
+        if BASELINE <= i < model.n_shared:
+            of_prior = max(of_prior, model.precision[i - BASELINE])
         for j in range(i + 1):
             product = correlated_product(rows[i, :length], rows[j, :length], model.noise.rho[:0])
             put(work.factor, (i, j), product + (of_prior if i == j else 0.0))

@@ -1,135 +1,224 @@
-"""The noise of a whole cube, from a fixed sample of patches of sky."""
+"""Measuring the noise and the baselines of a cube or a lone spectrum, before any fit."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from linenest.arrays import Bools, Reals
-from linenest.cube.noise.baseline import baseline_basis, fit_baseline
-from linenest.cube.noise.level import (
-    correlation_factor,
-    find_line_free,
+from linenest.arrays import Bools, Floats, Reals
+from linenest.cube.noise.baseline import BaselinePrior
+from linenest.cube.noise.blanks import excluded_channels, shortest_zero_run, was_masked
+from linenest.cube.noise.channels import LEAST_SPECTRA, measure_channel_noise
+from linenest.cube.noise.correlation import (
+    correlation_under_lines,
     measure_correlation,
-    usable_channels,
+    usual_sharpness,
 )
+from linenest.cube.noise.level import (
+    MIN_FREE_CHANNELS,
+    WHITE,
+    correlation_factor,
+    differences,
+    find_line_free,
+)
+from linenest.cube.noise.look import measure_levels
+from linenest.cube.noise.model import (
+    CubeNoise,
+    SpectralNoise,
+    Voxels,
+    median_of_finite,
+    robust_rms,
+    zero_runs,
+)
+from linenest.cube.noise.prior import measure_baseline_prior
+from linenest.cube.noise.sample import Sample, sample_patches, sample_spectra
+from linenest.cube.options import CubeFitOptions, SpectrumOptions
 from linenest.errors import InputError
 from linenest.io.cube import Cube
 
-SAMPLE_VOXELS = 400_000
-PATCH_VOXELS = 60_000
-PATCH_SIDE_PIXELS = (4, 24)
+FitLines = Callable[[Sample, SpectralNoise], Reals]
+"""Fits spectra, and returns the sum of each one's lines in every channel."""
+
 LEAST_SPATIAL_CORRELATION = 0.05
-LEAST_SLOPE_POWER = 2.0  # over that of noise
-_MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; relative, of one draw
-
-
-@dataclass(frozen=True)
-class CubeNoise:
-    """Correlations at lags 1, 2, ... along the channels (`rho`), the columns and the rows."""
-
-    rho: Reals
-    rho_y: Reals
-    rho_x: Reals
-    pixels_per_independent_beam: float
-    baseline_order: int
-    line_share: float  # of the sampled spectra that are not blank
+N_PILOT_SPECTRA = 200
+_NOTABLE_ZEROS = 1e-4
+_LEAST_RAISED = 0.3  # in rms: the mean of a spectrum whose lines might fill the band
+_MOST_EXCESS = (
+    1.25  # of k over what the shortest scales allow; beyond it lines were taken for noise
+)
 
 
 def measure_cube_noise(
-    cube: Cube, baseline_order: int | None, rho: Reals | None = None
+    cube: Cube, options: CubeFitOptions, fit_lines: FitLines | None = None
 ) -> CubeNoise:
-    """Measure the noise in a sample that depends on the cube alone. What is given is kept."""
-    patches = np.array(list(_sample_patches(cube)))
-    if not patches.size:
-        raise InputError(
-            f"{cube.name}: every spectrum is blank or constant, so there is nothing to fit. "
-            "Check the step that made the cube, and that this is not its mask."
-        )
-    if baseline_order is not None:
-        return _measure(cube, patches, baseline_order, rho)
-    level = _measure(cube, patches, 0, rho)
-    return _measure(cube, patches, 1, rho) if _slopes_show(patches, level) else level
-
-
-def _slopes_show(patches: Reals, level: CubeNoise) -> bool:
-    """Whether empty spectra slope more than noise makes them. Slopes pass for broad lines."""
-    spectra = patches.reshape(-1, patches.shape[-1])
-    spectra = spectra[_has_data(spectra)]
-    noise = find_line_free(spectra, level.rho, 1)
-    empty = ~noise.has_line & np.isfinite(noise.rms)
-    if not empty.any():
-        return False
-    flux, free = np.where(noise.free, spectra, 0.0)[empty].astype(float), noise.free[empty]
-    basis = baseline_basis(np.arange(flux.shape[1], dtype=float), 1)
-    slope = fit_baseline(flux, free, basis) - fit_baseline(flux, free, basis[:1])
-    chi2 = (slope**2 * free).sum(axis=1) / noise.rms[empty] ** 2 / correlation_factor(level.rho)
-    error = _MEDIAN_CHI2_ERROR * math.sqrt(level.pixels_per_independent_beam / len(chi2))
-    return bool(np.median(chi2) / _MEDIAN_CHI2 > max(LEAST_SLOPE_POWER, 1 + 4 * error))
-
-
-def _measure(cube: Cube, patches: Reals, baseline_order: int, rho: Reals | None) -> CubeNoise:
-    spectra = patches.reshape(-1, cube.shape[0])
-    present = _has_data(spectra)
-    if rho is None:
-        rho, noise = measure_correlation(spectra[present], baseline_order)
-    else:
-        noise = find_line_free(spectra[present], rho, baseline_order)
-    scaled, free = np.zeros(spectra.shape), np.zeros(spectra.shape, bool)
-    scaled[present] = np.where(noise.free, noise.residual / noise.rms[:, None], 0.0)
-    free[present] = noise.free
-    rho_y, rho_x = (
-        _spatial_correlation(scaled.reshape(patches.shape), free.reshape(patches.shape), axis)
-        for axis in (1, 2)
-    )
+    """Measure the noise in samples that depend on the cube alone. What is given is kept."""
+    patches, with_data = sample_patches(cube)
+    sample = sample_spectra(cube, with_data)
+    noise = _without_blanks(sample, cube.velocity_kms, options, lambda at: _is_blank(cube, at))
+    unproven = np.zeros(cube.shape[0], bool)
+    if options.preset.weighs_channels and not noise.masked_rms:
+        uneven, unproven = measure_channel_noise(noise.weigh(sample.flux, sample.sigma))
+        noise = replace(noise, channel=noise.channel * uneven)
+    rho_y, rho_x = _spatial_correlation(patches.flux, noise)
     # Noise smoothed after imaging is shared over twice the beam's area, so the larger counts.
     measured = correlation_factor(rho_y) * correlation_factor(rho_x)
-    return CubeNoise(
-        rho=rho,
-        rho_y=rho_y,
-        rho_x=rho_x,
-        pixels_per_independent_beam=max(measured, cube.pixels_per_beam or 1.0),
-        baseline_order=baseline_order,
-        line_share=float(noise.has_line.mean()),
+    pixels_per_beam = max(measured, cube.pixels_per_beam or 1.0)
+    n_sharing = 1 + (pixels_per_beam - 1) * sample.share
+    noise, line_share = _complete(sample, noise, options, n_sharing)
+    if fit_lines and unproven.any():
+        noise = _checked_by_fits(sample, noise, unproven, fit_lines)
+    zeros = zero_runs(sample.flux, noise.zero_run) | (sample.flux == 0).all(axis=0)
+    zero_share = float(zeros.mean()) if zeros.mean() > _NOTABLE_ZEROS else 0.0
+    return CubeNoise(noise, rho_y, rho_x, pixels_per_beam, line_share, zero_share)
+
+
+def measure_spectrum_noise(
+    sample: Sample, velocity_kms: Reals, options: SpectrumOptions
+) -> SpectralNoise:
+    """Measure what one spectrum, or a few unrelated ones, can show."""
+    noise = _without_blanks(sample, velocity_kms, options, None)
+    return _complete(sample, noise, options, 1.0)[0]
+
+
+def _without_blanks(
+    sample: Sample,
+    velocity_kms: Reals,
+    options: SpectrumOptions,
+    is_blank: Callable[[int], bool] | None,
+) -> SpectralNoise:
+    """Return even noise, less what is blank or excluded, and with what was given."""
+    order, zero_run = options.baseline_order, shortest_zero_run(sample.flux)
+    noise = SpectralNoise.even(
+        velocity_kms, WHITE, BaselinePrior.about_zero("auto", 1 if order is None else order)
     )
+    noise = replace(noise, zero_run=zero_run)
+    left_out = excluded_channels(velocity_kms, options.exclude)
+    _require_channels(left_out, options)
+    if is_blank and was_masked(sample.flux[:, ~left_out], zero_run):
+        noise = _of_masked_cube(sample, noise, options)
+    elif is_blank:
+        (empty,) = np.nonzero(~np.nan_to_num(sample.flux).any(axis=0))
+        left_out[empty] |= np.array([is_blank(channel) for channel in empty], bool)
+        _require_channels(left_out, options)
+    given = noise.given_channel
+    if sample.sigma is not None and options.preset.weighs_channels:
+        given = median_of_finite((sample.sigma / median_of_finite(sample.sigma)[:, None]).T)
+        given = np.where(np.isfinite(given), given / median_of_finite(given), 1.0).astype(float)
+    return replace(noise, channel=np.where(left_out, np.inf, given), given_channel=given)
 
 
-def _has_data(spectra: Reals) -> Bools:
-    return np.asarray(usable_channels(spectra).any(axis=-1))
+def _require_channels(left_out: Bools, options: SpectrumOptions) -> None:
+    n_left, needed = int((~left_out).sum()), MIN_FREE_CHANNELS + (options.baseline_order or 0)
+    if n_left < needed and options.exclude:
+        raise InputError(
+            f"--exclude leaves {n_left} of {len(left_out)} channels, and a line, its baseline and "
+            f"the noise need {needed}. Exclude less; the ranges are in km/s."
+        )
 
 
-def _sample_patches(cube: Cube) -> Iterator[Reals]:
-    """Yield patches (side, side, n_channels) in a fixed random order until there are enough."""
-    n_channels, ny, nx = cube.shape
-    side = int(np.clip(math.isqrt(PATCH_VOXELS // n_channels), *PATCH_SIDE_PIXELS))
-    n_rows, n_columns = math.ceil(ny / side), math.ceil(nx / side)
-    n_useful = n_held = 0
-    for index in np.random.default_rng(0).permutation(n_rows * n_columns):
-        y, x = (side * int(step) for step in divmod(index, n_columns))
-        data = np.moveaxis(cube.read(slice(y, y + side), slice(x, x + side)), 0, -1)
-        if not (n_spectra := int(_has_data(data).sum())):
-            continue
-        patch = np.full((side, side, n_channels), np.nan, np.float32)
-        patch[: data.shape[0], : data.shape[1]] = data
-        yield patch
-        n_useful, n_held = n_useful + n_spectra * n_channels, n_held + patch.size
-        if n_useful >= SAMPLE_VOXELS or n_held >= 10 * SAMPLE_VOXELS:
-            return
+def _is_blank(cube: Cube, channel: int) -> bool:
+    return not np.nan_to_num(cube.read_channels(slice(channel, channel + 1)), copy=False).any()
 
 
-def _spatial_correlation(scaled: Reals, free: Bools, axis: int) -> Reals:
-    """Return the correlation along one sky axis, up to the lag at which it is lost."""
-    scaled, free = np.moveaxis(scaled, axis, 0), np.moveaxis(free, axis, 0)
+def _of_masked_cube(
+    sample: Sample, noise: SpectralNoise, options: SpectrumOptions
+) -> SpectralNoise:
+    """Measure the noise under the emission, where alone it is left."""
+    voxels = noise.weigh(sample.flux)
+    rho = (
+        correlation_under_lines(voxels)[0] if options.rho is None else np.array(options.rho, float)
+    )
+    rms = float(robust_rms(differences(voxels, 4).ravel())) / usual_sharpness(rho)
+    if not rms > 0:  # The mask is under five channels deep, so it was cut at a few sigma.
+        rms = float(np.quantile(np.abs(voxels.flux[voxels.weight > 0]), 0.05)) / 3
+    return replace(noise, rho=rho, masked_rms=rms, baseline=BaselinePrior.about_zero("zero", 0))
+
+
+def _checked_by_fits(
+    sample: Sample, noise: SpectralNoise, unproven: Bools, fit_lines: FitLines
+) -> SpectralNoise:
+    """Where narrow lines all over the field may pass for noise, measure it under their fits."""
+    rows = slice(None, None, math.ceil(len(sample.flux) / N_PILOT_SPECTRA))
+    pilot = Sample(sample.flux[rows], None if sample.sigma is None else sample.sigma[rows])
+    trusting = replace(noise, channel=np.where(unproven, noise.given_channel, noise.channel))
+    flux, weight = trusting.weigh(pilot.flux, pilot.sigma)
+    left = Voxels((flux - fit_lines(pilot, trusting)) * (weight > 0), weight)
+    under_fits = trusting.channel * np.maximum(measure_channel_noise(left)[0], 1)
+    # A fit takes up some of the noise too, so what is still uneven keeps its first measure.
+    is_even = under_fits**2 < trusting.channel * noise.channel / _MOST_EXCESS
+    return replace(noise, channel=np.where(unproven & is_even, under_fits, noise.channel))
+
+
+def _complete(
+    sample: Sample, noise: SpectralNoise, options: SpectrumOptions, n_sharing: float
+) -> tuple[SpectralNoise, float]:
+    """Add the correlation and the baseline's prior. Also return the share of spectra with lines."""
+    if noise.masked_rms:
+        return noise, 1.0
+    voxels = noise.weigh(sample.flux, sample.sigma)
+    kind = options.baseline or options.preset.baseline
+    noise = _with_correlation(voxels, noise, options, n_sharing)
+    prior = measure_baseline_prior(
+        voxels, noise, kind, options.baseline_order, n_sharing=n_sharing, unseen=1 - sample.share
+    )
+    noise = noise.with_baseline(prior)
+    if prior.ripple_kms:
+        noise = _with_correlation(voxels, noise, options, n_sharing)
+    levels = measure_levels(voxels, noise)
+    if sample.sigma is not None:
+        factor = float(median_of_finite(levels.rms / noise.usual_sigma(sample.sigma)))
+        is_measured = factor > 0 and len(sample.flux) >= LEAST_SPECTRA
+        noise = replace(noise, given_factor=factor if is_measured else 1.0)
+    return noise, float(levels.has_line.mean())
+
+
+def _with_correlation(
+    voxels: Voxels, noise: SpectralNoise, options: SpectrumOptions, n_sharing: float
+) -> SpectralNoise:
+    sharp = robust_rms(differences(voxels, 4))
+    if options.rho is None:
+        rho, found = measure_correlation(voxels, noise.basis)
+    else:
+        rho = np.array(options.rho, float)
+        found = find_line_free(voxels, noise.basis, rho)
+    sharpness = float(np.nan_to_num(median_of_finite(sharp / found.rms)))
+    mean = (voxels.flux * voxels.weight).sum(axis=1) / np.maximum(voxels.weight.sum(axis=1), 1e-30)
+    if median_of_finite(mean / found.rms) > _LEAST_RAISED:
+        # Lines may fill the band, and then they pass for strongly correlated noise.
+        under_lines, most = correlation_under_lines(voxels, n_sharing)
+        if options.rho is None and correlation_factor(rho) > _MOST_EXCESS * most:
+            rho = under_lines
+        sharpness = max(sharpness, usual_sharpness(rho))
+    return replace(noise, rho=rho.astype(float), sharpness=sharpness)
+
+
+def _spatial_correlation(patches: Reals, noise: SpectralNoise) -> tuple[Floats, Floats]:
+    """Return the correlation along the columns and the rows, up to the lag at which it is lost.
+
+    It is that of differences along the spectra, which hold neither baselines nor resolved lines.
+    """
+    voxels = replace(noise, masked_rms=0.0).weigh(patches.reshape(-1, patches.shape[-1]))
+    sharp = differences(voxels, 4)
+    scale = robust_rms(sharp)[:, None]
+    scaled = (sharp / np.where(scale > 0, scale, np.nan)).reshape(patches.shape)
+    # A bright line that the whole field shares would pass for noise that it shares.
+    shared = median_of_finite(scaled.reshape(sharp.shape)[:: 1 + len(sharp) // 500].T)
+    usable = (np.abs(scaled) < 4) & (np.abs(shared) < 1)
+    scaled = np.where(usable, scaled, 0)
+    return _along(scaled, usable, 1), _along(scaled, usable, 2)
+
+
+def _along(scaled: Reals, usable: Bools, axis: int) -> Floats:
+    scaled, usable = np.moveaxis(scaled, axis, 0), np.moveaxis(usable, axis, 0)
     rho = []
     for lag in range(1, len(scaled)):
-        both = free[lag:] & free[:-lag]
-        ahead, behind = scaled[lag:][both], scaled[:-lag][both]
-        norm = math.sqrt(np.sum(ahead**2) * np.sum(behind**2))
+        ahead, behind = scaled[lag:] * usable[:-lag], scaled[:-lag] * usable[lag:]
+        norm = math.sqrt(np.sum(ahead**2, dtype=float) * np.sum(behind**2, dtype=float))
         if norm == 0:
             break
-        value = np.sum(ahead * behind) / norm
-        if value < max(LEAST_SPATIAL_CORRELATION, 4 / math.sqrt(ahead.size)):
+        value = np.sum(ahead * behind, dtype=float) / norm
+        if value < max(LEAST_SPATIAL_CORRELATION, 6 / math.sqrt(np.count_nonzero(ahead))):
             break
         rho.append(value)
     return np.array(rho)

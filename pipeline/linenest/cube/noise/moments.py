@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.arrays import Bools, Reals
-from linenest.cube.noise.baseline import baseline_basis, fit_baseline
-from linenest.cube.noise.level import MIN_FREE_CHANNELS, sum_variance
+from linenest.arrays import Bools, Floats, Reals
+from linenest.cube.noise.baseline import evaluate_baseline, solve_baseline
+from linenest.cube.noise.level import MIN_FREE_CHANNELS, correlation_factor, weighted_sum_variance
+from linenest.cube.noise.look import Look
+from linenest.cube.noise.model import LITTLE_WEIGHT, SpectralNoise
 
 MOMENT_DTYPE = np.dtype([(name, "f4") for name in ("moment0", "moment0_err", "moment1", "moment2")])
 
@@ -18,46 +20,63 @@ def blank_moments(shape: int | tuple[int, ...]) -> NDArray[np.void]:
 
 
 def measure_moments(
-    flux: Reals, inside: Bools, records: NDArray[Any], velocity_kms: Reals, rho: Reals
+    look: Look,
+    inside: Bools,
+    records: NDArray[Any],
+    fitted: tuple[Reals, Reals],
+    noise: SpectralNoise,
 ) -> NDArray[np.void]:
-    """Return the moments of each row of `flux` over its channels `inside`, unclipped.
+    """Return the moments of each spectrum over its channels `inside`, unclipped.
 
-    `records` are the fits to the same rows. Moments 1 and 2 are NaN where noise leaves them
-    meaningless: a sum that is not positive, a centre outside the band, a negative variance.
+    `records` are the fits to the same spectra, and `fitted` their baselines and their lines in each
+    channel. Those lines stand in for blank channels, and for noisy ones that the mask misses.
+    Moments 1 and 2 are NaN where noise leaves them meaningless: a sum that is not positive, a
+    centre outside the band, a negative variance.
     """
-    moments = blank_moments(len(flux))
-    valid = np.isfinite(flux)
-    rows = np.flatnonzero((inside & valid).any(axis=1))
-    valid, records = valid[rows], records[rows]
-    inside = inside[rows] & valid
-    flux = np.where(valid, flux[rows], 0.0).astype(float)
-    baseline = _baseline(flux, valid & ~inside, records, velocity_kms)
+    (baseline, lines), velocity_kms = fitted, noise.velocity_kms
+    has_fit = (records["n_gauss"] > 0)[:, None]
+    is_weak = look.weight < 1 / LITTLE_WEIGHT
+    filled = is_weak & has_fit & ((look.weight == 0) | ~inside)
+    inside = inside & (look.weight > 0)
+    terms, covariance = _baseline_outside(look, ~inside & ~filled & ~look.absorbed, noise)
+    # A baseline fitted alone takes up part of any emission too faint for a component.
+    baseline = np.where(has_fit, baseline, evaluate_baseline(terms, noise.basis))
     width_kms = np.abs(np.gradient(velocity_kms))
-    area = np.where(inside, flux - baseline, 0.0) * width_kms
+    from_model = np.where(filled, lines, 0.0) * width_kms
+    area = np.where(inside, look.flux - baseline, 0.0) * width_kms + from_model
     total = area.sum(axis=1)
     positive = np.where(total > 0, total, np.nan)
     centre_kms = (area * velocity_kms).sum(axis=1) / positive
     centre_kms[(centre_kms < velocity_kms.min()) | (centre_kms > velocity_kms.max())] = np.nan
     variance = (area * (velocity_kms - centre_kms[:, None]) ** 2).sum(axis=1) / positive
 
+    each = np.divide(width_kms, look.weight, out=np.zeros(inside.shape), where=inside)
     # The baseline's own error is shared by all channels in the sum.
-    n_inside = inside.sum(axis=1)
-    n_outside = np.maximum(valid.sum(axis=1) - n_inside, MIN_FREE_CHANNELS)
-    noise = sum_variance(rho, n_inside) + sum_variance(rho, n_outside) * (n_inside / n_outside) ** 2
-    moments["moment0"][rows] = total
-    moments["moment0_err"][rows] = records["rms"] * np.median(width_kms) * np.sqrt(noise)
-    moments["moment1"][rows] = centre_kms
-    moments["moment2"][rows] = np.sqrt(np.where(variance >= 0, variance, np.nan))
+    lever = np.einsum("nc,ic->ni", inside * width_kms, noise.basis)
+    squares = weighted_sum_variance(noise.rho, each)
+    squares += np.einsum("ni,nij,nj->n", lever, covariance, lever)
+    share = from_model.sum(axis=1) / np.maximum((lines * width_kms).sum(axis=1), 1e-300)
+    of_model = np.nan_to_num(share * records["total_intensity_err"].astype(float) ** 2)
+    rms = np.where(np.isfinite(records["noise"]), records["noise"], look.rms).astype(float)
+
+    moments = blank_moments(len(inside))
+    moments["moment0"], moments["moment0_err"] = total, np.sqrt(rms**2 * squares + of_model)
+    moments["moment1"] = centre_kms
+    moments["moment2"] = np.sqrt(np.where(variance >= 0, variance, np.nan))
+    moments[~inside.any(axis=1)] = blank_moments(())
     return moments
 
 
-def _baseline(flux: Reals, outside: Bools, records: NDArray[Any], velocity_kms: Reals) -> Reals:
-    """Return the fitted baseline, or where the fit found no line that of the channels outside.
-
-    A baseline fitted alone takes up part of any emission too faint for a component.
-    """
-    basis = baseline_basis(velocity_kms, records["baseline"].shape[1] - 1)
-    baseline: Reals = np.einsum("ni,ic->nc", records["baseline"].astype(float), basis)
-    refit = (records["n_gauss"] == 0) & (outside.sum(axis=1) >= MIN_FREE_CHANNELS * len(basis))
-    baseline[refit] = fit_baseline(flux[refit], outside[refit], basis)
-    return baseline
+def _baseline_outside(look: Look, outside: Bools, noise: SpectralNoise) -> tuple[Floats, Floats]:
+    """Return the baseline's terms that the prior and the channels `outside` give, and their
+    covariance in units of the noise."""
+    k, basis = correlation_factor(noise.rho), noise.basis
+    weight = outside * look.weight.astype(float) ** 2
+    width = np.maximum(look.width / np.where(look.rms > 0, look.rms, 1)[:, None], 1e-6)
+    # With few channels and no prior, the first look is the best that there is.
+    is_short = (weight.sum(axis=1) < MIN_FREE_CHANNELS * len(basis))[:, None] & np.isinf(width)
+    centre = np.where(np.isinf(width), look.terms, look.centre)
+    precision = np.where(is_short, MIN_FREE_CHANNELS, k / width**2)
+    residual = look.flux - evaluate_baseline(centre, basis)
+    offset, inverse = solve_baseline(residual, weight, basis, precision)
+    return centre + offset, k * inverse

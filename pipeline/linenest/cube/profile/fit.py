@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linenest.arrays import Reals
-from linenest.cube.noise.level import MIN_FREE_CHANNELS, measure_correlation
-from linenest.cube.options import ProfileOptions, SpectrumOptions
+from linenest.cube.noise.level import MIN_FREE_CHANNELS
+from linenest.cube.options import SpectrumOptions
 from linenest.cube.profile.fitted import FittedSpectrum
-from linenest.cube.spectrum.layout import read_record, write_record
+from linenest.cube.spectrum.layout import read_noise, read_record, write_noise, write_record
 from linenest.cube.spectrum.records import record_dtype
 from linenest.errors import InputError
 from linenest.io.hdf5 import write_array
@@ -71,21 +71,25 @@ class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
 
     def _write(self, file: h5py.File) -> None:
         file.attrs.update(data_unit=self.unit, key=self.key)
-        write_array(file, "spectral_axis", self.velocity_kms, "km/s")
+        write_noise(file, self.noise_model)
         write_array(file, "flux", self.flux, self.unit)
-        write_array(file, "noise_correlation", self.rho)
+        if self.given_noise is not None:
+            write_array(file, "given_noise", self.given_noise, self.unit)
         write_record(file, self.record)
 
     @classmethod
     def read(cls, stored: ResultFile) -> ProfileResult:
         with stored.open() as file:
             options = SpectrumOptions.model_validate_json(file.attrs["options"])
-            dtype = record_dtype(options.line_model, options.max_components, options.baseline_order)
+            dtype = record_dtype(
+                options.line_model, options.max_components, len(file["baseline"]) - 1
+            )
             return cls(
                 velocity_kms=file["spectral_axis"][()],
                 flux=file["flux"][()],
                 unit=file.attrs["data_unit"],
-                rho=file["noise_correlation"][()],
+                noise_model=read_noise(file),
+                given_noise=file["given_noise"][()] if "given_noise" in file else None,
                 record=read_record(file, dtype),
                 options=options,
                 name=file.attrs["input_name"],
@@ -105,7 +109,12 @@ class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
 
 
 def fit_profile(
-    velocity: ArrayLike, flux: ArrayLike, *, quiet: bool = False, **options: Any
+    velocity: ArrayLike,
+    flux: ArrayLike,
+    *,
+    noise: ArrayLike | None = None,
+    quiet: bool = False,
+    **options: Any,
 ) -> ProfileResult:
     """Split one spectrum into components.
 
@@ -114,7 +123,9 @@ def fit_profile(
     velocity
         In km/s unless it is a Quantity; rising or falling.
     flux
-        In any unit. NaN and masked channels are left out.
+        In any unit. NaN, masked channels and exact zeros are left out.
+    noise
+        The rms of each channel. It sets their weights; the scale is still fitted.
     quiet
         Do not announce the one-off compilation.
     options
@@ -122,31 +133,50 @@ def fit_profile(
         channels, so give `rho` if it is known.
     """
     from linenest.cube.job import load_kernels
-    from linenest.cube.spectrum.absorption import decompose_emission
+    from linenest.cube.noise.look import first_look
+    from linenest.cube.noise.measure import measure_spectrum_noise
+    from linenest.cube.noise.sample import Sample
+    from linenest.cube.spectrum.decompose import decompose
 
     parsed = parse_options(SpectrumOptions, options)
     velocity_kms, values = _as_floats(_in_kms(velocity), "velocity"), _as_floats(flux, "flux")
     _require_spectrum(velocity_kms, values)
     require_enough_channels(len(values), parsed)
-    if parsed.rho is None:
-        rho = measure_correlation(values[None], parsed.baseline_order)[0].astype(float)
-    else:
-        rho = np.array(parsed.rho, float)
+    sigma = None if noise is None else _as_noise(noise, flux, len(values))
+    sample = Sample(values[None], None if sigma is None else sigma[None])
+    model = measure_spectrum_noise(sample, velocity_kms, parsed)
+    parsed = parsed.model_copy(update={"baseline_order": model.baseline.order})
     load_kernels(parsed, quiet=quiet)
-    keys = np.zeros(1, np.int64)
-    records = decompose_emission(values[None], velocity_kms, keys, rho, parsed, skip_empty=False)
+    look, keys = first_look(sample.flux, model, sample.sigma), np.zeros(1, np.int64)
+    records = decompose(look, keys, model, parsed, skip_empty=False)
     unit = getattr(flux, "unit", None)
     unit_text = "" if unit is None else str(unit).replace(" / ", "/")
-    return ProfileResult(velocity_kms, values, unit_text, rho, records[0], parsed)
+    return ProfileResult(
+        velocity_kms, values, unit_text, model, records[0], parsed, given_noise=sigma
+    )
 
 
-def require_enough_channels(n_channels: int, options: ProfileOptions) -> None:
+def require_enough_channels(n_channels: int, options: SpectrumOptions) -> None:
     """Refuse spectra too short to show both a line and its noise."""
-    if n_channels < (needed := MIN_FREE_CHANNELS + options.baseline_order):
+    if n_channels < (needed := MIN_FREE_CHANNELS + (options.baseline_order or 0)):
         raise InputError(
             f"a spectrum of {n_channels} channels is too short: a line, a baseline of order "
-            f"{options.baseline_order} and the noise need {needed}. Give a wider band."
+            f"{options.baseline_order or 0} and the noise need {needed}. Give a wider band."
         )
+
+
+def _as_noise(noise: Any, flux: Any, n_channels: int) -> Reals:
+    """Return the given noise in the unit of the flux, with NaN for the channels to leave out."""
+    if hasattr(noise, "unit") and hasattr(flux, "unit"):
+        if not noise.unit.is_equivalent(flux.unit):
+            raise InputError(f"noise is in '{noise.unit}' and flux in '{flux.unit}'. Give the rms.")
+        noise = noise.to(flux.unit)
+    sigma = _as_floats(noise, "noise")
+    if sigma.shape not in ((), (n_channels,)) or (sigma <= 0).any() or not (sigma > 0).any():
+        raise InputError(
+            f"noise must be one positive number, or {n_channels}: one for each channel."
+        )
+    return np.where(np.isfinite(sigma), sigma, np.nan) * np.ones(n_channels)
 
 
 def _in_kms(velocity: Any) -> Any:

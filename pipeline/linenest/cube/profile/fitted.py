@@ -9,10 +9,11 @@ import astropy.units as u
 import numpy as np
 
 from linenest.arrays import Reals
-from linenest.cube.noise.baseline import baseline_basis
+from linenest.cube.noise.look import Look, first_look
+from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.options import SpectrumOptions
 from linenest.cube.spectrum.layout import unit_of
-from linenest.cube.spectrum.records import Flag
+from linenest.cube.spectrum.records import Flag, baseline_of
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -25,7 +26,7 @@ class FittedSpectrum:
     velocity_kms: Reals
     flux: Reals
     unit: str
-    rho: Reals
+    noise_model: SpectralNoise
     record: np.void
     options: SpectrumOptions
     name: str = ""
@@ -33,6 +34,22 @@ class FittedSpectrum:
     """Seeds the fit, with the options' seed. In a cube it is y * nx + x."""
     classes: tuple[str, ...] = ()
     """Those of each component, for a pixel of a cube."""
+    given_noise: Reals | None = None
+
+    @property
+    def rho(self) -> Reals:
+        return self.noise_model.rho
+
+    @property
+    def noise(self) -> Reals:
+        """The noise of each channel; infinite where the fit left it out."""
+        weight = self.look().fitted_weight[0]
+        return np.where(weight > 0, self.record["noise"] / np.where(weight > 0, weight, 1), np.inf)
+
+    def look(self, noise_model: SpectralNoise | None = None) -> Look:
+        """Return the spectrum as its fit saw it, or as it appears under another model."""
+        sigma = None if self.given_noise is None else self.given_noise[None]
+        return first_look(self.flux[None], noise_model or self.noise_model, sigma)
 
     @property
     def n_gauss(self) -> int:
@@ -65,21 +82,21 @@ class FittedSpectrum:
 
     @property
     def spectrum(self) -> Table:
-        """A row per channel: velocity, flux, model, residual, baseline and each component."""
+        """A row per channel: velocity, flux, model, residual, baseline, each component, noise."""
         from astropy.table import Table
 
         fluxes = {"flux": self.flux, "model": self.model, "residual": self.flux - self.model}
         fluxes["baseline"] = self.baseline
         for number, curve in enumerate(self.curves(self.velocity_kms), 1):
             fluxes[f"component_{number}"] = curve
+        fluxes["noise"] = self.noise
         units = dict.fromkeys(fluxes, u.Unit(self.unit, parse_strict="silent"))
         return Table({"velocity": self.velocity_kms * u.km / u.s} | fluxes, units=units)
 
     @property
     def baseline(self) -> Reals:
         """The baseline in each channel."""
-        basis = baseline_basis(self.velocity_kms, self.options.baseline_order)
-        return np.asarray(self.record["baseline"] @ basis)
+        return baseline_of(self.record, self.noise_model)
 
     @property
     def model(self) -> Reals:

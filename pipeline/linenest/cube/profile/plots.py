@@ -8,8 +8,8 @@ from astropy.table import Table
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from linenest.cube.noise.baseline import baseline_basis
 from linenest.cube.profile.fitted import FittedSpectrum
+from linenest.cube.spectrum.records import baseline_of
 from linenest.io.units import unit_text
 from linenest.plotting.figures import COLOURS, corner_plot, styled
 
@@ -30,8 +30,13 @@ def plot_profile(fit: FittedSpectrum, title: str) -> Figure:
     residual.sharex(spectrum)
     spectrum.tick_params(labelbottom=False)
     residual.axhspan(-1, 1, color="0.9", lw=0)
-    residual.step(fit.velocity_kms, (fit.flux - fit.model) / fit.rms, "0.3", where="mid", lw=0.8)
-    residual.set(xlabel="Velocity (km/s)", ylabel="Residual / rms")
+    noise = np.where(np.isinf(noise := fit.noise), np.nan, noise)
+    residual.step(fit.velocity_kms, (fit.flux - fit.model) / noise, "0.3", where="mid", lw=0.8)
+    if fit.n_gauss >= 0 and np.isnan(noise).any():
+        edges = np.interp(np.arange(len(noise) + 1) - 0.5, np.arange(len(noise)), fit.velocity_kms)
+        shade = {"color": "0.9", "zorder": 0, "transform": spectrum.get_xaxis_transform()}
+        spectrum.stairs(np.isnan(noise) * 1.0, edges, fill=True, **shade)
+    residual.set(xlabel="Velocity (km/s)", ylabel="Residual / noise")
     residual.set_xlim(fit.velocity_kms.min(), fit.velocity_kms.max())
     _plot_ladder(axes["ladder"], fit)
     return figure
@@ -41,7 +46,7 @@ def _plot_spectrum(axis: Axes, fit: FittedSpectrum) -> None:
     axis.step(fit.velocity_kms, fit.flux, "0.45", where="mid", lw=0.8, label="data")
     low_kms, high_kms = fit.velocity_kms.min(), fit.velocity_kms.max()
     fine_kms = np.linspace(low_kms, high_kms, 6 * len(fit.velocity_kms))
-    baseline = fit.record["baseline"] @ baseline_basis(fine_kms, fit.options.baseline_order)
+    baseline = baseline_of(fit.record, fit.noise_model, fine_kms)
     curves = fit.curves(fine_kms)
     axis.plot(fine_kms, baseline + curves.sum(axis=0), "k", lw=1.3, label="model", zorder=3)
     for index, (curve, row) in enumerate(zip(curves, fit.components, strict=True)):

@@ -1,4 +1,4 @@
-"""What a result keeps of its cube: the axes, the beam and the noise correlation."""
+"""What a result keeps of its cube: the axes, the beam and the model of its noise."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import h5py
 
 from linenest.arrays import Reals
 from linenest.cube.noise.level import correlation_factor
-from linenest.cube.noise.measure import CubeNoise
+from linenest.cube.noise.model import CubeNoise, SpectralNoise
+from linenest.cube.spectrum.layout import read_noise, write_noise
 from linenest.io.cube import CubeFacts
 from linenest.io.fits.beam import Beam
 from linenest.io.hdf5 import printable, write_array
@@ -18,24 +19,29 @@ from linenest.io.hdf5 import printable, write_array
 class CubeHeader(CubeFacts):
     """A cube's facts, with those of its noise, which mean what they do in `CubeNoise`."""
 
-    rho: Reals
+    noise: SpectralNoise
     pixels_per_independent_beam: float
+
+    @property
+    def rho(self) -> Reals:
+        return self.noise.rho
 
     @classmethod
     def of(cls, cube: CubeFacts, noise: CubeNoise) -> CubeHeader:
         return cls(
             **{item.name: getattr(cube, item.name) for item in fields(CubeFacts)},
-            rho=noise.rho,
+            noise=noise.spectral,
             pixels_per_independent_beam=noise.pixels_per_independent_beam,
         )
 
     def write(self, file: h5py.File) -> None:
         file.attrs["data_unit"] = self.unit
-        axis = write_array(file, "spectral_axis", self.velocity_kms, "km/s")
+        write_noise(file, self.noise)
+        axis = file["spectral_axis"]
         for name in ("convention", "frame", "rest_frequency_hz"):
             if (value := getattr(self, name)) is not None:
                 axis.attrs[name] = value
-        write_array(file, "noise_correlation", self.rho).attrs.update(
+        file["noise_correlation"].attrs.update(
             k=correlation_factor(self.rho),
             pixels_per_independent_beam=self.pixels_per_independent_beam,
         )
@@ -61,6 +67,6 @@ class CubeHeader(CubeFacts):
             pixel_arcsec=file.attrs.get("pixel_arcsec"),
             sky_cards=file["sky_wcs"].asstr()[()] if "sky_wcs" in file else None,
             object_name=file.attrs.get("object_name"),
-            rho=noise[()],
+            noise=read_noise(file),
             pixels_per_independent_beam=noise.attrs["pixels_per_independent_beam"],
         )

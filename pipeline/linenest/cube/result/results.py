@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from linenest.cube.disc.model import ThickDisc
 from linenest.cube.disc.results import read_disc, read_rings
 from linenest.cube.failures import describe_failed_pixels
+from linenest.cube.noise.given import with_noise
+from linenest.cube.noise.sample import read_spectra
 from linenest.cube.options import CubeOptions, SpectrumOptions
 from linenest.cube.profile.fit import ProfileResult
 from linenest.cube.result.catalogue import class_names, component_table
@@ -156,11 +158,13 @@ class CubeResult(DiscResult[CubeOptions]):
                 options.line_model, options.max_components, len(file["baseline"]) - 1
             )
             record, codes = read_record(file, dtype, y, x), file["components/class"][:, y, x]
+        flux, sigma, _ = read_spectra(self.input_cube(cube), y, x)
         return ProfileResult(
             velocity_kms=header.velocity_kms,
-            flux=self.input_cube(cube).read_pixels(y, x)[:, 0],
+            flux=flux[0],
             unit=header.unit,
-            rho=header.rho,
+            noise_model=header.noise,
+            given_noise=None if sigma is None else sigma[0],
             record=record,
             options=SpectrumOptions(**options.model_dump(include={*SpectrumOptions.model_fields})),
             name=f"{self.name}, x = {x}, y = {y}",
@@ -250,4 +254,10 @@ class CubeResult(DiscResult[CubeOptions]):
                 f"{cube.name} is not the cube that was fitted: its checksum differs. "
                 "Give the original with --cube, or cube= in Python."
             )
-        return cube
+        if not self.header.noise.was_used:
+            return cube
+        given = self.options.noise
+        if given and not file_of(given) and self.stored.path:  # it may have moved with the result
+            beside = str(self.stored.path.with_name(Path(given).name))
+            given = beside if file_of(beside) else given
+        return with_noise(cube, source, given)

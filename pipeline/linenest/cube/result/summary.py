@@ -6,9 +6,10 @@ import textwrap
 
 import numpy as np
 
-from linenest.arrays import Reals
+from linenest.arrays import Bools, Reals
 from linenest.cube.noise.level import correlation_factor
 from linenest.cube.options import CubeOptions
+from linenest.cube.noise.model import LITTLE_WEIGHT, SpectralNoise
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.spectrum.records import Flag
 from linenest.io.units import unit_text
@@ -27,8 +28,10 @@ _WORTH_A_LOOK = {
     Flag.NARROW: "narrower than a channel",
     Flag.POORLY_SAMPLED: "poorly sampled",
     Flag.ABSORPTION: "with absorption, which is left out",
+    Flag.MISFIT: "where the fit leaves more than the noise",
     Flag.INFINITE: "with infinite values",
 }
+_MOST_RANGES = 6
 _FAILURES = {
     Failure.HUNG: "the sampler hung",
     Failure.RAISED: "the sampler raised an error",
@@ -46,13 +49,15 @@ def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
     n_with = {n: np.count_nonzero(n_gauss == n) for n in range(result.options.max_components + 1)}
     lines = {
         "Velocity": _velocity(header),
-        "Noise": _noise(header, result["maps/rms"]),
+        "Noise": _noise(header, result["maps/noise"]),
+        "Channels": _wrapped(_weak_channels(header.noise)),
+        "Baseline": _wrapped(_baseline(header, np.count_nonzero(flags & int(Flag.OWN_BASELINE)))),
         "Components": _counts({f"with {n or 'none'}": count for n, count in n_with.items()}),
         "Not fitted": flagged(_NOT_FITTED),
         "Failed": _counts(
             {f"as {text}": np.count_nonzero(failure == code) for code, text in _FAILURES.items()}
         ),
-        "Flagged": flagged(_WORTH_A_LOOK),
+        "Flagged": _wrapped(flagged(_WORTH_A_LOOK)),
         **_kinematics(result),
         **_totals(result),
         "Cold, warm": _classes(result),
@@ -81,6 +86,46 @@ def _noise(header: CubeHeader, rms: Reals) -> str:
         f"{level}{correlation_factor(header.rho):.2f} channels and "
         f"{header.pixels_per_independent_beam:.1f} pixels per independent value"
     )
+
+
+def _weak_channels(noise: SpectralNoise) -> str:
+    """Name the channels that count for little or nothing."""
+    is_out, is_noisy = np.isinf(noise.channel), np.isfinite(noise.channel)
+    is_noisy &= noise.channel >= LITTLE_WEIGHT
+    parts = [f"left out: {_ranges(is_out, noise.velocity_kms)}"] if is_out.any() else []
+    if is_noisy.any():
+        factor = f"up to {noise.channel[is_noisy].max():.1f} times the usual noise"
+        parts.append(f"{factor}, and weighted down: {_ranges(is_noisy, noise.velocity_kms)}")
+    return "; ".join(parts)
+
+
+def _ranges(chosen: Bools, velocity_kms: Reals) -> str:
+    """List runs of channels, counted from 0, with their velocities."""
+    edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
+    runs = []
+    for first, stop in edges.reshape(-1, 2)[:_MOST_RANGES]:
+        ends = sorted({first, stop - 1})
+        speeds = " to ".join(f"{kms:.1f}" for kms in np.sort(velocity_kms[ends]))
+        runs.append(f"{' to '.join(map(str, ends))} ({speeds} km/s)")
+    n_more = len(edges) // 2 - len(runs)
+    return ", ".join(runs) + (f" and {n_more} more runs (see /noise/channel)" if n_more else "")
+
+
+def _baseline(header: CubeHeader, n_own: int | np.integer) -> str:
+    prior = header.noise.baseline
+    if prior.kind != "auto":
+        return (
+            "fixed at zero" if prior.kind == "zero" else f"order {prior.order}, with a flat prior"
+        )
+    centre, width, n_powers = prior.centre, prior.width, prior.order + 1
+    level = f"{centre[0]:.3g} {header.unit}".strip() if centre[0] else "zero"
+    parts = [f"{level}, give or take {width[0]:.2g} rms" if width[0] else f"{level}, as measured"]
+    if centre[1:n_powers].any() or width[1:n_powers].any():
+        parts.append("with a slope" if prior.order == 1 else f"of order {prior.order}")
+    if prior.ripple_kms:
+        parts.append(f"with a ripple of period {prior.ripple_kms:.4g} km/s")
+    own = f"; {n_own:,} spectra depart from that, and have their own" if n_own else ""
+    return ", ".join(parts) + own
 
 
 def _kinematics(result: DiscResult[CubeOptions]) -> dict[str, str]:

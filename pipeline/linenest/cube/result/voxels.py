@@ -3,8 +3,11 @@
 import h5py
 import numpy as np
 
-from linenest.arrays import Singles
-from linenest.cube.noise.baseline import baseline_basis
+from linenest.arrays import Reals, Singles
+from linenest.cube.noise.baseline import evaluate_baseline
+from linenest.cube.noise.look import first_look
+from linenest.cube.noise.sample import read_box
+from linenest.cube.spectrum.layout import read_noise
 from linenest.io.cube import ALL, Cube
 
 
@@ -14,11 +17,23 @@ def read_voxels(
     """Return the data less the fitted baseline, and the noise, both (n_channels, ny, nx).
 
     Where a voxel is left out the data are zero and the noise is infinite. A pixel that was not
-    fitted, as outside a mask, takes the usual baseline and noise.
+    fitted, as outside a mask, takes the baseline and the noise of its line-free channels.
     """
-    flux, terms, noise = cube.read(y, x), file["baseline"][:, y, x], file["maps/rms"][y, x]
-    basis = baseline_basis(cube.velocity_kms, len(terms) - 1)
-    flux -= np.einsum("iyx,ic->cyx", np.nan_to_num(terms), basis)
-    noise = np.where(np.isfinite(noise), noise, np.nanmedian(file["maps/rms"][()]))
-    present = np.isfinite(flux)
-    return np.where(present, flux, 0), np.where(present, noise, np.inf).astype(np.float32)
+    model = read_noise(file)
+    flux, sigma, _ = read_box(cube, y, x)
+    shape, n_channels = flux.shape, cube.shape[0]
+    sigma = None if sigma is None else sigma.reshape(-1, n_channels)
+    look = first_look(flux.reshape(-1, n_channels), model, sigma)
+    terms = np.concatenate([file[name][:, y, x] for name in ("baseline", "ripple")])
+    terms = terms[: look.terms.shape[1]].reshape(-1, len(look.terms)).T
+    baseline = evaluate_baseline(np.where(np.isnan(terms), look.terms, terms), model.basis)
+    noise = file["maps/noise"][y, x].ravel()
+    noise = np.where(np.isnan(noise), np.fmin(look.known_rms, look.rms), noise)[:, None]
+    weight = np.where(noise > 0, look.fitted_weight, 0)
+    left = np.where(weight > 0, look.flux - baseline, 0)
+    noise = np.where(weight > 0, noise / np.where(weight > 0, weight, 1), np.inf)
+
+    def as_cube(values: Reals) -> Singles:
+        return np.ascontiguousarray(np.moveaxis(values.reshape(shape), -1, 0), np.float32)
+
+    return as_cube(left), as_cube(noise)

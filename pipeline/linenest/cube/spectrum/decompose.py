@@ -2,16 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from linenest.arrays import Floats, Records
+from linenest.arrays import Bools, Records
+from linenest.cube.noise.baseline import BaselinePrior
+from linenest.cube.noise.level import has_data
+from linenest.cube.noise.look import Look
+from linenest.cube.noise.model import SpectralNoise, Voxels
+from linenest.cube.noise.residuals import noise_and_misfit
 from linenest.cube.options import ProfileOptions
-from linenest.cube.spectrum.model import Axis, as_spectra, normalise
-from linenest.cube.spectrum.readout import fill_records
-from linenest.cube.spectrum.records import Flag, record_dtype
+from linenest.cube.spectrum.model import Axis, Scaled, as_spectra, normalise
+from linenest.cube.spectrum.readout import fill_records, raise_flag
+from linenest.cube.spectrum.records import Flag, baseline_of, lines_of, record_dtype
 from linenest.cube.spectrum.screen import judge, screening
 from linenest.samplers import make_sampler
 from linenest.samplers.devices import CPU, Call, Device
@@ -29,6 +33,7 @@ from linenest_kernels.models.spectrum.summary import (
 from linenest_kernels.sampler.workspace import Fits, Settings
 
 _MIN_FREE_CHANNELS = 7  # beyond the baseline's terms
+_TOUCHING = 0.01  # of their peak: lines this high in absorbed channels may be cut by the dip
 
 
 def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
@@ -48,108 +53,110 @@ def warm_up(
 ) -> None:
     """Check that the sampler is there, and load its kernels, or announce and compile them."""
     ramp, rho, once = np.arange(float(n_channels)), np.zeros(0), functools.cache(announce)
-    axis = Axis.of(ramp, options.baseline_order or 0)
-    batch, settings = as_spectra(ramp[None], axis, rho, options), settings_for(options)
+    noise = SpectralNoise.even(
+        ramp, rho, BaselinePrior.about_zero("free", options.baseline_order or 0)
+    )
+    axis, ones = Axis.of(noise), np.ones((1, noise.baseline.width.size))
+    scaled = Scaled(ramp[None], 1 + 0 * ramp[None], ones[:, 0], ones, ones, 0 * ones[:, 0])
+    batch, settings = as_spectra(scaled, axis, rho, options), settings_for(options)
     if options.sampler != "native":
         make_sampler(options).warm_up(batch, once)
     sampler = NativeSampler(options, device, keeps_samples=True)
     sampler.warm_up(batch, once, settings)
     no_fits = sampler.fit(batch, np.zeros(0, np.int64), settings, N_SAMPLES)
     device.load(_summarising(batch, no_fits, options), once)
-    device.load(screening(ramp[None], axis, rho), once)
+    device.load(screening(ramp[None], axis.basis, rho), once)
 
 
 def decompose(
-    flux: NDArray[np.floating[Any]],
-    velocity_kms: Floats,
+    look: Look,
     keys: NDArray[np.int64],
-    rho: Floats,
+    noise: SpectralNoise,
     options: ProfileOptions,
     *,
     skip_empty: bool,
-    floored: bool = False,
     device: Device = CPU,
 ) -> Records:
-    """Return one record for each row of `flux`.
+    """Return one record for each spectrum.
 
     Parameters
     ----------
-    flux
-        Shape (n_spectra, n_channels), in any unit, with NaN for blanks.
-    velocity_kms
-        Of each channel, all different, in any order.
+    look
+        The spectra, as `first_look` gives them under the same `noise`.
     keys
         Integers that seed the fits, so that a spectrum's result does not depend on its block.
-    rho
-        Correlation of the noise between channels 1, 2, ... apart.
     skip_empty
         Fit only a baseline where matched filters find no line. It needs evenly spaced channels.
-    floored
-        Keep the baseline from sinking under the whole spectrum.
     """
-    axis = Axis.of(velocity_kms, options.baseline_order)
-    records = blank_records(len(flux), options)
-    values = np.asarray(flux, np.float64)[:, axis.order]
-    records["flags"] = _blank_out_bad_data(values, options)
+    options = options.model_copy(update={"baseline_order": noise.baseline.order})
+    records = blank_records(len(keys), options)
+    records["flags"] = _flags_of_data(look, options)
     (usable,) = np.nonzero((records["flags"] & (Flag.BLANK | Flag.CONSTANT)) == 0)
     if not usable.size:
         return records
-    scaled, offset, span = normalise(values[usable])
-    quick_test = np.full(len(usable), CLEAR)
+    axis, look, keys, found = Axis.of(noise), look.rows(usable), keys[usable], records[usable]
+    scaled, quick_test = normalise(look, axis, noise), np.full(len(usable), CLEAR)
     if skip_empty:
-        quick_test = judge(scaled, axis, rho, options, device)
-    block = _Block(scaled, offset, span, keys[usable], quick_test, records["flags"][usable])
+        quick_test = judge(look, axis, noise, options, device)
 
-    def fit(is_wanted: NDArray[np.bool_], n_samples: int, how: ProfileOptions) -> None:
+    def fit(is_wanted: Bools, n_samples: int, how: ProfileOptions) -> None:
         size = 1 + len(axis.basis) + len(options.line_model.parameters) * options.max_components
         bytes_each = 4 * n_samples * size * (options.max_components + 1)
-        rows, at_once = np.flatnonzero(is_wanted), max(device.sample_bytes // bytes_each, 1)
-        for first in range(0, len(rows), at_once):
-            some = rows[first : first + at_once]
-            part = _Block._make(np.asarray(column)[some] for column in block)
-            batch = as_spectra(part.scaled, axis, rho, how, floored=floored)
-            batch = batch._replace(quick_test=part.quick_test)
-            records[usable[some]] = _fit(part, batch, axis, n_samples, how, device)
+        at_once = max(device.sample_bytes // bytes_each, 1)
+        # A spectrum with a baseline of its own samples terms that are fixed in the others.
+        for rows in map(np.flatnonzero, (is_wanted & look.is_own, is_wanted & ~look.is_own)):
+            for first in range(0, len(rows), at_once):
+                some = rows[first : first + at_once]
+                part, blank = scaled.rows(some), blank_records(len(some), options)
+                batch = as_spectra(part, axis, noise.rho, how)._replace(quick_test=quick_test[some])
+                fits = _sample(batch, keys[some], n_samples, how, device)
+                blank["flags"] = found["flags"][some]
+                if how.sampler == "native":
+                    raise_flag(blank, Flag.SKIPPED_EMPTY, fits.method[:, 1] == Method.NOT_FITTED)
+                fill_records(
+                    blank, batch, fits, summarise(batch, fits, how, device), axis, part, how
+                )
+                found[some] = blank
 
     # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
     native = options.model_copy(update={"sampler": "native"})
     fit(quick_test == EMPTY, 1, native)
     if options.sampler != "native":
         fit(quick_test == DOUBTFUL, 1, native)
-    fit((records["flags"][usable] & Flag.SKIPPED_EMPTY) == 0, N_SAMPLES, options)
+    fit((found["flags"] & Flag.SKIPPED_EMPTY) == 0, N_SAMPLES, options)
+    _check_residuals(found, look, noise, options)
+    records[usable] = found
     return records
 
 
-class _Block(NamedTuple):
-    """Normalised spectra, and what is known of each before its fit."""
-
-    scaled: Floats
-    offset: Floats
-    span: Floats
-    keys: Ints
-    quick_test: Ints
-    flags: NDArray[np.uint16]
-
-
-def _fit(
-    block: _Block,
-    batch: Spectra,
-    axis: Axis,
-    n_samples: int,
-    options: ProfileOptions,
-    device: Device,
-) -> Records:
-    settings, records = settings_for(options), blank_records(len(block.keys), options)
-    records["flags"] = block.flags
+def _sample(
+    batch: Spectra, keys: Ints, n_samples: int, options: ProfileOptions, device: Device
+) -> Fits:
     if options.sampler == "native":
         sampler = NativeSampler(options, device, keeps_samples=True)
-        fits = sampler.fit(batch, block.keys, settings, n_samples)
-        records["flags"][fits.method[:, 1] == Method.NOT_FITTED] |= np.uint16(Flag.SKIPPED_EMPTY)
-    else:
-        fits = make_sampler(options).fit(batch, block.keys, settings, n_samples)
-    summaries = summarise(batch, fits, options, device)
-    fill_records(records, batch, fits, summaries, axis, block.offset, block.span, options)
-    return records
+        return sampler.fit(batch, keys, settings_for(options), n_samples)
+    return make_sampler(options).fit(batch, keys, settings_for(options), n_samples)
+
+
+def _check_residuals(
+    records: Records, look: Look, noise: SpectralNoise, options: ProfileOptions
+) -> None:
+    """Fill in the noise, and flag the fits that leave more than it or that touch a dip."""
+    is_known = np.isfinite(look.known_rms) & (records["n_gauss"] >= 0)
+    records["noise"] = np.where(is_known, look.known_rms, records["rms"])
+    (rows,) = np.nonzero(records["n_gauss"] > 0)
+    if not rows.size:
+        return
+    fitted, look = records[rows], look.rows(rows)
+    lines = lines_of(fitted, options.line_model, noise.velocity_kms)
+    left = Voxels(look.flux - baseline_of(fitted, noise) - lines, look.fitted_weight)
+    fitted["noise"], is_misfit = noise_and_misfit(
+        left, lines, fitted["rms"], look.known_rms, noise.rho
+    )
+    raise_flag(fitted, Flag.MISFIT, is_misfit)
+    beside = (lines * look.absorbed).max(axis=1) > _TOUCHING * lines.max(axis=1)
+    raise_flag(fitted, Flag.BESIDE_ABSORPTION, beside)
+    records[rows] = fitted
 
 
 def settings_for(options: ProfileOptions) -> Settings:
@@ -174,18 +181,18 @@ def summarise(
     return summaries
 
 
-def _blank_out_bad_data(values: Floats, options: ProfileOptions) -> NDArray[np.uint16]:
-    """Replace infinities by NaN, and return the flags that the data alone decide."""
-    is_infinite = np.isinf(values)
-    values[is_infinite] = np.nan
-    n_valid = np.count_nonzero(~np.isnan(values), axis=1)
-    is_blank = n_valid < options.baseline_order + 1 + _MIN_FREE_CHANNELS
-    is_constant = np.fmax.reduce(values, axis=1) == np.fmin.reduce(values, axis=1)
+def _flags_of_data(look: Look, options: ProfileOptions) -> NDArray[np.uint16]:
+    """Return the flags that the data alone decide."""
+    is_fitted = look.fitted_weight > 0
+    is_blank = is_fitted.sum(axis=1) < options.baseline_order + 1 + _MIN_FREE_CHANNELS
+    is_constant = ~has_data(np.where(is_fitted, look.flux, np.nan))
     flags = (
         is_blank * int(Flag.BLANK)
         + (is_constant & ~is_blank) * int(Flag.CONSTANT)
-        + is_infinite.any(axis=1) * int(Flag.INFINITE)
-        + (~is_blank & (n_valid < values.shape[1])) * int(Flag.CHANNELS_MISSING)
+        + look.has_infinity * int(Flag.INFINITE)
+        + (~is_blank & (look.weight == 0).any(axis=1)) * int(Flag.CHANNELS_MISSING)
+        + look.absorbed.any(axis=1) * int(Flag.ABSORPTION)
+        + (look.is_own & ~is_blank & ~is_constant) * int(Flag.OWN_BASELINE)
     )
     return np.asarray(flags, np.uint16)
 

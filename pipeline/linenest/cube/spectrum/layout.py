@@ -9,17 +9,21 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from linenest.cube.cubelets import BLOCK_PIXELS, Box
+from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.spectrum.records import Flag
-from linenest.io.hdf5 import describe_codes
+from linenest.io.hdf5 import describe_codes, write_array
 from linenest.lines.model import unit_powers
 from linenest.samplers.protocol import Failure, Method
 
 _GZIP_LEVEL = 1
+_NOISE_PATHS = {"velocity_kms": "spectral_axis", "rho": "noise_correlation"}
 _MODEL_FIELDS = ("bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method")
 _CODES: dict[str, type[Enum]] = {"flags": Flag, "failure": Failure, "method": Method}
 # Of the flux unit and of km/s, for all that is not a quantity of the line.
-_UNIT_POWERS = {"moment0": (1, 1), "rms": (1, 0), "baseline": (1, 0)} | dict.fromkeys(
-    ("moment1", "moment2", "reference", "beam_smearing"), (0, 1)
+_UNIT_POWERS = (
+    {"moment0": (1, 1)}
+    | dict.fromkeys(("rms", "noise", "baseline", "ripple"), (1, 0))
+    | dict.fromkeys(("moment1", "moment2", "reference", "beam_smearing"), (0, 1))
 )
 
 
@@ -31,7 +35,7 @@ def path_of(field: str, dtype: np.dtype[np.void]) -> str:
         return f"models/{field}"
     if field.startswith(("single_", "total_")):
         return "maps/" + field.replace("_", "/", 1)
-    return field if field == "baseline" else f"maps/{field}"
+    return field if field in ("baseline", "ripple") else f"maps/{field}"
 
 
 def unit_of(path: str, data_unit: str) -> str:
@@ -108,3 +112,20 @@ def read_record(file: h5py.File, dtype: np.dtype[np.void], *pixel: int) -> np.vo
     for name in dtype.names or ():
         record[name] = file[path_of(name, dtype)][(..., *pixel)]
     return record
+
+
+def write_noise(file: h5py.File, noise: SpectralNoise) -> None:
+    """Write the spectral axis, the correlation and the group `/noise`."""
+    group = file.require_group("noise")
+    for name, values in noise.to_arrays().items():
+        if values.ndim:
+            unit = "km/s" if name == "velocity_kms" else ""
+            write_array(file, _NOISE_PATHS.get(name, f"noise/{name}"), values, unit)
+        else:
+            group.attrs[name] = values.item()
+
+
+def read_noise(file: h5py.File) -> SpectralNoise:
+    arrays = {name: file[path] for name, path in _NOISE_PATHS.items()} | dict(file["noise"])
+    values = {name: dataset[()].astype(float) for name, dataset in arrays.items()}
+    return SpectralNoise.from_arrays(values | dict(file["noise"].attrs))

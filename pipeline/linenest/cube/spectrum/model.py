@@ -2,18 +2,22 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import special
 
-from linenest.arrays import Floats
+from linenest.arrays import Bools, Floats
+from linenest.cube.noise.absorption import significant_snr
+from linenest.cube.noise.baseline import evaluate_baseline
 from linenest.cube.noise.level import correlation_factor
+from linenest.cube.noise.look import Look
+from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.options import ProfileOptions
 from linenest_kernels.models.spectrum.model import (
     BASELINE,
     CLEAR,
+    LN_SCALE,
     Noise,
     Spectra,
     padded,
@@ -21,10 +25,8 @@ from linenest_kernels.models.spectrum.model import (
 from linenest_kernels.models.spectrum.shapes.protocol import CENTRE
 from linenest_kernels.numerics.student_t import student_t
 
-MIN_SCALE = 3e-5  # of the flux range; single precision resolves no less
-_FALSE_LINE_RATE = 0.003
-# Measured on pure noise, white and smoothed, of 40 to 300 channels.
-_TRIALS_PER_CHANNEL = 5.0
+MIN_SCALE = 2e-6  # of the flux range; single precision resolves no less
+_PRIOR_REACH = 6.0  # of the box about a Gaussian prior, in its sigmas
 _student_t = functools.lru_cache(student_t)
 
 
@@ -36,45 +38,58 @@ class Axis:
     x: Floats
     middle_kms: float
     channel_kms: float
-    basis: Floats  # (order + 1, channels) Legendre polynomials
+    basis: Floats  # (terms, channels), of the baseline
 
     @classmethod
-    def of(cls, velocity_kms: Floats, baseline_order: int) -> "Axis":
-        order = np.argsort(velocity_kms)
-        ascending = np.asarray(velocity_kms, np.float64)[order]
+    def of(cls, noise: SpectralNoise) -> "Axis":
+        order = np.argsort(noise.velocity_kms)
+        ascending = noise.velocity_kms[order]
         middle_kms = 0.5 * float(ascending[0] + ascending[-1])
         channel_kms = float(np.median(np.diff(ascending)))
         x = (ascending - middle_kms) / channel_kms
-        basis = np.polynomial.legendre.legvander(x / x[-1], baseline_order).T
-        return cls(order, x, middle_kms, channel_kms, basis)
+        return cls(order, x, middle_kms, channel_kms, noise.basis[:, order].astype(float))
 
 
-def normalise(flux: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return spectra less their median and over their range, then those medians and ranges."""
-    ranked = np.sort(flux, axis=1)  # blanks go last
-    last = np.count_nonzero(~np.isnan(flux), axis=1)[:, None] - 1
-    median = np.take_along_axis(ranked, last // 2, axis=1)
-    span = np.take_along_axis(ranked, last, axis=1) - ranked[:, :1]
-    return (flux - median) / span, median[:, 0], span[:, 0]
+class Scaled(NamedTuple):
+    """Spectra by increasing velocity, less the centre of the baseline's prior, over their range."""
+
+    flux: Floats  # (n, channels)
+    weight: Floats  # zero where left out
+    span: Floats  # the range, in the cube's unit
+    centre: Floats  # (n, terms), in the cube's unit
+    width: Floats  # of the baseline's prior, in ranges
+    least_rms: Floats  # likewise
+
+    def rows(self, index: Any) -> "Scaled":
+        return Scaled._make(np.asarray(column)[index] for column in self)
+
+    @property
+    def free_terms(self) -> Bools:
+        """Which terms of the baseline are sampled. Spectra in one batch must agree on them."""
+        return np.asarray((self.width > 0).any(axis=0))
 
 
-def lowest_level(flux: Floats) -> Floats:
-    """Return each spectrum's lowest mean over a twelfth of its band. Blanks count as its mean."""
-    filled = np.where(np.isnan(flux), np.nanmean(flux, axis=1, keepdims=True), flux)
-    runs = sliding_window_view(filled, max(flux.shape[1] // 12, 3), axis=1)
-    return np.asarray(runs.mean(axis=2).min(axis=1))
+def normalise(look: Look, axis: Axis, noise: SpectralNoise) -> Scaled:
+    """Return spectra in the kernels' units. None may be blank or constant."""
+    flux, weight = (each[:, axis.order].astype(float) for each in (look.flux, look.fitted_weight))
+    centre = look.centre.copy()
+    if noise.baseline.kind == "free":
+        ranked = np.sort(np.where(weight > 0, flux, np.nan), axis=1)  # blanks go last
+        middle = (np.count_nonzero(weight, axis=1) - 1) // 2
+        centre[:, 0] = ranked[np.arange(len(flux)), middle]
+    flux = np.where(weight > 0, flux - evaluate_baseline(centre, axis.basis), 0.0)
+    span = np.maximum(flux.max(axis=1), 0) - np.minimum(flux.min(axis=1), 0)
+    # The zeros of a masked cube have no scatter, so the fit must be told that there is noise.
+    least_rms = look.known_rms / span if noise.masked_rms else np.zeros(len(flux))
+    unit = span[:, None]
+    return Scaled(flux / unit, weight, span, centre, look.width / unit, np.nan_to_num(least_rms))
 
 
-def as_spectra(
-    flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions, *, floored: bool = False
-) -> Spectra:
-    """Return the model of normalised spectra, shape (n, channels), with NaN for blanks.
-
-    If `floored`, the baseline's mean may not lie under `lowest_level`.
-    """
-    n_spectra, n_channels = flux.shape
-    length, n_terms = padded(n_channels), len(axis.basis)
-    is_blank = np.isnan(flux)
+def as_spectra(scaled: Scaled, axis: Axis, rho: Floats, options: ProfileOptions) -> Spectra:
+    """Return the kernels' model of normalised spectra."""
+    (n_spectra, n_channels), free_terms = scaled.flux.shape, scaled.free_terms
+    length, n_terms = padded(n_channels), int(free_terms.sum())
+    is_blank = scaled.weight == 0
     n_valid = n_channels - np.count_nonzero(is_blank, axis=1)
     # The valid channels move to the front, and the last of them is repeated as padding.
     (ragged,) = np.nonzero(n_valid < n_channels)
@@ -82,12 +97,15 @@ def as_spectra(
     valid_first = np.argsort(is_blank[ragged], axis=1, kind="stable")
     slots = np.minimum(np.arange(length), counts - 1)
     channels = np.take_along_axis(np.vstack([valid_first, np.arange(n_channels)]), slots, axis=1)
-    basis = axis.basis[:, channels].transpose(1, 0, 2) * (np.arange(length) < counts)[:, None]
+    basis = axis.basis[free_terms][:, channels].transpose(1, 0, 2)
     pattern = np.full(n_spectra, -1)  # whole spectra share the last row
     pattern[ragged] = np.arange(len(ragged))
     x = axis.x[channels].astype(np.float32)[pattern]
-    packed = flux.astype(np.float32).take(channels[-1], axis=1)
-    packed[ragged] = np.take_along_axis(flux[ragged], channels[:-1], axis=1)
+
+    def packed(values: Floats) -> NDArray[np.float32]:
+        moved = values.astype(np.float32).take(channels[-1], axis=1)
+        moved[ragged] = np.take_along_axis(values[ragged], channels[:-1], axis=1)
+        return moved
 
     line = options.line_model
     box = np.array(
@@ -97,8 +115,14 @@ def as_spectra(
     # Blank channels at the ends of the band take their room from the centre's prior.
     centre, lost = 1 + n_terms + CENTRE, axis.x[channels[:, [0, -1]]] - axis.x[[0, -1]]
     lower[:, centre], upper[:, centre] = (box[centre] + lost)[pattern].T
-    if floored:
-        lower[:, BASELINE] = lowest_level(flux)
+    noise = noise_model(options, rho)
+    least_scale = np.clip(scaled.least_rms * noise.tails.scale_per_rms, MIN_SCALE, None)
+    lower[:, LN_SCALE] = np.log(least_scale)
+    upper[:, LN_SCALE] = np.log(2.0 * np.maximum(least_scale, 1.0))
+    width = scaled.width[:, free_terms]
+    is_flat = np.isinf(width)
+    upper[:, BASELINE : 1 + n_terms] = reach = np.where(is_flat, 1.0, _PRIOR_REACH * width)
+    lower[:, BASELINE : 1 + n_terms] = -reach
     return Spectra(
         n_shared=1 + n_terms,
         block_size=len(line.parameters),
@@ -106,24 +130,24 @@ def as_spectra(
         upper=upper,
         n_channels=n_valid.astype(np.int64),
         x=x,
-        flux=packed,
-        basis=np.ascontiguousarray(basis, np.float32)[pattern],
+        flux=packed(scaled.flux),
+        weight=packed(scaled.weight) * (np.arange(length) < n_valid[:, None]),
+        basis=np.ascontiguousarray(basis.astype(np.float32)[pattern]),
+        precision=np.ascontiguousarray(width**-2.0),
+        ln_prior_peak=(~is_flat).sum(axis=1) * np.log(2 * _PRIOR_REACH / np.sqrt(2 * np.pi)),
         min_snr=least_snr(options, n_valid, rho),
         quick_test=np.full(n_spectra, CLEAR),
-        noise=noise_model(options, rho),
+        noise=noise,
         shape=line.kernel_shape(axis.channel_kms),
     )
 
 
-def default_min_snr(n_channels: NDArray[np.int64], rho: Floats) -> Floats:
-    """Return the matched-filter S/N that pure noise passes in about 0.3% of spectra.
-
-    It is a quantile of Student's distribution, since each spectrum's noise is itself measured.
-    """
-    counts, where = np.unique(n_channels, return_inverse=True)
-    n_trials = _TRIALS_PER_CHANNEL * counts / correlation_factor(rho)
-    dof = counts / (1.0 + 2.0 * float(np.sum(rho**2)))
-    return np.asarray(-special.stdtrit(dof, _FALSE_LINE_RATE / n_trials)[where])
+def baseline_terms(points: Floats, scaled: Scaled) -> Floats:
+    """Return all of the baseline's terms in the cube's unit, from rows of the kernels' points."""
+    free_terms = scaled.free_terms
+    terms = np.zeros((len(points), len(free_terms)))
+    terms[:, free_terms] = points[:, BASELINE : BASELINE + free_terms.sum()]
+    return np.asarray(scaled.centre + terms * scaled.span[:, None])
 
 
 def least_snr(options: ProfileOptions, n_channels: NDArray[np.int64], rho: Floats) -> Floats:
@@ -131,7 +155,7 @@ def least_snr(options: ProfileOptions, n_channels: NDArray[np.int64], rho: Float
     if options.min_peak_snr is not None:
         return np.zeros(len(n_channels))
     if options.min_snr is None:
-        return default_min_snr(n_channels, rho)
+        return significant_snr(n_channels, rho)
     return np.full(len(n_channels), options.min_snr)
 
 

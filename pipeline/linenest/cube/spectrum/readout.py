@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Floats
 from linenest.cube.options import ProfileOptions
-from linenest.cube.spectrum.model import Axis
+from linenest.cube.spectrum.model import Axis, Scaled, baseline_terms
 from linenest.cube.spectrum.records import Flag
 from linenest.lines.model import LineModel, unit_powers
-from linenest_kernels.models.spectrum.model import BASELINE, Spectra
+from linenest_kernels.models.spectrum.model import Spectra
 from linenest_kernels.models.spectrum.shapes.protocol import AREA, CENTRE, LN_SIGMA, PEAK
 from linenest_kernels.models.spectrum.summary import Summaries
 from linenest_kernels.sampler.workspace import Fits
@@ -22,29 +22,31 @@ def fill_records(
     fits: Fits,
     summaries: Summaries,
     axis: Axis,
-    offset: Floats,
-    span: Floats,
+    scaled: Scaled,
     options: ProfileOptions,
 ) -> None:
-    """Write a batch's results into blank records. `offset` and `span` undo `normalise`."""
+    """Write a batch's results into blank records."""
     rows, chosen, failed = np.arange(len(records)), summaries.chosen, fits.failure != 0
     n_models = fits.ln_likelihood.shape[1]
     best = fits.best[rows, chosen]
     records["failure"] = fits.failure
     records["n_gauss"] = np.where(failed, -1, chosen)
-    span = np.where(failed, np.nan, span)  # which blanks all that a failed fit would give
+    span = np.where(failed, np.nan, scaled.span)  # which blanks all that a failed fit would give
     records["rms"] = summaries.rms * span
-    records["baseline"] = best[:, BASELINE : batch.n_shared] * span[:, None]
-    records["baseline"][:, 0] += offset
+    terms = np.pad(baseline_terms(best, scaled), [(0, 0), (0, 2)])
+    terms[failed] = np.nan
+    n_powers = records["baseline"].shape[1]
+    records["baseline"], records["ripple"] = terms[:, :n_powers], terms[:, n_powers : n_powers + 2]
 
-    # The likelihood is a density, so it changes with the unit of flux.
-    shift = (batch.n_channels * np.log(span) / batch.noise.temper)[:, None]
+    # The likelihood is a density, so it changes with the unit of flux and with the weights.
+    ln_weights = np.log(np.where(scaled.weight > 0, scaled.weight, 1.0)).sum(axis=1)
+    shift = ((batch.n_channels * np.log(span) - ln_weights) / batch.noise.temper)[:, None]
     records["bic"][:, :n_models] = summaries.bic + 2.0 * shift
     records["ln_likelihood"][:, :n_models] = fits.ln_likelihood - shift
     records["ln_evidence"][:, :n_models] = fits.ln_evidence - shift
     records["ln_evidence_err"][:, :n_models] = fits.ln_evidence_err
     records["method"][:, :n_models] = fits.method
-    _raise_flag(records, Flag.FAILED, failed)
+    raise_flag(records, Flag.FAILED, failed)
     has_line = (chosen > 0) & ~failed
     if not has_line.any():
         return
@@ -67,10 +69,10 @@ def fill_records(
     records["total_intensity_err"] = np.where(has_line, total_err, np.nan)
     records["snr"][has_line] = summaries.top[has_line] / summaries.rms[has_line]
 
-    _raise_flag(records, Flag.NARROW, np.any(is_kept & (blocks[..., LN_SIGMA] < 0.0), axis=1))
-    _raise_flag(records, Flag.AT_EDGE, np.any(is_kept & _is_at_edge(blocks, batch), axis=1))
-    _raise_flag(records, Flag.AT_MAX_COMPONENTS, has_line & (chosen == n_models - 1))
-    _raise_flag(records, Flag.POORLY_SAMPLED, has_line & (fits.ess[rows, chosen] < _MIN_ESS))
+    raise_flag(records, Flag.NARROW, np.any(is_kept & (blocks[..., LN_SIGMA] < 0.0), axis=1))
+    raise_flag(records, Flag.AT_EDGE, np.any(is_kept & _is_at_edge(blocks, batch), axis=1))
+    raise_flag(records, Flag.AT_MAX_COMPONENTS, has_line & (chosen == n_models - 1))
+    raise_flag(records, Flag.POORLY_SAMPLED, has_line & (fits.ess[rows, chosen] < _MIN_ESS))
 
 
 def blocks_of(points: Floats, batch: Spectra) -> Floats:
@@ -109,5 +111,5 @@ def _is_at_edge(blocks: Floats, batch: Spectra) -> NDArray[np.bool_]:
     return np.asarray(off_band | np.any(blocks > upper - 0.01 * (upper - lower), axis=2))
 
 
-def _raise_flag(records: NDArray[np.void], flag: Flag, where: NDArray[np.bool_]) -> None:
+def raise_flag(records: NDArray[np.void], flag: Flag, where: NDArray[np.bool_]) -> None:
     records["flags"][where] |= np.uint16(flag)

@@ -1,19 +1,23 @@
 """What the decomposition of one spectrum returns."""
 
 from enum import IntFlag
+from typing import Any
 
 import numpy as np
 
+from linenest.arrays import Floats, Reals, Records
+from linenest.cube.noise.baseline import evaluate_baseline
+from linenest.cube.noise.model import SpectralNoise
 from linenest.lines.model import LineModel
 
 
 class Flag(IntFlag):
     """Bits of `/maps/flags`."""
 
-    BLANK = 1  # too few finite channels to fit
+    BLANK = 1  # too few channels with data to fit
     CONSTANT = 2  # no scatter, so no noise to measure
     INFINITE = 4  # infinite values, left out like blanks
-    CHANNELS_MISSING = 8  # fitted, with some channels blank
+    CHANNELS_MISSING = 8  # fitted, with some channels blank or excluded
     OUTSIDE_MASK = 16
     SKIPPED_EMPTY = 32  # the quick test found no line, so only the baseline was fitted
     NARROW = 64  # a component's dispersion is under one channel
@@ -22,7 +26,26 @@ class Flag(IntFlag):
     POORLY_SAMPLED = 512  # the errors rest on few independent samples
     FAILED = 1024  # the sampler failed; `failure` gives the cause
     ABSORPTION = 2048  # absorbed channels were left out
-    FLOORED = 4096  # the baseline was kept from sinking under the whole spectrum
+    MISFIT = 8192  # the lines leave significantly more than the noise
+    BESIDE_ABSORPTION = 16384  # a component reaches into absorbed channels
+    OWN_BASELINE = 32768  # the spectrum departs from the cube's baseline, as a continuum does
+
+
+def baseline_of(records: Any, noise: SpectralNoise, velocity_kms: Reals | None = None) -> Reals:
+    """Return the fitted baseline of one record or many, in the channels or on a finer axis."""
+    basis = noise.basis if velocity_kms is None else noise.baseline.basis(velocity_kms)
+    terms = np.concatenate([records["baseline"], records["ripple"]], axis=-1)
+    return evaluate_baseline(terms[..., : len(basis)].astype(float), basis)
+
+
+def lines_of(records: Records, line: LineModel, velocity_kms: Reals) -> Floats:
+    """Return the sum of each record's components, shape (n, n_channels)."""
+    total = np.zeros((len(records), len(velocity_kms)))
+    for index in range(records["n_gauss"].max(initial=0)):
+        rows = records["n_gauss"] > index
+        values = {name: records[name][rows, index, None] for name in line.parameters}
+        total[rows] += line.evaluate(velocity_kms, values)
+    return total
 
 
 def record_dtype(line: LineModel, max_components: int, baseline_order: int) -> np.dtype[np.void]:
@@ -39,7 +62,9 @@ def record_dtype(line: LineModel, max_components: int, baseline_order: int) -> n
             ("failure", "u1"),  # a samplers.protocol.Failure
             ("snr", "f4"),
             ("rms", "f4"),
+            ("noise", "f4"),
             ("baseline", "f4", (baseline_order + 1,)),
+            ("ripple", "f4", (2,)),  # the amplitudes of its cosine and sine
             *[(name, "f4", per_component) for name in line.fields],
             *[(f"single_{name}", "f4") for name in line.fields],
             ("total_intensity_err", "f4"),  # of the components' sum, with their covariance

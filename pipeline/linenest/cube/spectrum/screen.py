@@ -5,6 +5,9 @@ import math
 import numpy as np
 
 from linenest.arrays import Floats
+from linenest.cube.noise.level import correlation_factor
+from linenest.cube.noise.look import Look
+from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.model import Axis, least_snr
 from linenest.samplers.devices import Call, Device
@@ -22,38 +25,44 @@ _REACH_SIGMAS = 3.0
 _KEPT_IN_BINS = 0.98  # of a line's S/N, with two to four bins to a sigma
 
 
-def judge(flux: Floats, axis: Axis, rho: Floats, options: ProfileOptions, device: Device) -> Ints:
-    """Say of normalised spectra which are EMPTY, which CLEAR, and which DOUBTFUL until searched."""
-    n_valid = np.count_nonzero(~np.isnan(flux), axis=1)
+def judge(
+    look: Look, axis: Axis, noise: SpectralNoise, options: ProfileOptions, device: Device
+) -> Ints:
+    """Say which spectra are EMPTY, which CLEAR, and which DOUBTFUL until searched."""
+    weight, rho = look.fitted_weight, noise.rho
+    n_valid = np.count_nonzero(weight, axis=1)
     level = least_snr(options, n_valid, rho)
     if options.min_peak_snr is not None:
         # A line that passes a cut on its peak has at least that matched-filter S/N.
         level += options.min_peak_snr
     if not options.preset.correlated_channels:
         rho = rho[:0]
-    call = screening(flux, axis, rho)
-    device.run(call, len(flux))
-    # Blanks, filled with the median, hide a little of a line beside them.
-    least = level * np.where(n_valid < len(axis.x), 0.9 * n_valid / len(axis.x), 1.0)
+    snr = np.where(weight > 0, look.snr(noise.basis), 0)[:, axis.order]
+    # A term absorbs part of a broad line only if its prior is wider than its error.
+    is_loose = noise.baseline.width**2 * len(axis.x) > correlation_factor(rho)
+    call = screening(snr, axis.basis[is_loose], rho)
+    device.run(call, len(snr))
+    # The filters assume even noise, so blank or noisy channels hide a little of a line beside them.
+    is_even = weight.min(axis=1) > 0.8 * weight.max(axis=1)
+    least = level * np.where(is_even, 1.0, 0.9 * n_valid / len(axis.x))
     return np.select(
         [call.output >= _CLEAR * level, call.output >= least], [CLEAR, DOUBTFUL], EMPTY
     )
 
 
-def screening(flux: Floats, axis: Axis, rho: Floats) -> Call:
+def screening(snr: Floats, basis: Floats, rho: Floats) -> Call:
     """Return the call whose output is a generous estimate of each spectrum's best S/N."""
-    filled = np.ascontiguousarray(np.where(np.isnan(flux), 0.0, flux), np.float32)
-    inputs = filled, _filters(axis, rho)
-    return Call(screen_range, new_rows(len(axis.x)), inputs, np.zeros(len(flux)))
+    inputs = np.ascontiguousarray(snr, np.float32), _filters(basis, rho)
+    return Call(screen_range, new_rows(snr.shape[1]), inputs, np.zeros(len(snr)))
 
 
-def _filters(axis: Axis, rho: Floats) -> Filters:
+def _filters(basis: Floats, rho: Floats) -> Filters:
     """Return matched filters from a third of a channel to a quarter of the band.
 
     They allow for the part of a broad line that the baseline absorbs.
     """
-    n_channels, lags = len(axis.x), np.arange(1, len(rho) + 1)
-    polynomials = np.linalg.qr(axis.basis.T)[0].T
+    n_channels, lags = basis.shape[1], np.arange(1, len(rho) + 1)
+    polynomials = np.linalg.qr(basis.T)[0].T
     sigmas = 0.35 * _WIDTH_STEP ** np.arange(np.log(n_channels / 1.4) / np.log(_WIDTH_STEP))
     # Only a narrow line loses much by lying between two channels.
     lines = [(0.6, 0.5), *((sigma, 0.0) for sigma in sigmas)]

@@ -39,10 +39,14 @@ def axis_type(cards: Cards, axis: int) -> str:
     return str(cards.get(f"CTYPE{axis + 1}", "")).strip().upper()
 
 
+def is_spectral(cards: Cards, axis: int) -> bool:
+    return bool(_SPECTRAL.match(axis_type(cards, axis)))
+
+
 def find_axes(image: FitsImage) -> Axes:
     """Find the axes by their CTYPE. The two sky axes keep their order in the file."""
     types = [axis_type(image.cards, axis) for axis in range(len(image.lengths))]
-    spectral_axes = [axis for axis, name in enumerate(types) if _SPECTRAL.match(name)]
+    spectral_axes = [axis for axis in range(len(types)) if is_spectral(image.cards, axis)]
     spectral = max(spectral_axes, key=lambda axis: image.lengths[axis], default=None)
     others = [axis for axis, name in enumerate(types) if axis != spectral and name != "STOKES"]
     if len(others) < 2:

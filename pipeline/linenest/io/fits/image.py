@@ -38,6 +38,7 @@ class FitsImage:
     cards: Cards
     stored: StoredArray
     tables: fits.HDUList
+    siblings: tuple[str, ...] = ()  # the names of the file's other images of the same shape
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -49,11 +50,13 @@ class FitsImage:
 
 
 @contextmanager
-def opened_image(source: Any, min_axes: int, scratch: Folder = None) -> Iterator[FitsImage]:
+def opened_image(
+    source: Any, min_axes: int, scratch: Folder = None, choice: str | None = None
+) -> Iterator[FitsImage]:
     """Yield the image of a path, HDU, HDUList or SpectralCube, and name it in any InputError.
 
-    A path may end in `[NAME]` or `[2]` to choose an HDU. What cannot be memory-mapped is written
-    once to a file in `scratch`, which outlives this block unless the block raises.
+    `choice`, or else a path that ends in `[NAME]` or `[2]`, picks an HDU. What cannot be mapped is
+    written once to a file in `scratch`, which outlives this block unless the block raises.
     """
     is_path = isinstance(source, str | os.PathLike)
     filename = source.filename() if isinstance(source, fits.HDUList) else None
@@ -63,9 +66,9 @@ def opened_image(source: Any, min_axes: int, scratch: Folder = None) -> Iterator
         # Astropy warns of cards that play no part here; what matters is checked explicitly.
         with warnings.catch_warnings(action="ignore", category=AstropyWarning):
             if is_path:
-                image = _from_path(name, min_axes, scratch)
+                image = _from_path(name, min_axes, scratch, choice)
             else:
-                image = _from_memory(name, source, min_axes, scratch)
+                image = _from_memory(name, source, min_axes, scratch, choice)
             yield image
     except InputError as error:
         if image is not None:
@@ -85,11 +88,11 @@ def number(cards: Cards, *keys: str) -> float | None:
     return None
 
 
-def _from_path(name: str, min_axes: int, scratch: Folder) -> FitsImage:
-    path, choice = expanded(name), None
+def _from_path(name: str, min_axes: int, scratch: Folder, choice: str | None) -> FitsImage:
+    path = expanded(name)
     if name.endswith("]") and "[" in name and not path.exists():
-        stem, _, choice = str(path)[:-1].rpartition("[")
-        path = Path(stem)
+        stem, _, named = str(path)[:-1].rpartition("[")
+        path, choice = Path(stem), choice or named
     with ExitStack() as cleanup:
         unpacked = unpack_if_gzipped(path, scratch)
         if unpacked:
@@ -100,14 +103,14 @@ def _from_path(name: str, min_axes: int, scratch: Folder) -> FitsImage:
         with _open_plain(path) as hdus:
             _require_complete(hdus, path.stat().st_size)
             hdu = _choose_image(hdus, min_axes, choice)
-            cards, tables = _cards(hdu, hdus), _tables(hdus)
+            cards, tables, siblings = _cards(hdu, hdus), _tables(hdus), _siblings(hdu, hdus)
             if isinstance(hdu, fits.CompImageHDU):
                 stored = _spill(hdu.section, hdu.header, scratch)
             else:
                 layout = hdu.fileinfo()["datLoc"], _DTYPES[hdu.header["BITPIX"]], hdu.shape
                 stored = StoredArray(path, *layout, unpacked, is_extension=hdu is not hdus[0])
                 cleanup.pop_all()  # the values are read from the unpacked file
-    return FitsImage(name, cards, _with_scaling(stored, cards), tables)
+    return FitsImage(name, cards, _with_scaling(stored, cards), tables, siblings)
 
 
 @contextmanager
@@ -123,19 +126,21 @@ def _open_plain(path: Path) -> Iterator[fits.HDUList]:
         ) from error
 
 
-def _from_memory(name: str, source: Any, min_axes: int, scratch: Folder) -> FitsImage:
+def _from_memory(
+    name: str, source: Any, min_axes: int, scratch: Folder, choice: str | None
+) -> FitsImage:
     if hasattr(source, "with_fill_value"):  # a SpectralCube, whose masked values become blanks
         source = source.with_fill_value(np.nan).hdulist
     hdus = source if isinstance(source, fits.HDUList) else [source]
     if not all(hasattr(hdu, "is_image") for hdu in hdus):
         raise InputError("give a path, a FITS HDU, an HDUList or a SpectralCube.")
-    hdu = _choose_image(hdus, min_axes, None)
+    hdu = _choose_image(hdus, min_axes, choice)
     stored = _spill(hdu.data, hdu.header, scratch)
     cards = _cards(hdu, hdus)
     # Astropy has applied the scaling unless the values still have the type that BITPIX gives.
     if np.dtype(stored.dtype).newbyteorder(">") == _DTYPES.get(cards["BITPIX"]):
         stored = _with_scaling(stored, cards)
-    return FitsImage(name, cards, stored, _tables(hdus))
+    return FitsImage(name, cards, stored, _tables(hdus), _siblings(hdu, hdus))
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -261,6 +266,11 @@ def _parse(header: fits.Header) -> Cards:
         elif isinstance(value, str | int | float):
             cards.setdefault(card.keyword, value)
     return cards
+
+
+def _siblings(hdu: Any, hdus: Any) -> tuple[str, ...]:
+    images = (other for other in hdus if other is not hdu and other.is_image)
+    return tuple(other.name.upper() for other in images if other.shape == hdu.shape)
 
 
 def _tables(hdus: Any) -> fits.HDUList:

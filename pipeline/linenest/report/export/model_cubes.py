@@ -13,9 +13,8 @@ import numpy as np
 from astropy.io import fits
 from numpy.typing import NDArray
 
-from linenest.arrays import Reals
 from linenest.cube.cubelets import BLOCK_PIXELS
-from linenest.cube.noise.baseline import baseline_basis
+from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.results import CubeResult
 from linenest.io.cube import Cube
@@ -62,7 +61,7 @@ def write_cubes(result: CubeResult, cube: Cube, parts: Sequence[str], folder: Pa
         for rows, fitted in _strips(file, line, cube.shape):
             data = cube.read(y=rows)
             for part in parts:
-                model = _model(line, fitted, cube.velocity_kms, part)
+                model = _model(line, fitted, result.header.noise, part)
                 for name, values in zip(cube_names(part), (model, data - model), strict=True):
                     # Where the spectral axis is not the slowest, the file is one plane of rows.
                     strip = values if file_order[0] == 0 else values.transpose(file_order)[None]
@@ -90,7 +89,7 @@ def _strips(
 
     Each chunk is unpacked once.
     """
-    paths = [*(f"components/{name}" for name in (*line.parameters, "class")), "baseline"]
+    paths = [*(f"components/{name}" for name in (*line.parameters, "class")), "baseline", "ripple"]
     n_channels, ny, nx = shape
     height = max(1, STRIP_VALUES // (n_channels * nx))
     for top in range(0, ny, BLOCK_PIXELS):
@@ -101,14 +100,15 @@ def _strips(
 
 
 def _model(
-    line: LineModel, fitted: list[NDArray[Any]], velocity_kms: Reals, part: str
+    line: LineModel, fitted: list[NDArray[Any]], noise: SpectralNoise, part: str
 ) -> NDArray[np.float32]:
     """Return the model of some rows, shape (n_channels, rows, nx); zero if not fitted."""
-    *parameters, codes, baseline = fitted
-    is_member = np.isfinite(parameters[0])
+    *parameters, codes, baseline, ripple = fitted
+    is_member, velocity_kms = np.isfinite(parameters[0]), noise.velocity_kms
     if part == WHOLE:
-        basis = baseline_basis(velocity_kms, len(baseline) - 1).astype(np.float32)
-        model = np.einsum("iyx,ic->yxc", np.nan_to_num(baseline), basis, order="C")
+        basis = noise.basis.astype(np.float32)
+        terms = np.nan_to_num(np.concatenate([baseline, ripple])[: len(basis)])
+        model = np.einsum("iyx,ic->yxc", terms, basis, order="C")
     else:
         model = np.zeros((*codes.shape[1:], len(velocity_kms)), np.float32)
         is_member &= codes & int(ComponentClass[part.upper()]) > 0

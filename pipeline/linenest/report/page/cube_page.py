@@ -56,6 +56,8 @@ def add_cube(result: CubeResult, content: Content, moved_cube: Any) -> None:
             "kept": kept,
             "first": snr.argmax(),
             "velocity": result.header.velocity_kms.tolist(),
+            "ripple_kms": result.header.noise.baseline.ripple_kms,
+            "weight": (1 / result.header.noise.channel).round(3).tolist(),
             "unit": result.header.unit,
             "line": describe_line(result.options.line_model, result.header.unit),
             "select": result.options.select,
@@ -97,7 +99,11 @@ def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[s
         for name in ("single", *_CLASSES)
         if name in file["maps"]
     }
-    menu = {"Moments": MOMENTS} | menu | {"Fit": ["maps/n_gauss", "maps/snr", "maps/rms"]}
+    menu = (
+        {"Moments": MOMENTS}
+        | menu
+        | {"Fit": ["maps/n_gauss", "maps/snr", "maps/rms", "maps/noise"]}
+    )
     menu["Ring model"] = ["maps/reference", "maps/beam_smearing"]
     groups = []
     for title, paths in menu.items():

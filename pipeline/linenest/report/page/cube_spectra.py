@@ -21,7 +21,9 @@ _STEPS_PER_RMS = 8  # at least; the rounding then adds under 0.1% to the noise
 # The room allowed for a packed pixel; those of real cubes take up to 15% less.
 _BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_QUANTITY = 0.9, 26, 6.5
 # The significant bits that are kept of each array.
-_BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11}
+_BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11} | {
+    "ripple": 11
+}
 
 
 def describe_line(line: LineModel, unit: str) -> dict[str, Any]:

@@ -34,7 +34,7 @@ function curveOf(line, fit, m, velocities) {
 }
 
 /** Return the baseline, each component and their sum at some velocities. */
-function curvesOf(line, fit, velocities, [lowest, highest]) {
+function curvesOf({ line, ripple_kms: period }, fit, velocities, [lowest, highest]) {
   const baseline = velocities.map((v) => {
     const t = (2 * (v - lowest)) / (highest - lowest) - 1;
     let [sum, before, legendre] = [0, 0, 1];
@@ -42,7 +42,8 @@ function curvesOf(line, fit, velocities, [lowest, highest]) {
       sum += coefficient * legendre;
       [before, legendre] = [legendre, ((2 * n + 1) * t * legendre - n * before) / (n + 1)];
     });
-    return sum;
+    const phase = period && (2 * Math.PI * (v - (lowest + highest) / 2)) / period;
+    return sum + fit.ripple[0] * Math.cos(phase) + fit.ripple[1] * Math.sin(phase);
   });
   const curves = range(fit.n_gauss[0]).map((m) => curveOf(line, fit, m, velocities));
   const total = baseline.map((level, i) => curves.reduce((sum, curve) => sum + curve[i], level));
@@ -62,7 +63,7 @@ function drawSpectrum(cube, fit, isCloseUp) {
   const limits = isCloseUp && fit.n_gauss[0] > 0 ? aroundLines(cube.line, fit, band, channelKms) : band;
   const nFine = clamp(Math.round((6 * (limits[1] - limits[0])) / channelKms), 400, 12000);
   const fine = range(nFine + 1).map((i) => limits[0] + ((limits[1] - limits[0]) * i) / nFine);
-  const { baseline, curves, total } = curvesOf(cube.line, fit, fine, band);
+  const { baseline, curves, total } = curvesOf(cube, fit, fine, band);
   const flux = fit.flux ?? [];
   const y = { limits: extent([flux, total], 0.06), label: cube.unit ? `Flux (${cube.unit})` : "Flux" };
   const x = { limits, label: "Velocity (km/s)" };
@@ -77,8 +78,8 @@ function drawSpectrum(cube, fit, isCloseUp) {
   chart.line(fine, total, { class: "model", stroke: INK, "stroke-width": 1.7 });
   if (!fit.flux) return;
 
-  const model = curvesOf(cube.line, fit, cube.velocity, band).total;
-  const residual = model.map((value, i) => (flux[i] - value) / fit.rms[0]);
+  const model = curvesOf(cube, fit, cube.velocity, band).total;
+  const residual = model.map((value, i) => ((flux[i] - value) * cube.weight[i]) / fit.rms[0]);
   const reach = Math.max(3.5, ...extent([residual], 0.05).map(Math.abs));
   const below = new Chart(byId("residual"), RESIDUAL_HEIGHT, x, {
     limits: [-reach, reach],

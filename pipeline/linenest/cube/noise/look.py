@@ -1,0 +1,178 @@
+"""A first look at spectra, before their fits: each one's noise, baseline prior and absorption.
+
+It depends on each spectrum alone and on the cube's `SpectralNoise`, so it can always be repeated.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linenest.arrays import Bools, Floats, Reals
+from linenest.cube.noise.absorption import find_dips, matched_filters, significant_snr
+from linenest.cube.noise.baseline import (
+    baseline_basis,
+    evaluate_baseline,
+    solve_baseline,
+    squared_distance,
+)
+from linenest.cube.noise.level import correlation_factor, find_line_free, scatter
+from linenest.cube.noise.model import SpectralNoise, Voxels
+
+OWN_WIDTH = 0.5  # of the prior about a spectrum's own baseline, in units of its noise
+# A cloud's faint wings lie about this much higher than they are curved, in rms.
+HIDDEN_PER_CURVATURE = 3.0
+N_CURVED_TERMS = 2
+_OWN_RATE = 0.003  # of spectra that get their own baseline by chance
+_SUSPECT_SNR = 3.7  # a spectrum under it in every filter is taken to be free of lines
+_CLEAR_SNR = 6.0  # of a line that noise does not mimic
+_BATCH_VOXELS = 2**17
+
+
+class Levels(NamedTuple):
+    """The baselines that the line-free channels of spectra suggest, with no prior."""
+
+    terms: Floats  # (n, terms), in the cube's unit
+    covariance: Floats  # (n, terms, terms), in units of the noise
+    rms: Floats
+    free: Bools  # (n, n_channels)
+    has_line: Bools
+    curvature: Floats  # the mean square that is neither baseline nor noise, in units of the noise
+    curvature_err: Floats
+    variation: Floats  # the same mean square over all channels, lines included
+
+
+class Look(NamedTuple):
+    """Spectra, and what their fits are told. Each array has a row for each spectrum."""
+
+    flux: Reals  # zero where blank
+    weight: Reals  # as in `Voxels`; absorbed channels still have theirs
+    absorbed: Bools
+    rms: Floats
+    known_rms: Floats  # the noise, if something other than the spectrum tells it; else NaN
+    has_line: Bools
+    has_infinity: Bools
+    is_own: Bools  # the spectrum contradicts the cube's prior, and has a baseline of its own
+    centre: Floats  # of the prior on the baseline's terms, in the cube's unit
+    width: Floats
+    terms: Floats  # the likeliest baseline under that prior
+
+    def rows(self, index: Any) -> Look:
+        return Look._make(np.asarray(column)[index] for column in self)
+
+    @property
+    def fitted_weight(self) -> Reals:
+        """The weights of the fit, which leaves absorption out."""
+        return np.where(self.absorbed, 0, self.weight)
+
+    def snr(self, basis: Reals) -> Reals:
+        """Return each voxel less its baseline, over its noise; zero where it is blank."""
+        return _snr(Voxels(self.flux, self.weight), self.terms, self.rms, basis)
+
+
+def first_look(flux: Reals, noise: SpectralNoise, sigma: Reals | None = None) -> Look:
+    """Look at spectra, shape (n, n_channels), with NaN for blanks. `sigma` is a given noise."""
+    size = max(1, _BATCH_VOXELS // flux.shape[1])
+    batches = [slice(start, start + size) for start in range(0, max(len(flux), 1), size)]
+    looks = [_look(flux[rows], noise, None if sigma is None else sigma[rows]) for rows in batches]
+    return Look._make(map(np.concatenate, zip(*looks, strict=True)))
+
+
+def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
+    voxels, prior, basis = noise.weigh(flux, sigma), noise.baseline, noise.basis
+    known = np.full(len(flux), noise.masked_rms or np.nan)
+    if sigma is not None:
+        known = noise.given_factor * noise.usual_sigma(sigma).astype(float)
+    centre, is_own = np.tile(prior.centre, (len(flux), 1)), np.zeros(len(flux), bool)
+    absorbed, infinite = np.zeros(flux.shape, bool), np.isinf(flux).any(axis=1)
+    if noise.masked_rms:
+        has_line, width = voxels.flux.any(axis=1), prior.width * known[:, None]
+        return Look(
+            *voxels, absorbed, known, known, has_line, infinite, is_own, centre, width, centre
+        )
+
+    levels = measure_levels(voxels, noise)
+    rms = np.where(levels.rms > 0, levels.rms, np.nan)[:, None]
+    offset = np.nan_to_num((levels.terms - centre) / rms)
+    # Emission can only raise the level, and tilt it as far as it raises it.
+    hidden = hidden_variance(levels, prior.hidden) * (offset[:, 0] > 0)
+    doubt = levels.covariance + hidden[:, None, None] * np.eye(len(basis))
+    width, variance = np.tile(prior.width, (len(flux), 1)), np.einsum("nii->ni", doubt)
+    if prior.kind == "auto":
+        chi2 = squared_distance(offset, doubt + np.diag(prior.width**2))
+        is_own = (chi2 > special.chdtri(len(basis), _OWN_RATE)) | (prior.width[0] > 2 * OWN_WIDTH)
+        error = np.sqrt(np.einsum("nii->ni", levels.covariance[is_own]))
+        centre[is_own], width[is_own] = levels.terms[is_own], OWN_WIDTH + 3 * error
+    terms = centre + (levels.terms - centre) * (1 - variance / (variance + width**2))
+    snr = _snr(voxels, terms, rms[:, 0], basis)
+    absorbed = find_dips(
+        snr, significant_snr((voxels.weight > 0).sum(axis=1), noise.rho), noise.rho
+    )
+    absorbed &= voxels.weight > 0
+    width = width * np.nan_to_num(rms, nan=1.0)
+    return Look(
+        *voxels, absorbed, rms[:, 0], known, levels.has_line, infinite, is_own, centre, width, terms
+    )
+
+
+def hidden_variance(levels: Levels, usual: float) -> Floats:
+    """Return the square of the emission that may lie in each spectrum's free channels."""
+    own = np.maximum(levels.curvature - 5 * levels.curvature_err, 0)
+    # In a cloud, the flattest part of a spectrum may well be the top of its line.
+    in_cloud = levels.variation * (usual > 2 * OWN_WIDTH)
+    return np.asarray(usual**2 + in_cloud + HIDDEN_PER_CURVATURE**2 * own)
+
+
+def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
+    """Fit baselines to the channels that are free of lines."""
+    basis, k = noise.basis, correlation_factor(noise.rho)
+    # Plain least squares will do for empty sky; only the rest needs its lines left out.
+    free = voxels.weight > 0
+    terms, inverse = solve_baseline(voxels.flux, voxels.weight**2, basis)
+    residual = _snr(voxels, terms, np.ones(len(terms)), basis)
+    rms = scatter(residual, free, len(basis) * k)
+    limit = _SUSPECT_SNR * rms
+    suspect = terms[:, 0] - noise.baseline.centre[0] > 2 * rms * np.sqrt(k * inverse[:, 0, 0])
+    for _, smoothed in matched_filters(residual, noise.rho):
+        suspect |= np.abs(smoothed).max(axis=1, initial=0) > limit
+    has_line, (curvature, error, variation) = np.zeros(len(rms), bool), np.zeros((3, len(rms)))
+    if suspect.any():
+        some = voxels.rows(suspect)
+        found = find_line_free(some, basis, noise.rho, noise.sharpness)
+        flux, precision = some.flux.astype(float), found.anchor * some.weight**2
+        terms[suspect], inverse[suspect] = solve_baseline(flux, precision, basis)
+        free[suspect] = found.free
+        rms[suspect] = np.where(np.isfinite(found.rms), found.rms, rms[suspect])
+        for _, smoothed in matched_filters(found.residual, noise.rho):
+            has_line[suspect] |= smoothed.max(axis=1) > _CLEAR_SNR * rms[suspect]
+        anchors = Voxels(flux, found.anchor * some.weight)
+        snr = _snr(anchors, terms[suspect], rms[suspect], basis)
+        curvature[suspect], error[suspect] = _curvature(snr, anchors.weight, noise)
+        variation[suspect] = np.square(_snr(some, terms[suspect], rms[suspect], basis)).mean(axis=1)
+    return Levels(terms, k * inverse, rms, free, has_line, curvature, error, variation)
+
+
+def _curvature(snr: Reals, weight: Reals, noise: SpectralNoise) -> tuple[Floats, Floats]:
+    """Return the mean square of what further terms would fit, less noise's share, and its error.
+
+    A continuum is straight, and emission is not.
+    """
+    prior, k = noise.baseline, correlation_factor(noise.rho)
+    basis = baseline_basis(noise.velocity_kms, prior.order + N_CURVED_TERMS, prior.ripple_kms)
+    curve, _ = solve_baseline(snr / np.where(weight > 0, weight, 1), weight**2, basis)
+    count = np.maximum((weight > 0).sum(axis=1), 1)
+    smooth = (np.square(evaluate_baseline(curve, basis) * weight).sum(axis=1)) / count
+    # Where no channel is free, the quietest scatter by more than the noise.
+    excess = np.square(snr).sum(axis=1) / count - 1
+    smooth -= N_CURVED_TERMS * k / count
+    curvature = np.where(excess > 0, np.maximum(smooth, excess), smooth)
+    return curvature, np.sqrt(2 * N_CURVED_TERMS) * k / count
+
+
+def _snr(voxels: Voxels, terms: Floats, rms: Floats, basis: Reals) -> Reals:
+    flux, weight = voxels
+    inverse = np.divide(1, rms, out=np.zeros(len(rms)), where=rms > 0).astype(flux.dtype)
+    snr: Reals = (flux - evaluate_baseline(terms.astype(flux.dtype), basis)) * weight
+    return snr * inverse[:, None]

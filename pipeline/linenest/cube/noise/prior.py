@@ -1,0 +1,155 @@
+"""Measuring the prior on the baseline, and any ripple, over a sample of spectra."""
+
+import math
+
+import numpy as np
+from scipy import optimize
+
+from linenest.arrays import Bools, Floats
+from linenest.cube.noise.baseline import BaselineKind, BaselinePrior, fit_baseline, solve_baseline
+from linenest.cube.noise.look import (
+    OWN_WIDTH,
+    Levels,
+    hidden_variance,
+    measure_levels,
+)
+from linenest.cube.noise.model import SpectralNoise, Voxels, median_of_finite
+
+LEAST_INDEPENDENT = 8  # spectra, to measure anything that they share
+_MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; relative, of one draw
+# Raised baselines that are this curved, in rms over their level, are all emission. L1448 has 0.2.
+_CLOUD_CURVATURE, _CLOUD_MARGIN = 0.15, 1.5
+_LEAST_CYCLES = 1.5  # of a ripple in the band; a slower one cannot be told from a broad line
+_OVERSAMPLING = 8
+_PEAK_WIDTH = 1.5  # in cycles across the band
+
+
+def measure_baseline_prior(
+    voxels: Voxels,
+    noise: SpectralNoise,
+    kind: BaselineKind,
+    order: int | None,
+    *,
+    n_sharing: float = 1.0,
+    unseen: float = 1.0,
+) -> BaselinePrior:
+    """Return the prior that a sample of spectra shows.
+
+    `n_sharing` of them share their noise, and `unseen` is the part of the cube that they leave out.
+    With no `order`, a baseline may have a slope.
+    """
+    if kind == "zero" or (kind == "free" and order is not None):
+        return BaselinePrior.about_zero(kind, order or 0)
+    noise = noise.with_baseline(BaselinePrior.about_zero("auto", 1 if order is None else order))
+    levels = measure_levels(voxels, noise)
+    if kind == "auto" and (period_kms := _find_ripple(voxels, levels, noise, n_sharing)):
+        for _ in range(2):  # At first the ripple's crests were left out, as lines.
+            with_ripple = BaselinePrior.about_zero("auto", noise.baseline.order, period_kms)
+            levels = measure_levels(voxels, noise.with_baseline(with_ripple))
+            period_kms = _find_ripple(voxels, levels, noise, n_sharing) or period_kms
+        noise = noise.with_baseline(with_ripple)
+    usable = levels.rms > 0
+    levels = Levels._make(np.asarray(column)[usable] for column in levels)
+    if not usable.any():
+        return BaselinePrior.about_zero("free", order or 0)
+
+    variance = np.einsum("nii->ni", levels.covariance)
+    hidden = _hidden_emission(levels, variance[:, 0], n_sharing)
+    doubt = hidden_variance(levels, hidden)[:, None]
+    centre = _centre(levels, variance, hidden, n_sharing)
+    offset = (levels.terms - centre) / levels.rms[:, None]
+    chi2_variance = variance + doubt * (offset[:, :1] > 0)
+    # A continuum is often taken off badly under a galaxy alone, so its spectra get their own say.
+    groups = np.ones(len(offset), bool), levels.has_line
+    width = np.max([_width(offset, chi2_variance, rows, n_sharing) for rows in groups], axis=0)
+    if kind == "free":
+        slope = math.hypot(width[1], centre[1] / np.median(levels.rms))
+        return BaselinePrior.about_zero("free", int(slope**2 > np.median(variance[:, 1])))
+    # The sample may have missed the sources, or hold too few to vouch for their level.
+    n_witnesses = levels.has_line.sum() / n_sharing
+    if n_witnesses < LEAST_INDEPENDENT and hidden < OWN_WIDTH:
+        width[0] = math.hypot(width[0], OWN_WIDTH * math.sqrt(unseen / (1 + n_witnesses)))
+    return BaselinePrior(
+        "auto", noise.baseline.order, noise.baseline.ripple_kms, centre, width, hidden
+    )
+
+
+def _hidden_emission(levels: Levels, variance: Floats, n_sharing: float) -> float:
+    """Return the rms level of the emission that passes for baseline, in units of the noise."""
+    level = levels.terms[:, 0] / levels.rms
+    raised = level > 2 * np.sqrt(variance)
+    curvature = np.minimum(levels.curvature, np.minimum(level**2, 1.0))[raised]
+    error = math.sqrt(np.sum(levels.curvature_err[raised] ** 2) * n_sharing)
+    if curvature.sum() <= 6 * error:
+        return 0.0
+    # A few bright continuum sources must not set the scale.
+    squares = np.minimum(level[raised], 3 * np.median(level[raised])) ** 2
+    share = min(curvature.sum() / squares.sum() / _CLOUD_CURVATURE**2, 1.0)
+    return _CLOUD_MARGIN * math.sqrt(share * squares.sum() / len(level))
+
+
+def _centre(levels: Levels, variance: Floats, hidden: float, n_sharing: float) -> Floats:
+    """Return the median of each term, or zero where noise or hidden emission could give it."""
+    centre = np.median(levels.terms, axis=0)
+    n_independent = len(variance) / n_sharing
+    chance = np.pi / 2 * np.median(variance, axis=0) / n_independent + hidden**2 * (centre[0] > 0)
+    is_real = np.abs(centre) > 3 * np.median(levels.rms) * np.sqrt(chance)
+    return np.where(is_real & (n_independent >= LEAST_INDEPENDENT), centre, 0.0)
+
+
+def _width(offset: Floats, variance: Floats, rows: Bools, n_sharing: float) -> Floats:
+    """Return the scatter of each term beyond its errors; zero unless it is significant."""
+    n_independent = rows.sum() / n_sharing
+    if n_independent < 3:
+        return np.zeros(offset.shape[1])
+    squares, variance = offset[rows] ** 2 / _MEDIAN_CHI2, variance[rows]
+    chance = 1 + 2.5 * _MEDIAN_CHI2_ERROR / math.sqrt(n_independent) + 10 / n_independent
+    is_real = np.median(squares / variance, axis=0) > chance
+    # This is the added variance that brings the median chi-square to its expected value.
+    return np.sqrt(np.maximum(np.median(squares - variance, axis=0), 0) * is_real)
+
+
+def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing: float) -> float:
+    """Return the period in km/s of a sinusoid in the line-free channels, or zero for none."""
+    usable = (levels.rms > 0) & levels.free.any(axis=1)
+    n_independent, n_channels = usable.sum() / n_sharing, len(noise.channel)
+    if n_independent < LEAST_INDEPENDENT:
+        return 0.0
+    # The rms of a strong ripple's spectra is mostly ripple, so a few such cannot outweigh the rest.
+    flux = voxels.flux[usable] / levels.rms[usable, None]
+    precision, basis = (levels.free * voxels.weight**2)[usable], noise.basis
+    residual = (flux - fit_baseline(flux, precision, basis)) * precision
+    size = _OVERSAMPLING * n_channels
+    power = sum(
+        np.sum(np.abs(np.fft.rfft(part, size)) ** 2, axis=0)
+        for part in np.array_split(residual, 1 + residual.size // 2**17)
+    ) / float(precision.sum())
+    reach, first = round(_PEAK_WIDTH * _OVERSAMPLING), round(_LEAST_CYCLES * _OVERSAMPLING)
+    at = np.arange(first, len(power) - reach)
+    if not at.size:
+        return 0.0
+    # Lines have power over a wide range of periods, and a ripple at one.
+    beside = np.maximum(power[at - reach], power[at + reach])
+    beside = np.maximum(beside, 1.0)
+    peak = int(at[np.argmax(power[at] / beside)])
+    chance = 1 + 7 / math.sqrt(n_independent) + 10 / n_independent
+    if power[peak] < max(chance, 1.5) * beside[peak - first]:
+        return 0.0
+
+    band_kms = n_channels * float(np.median(np.abs(np.diff(noise.velocity_kms))))
+
+    def fit(cycles: float) -> tuple[Floats, float]:
+        prior = BaselinePrior.about_zero("auto", noise.baseline.order, band_kms / cycles)
+        terms = solve_baseline(flux, precision, prior.basis(noise.velocity_kms))[0]
+        left = flux - fit_baseline(flux, precision, prior.basis(noise.velocity_kms))
+        return terms, float(np.sum(precision * left**2))
+
+    near = peak / _OVERSAMPLING + np.array([-0.4, 0.4])
+    cycles = optimize.minimize_scalar(lambda x: fit(x)[1], bounds=near, options={"xatol": 2e-3}).x
+    # Evenly spaced lines are periodic too, but they only add: their mean is over half their
+    # amplitude. A ripple lies about zero, or on a continuum that is much higher than itself.
+    terms = fit(cycles)[0]
+    amplitude = np.hypot(terms[:, -2], terms[:, -1])
+    strongest = amplitude >= np.quantile(amplitude, 0.9)
+    level = float(median_of_finite(terms[strongest, 0] / amplitude[strongest]))
+    return 0.0 if 0.4 < level < 3 else band_kms / round(cycles, 3)
