@@ -21,8 +21,9 @@ import line_twin
 from line_twin import HANNING, WHITE, channels, lines, noise
 
 import linenest
+from linenest.cube.noise.look import first_look
 from linenest.cube.options import ProfileOptions
-from linenest.cube.spectrum.decompose import decompose, settings_for, summarise
+from linenest.cube.spectrum.decompose import settings_for, summarise
 from linenest.cube.spectrum.model import Axis, as_spectra, normalise
 from linenest.samplers import make_sampler
 
@@ -33,9 +34,8 @@ DEFAULT = ProfileOptions()
 FIVE = np.array([[1.6, -42, 7], [3.2, -18, 4], [2.4, 0, 9], [4.0, 22, 3], [1.0, 42, 6]]).T
 
 
-def fit(flux: np.ndarray, rho: np.ndarray, options: ProfileOptions = DEFAULT) -> np.ndarray:
-    keys = np.arange(len(flux))
-    return decompose(flux, channels(flux.shape[1]), keys, rho, options, skip_empty=True)
+def fit(flux: np.ndarray, rho: np.ndarray, **options: int) -> np.ndarray:
+    return line_twin.fit(flux, channels(flux.shape[1]), rho, **options)
 
 
 def search(arguments: argparse.Namespace) -> list[bool]:
@@ -43,9 +43,10 @@ def search(arguments: argparse.Namespace) -> list[bool]:
     met = []
     for name in ("ngc2403.fits", "eso121-g6.fits", "grs_10x10.fits"):
         sample = spectra_with_a_line(arguments.cubes / name, 300, DEFAULT)
-        axis = Axis.of(sample.velocity_kms, 0)
-        flux = normalise(sample.flux[:, axis.order].astype(float))[0]
-        batch, usual = as_spectra(flux, axis, sample.rho, DEFAULT), settings_for(DEFAULT)
+        axis, look = Axis.of(sample.noise), first_look(sample.flux, sample.noise)
+        scaled = normalise(look.rows(~look.is_own), axis, sample.noise)
+        batch, usual = as_spectra(scaled, axis, sample.noise.rho, DEFAULT), settings_for(DEFAULT)
+        flux = scaled.flux
         wide = usual._replace(
             n_starts=30 * usual.n_starts, n_parents=4 * usual.n_parents, n_modes=24
         )
@@ -72,11 +73,11 @@ def _draw_as_in_paper(rng: np.random.Generator, n_components: int) -> np.ndarray
 
 def _cost_and_gradient(theta: np.ndarray, flux: np.ndarray, dof: float) -> tuple[float, np.ndarray]:
     """Return minus the Student-t ln L, less a constant."""
-    peak, centre, ln_sigma = theta[2:].reshape(-1, 3).T[..., None]
+    peak, centre, ln_sigma = theta[1:].reshape(-1, 3).T[..., None]
     offset = (X - centre) / np.exp(ln_sigma)
     shape = np.exp(-0.5 * offset**2)
     residual, reach = (
-        flux - theta[1] - np.sum(peak * shape, axis=0),
+        flux - np.sum(peak * shape, axis=0),
         np.exp(2 * theta[0]) * (dof - 2),
     )
     pull = (dof + 1) * residual / (reach + residual**2)
@@ -84,32 +85,34 @@ def _cost_and_gradient(theta: np.ndarray, flux: np.ndarray, dof: float) -> tuple
         [shape, peak * shape * offset / np.exp(ln_sigma), peak * shape * offset**2], 1
     )
     cost = X.size * theta[0] + 0.5 * (dof + 1) * np.log1p(residual**2 / reach).sum()
-    return cost, np.array([X.size - pull @ residual, -pull.sum(), *(-slopes @ pull).ravel()])
+    return cost, np.array([X.size - pull @ residual, *(-slopes @ pull).ravel()])
 
 
 def truth(_: argparse.Namespace) -> list[bool]:
-    """The yardstick knows the truth: SciPy starts from it, and never tries more components."""
+    """The yardstick knows the truth: the zero baseline, where to start, and when to stop."""
     met = []
     for name, rho in NOISES.items():
         rng, n_true = np.random.default_rng(1), np.arange(600) % 4
         truths = [_draw_as_in_paper(rng, count) for count in n_true]
         flux = np.array([lines(X, *blocks.T) for blocks in truths]) + noise(rng, (600, 80), rho)
-        scaled, offset, span = normalise(flux)
-        batch = line_twin.batch_of(scaled, rho)
+        model = line_twin.noise_model(flux, X, rho)
+        ours = np.mean(line_twin.fit(flux, X, rho, model=model)["n_gauss"] == n_true)
+        span = np.ptp(flux, axis=1)
+        scaled = flux / span[:, None]
+        batch = line_twin.batch_of(scaled, rho, width=0.0)
         fits = make_sampler(DEFAULT).fit(batch, np.arange(600), settings_for(DEFAULT), 8)
-        ours = np.mean(summarise(batch, fits, DEFAULT).chosen == n_true)
         dof = 2.0 * batch.noise.tails.power - 1.0
         for row, blocks in enumerate(truths):
-            m, own = len(blocks), [0, 1, *[2, 3, 4] * len(blocks)]
+            m, own = len(blocks), [0, *[1, 2, 3] * len(blocks)]
             start = np.column_stack([blocks[:, 0] / span[row], blocks[:, 1], np.log(blocks[:, 2])])
             found = optimize.minimize(
                 _cost_and_gradient,
-                [-np.log(span[row]), -offset[row] / span[row], *start.ravel()],
+                [-np.log(span[row]), *start.ravel()],
                 (scaled[row], dof),
                 jac=True,
                 bounds=np.column_stack([batch.lower[row, own], batch.upper[row, own]]),
             )
-            ln_l = line_twin.ln_likelihood(found.x, X, scaled[row], dof, batch.noise.temper)
+            ln_l = line_twin.ln_likelihood(found.x, X, scaled[row], dof, batch.noise.temper, -1)
             fits.best[row, m, : len(own)], fits.ln_likelihood[row, m] = found.x, ln_l
             fits.ln_likelihood[row, m + 1 :] = -np.inf
         informed = np.mean(summarise(batch, fits, DEFAULT).chosen == n_true)
@@ -156,11 +159,11 @@ def concentric(_: argparse.Namespace) -> list[bool]:
 
 
 def five(arguments: argparse.Namespace) -> list[bool]:
-    met, options, x = [], ProfileOptions(max_components=7), channels(160)
+    met, x = [], channels(160)
     rng = np.random.default_rng(4)
     for snr in (3, 5, 7, 9):
         flux = snr * lines(x, *FIVE) + noise(rng, (200, 160))
-        share = np.mean(fit(flux, WHITE, options)["n_gauss"] == 5)
+        share = np.mean(fit(flux, WHITE, max_components=7)["n_gauss"] == 5)
         met.append(
             report(f"five components, weakest at S/N {snr}", f"{share:.1%}", "most", share > 0.5)
         )

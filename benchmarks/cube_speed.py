@@ -18,7 +18,6 @@ from real_spectra import spectra_with_a_line
 from table import report
 
 from linenest.cube.options import ProfileOptions
-from linenest.cube.spectrum.decompose import decompose
 
 MAX_COMPONENTS = 3
 
@@ -86,9 +85,7 @@ def main() -> bool:
                 for n_components in range(1, MAX_COMPONENTS + 1):
                     run_multinest(flux.astype(float), n_components, folder)
             middle_s = time.process_time()
-            decompose(
-                sample.flux[rows], sample.velocity_kms, rows, sample.rho, options, skip_empty=True
-            )
+            sample.fit(rows, options)
             theirs_s, ours_s = (
                 theirs_s + middle_s - start_s,
                 ours_s + time.process_time() - middle_s,

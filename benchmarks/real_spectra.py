@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linenest.cube.noise.look import first_look
 from linenest.cube.noise.measure import measure_cube_noise
-from linenest.cube.options import ProfileOptions
+from linenest.cube.noise.model import SpectralNoise
+from linenest.cube.options import CubeFitOptions, ProfileOptions
 from linenest.cube.spectrum.decompose import decompose
 from linenest.io.cube import open_cube
 
@@ -14,17 +16,21 @@ from linenest.io.cube import open_cube
 class Sample(NamedTuple):
     flux: np.ndarray  # (spectra, channels)
     velocity_kms: np.ndarray
-    rho: np.ndarray
+    noise: SpectralNoise
+
+    def fit(self, rows: np.ndarray, options: ProfileOptions) -> np.ndarray:
+        look = first_look(self.flux[rows], self.noise)
+        return decompose(look, rows, self.noise, options, skip_empty=True)
 
 
 def spectra_with_a_line(path: str | Path, count: int, options: ProfileOptions) -> Sample:
     with open_cube(path) as cube:
-        rho = measure_cube_noise(cube, options.baseline_order).rho
+        noise = measure_cube_noise(cube, CubeFitOptions()).spectral
         spectra = cube.read(slice(None), slice(None)).reshape(cube.shape[0], -1).T
-    found = []
+    everything, found = Sample(spectra, cube.velocity_kms, noise), []
     for keys in np.array_split(np.random.default_rng(0).permutation(len(spectra)), 20):
-        records = decompose(spectra[keys], cube.velocity_kms, keys, rho, options, skip_empty=True)
+        records = everything.fit(keys, options)
         found.extend(keys[records["n_gauss"] > 0])
         if len(found) >= count:
             break
-    return Sample(spectra[found[:count]], cube.velocity_kms, rho)
+    return Sample(spectra[found[:count]], cube.velocity_kms, noise)

@@ -18,8 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linenest.arrays import Floats
+from linenest.cube.noise.baseline import BaselinePrior
+from linenest.cube.noise.look import first_look
 from linenest.cube.noise.measure import measure_cube_noise
-from linenest.cube.options import ProfileOptions
+from linenest.cube.noise.model import SpectralNoise
+from linenest.cube.options import CubeFitOptions, ProfileOptions
 from linenest.cube.spectrum.decompose import decompose, settings_for
 from linenest.cube.spectrum.model import Axis, as_spectra, normalise
 from linenest.io.cube import open_cube
@@ -58,14 +61,18 @@ class Spectrum(NamedTuple):
     velocity_kms: Floats
     rho: Floats
 
+    @property
+    def noise(self) -> SpectralNoise:
+        """Even noise and a flat prior on the baseline, which is the harder one to sample."""
+        return SpectralNoise.even(self.velocity_kms, self.rho, BaselinePrior.about_zero("free", 0))
+
     def as_batch(self) -> Spectra:
-        axis = Axis.of(self.velocity_kms, 0)
-        scaled, _, _ = normalise(self.flux[None, axis.order])
-        return as_spectra(scaled, axis, self.rho, ProfileOptions())
+        axis, look = Axis.of(self.noise), first_look(self.flux[None], self.noise)
+        return as_spectra(normalise(look, axis, self.noise), axis, self.rho, ProfileOptions())
 
     def n_chosen(self, options: ProfileOptions) -> int:
-        arguments = self.flux[None], self.velocity_kms, np.array([self.key]), self.rho, options
-        return int(decompose(*arguments, skip_empty=True)["n_gauss"][0])
+        look, keys = first_look(self.flux[None], self.noise), np.array([self.key])
+        return int(decompose(look, keys, self.noise, options, skip_empty=True)["n_gauss"][0])
 
     def fit_natively(self, options: ProfileOptions) -> Fits:
         settings = settings_for(options)
@@ -123,7 +130,7 @@ def load(path: Path) -> dict:
 
 def spectra_with_lines(path: Path, options: ProfileOptions) -> Iterator[Spectrum]:
     with open_cube(path) as cube:
-        rho, (_, ny, nx) = measure_cube_noise(cube, 0).rho, cube.shape
+        rho, (_, ny, nx) = measure_cube_noise(cube, CubeFitOptions()).spectral.rho, cube.shape
         for key in np.random.default_rng(0).permutation(ny * nx):
             y, x = divmod(int(key), nx)
             flux = cube.read_pixels(y, x)[:, 0].astype(float)

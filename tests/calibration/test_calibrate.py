@@ -15,6 +15,7 @@ from linenest.calibration.options import CalibrateOptions
 from linenest.calibration.rates import rate_with_error
 from linenest.cli import run
 from linenest.cube.noise.measure import measure_cube_noise
+from linenest.cube.options import CubeFitOptions
 from linenest.io.cube import open_cube
 
 RMS = 1e-3
@@ -27,7 +28,7 @@ def noise_cube(n_pixels=24, **changes):
 
 def pool_of(hdu):
     with open_cube(hdu) as cube:
-        return collect_noise(cube, measure_cube_noise(cube, None)), cube.velocity_kms
+        return collect_noise(cube, measure_cube_noise(cube, CubeFitOptions())), cube.velocity_kms
 
 
 def line(centre, sigma):
@@ -103,15 +104,13 @@ def test_a_wrong_noise_model_is_exposed():
     assert "too many false lines" in result.misses()
 
 
-def test_sloping_baselines_raise_the_default_order():
-    hdu = noise_cube()
-    with open_cube(hdu) as cube:
-        assert measure_cube_noise(cube, None).baseline_order == 0
-    slopes = np.random.default_rng(1).normal(0, 0.5 * RMS, (24, 24))
-    hdu.data += np.linspace(-1, 1, 64)[:, None, None] * slopes
-    with open_cube(hdu) as cube:
-        assert measure_cube_noise(cube, None).baseline_order == 1
-        assert measure_cube_noise(cube, 0).baseline_order == 0
+def test_noisy_channels_fail_a_fit_that_ignores_them_and_pass_one_that_weighs_them():
+    hdu = noise_cube(32)
+    hdu.data[40:44] *= 6
+    options = {"injections": 100, "max_components": 1, "effort": 0.25, "workers": 1, "quiet": True}
+    for method, (low, high) in {"default": (0, 0.01), "paper": (0.05, 1)}.items():
+        trials = linenest.calibrate(hdu, method=method, **options).read_table("trials")
+        assert low <= np.mean(trials["n_gauss"][trials["n_true"] == 0] > 0) <= high
 
 
 def test_a_cube_blanked_outside_its_lines_is_refused(tmp_path):

@@ -90,12 +90,12 @@ def test_a_merge_refuses_a_changed_cube_or_option_and_loses_nothing():
 
 
 def test_status_names_failed_pixels_before_and_after_the_merge(monkeypatch, capsys):
-    def one_hangs(flux, velocity_kms, keys, rho, options, **how):
-        records = job.blank_records(len(flux), options)
+    def one_hangs(look, keys, noise, options, **how):
+        records = job.blank_records(len(keys), options)
         records["flags"][keys == 35], records["failure"][keys == 35] = Flag.FAILED, Failure.HUNG
         return records
 
-    monkeypatch.setattr(job, "decompose_emission", one_hangs)
+    monkeypatch.setattr(job, "decompose", one_hangs)
     for line in (f"{COMMANDS['cube']} -o out.h5 --shard 0/1", "merge out.h5"):
         linenest_command(line)
         capsys.readouterr()
@@ -109,7 +109,7 @@ def test_shards_of_a_cube_in_memory_are_joined_by_the_same_call(monkeypatch):
         linenest.fit_cube(hdus, "out.h5", shard="0/1", **how)
         with pytest.raises(linenest.InputError, match="without shard="):
             linenest.merge("out.h5")
-        monkeypatch.setattr(job, "decompose_emission", None)
+        monkeypatch.setattr(job, "decompose", None)
         assert (linenest.fit_cube(hdus, "out.h5", **how).n_gauss >= 0).all()
 
 

@@ -88,12 +88,12 @@ def test_a_bad_flag_is_reported_once_under_mpi():
 
 
 def test_failed_fits_are_counted_and_all_failing_gives_status_1(monkeypatch, capsys):
-    def hung(flux, velocity_kms, keys, rho, options, **how):
-        records = job.blank_records(len(flux), options)
+    def hung(look, keys, noise, options, **how):
+        records = job.blank_records(len(keys), options)
         records["flags"], records["failure"] = Flag.FAILED, Failure.HUNG
         return records
 
-    monkeypatch.setattr(job, "decompose_emission", hung)
+    monkeypatch.setattr(job, "decompose", hung)
     assert run(["cube", "in.fits", "-o", "out.h5", "--workers", "1"]) == 1
     out, err = capsys.readouterr()
     assert "196 as the sampler hung" in out

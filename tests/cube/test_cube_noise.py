@@ -8,12 +8,26 @@ from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
 from linenest.cube.mock.generate import mock_cube
-from linenest.cube.noise.level import correlation_factor, find_line_free, measure_correlation
+from linenest.cube.noise import correlation, level
+from linenest.cube.noise.baseline import BaselinePrior
+from linenest.cube.noise.level import correlation_factor
 from linenest.cube.noise.measure import measure_cube_noise
+from linenest.cube.noise.model import SpectralNoise
+from linenest.cube.options import CubeFitOptions
 from linenest.io.cube import open_cube
 
 KERNELS = {"white": [1.0], "hanning": [0.25, 0.5, 0.25]}
 TRUE_RHO = {"white": [], "hanning": [2 / 3, 1 / 6]}
+
+
+def weighed(flux, order=0):
+    prior = BaselinePrior.about_zero("free", order)
+    model = SpectralNoise.even(np.arange(flux.shape[1]), level.WHITE, prior)
+    return model.weigh(flux), model.basis
+
+
+def measure_correlation(flux, baseline_order=0):
+    return correlation.measure_correlation(*weighed(flux, baseline_order))
 
 
 def spectra(noise, n_spectra, peaks, sigmas=(1, 6), n_channels=80, seed=0):
@@ -61,7 +75,7 @@ def test_one_spectrum_shows_hanning_smoothing_but_seldom_invents_it():
 def test_rms_ignores_bright_lines_blanks_and_padding(noise):
     flux, lines = spectra(noise, 500, (10, 100))
     flux[:, :6], flux[:, -3:] = 0.0, np.nan
-    found = find_line_free(flux, np.array(TRUE_RHO[noise]))
+    found = level.find_line_free(*weighed(flux), np.array(TRUE_RHO[noise]))
     assert np.median(found.rms) == pytest.approx(1, abs=0.03)
     assert found.has_line.all()
     assert found.free[lines > 3].mean() < 0.005
@@ -79,8 +93,8 @@ def test_a_cube_that_is_nearly_all_blank_is_still_measured():
     hdu = mock_cube(noise="hanning", beam_arcsec=0, n_pixels=32, radius_arcsec=100).hdus()[0]
     hdu.data = np.pad(hdu.data, [(0, 0), (150, 10), (20, 140)], constant_values=np.nan)
     with open_cube(hdu) as cube:
-        noise = measure_cube_noise(cube, 0)
-    np.testing.assert_allclose(noise.rho, TRUE_RHO["hanning"], atol=0.03)
+        noise = measure_cube_noise(cube, CubeFitOptions())
+    np.testing.assert_allclose(noise.spectral.rho, TRUE_RHO["hanning"], atol=0.03)
     assert noise.pixels_per_independent_beam == 1
 
 
@@ -88,7 +102,7 @@ def test_the_beam_is_measured_where_the_header_has_none():
     hdu = mock_cube(beam_arcsec=30, pixel_arcsec=10).hdus()[0]
     del hdu.header["BMAJ"], hdu.header["BMIN"]
     with open_cube(hdu) as cube:
-        measured = measure_cube_noise(cube, 0).pixels_per_independent_beam
+        measured = measure_cube_noise(cube, CubeFitOptions()).pixels_per_independent_beam
     # White noise smoothed by a Gaussian has a correlation that sums to 4 pi sigma^2.
     assert measured == pytest.approx(4 * np.pi * (3 / 2.3548) ** 2, rel=0.1)
 
@@ -99,4 +113,8 @@ def test_the_beam_is_measured_where_the_header_has_none():
 )
 def test_real_cubes(shared_data, name, low, high):
     with open_cube(shared_data / "cubes" / f"{name}.fits") as cube:
-        assert low <= correlation_factor(measure_cube_noise(cube, 0).rho) <= high
+        assert (
+            low
+            <= correlation_factor(measure_cube_noise(cube, CubeFitOptions()).spectral.rho)
+            <= high
+        )

@@ -11,8 +11,9 @@ from linenest.cube.cubelets import BLOCK_PIXELS, blocks, plan_cubelets
 from linenest.cube.kinematics.classes import class_by_dispersion, combine
 from linenest.cube.mock.generate import mock_cube
 from linenest.cube.noise.emission import EmissionFinder
+from linenest.cube.noise.look import first_look
 from linenest.cube.noise.measure import measure_cube_noise
-from linenest.cube.options import ClassifyOptions, ProfileOptions
+from linenest.cube.options import ClassifyOptions, CubeFitOptions, ProfileOptions
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.errors import InputError
 from linenest.io.cube import open_cube
@@ -43,9 +44,9 @@ def test_small_cubes_and_slow_samplers_get_small_cubelets():
 
 def finder_and_data(**changes):
     with open_cube(mock_cube(**changes).hdus()[0]) as cube:
-        return EmissionFinder(measure_cube_noise(cube, 0), 0), np.moveaxis(
-            cube.read(), 0, -1
-        ).copy()
+        noise, data = measure_cube_noise(cube, CubeFitOptions()), np.moveaxis(cube.read(), 0, -1)
+    look = first_look(data.reshape(-1, data.shape[2]), noise.spectral)
+    return EmissionFinder(noise), look.snr(noise.spectral.basis).reshape(data.shape)
 
 
 def test_the_mask_holds_faint_emission_and_is_the_same_for_any_tiling():

@@ -1,3 +1,4 @@
+import line_twin
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,8 +6,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
 
-from linenest.cube.options import ProfileOptions
-from linenest.cube.spectrum.decompose import decompose
 from linenest.cube.spectrum.records import Flag
 
 VELOCITY = 500.0 + 4.0 * np.arange(80)
@@ -23,10 +22,8 @@ def line(peak, centre_kms, sigma_kms):
     return peak * np.exp(-0.5 * ((VELOCITY - centre_kms) / sigma_kms) ** 2)
 
 
-def fit(flux, kind="white", velocity=VELOCITY, keys=None, skip_empty=True, **options):
-    keys = np.arange(len(flux)) if keys is None else keys
-    parsed = ProfileOptions(**{"max_components": 3} | options)
-    return decompose(flux, velocity, keys, RHO[kind], parsed, skip_empty=skip_empty)
+def fit(flux, kind="white", velocity=VELOCITY, **options):
+    return line_twin.fit(flux, velocity, RHO[kind], **{"max_components": 3} | options)
 
 
 @pytest.mark.parametrize("kind", RHO)
@@ -95,11 +92,13 @@ def test_the_papers_likelihood_and_bic_are_scipys_in_the_cubes_unit():
 def test_a_result_depends_on_its_key_and_not_on_its_block_or_the_axis_order():
     flux = line(9, 620, 9) * (np.arange(12) % 2)[:, None] + noise(12)
     flux[3, 5:9] = np.nan
-    whole = fit(flux)
-    apart = [
-        fit(flux[[key], ::-1], velocity=VELOCITY[::-1], keys=np.array([key])) for key in range(12)
-    ]
+    flux[5] += 7
+    model = line_twin.noise_model(flux, VELOCITY, RHO["white"])
+    whole = fit(flux, model=model)
+    apart = [fit(flux[[key]], model=model, keys=np.array([key])) for key in range(12)]
     assert np.concatenate(apart).tobytes() == whole.tobytes()
+    falling = fit(flux[:, ::-1], velocity=VELOCITY[::-1])
+    np.testing.assert_allclose(falling["intensity"], whole["intensity"], rtol=1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e25])

@@ -3,8 +3,14 @@
 import numpy as np
 from scipy import integrate, optimize, special, stats
 
-from linenest.cube.options import ProfileOptions
-from linenest.cube.spectrum.model import Axis, as_spectra
+from linenest.cube.noise.baseline import BaselinePrior
+from linenest.cube.noise.look import first_look
+from linenest.cube.noise.measure import measure_spectrum_noise
+from linenest.cube.noise.model import SpectralNoise
+from linenest.cube.noise.sample import Sample
+from linenest.cube.options import ProfileOptions, SpectrumOptions
+from linenest.cube.spectrum.decompose import decompose
+from linenest.cube.spectrum.model import Axis, Scaled, as_spectra
 
 WHITE, HANNING = np.zeros(0), np.array([2 / 3, 1 / 6])
 
@@ -23,13 +29,13 @@ def lines(x, peak, centre, sigma):
     return np.sum(peak * np.exp(-0.5 * ((x - centre) / sigma) ** 2), axis=-2)
 
 
-def ln_likelihood(theta, x, flux, dof, temper=1.0, order=0):
+def ln_likelihood(theta, x, flux, dof, temper=1.0, order=0, weight=1.0):
     """`theta` holds ln(standard deviation), Legendre terms, then peak, centre, ln(sigma) each."""
     peak, centre, ln_sigma = np.reshape(theta[order + 2 :], (-1, 3)).T
-    baseline = np.polynomial.legendre.legval(x / np.max(np.abs(x)), theta[1 : order + 2])
+    baseline = np.polynomial.legendre.legval(x / np.max(np.abs(x)), [*theta[1 : order + 2], 0])
     residual = flux - baseline - lines(x, peak, centre, np.exp(ln_sigma))
     scale = np.exp(theta[0]) * np.sqrt((dof - 2) / dof)
-    return np.nansum(stats.t.logpdf(residual, dof, scale=scale)) / temper
+    return np.nansum(stats.t.logpdf(weight * residual, dof, scale=scale)) / temper
 
 
 def tempering(dof, rho):
@@ -56,11 +62,31 @@ def channels(n_channels):
     return np.arange(n_channels) - (n_channels - 1) / 2
 
 
-def batch_of(flux, rho=WHITE, **options):
-    """Return the kernels' model of spectra as they are, on the axis of `channels`."""
-    parsed = ProfileOptions(**options)
-    axis = Axis.of(channels(flux.shape[1]), parsed.baseline_order)
-    return as_spectra(flux, axis, rho, parsed)
+def batch_of(flux, rho=WHITE, weight=1.0, width=np.inf, **options):
+    """Return the kernels' model of spectra as they are, on the axis of `channels`.
+
+    `width` is that of the prior on each term of the baseline.
+    """
+    parsed, n = ProfileOptions(**options), len(flux)
+    prior = BaselinePrior.about_zero("free", parsed.baseline_order)
+    axis = Axis.of(SpectralNoise.even(channels(flux.shape[1]), rho, prior))
+    terms = np.zeros((n, parsed.baseline_order + 1))
+    weight = np.isfinite(flux) * weight
+    scaled = Scaled(np.nan_to_num(flux), weight, np.ones(n), terms, terms + width, np.zeros(n))
+    return as_spectra(scaled, axis, rho, parsed)
+
+
+def noise_model(flux, velocity, rho, **options):
+    """Return what a cube of these spectra would show of its baselines."""
+    parsed = SpectrumOptions(rho=tuple(rho), **options)
+    return measure_spectrum_noise(Sample(flux, None, 1.0), velocity, parsed)
+
+
+def fit(flux, velocity, rho, keys=None, skip_empty=True, model=None, **options):
+    """Decompose spectra as `linenest cube` would, with the correlation given."""
+    model = model or noise_model(flux, velocity, rho, **options)
+    keys, parsed = np.arange(len(flux)) if keys is None else keys, SpectrumOptions(**options)
+    return decompose(first_look(flux, model), keys, model, parsed, skip_empty=skip_empty)
 
 
 def one_line_by_quadrature(n_points=26):

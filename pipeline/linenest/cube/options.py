@@ -16,8 +16,8 @@ from pydantic import (
 
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import as_file
-from linenest.rings.options import GEOMETRY, RingOptions
 from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit, value_in
+from linenest.rings.options import GEOMETRY, RingOptions
 
 if TYPE_CHECKING:
     from linenest.lines.model import LineModel

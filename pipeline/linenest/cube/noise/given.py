@@ -12,7 +12,7 @@ from linenest.arrays import Indices
 from linenest.errors import InputError
 from linenest.io.cube import Cube, GivenNoise
 from linenest.io.stored import Volume
-from linenest.io.units import mend_unit
+from linenest.io.units import mend_brightness
 from linenest.paths import PathLike
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _power(image: FitsImage, name: str) -> float:
 
 
 def _require_unit(image: FitsImage, cube: Cube) -> None:
-    unit, wanted = (mend_unit(each.cards.get("BUNIT", "")) for each in (image, cube.image))
+    unit, wanted = (mend_brightness(each.cards.get("BUNIT", "")) for each in (image, cube.image))
     if unit and wanted and unit != wanted:
         raise InputError(f"the noise is in {unit} and {cube.name} is in {wanted}. {_REMEDY}")
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.noise.level import correlation_factor
-from linenest.cube.options import CubeOptions
 from linenest.cube.noise.model import LITTLE_WEIGHT, SpectralNoise
+from linenest.cube.options import CubeOptions
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.spectrum.records import Flag
 from linenest.io.units import unit_text
