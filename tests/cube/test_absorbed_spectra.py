@@ -33,7 +33,8 @@ def test_a_cube_in_absorption_has_no_components():
     hdu.data[:, 4:7, 4:7] -= line(0.02, 180, 20).astype("f4")[:, None, None]
     found = linenest.fit_cube(hdu, workers=1, quiet=True, effort=0.25)
     assert not found.n_gauss[4:7, 4:7].any()
-    assert "9 with absorption" in repr(found)
+    assert (found["maps/flags"][4:7, 4:7] & Flag.ABSORPTION).all()
+    assert "with absorption" in " ".join(repr(found).split())
 
 
 def test_the_gap_between_two_broad_lines_is_no_dip():
@@ -44,12 +45,9 @@ def test_the_gap_between_two_broad_lines_is_no_dip():
 
 def test_a_skewed_line_across_half_the_band_keeps_its_flux():
     rise = np.clip(VELOCITY - 8, 0, None) / 70
-    skewed, ratios, n_floored = 10 * rise**1.5 * np.exp(1.5 * (1 - rise)) * (rise < 4), [], 0
+    skewed, ratios = 10 * rise**1.5 * np.exp(1.5 * (1 - rise)) * (rise < 4), []
     for noise in np.random.default_rng(2).standard_normal((12, VELOCITY.size)):
         found = linenest.fit_profile(VELOCITY, skewed + noise, rho=0, baseline_order=1, quiet=True)
         ratios.append(np.sum(found.components["intensity"]) / (4 * skewed.sum()))
-        n_floored += Flag.FLOORED in found.flags
-    assert n_floored
-    assert min(ratios) > 0.9
-    assert max(ratios) < 1.4
-    assert np.mean(ratios) == pytest.approx(1, abs=0.2)
+    np.testing.assert_allclose(ratios, 1, atol=0.12)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.04)

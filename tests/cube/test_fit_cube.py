@@ -49,7 +49,7 @@ def test_the_file_has_the_documented_layout(result, cube_path):
         assert (file.attrs["kind"], file.attrs["format_version"]) == ("cube", 2)
         assert file.attrs["input_name"] == "galaxy.fits"
         assert json.loads(file.attrs["options"])["distance"] == 10
-        assert file["baseline"].shape == (1, 20, 20)
+        assert file["baseline"].shape == file["ripple"].shape == (2, 20, 20)
         assert file["models/bic"].shape == (3, 20, 20)
         assert file["components/class"].shape == file["components/peak_err"].shape == (2, 20, 20)
         assert file["maps/warm/dispersion_err"].shape == (20, 20)

@@ -122,12 +122,13 @@ def _tiles(cube: Cube, noise: CubeNoise) -> Iterator[tuple[Reals, Bools, NDArray
         data, given, _ = read_box(cube, *wider.slices)
         sigma = None if given is None else given.reshape(-1, n_channels)
         look = first_look(data.reshape(-1, n_channels), spectral, sigma)
-        highest, lowest = finder.extremes(look.snr(spectral.basis).reshape(data.shape))
+        snr = look.snr(spectral.basis)
+        is_noise = _is_interference(snr)
+        highest, lowest = finder.extremes((snr * ~is_noise).reshape(data.shape))
         lines = finder.clip_and_grow(highest) | finder.clip_and_grow(-lowest, ABSORPTION_THRESHOLD)
-        lines &= ~_is_interference(look.snr(spectral.basis))
         wanted = np.zeros(wider.shape, bool)
         wanted[tile.within(wider)] = has_data(data[tile.within(wider)])
-        lines = ndimage.maximum_filter1d(lines[wanted], 2 * WING_CHANNELS + 1)
+        lines = ndimage.maximum_filter1d(lines[wanted], 2 * WING_CHANNELS + 1) & ~is_noise
         look = look.rows(wanted.ravel())
         mirrored = 2 * evaluate_baseline(look.centre, spectral.basis) - look.flux
         yield (

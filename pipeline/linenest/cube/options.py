@@ -143,7 +143,9 @@ def _as_ranges(value: Any) -> Any:
         return ()
     if isinstance(value, str) or not hasattr(value, "__len__"):
         raise ValueError("give pairs of velocities, LO HI, in km/s")
-    pairs = value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) else [value]
+    pairs = (
+        value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) > 0 else [value]
+    )
     if not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise ValueError("give pairs of velocities, LO HI, in km/s")
     return [[value_in(end, "km/s") for end in pair] for pair in pairs]

@@ -76,7 +76,8 @@ def _smoothed(values: Reals, step: int) -> Reals:
 @functools.lru_cache(8)
 def _filters(n_channels: int, rho: tuple[float, ...]) -> list[tuple[int, float, float]]:
     """Return each filter's step, its sigma, and the factor that gives its output unit variance."""
-    taps, filters, step = np.ones((1, 1)), [], 1
+    taps: Reals = np.ones((1, 1))
+    filters, step = [], 1
     while step <= max(n_channels // 10, 1):
         taps = _smoothed(np.pad(taps, [(0, 0), (step, step)]), step)
         variance = float(weighted_sum_variance(np.array(rho), taps[0]))

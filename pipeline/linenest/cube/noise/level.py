@@ -106,10 +106,20 @@ def find_line_free(
     return noise
 
 
+def without_wings(free: Bools, valid: Bools) -> Bools:
+    """Leave out a further quarter of each line's width on both sides, if enough is then left."""
+    in_line, wings, length = valid & ~free, np.zeros(free.shape, bool), 9
+    while (cores := ndimage.minimum_filter1d(in_line, length, mode="constant")).any():
+        wings |= ndimage.maximum_filter1d(cores, length + 2 * (length // 3))
+        length = 2 * length - 1
+    fewer = free & ~wings
+    return np.where((fewer.sum(axis=1) >= 2 * MIN_FREE_CHANNELS)[:, None], fewer, free)
+
+
 def quietest_channels(voxels: Voxels, basis: Reals) -> LineFree:
     """Take as noise the part of each spectrum that varies least. This needs no rms and no rho."""
     flux, valid = voxels.flux.astype(float), voxels.weight > 0
-    window = int(np.clip(flux.shape[1] // 5, 5, 25))
+    window = int(np.clip(flux.shape[1] // 5, 5, 25)) | 1  # odd, so the axis may run either way
 
     def local_sum(values: Reals) -> Reals:
         return np.asarray(ndimage.convolve1d(values, np.ones(window), mode="constant"))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.cube.noise.absorption import find_dips, matched_filters, significant_snr
@@ -18,7 +18,13 @@ from linenest.cube.noise.baseline import (
     solve_baseline,
     squared_distance,
 )
-from linenest.cube.noise.level import correlation_factor, find_line_free, scatter
+from linenest.cube.noise.level import (
+    LINE_THRESHOLD,
+    correlation_factor,
+    find_line_free,
+    scatter,
+    without_wings,
+)
 from linenest.cube.noise.model import SpectralNoise, Voxels
 
 OWN_WIDTH = 0.5  # of the prior about a spectrum's own baseline, in units of its noise
@@ -41,7 +47,7 @@ class Levels(NamedTuple):
     has_line: Bools
     curvature: Floats  # the mean square that is neither baseline nor noise, in units of the noise
     curvature_err: Floats
-    variation: Floats  # the same mean square over all channels, lines included
+    drop: Floats  # how far the spectrum falls under the baseline, if it does so at an end
 
 
 class Look(NamedTuple):
@@ -86,9 +92,9 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
     if sigma is not None:
         known = noise.given_factor * noise.usual_sigma(sigma).astype(float)
     centre, is_own = np.tile(prior.centre, (len(flux), 1)), np.zeros(len(flux), bool)
-    absorbed, infinite = np.zeros(flux.shape, bool), np.isinf(flux).any(axis=1)
+    absorbed, infinite = np.zeros(flux.shape, bool), np.asarray(np.isinf(flux).any(axis=1))
     if noise.masked_rms:
-        has_line, width = voxels.flux.any(axis=1), prior.width * known[:, None]
+        has_line, width = np.asarray(voxels.flux.any(axis=1)), prior.width * known[:, None]
         return Look(
             *voxels, absorbed, known, known, has_line, infinite, is_own, centre, width, centre
         )
@@ -102,7 +108,9 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
     width, variance = np.tile(prior.width, (len(flux), 1)), np.einsum("nii->ni", doubt)
     if prior.kind == "auto":
         chi2 = squared_distance(offset, doubt + np.diag(prior.width**2))
-        is_own = (chi2 > special.chdtri(len(basis), _OWN_RATE)) | (prior.width[0] > 2 * OWN_WIDTH)
+        is_own = (chi2 > special.chdtri(len(basis), _OWN_RATE)) | (
+            prior.width[0] > 2 * OWN_WIDTH
+        ) & (hidden < OWN_WIDTH**2)
         error = np.sqrt(np.einsum("nii->ni", levels.covariance[is_own]))
         centre[is_own], width[is_own] = levels.terms[is_own], OWN_WIDTH + 3 * error
     terms = centre + (levels.terms - centre) * (1 - variance / (variance + width**2))
@@ -120,9 +128,7 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
 def hidden_variance(levels: Levels, usual: float) -> Floats:
     """Return the square of the emission that may lie in each spectrum's free channels."""
     own = np.maximum(levels.curvature - 5 * levels.curvature_err, 0)
-    # In a cloud, the flattest part of a spectrum may well be the top of its line.
-    in_cloud = levels.variation * (usual > 2 * OWN_WIDTH)
-    return np.asarray(usual**2 + in_cloud + HIDDEN_PER_CURVATURE**2 * own)
+    return np.asarray(usual**2 + (levels.drop / 2) ** 2 + HIDDEN_PER_CURVATURE**2 * own)
 
 
 def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
@@ -137,21 +143,38 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
     suspect = terms[:, 0] - noise.baseline.centre[0] > 2 * rms * np.sqrt(k * inverse[:, 0, 0])
     for _, smoothed in matched_filters(residual, noise.rho):
         suspect |= np.abs(smoothed).max(axis=1, initial=0) > limit
-    has_line, (curvature, error, variation) = np.zeros(len(rms), bool), np.zeros((3, len(rms)))
+    has_line, (curvature, error, drop) = np.zeros(len(rms), bool), np.zeros((3, len(rms)))
     if suspect.any():
         some = voxels.rows(suspect)
         found = find_line_free(some, basis, noise.rho, noise.sharpness)
-        flux, precision = some.flux.astype(float), found.anchor * some.weight**2
+        anchor = without_wings(found.anchor, some.weight > 0)
+        flux, precision = some.flux.astype(float), anchor * some.weight**2
         terms[suspect], inverse[suspect] = solve_baseline(flux, precision, basis)
         free[suspect] = found.free
         rms[suspect] = np.where(np.isfinite(found.rms), found.rms, rms[suspect])
         for _, smoothed in matched_filters(found.residual, noise.rho):
             has_line[suspect] |= smoothed.max(axis=1) > _CLEAR_SNR * rms[suspect]
-        anchors = Voxels(flux, found.anchor * some.weight)
+        anchors = Voxels(flux, anchor * some.weight)
         snr = _snr(anchors, terms[suspect], rms[suspect], basis)
         curvature[suspect], error[suspect] = _curvature(snr, anchors.weight, noise)
-        variation[suspect] = np.square(_snr(some, terms[suspect], rms[suspect], basis)).mean(axis=1)
-    return Levels(terms, k * inverse, rms, free, has_line, curvature, error, variation)
+        drop[suspect] = _drop(_snr(some, terms[suspect], rms[suspect], basis), some.weight > 0, k)
+    return Levels(
+        terms, k * inverse, rms.astype(float), free, has_line, curvature, error, variation
+    )
+
+
+def _drop(snr: Reals, valid: Bools, k: float) -> Floats:
+    """Return the depth of the lowest stretch of spectra that lie low at an end of their band.
+
+    What was taken for the baseline is then likely the flat top of lines that fill the band. A
+    continuum with absorption reaches both ends.
+    """
+    width, rows = max(snr.shape[1] // 20, 1) * 2 + 1, np.arange(len(snr))
+    mean = ndimage.uniform_filter1d(snr, width, mode="nearest")
+    first, last = valid.argmax(axis=1), snr.shape[1] - 1 - valid[:, ::-1].argmax(axis=1)
+    ends = np.clip([first + width // 2, last - width // 2], 0, snr.shape[1] - 1)
+    is_low = mean[rows, ends].min(axis=0) < -LINE_THRESHOLD * np.sqrt(k / width)
+    return np.where(is_low, -mean.min(axis=1), 0.0)
 
 
 def _curvature(snr: Reals, weight: Reals, noise: SpectralNoise) -> tuple[Floats, Floats]:

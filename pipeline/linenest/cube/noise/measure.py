@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -99,9 +100,9 @@ def _without_blanks(
         noise = _of_masked_cube(sample, noise, options)
     elif is_blank:
         (empty,) = np.nonzero(~np.nan_to_num(sample.flux).any(axis=0))
-        left_out[empty] |= np.array([is_blank(channel) for channel in empty], bool)
+        left_out[[channel for channel in empty.tolist() if is_blank(channel)]] = True
         _require_channels(left_out, options)
-    given = noise.given_channel
+    given: Any = noise.given_channel
     if sample.sigma is not None and options.preset.weighs_channels:
         given = median_of_finite((sample.sigma / median_of_finite(sample.sigma)[:, None]).T)
         given = np.where(np.isfinite(given), given / median_of_finite(given), 1.0).astype(float)

@@ -1,6 +1,7 @@
 """Measuring the prior on the baseline, and any ripple, over a sample of spectra."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -57,11 +58,16 @@ def measure_baseline_prior(
     hidden = _hidden_emission(levels, variance[:, 0], n_sharing)
     doubt = hidden_variance(levels, hidden)[:, None]
     centre = _centre(levels, variance, hidden, n_sharing)
+    # Where most spectra have lines, a slightly raised level may be their wings: let the fits tell.
+    wings = centre / np.median(levels.rms)
+    if levels.has_line.mean() > 0.5 and 0 < wings[0] < OWN_WIDTH:
+        centre[: noise.baseline.order + 1] = 0.0
     offset = (levels.terms - centre) / levels.rms[:, None]
     chi2_variance = variance + doubt * (offset[:, :1] > 0)
     # A continuum is often taken off badly under a galaxy alone, so its spectra get their own say.
     groups = np.ones(len(offset), bool), levels.has_line
     width = np.max([_width(offset, chi2_variance, rows, n_sharing) for rows in groups], axis=0)
+    width = np.hypot(width, 2 * (wings - centre / np.median(levels.rms)))
     if kind == "free":
         slope = math.hypot(width[1], centre[1] / np.median(levels.rms))
         return BaselinePrior.about_zero("free", int(slope**2 > np.median(variance[:, 1])))
@@ -69,6 +75,9 @@ def measure_baseline_prior(
     n_witnesses = levels.has_line.sum() / n_sharing
     if n_witnesses < LEAST_INDEPENDENT and hidden < OWN_WIDTH:
         width[0] = math.hypot(width[0], OWN_WIDTH * math.sqrt(unseen / (1 + n_witnesses)))
+    if noise.baseline.order > 1 and (n_witnesses < LEAST_INDEPENDENT or hidden > OWN_WIDTH):
+        # Whoever asks for a curved baseline has seen one, though it cannot be measured here.
+        width = np.hypot(width, OWN_WIDTH + np.sqrt(np.mean(offset**2)))
     return BaselinePrior(
         "auto", noise.baseline.order, noise.baseline.ripple_kms, centre, width, hidden
     )
@@ -106,7 +115,7 @@ def _width(offset: Floats, variance: Floats, rows: Bools, n_sharing: float) -> F
     chance = 1 + 2.5 * _MEDIAN_CHI2_ERROR / math.sqrt(n_independent) + 10 / n_independent
     is_real = np.median(squares / variance, axis=0) > chance
     # This is the added variance that brings the median chi-square to its expected value.
-    return np.sqrt(np.maximum(np.median(squares - variance, axis=0), 0) * is_real)
+    return np.asarray(np.sqrt(np.maximum(np.median(squares - variance, axis=0), 0) * is_real))
 
 
 def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing: float) -> float:
@@ -120,7 +129,7 @@ def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing
     precision, basis = (levels.free * voxels.weight**2)[usable], noise.basis
     residual = (flux - fit_baseline(flux, precision, basis)) * precision
     size = _OVERSAMPLING * n_channels
-    power = sum(
+    power: Any = sum(
         np.sum(np.abs(np.fft.rfft(part, size)) ** 2, axis=0)
         for part in np.array_split(residual, 1 + residual.size // 2**17)
     ) / float(precision.sum())

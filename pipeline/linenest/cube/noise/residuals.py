@@ -15,7 +15,7 @@ _SECOND_DIFFERENCE = np.array([1.0, -2.0, 1.0])
 
 def noise_and_misfit(
     residuals: Voxels, lines: Reals, rms: Reals, known_rms: Floats, rho: Reals
-) -> tuple[Floats, Bools]:
+) -> tuple[Reals, Bools]:
     """Return each spectrum's noise, and whether its lines leave significantly more than that.
 
     The noise is the one that is known, or else the scatter away from the lines. Where they fill

@@ -34,8 +34,8 @@ def plot_profile(fit: FittedSpectrum, title: str) -> Figure:
     residual.step(fit.velocity_kms, (fit.flux - fit.model) / noise, "0.3", where="mid", lw=0.8)
     if fit.n_gauss >= 0 and np.isnan(noise).any():
         edges = np.interp(np.arange(len(noise) + 1) - 0.5, np.arange(len(noise)), fit.velocity_kms)
-        shade = {"color": "0.9", "zorder": 0, "transform": spectrum.get_xaxis_transform()}
-        spectrum.stairs(np.isnan(noise) * 1.0, edges, fill=True, **shade)
+        left_out, across = np.isnan(noise) * 1.0, spectrum.get_xaxis_transform()
+        spectrum.stairs(left_out, edges, fill=True, color="0.9", zorder=0, transform=across)
     residual.set(xlabel="Velocity (km/s)", ylabel="Residual / noise")
     residual.set_xlim(fit.velocity_kms.min(), fit.velocity_kms.max())
     _plot_ladder(axes["ladder"], fit)

@@ -105,7 +105,7 @@ def as_spectra(scaled: Scaled, axis: Axis, rho: Floats, options: ProfileOptions)
     def packed(values: Floats) -> NDArray[np.float32]:
         moved = values.astype(np.float32).take(channels[-1], axis=1)
         moved[ragged] = np.take_along_axis(values[ragged], channels[:-1], axis=1)
-        return moved
+        return np.asarray(moved)
 
     line = options.line_model
     box = np.array(
