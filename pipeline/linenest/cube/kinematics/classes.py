@@ -15,6 +15,7 @@ from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.patch import Grid, sum_members
 from linenest.cube.result.totals import write_totals
 from linenest.cube.spectrum.layout import create_map, write_maps
+from linenest.cube.spectrum.records import Flag
 from linenest.io.hdf5 import describe_codes
 
 MAP_NAMES = tuple(
@@ -74,6 +75,11 @@ def _derive(
     galaxy_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
     smearing_kms = np.nan_to_num(part.smearing_kms) if part else 0.0
     members |= class_by_dispersion(components | {"dispersion": galaxy_kms}, smearing_kms, options)
+    # Emission on the two sides of a dip is one line that was cut, not two kinds of gas.
+    is_whole = file["maps/flags"][where] & int(Flag.BESIDE_ABSORPTION) == 0
+    members = {
+        name: member & (is_whole | (name == "foreground")) for name, member in members.items()
+    }
     bits = [member * int(ComponentClass[name.upper()]) for name, member in members.items()]
     yield "class", np.sum(bits, axis=0)
     yield "total/intensity", sum_members(intensity, np.isfinite(intensity))

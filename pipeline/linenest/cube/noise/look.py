@@ -158,9 +158,7 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
         snr = _snr(anchors, terms[suspect], rms[suspect], basis)
         curvature[suspect], error[suspect] = _curvature(snr, anchors.weight, noise)
         drop[suspect] = _drop(_snr(some, terms[suspect], rms[suspect], basis), some.weight > 0, k)
-    return Levels(
-        terms, k * inverse, rms.astype(float), free, has_line, curvature, error, variation
-    )
+    return Levels(terms, k * inverse, rms.astype(float), free, has_line, curvature, error, drop)
 
 
 def _drop(snr: Reals, valid: Bools, k: float) -> Floats:

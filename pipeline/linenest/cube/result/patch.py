@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import Box
+from linenest.cube.spectrum.records import Flag
 
 LEAST_MOMENT_SNR = 1.5  # the mask of the moments has already found the emission
 
@@ -65,6 +66,9 @@ class Patch:
     def read(cls, file: h5py.File, grid: Grid) -> Patch:
         names = ("intensity", "velocity", "velocity_err", "dispersion")
         maps: dict[str, Any] = {name: grid.read(file[f"components/{name}"]) for name in names}
+        # Absorption shifts and splits the line that it touches.
+        is_cut = grid.read(file["maps/flags"]) & int(Flag.BESIDE_ABSORPTION) > 0
+        maps = {name: np.where(is_cut, np.nan, values) for name, values in maps.items()}
         return cls(grid, **maps)
 
     def with_moments(self, file: h5py.File, channel_kms: float) -> Patch:
@@ -72,6 +76,7 @@ class Patch:
         names = ("moment0", "moment0_err", "moment1", "moment2")
         area, error, centre_kms, width_kms = (self.grid.read(file[f"maps/{n}"]) for n in names)
         faint = ~self.present[0] & (area > LEAST_MOMENT_SNR * error) & np.isfinite(centre_kms)
+        faint &= self.grid.read(file["maps/flags"]) & int(Flag.BESIDE_ABSORPTION) == 0
         width_kms = np.fmax(width_kms[faint], channel_kms)
         stand_ins = (
             area[faint],
