@@ -104,13 +104,14 @@ def test_a_wrong_noise_model_is_exposed():
     assert "too many false lines" in result.misses()
 
 
-def test_noisy_channels_fail_a_fit_that_ignores_them_and_pass_one_that_weighs_them():
+def test_interference_that_misleads_the_fit_misleads_the_calibration_as_often():
     hdu = noise_cube(32)
-    hdu.data[40:44] *= 6
-    options = {"injections": 100, "max_components": 1, "effort": 0.25, "workers": 1, "quiet": True}
-    for method, (low, high) in {"default": (0, 0.01), "paper": (0.05, 1)}.items():
-        trials = linenest.calibrate(hdu, method=method, **options).read_table("trials")
-        assert low <= np.mean(trials["n_gauss"][trials["n_true"] == 0] > 0) <= high
+    hdu.data[40:46, :6] *= 6  # over too little of the sky for the channels' weights to show it
+    options = {"max_components": 1, "effort": 0.25, "workers": 1, "quiet": True}
+    in_fit = np.mean(linenest.fit_cube(hdu, reference="none", **options).n_gauss > 0)
+    trials = linenest.calibrate(hdu, injections=100, **options).read_table("trials")
+    assert in_fit > 0.03
+    assert np.mean(trials["n_gauss"][trials["n_true"] == 0] > 0) == pytest.approx(in_fit, rel=0.4)
 
 
 def test_a_cube_blanked_outside_its_lines_is_refused(tmp_path):

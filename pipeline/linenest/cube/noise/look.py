@@ -47,7 +47,7 @@ class Levels(NamedTuple):
     has_line: Bools
     curvature: Floats  # the mean square that is neither baseline nor noise, in units of the noise
     curvature_err: Floats
-    drop: Floats  # how far the spectrum falls under the baseline, if it does so at an end
+    drop: Floats  # how far the spectrum falls under the baseline, if lines may fill its band
 
 
 class Look(NamedTuple):
@@ -150,29 +150,32 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
         anchor = without_wings(found.anchor, some.weight > 0)
         flux, precision = some.flux.astype(float), anchor * some.weight**2
         terms[suspect], inverse[suspect] = solve_baseline(flux, precision, basis)
-        free[suspect] = found.free
+        free[suspect] = found.free & anchor
         rms[suspect] = np.where(np.isfinite(found.rms), found.rms, rms[suspect])
         for _, smoothed in matched_filters(found.residual, noise.rho):
             has_line[suspect] |= smoothed.max(axis=1) > _CLEAR_SNR * rms[suspect]
         anchors = Voxels(flux, anchor * some.weight)
         snr = _snr(anchors, terms[suspect], rms[suspect], basis)
         curvature[suspect], error[suspect] = _curvature(snr, anchors.weight, noise)
-        drop[suspect] = _drop(_snr(some, terms[suspect], rms[suspect], basis), some.weight > 0, k)
+        drop[suspect] = _drop(
+            _snr(some, terms[suspect], rms[suspect], basis), some.weight > 0, found.free, k
+        )
     return Levels(terms, k * inverse, rms.astype(float), free, has_line, curvature, error, drop)
 
 
-def _drop(snr: Reals, valid: Bools, k: float) -> Floats:
-    """Return the depth of the lowest stretch of spectra that lie low at an end of their band.
+def _drop(snr: Reals, valid: Bools, free: Bools, k: float) -> Floats:
+    """Return the depth of the lowest stretch of spectra whose lines may fill the band.
 
-    What was taken for the baseline is then likely the flat top of lines that fill the band. A
-    continuum with absorption reaches both ends.
+    Those lie under their baseline at an end of the band, or have few channels on it and some well
+    above it. What was taken for the baseline may then be a part of the lines.
     """
     width, rows = max(snr.shape[1] // 20, 1) * 2 + 1, np.arange(len(snr))
     mean = ndimage.uniform_filter1d(snr, width, mode="nearest")
     first, last = valid.argmax(axis=1), snr.shape[1] - 1 - valid[:, ::-1].argmax(axis=1)
     ends = np.clip([first + width // 2, last - width // 2], 0, snr.shape[1] - 1)
-    is_low = mean[rows, ends].min(axis=0) < -LINE_THRESHOLD * np.sqrt(k / width)
-    return np.where(is_low, -mean.min(axis=1), 0.0)
+    limit = LINE_THRESHOLD * np.sqrt(k / width)
+    is_crowded = (2 * free.sum(axis=1) < valid.sum(axis=1)) & (mean.max(axis=1) > limit)
+    return np.where(is_crowded | (mean[rows, ends].min(axis=0) < -limit), -mean.min(axis=1), 0.0)
 
 
 def _curvature(snr: Reals, weight: Reals, noise: SpectralNoise) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ from linenest.cube.noise.look import (
     hidden_variance,
     measure_levels,
 )
-from linenest.cube.noise.model import SpectralNoise, Voxels, median_of_finite
+from linenest.cube.noise.model import SpectralNoise, Voxels
 
 LEAST_INDEPENDENT = 8  # spectra, to measure anything that they share
 _MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; relative, of one draw
@@ -158,7 +158,6 @@ def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing
     # Evenly spaced lines are periodic too, but they only add: their mean is over half their
     # amplitude. A ripple lies about zero, or on a continuum that is much higher than itself.
     terms = fit(cycles)[0]
-    amplitude = np.hypot(terms[:, -2], terms[:, -1])
-    strongest = amplitude >= np.quantile(amplitude, 0.9)
-    level = float(median_of_finite(terms[strongest, 0] / amplitude[strongest]))
-    return 0.0 if 0.4 < level < 3 else band_kms / round(cycles, 3)
+    amplitude = math.sqrt(4 * (power[peak] - beside[peak - first]) / precision.sum(axis=1).mean())
+    level = np.average(terms[:, 0], weights=terms[:, -2] ** 2 + terms[:, -1] ** 2) / amplitude
+    return 0.0 if 0.4 < level < 3 else band_kms / round(float(cycles), 3)
