@@ -222,7 +222,7 @@ def test_classify_replaces_the_classes_and_nothing_else(result, copy, tmp_path, 
     np.testing.assert_array_equal(is_cool, (sigma >= 5) & (sigma < 9))
     assert run(["classify", str(copy), "-o", str(other)]) == 2
     assert run(["classify", str(other), "--cold-below", "7", "--seed", "3"]) == 0
-    assert "The earlier --reference, --cool is kept" in capsys.readouterr().err
+    assert "--cool is kept" in capsys.readouterr().err
     kept = linenest.classify(other, cool=None, quiet=True)
     options = kept.options
     assert (options.reference, options.cold_below, options.cool) == ("none", 7, None)

@@ -198,7 +198,7 @@ def test_redshifts_are_joined_on_every_digit_of_targetid(shared_data, tmp_path):
 @pytest.mark.parametrize(
     ("catalogue", "flags", "cause"),
     [
-        ("spectrum,z\nrich.txt,2.5\n", [], "z_qso"),
+        ("spectrum,ion,z\nrich.txt,CIV,2.5\n", [], "z_qso"),
         (CATALOGUE, ["--ion", "FeII"], "CIV, MgII, SiIV"),
         (CATALOGUE, ["--redshifts", "absent.csv"], "absent.csv"),
     ],

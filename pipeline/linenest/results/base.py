@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import json
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -123,7 +124,8 @@ class Result(Generic[OptionsT]):
 
     def fault(self) -> str:
         """Say why the command that made this result should end with status 1, if it should."""
-        return "every fit failed; `linenest status` says why." if self.all_failed else ""
+        status = f"linenest status {shlex.quote(str(self.stored.path))}"
+        return f"every fit failed; `{status}` says why." if self.all_failed else ""
 
     def input_files(self) -> Iterator[Path]:
         """Yield every file that it was made from, at the place recorded. Some may be gone."""
