@@ -50,8 +50,10 @@ def write_system_chains(result: AbsorberResult, system: int, root: str, folder: 
 
     totals = {"n_components": numbers[numbers > 0]}
     for ion in ions:
-        own = rows[rows["ion"] == ion]
-        column_cm2 = np.bincount(own["sample"], 10.0 ** own["logn"].astype(float), len(numbers))
+        of_ion = rows[rows["ion"] == ion]
+        column_cm2 = np.bincount(
+            of_ion["sample"], 10.0 ** of_ion["logn"].astype(float), len(numbers)
+        )
         totals[f"logn_{ion}_total"] = np.log10(column_cm2[numbers > 0])
     write_chain(totals, f"{root}_totals", folder, chain.ln_likelihood[numbers > 0])
 
