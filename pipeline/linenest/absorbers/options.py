@@ -121,6 +121,9 @@ class AbsorberOptions(FitOptions):
     """Transitions to leave out."""
     line_list: File | None = None
     """A table of ion, wavelength, f and gamma, whose ions replace or add to the built-in ones."""
+    f_values: Literal["cashman", "morton"] = "cashman"
+    """The built-in oscillator strengths: those of Cashman et al. (2017) where they supersede
+    Morton's (2003), or Morton's throughout."""
     exclude: Intervals = ()
     """Observed wavelengths LO HI, in Angstrom, to leave out. It may be repeated."""
     fit_range: Intervals = ()

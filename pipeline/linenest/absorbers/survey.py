@@ -65,7 +65,8 @@ def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
         drive(request, SurveyResult) as run,
         open_catalogue(run.inputs["catalogue"], run.output.scratch) as catalogue,
     ):
-        line_list, size = LineList.load(run.options.line_list), rows_per_task(catalogue, _MOST_ROWS)
+        line_list = LineList.load(run.options.line_list, run.options.f_values)
+        size = rows_per_task(catalogue, _MOST_ROWS)
         job = SurveyJob(catalogue, size, line_list, run.options, run.running.quiet)
         return run_catalogue(run, catalogue, job, size, "systems", write_chunks)
 

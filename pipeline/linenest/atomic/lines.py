@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
-from difflib import get_close_matches
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,8 @@ from linenest.errors import InputError
 from linenest.io.tables.named_columns import read_named_columns
 from linenest.io.tables.text_table import to_number
 
-BUILT_IN_SOURCE = "Morton 2003, ApJS 149, 205"
+FValues = Literal["cashman", "morton"]
+_MORTON, _CASHMAN = "Morton 2003", "Cashman et al. 2017 (f) and Morton 2003"
 _ELECTRON_RADIUS_CM = 2.8179403205e-13
 _COLUMNS = {
     "ion": ("species",),
@@ -43,6 +45,8 @@ class Transition:
     f: float
     gamma_per_s: float
     source: str
+    is_minor: bool = False  # fitted only if it is named, or if the others are missing or saturated
+    spread_kms: float = 0.0  # added in quadrature to b, for a part of a continuum
 
     @property
     def name(self) -> str:
@@ -61,27 +65,27 @@ class Transition:
 
 @dataclass(frozen=True)
 class LineList:
-    """Transitions by ion, the strongest first."""
+    """Transitions by ion, the strongest first and the minor ones last."""
 
     by_ion: dict[str, tuple[Transition, ...]]
 
     @functools.cached_property
     def noticeable(self) -> tuple[list[str], NDArray[np.float64]]:
-        """The ion and the wavelength of each line that is not far weaker than its ion's first."""
+        """The ion and the wavelength of each main line not far weaker than its ion's first."""
         lines = [
             line
             for own in self.by_ion.values()
             for line in own
-            if line.area_kms_cm2 * _NEGLIGIBLE > own[0].area_kms_cm2
+            if not line.is_minor and line.area_kms_cm2 * _NEGLIGIBLE > own[0].area_kms_cm2
         ]
         return [line.ion for line in lines], np.array([line.wavelength_aa for line in lines])
 
     @classmethod
-    def load(cls, path: str | Path | None = None) -> LineList:
+    def load(cls, path: str | Path | None = None, f_values: FValues = "cashman") -> LineList:
         """Return the built-in list, with each ion in a user's file replaced or added."""
         if not path:
-            return _built_in()
-        built_in = _built_in().by_ion
+            return _built_in(f_values)
+        built_in = _built_in(f_values).by_ion
         return cls(built_in | _read(Path(path), Path(path).name, built_in))
 
     def of_ion(self, name: str) -> tuple[Transition, ...]:
@@ -101,8 +105,7 @@ class LineList:
             return self.by_ion[alike[0]]
         if alike:
             raise InputError(f"'{name}' could be {' or '.join(alike)}. Write it in that way.")
-        ions = {ion.lower(): ion for ion in self.by_ion}
-        near = [ions[key] for key in get_close_matches(_key(written).lower(), ions, cutoff=0.5)]
+        near = _closest(_key(written), self.by_ion)
         hint = f"Did you mean {' or '.join(near)}?" if near else ""
         known = f"The ions are {', '.join(self.by_ion)}."
         raise InputError(
@@ -129,6 +132,17 @@ def split_ions(text: str) -> list[str]:
     return [name.strip() for name in _BETWEEN_IONS.split(text) if name.strip()] or [text]
 
 
+def _closest(name: str, ions: Collection[str]) -> list[str]:
+    """Return up to three ions that are spelt alike. Letter case tells `SiII` from `SIII`."""
+    likeness = {
+        ion: SequenceMatcher(None, name.lower(), ion.lower()).ratio()
+        + 0.5 * SequenceMatcher(None, name, ion).ratio()
+        for ion in ions
+    }
+    ranked = sorted(ions, key=likeness.__getitem__, reverse=True)
+    return [ion for ion in ranked[:3] if likeness[ion] >= 0.6]
+
+
 def _miss_aa(lines: tuple[Transition, ...], wavelength_aa: float) -> float:
     return min(abs(line.wavelength_aa - wavelength_aa) for line in lines)
 
@@ -152,25 +166,40 @@ def _spelt(ion: str, known_ions: Collection[str]) -> str:
 
 
 @functools.cache
-def _built_in() -> LineList:
-    return LineList(_read(Path(__file__).with_name("morton2003.csv"), BUILT_IN_SOURCE))
+def _built_in(f_values: FValues) -> LineList:
+    by_ion = _read(Path(__file__).with_name("morton2003.csv"), _MORTON)
+    if f_values == "cashman":
+        for ion, lines in _read(Path(__file__).with_name("cashman2017.csv"), _CASHMAN).items():
+            revised = {line.wavelength_aa: line for line in lines}
+            by_ion[ion] = _in_order(
+                replace(revised.get(old.wavelength_aa, old), is_minor=old.is_minor)
+                for old in by_ion[ion]
+            )
+    return LineList(by_ion)
+
+
+def _in_order(lines: Iterable[Transition]) -> tuple[Transition, ...]:
+    return tuple(sorted(lines, key=lambda line: (line.is_minor, -line.area_kms_cm2)))
 
 
 def _read(
     path: Path, source: str, known_ions: Collection[str] = ()
 ) -> dict[str, tuple[Transition, ...]]:
-    columns = read_named_columns(path, _COLUMNS, {"source": ()})
+    columns = read_named_columns(path, _COLUMNS, {"source": (), "minor": ()})
     if not columns["ion"]:
         raise InputError(f"{path} has no rows. Give one for each transition.")
-    sources = columns.get("source", [""] * len(columns["f"]))
+    sources, minors = (columns.get(name, [""] * len(columns["f"])) for name in ("source", "minor"))
     by_ion: dict[str, list[Transition]] = {}
-    for own_source, ion, *texts in zip(sources, *(columns[name] for name in _COLUMNS), strict=True):
+    rows = zip(sources, minors, *(columns[name] for name in _COLUMNS), strict=True)
+    for own_source, minor, ion, *texts in rows:
         try:
             wavelength_aa, f, gamma = map(to_number, texts)
         except ValueError:
             wavelength_aa = f = gamma = math.nan
         name = _spelt(_key(_split(ion)[0]), known_ions)
-        line = Transition(name, wavelength_aa, f, gamma, own_source or source)
+        line = Transition(
+            name, wavelength_aa, f, gamma, own_source or source, minor.lower() == "yes"
+        )
         is_physical = 1 < wavelength_aa < 1e5 and 0 < f < 10 and gamma >= 0
         if not (_ION.fullmatch(name) and is_physical and line.damping_kms <= _MAX_DAMPING_KMS):
             raise InputError(
@@ -182,7 +211,4 @@ def _read(
         if any(other.wavelength_aa == wavelength_aa for other in known):
             raise InputError(f"{path} has {line.name} twice. Keep one of the rows.")
         known.append(line)
-    return {
-        ion: tuple(sorted(lines, key=lambda line: -line.area_kms_cm2))
-        for ion, lines in by_ion.items()
-    }
+    return {ion: _in_order(lines) for ion, lines in by_ion.items()}

@@ -96,6 +96,9 @@ class ProfileOptions(Options):
     which was trained on simulated systems)."""
     line_list: File | None = None
     """A table of ion, wavelength, f and gamma, whose ions replace or add to the built-in ones."""
+    f_values: Literal["cashman", "morton"] = "cashman"
+    """The built-in oscillator strengths: those of Cashman et al. (2017) where they supersede
+    Morton's (2003), or Morton's throughout."""
     method: Literal["default", "paper"] = "default"
     """With `paper` a drawn delta-v90 only chooses the bin, and the profile is not matched to it."""
     seed: int = Field(0, ge=0, lt=2**63)

@@ -53,7 +53,7 @@ class Plan:
             options.n, self.arrays, f"{options.per_profile}: " if options.per_profile else ""
         )
         self.model = open_model(given.get("model", options.model))
-        line_list = LineList.load(options.line_list)
+        line_list = LineList.load(options.line_list, options.f_values)
         names, self.which = np.unique(self.arrays.get("ion", [options.ion]), return_inverse=True)
         anchors = [line_list.named(name) or line_list.of_ion(name)[0] for name in names.tolist()]
         widths = self._widths(given.get("distribution", options.distribution), anchors)

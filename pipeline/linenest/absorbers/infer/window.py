@@ -18,7 +18,7 @@ from linenest.absorbers.model.apparent import apparent_columns
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import good_pixels
-from linenest.absorbers.prepare.continuum import find_dips, line_significance
+from linenest.absorbers.prepare.filters import find_dips, gaussian
 from linenest.absorbers.prepare.normalised import binned
 from linenest.absorbers.prepare.system import MARGIN_KMS, Plan, System, aim_kms, cut_system
 from linenest.absorbers.prepare.transitions import BLENDED, can_spare, intruding_ions, span_about
@@ -135,7 +135,7 @@ def _unexplained(fitter: InitialFitter, fit: InitialFit, options: AbsorberOption
     if is_stray.mean() > 0.05:  # then the model is at fault
         is_stray[:] = False
     if fitter.zones and fit.model.kernel.n_fillers >= fitter.most_fillers:
-        in_dip = find_dips(line_significance(misfit, np.ones(len(misfit)), 2.0))
+        in_dip = find_dips(ndimage.correlate1d(misfit, gaussian(2.0)) / 1.88)
         in_dip |= np.prod(fit.model.fillers_alone(fit.theta), axis=0) < 1.0 - error
         is_stray |= in_dip & ~np.any([system.near(line) for line in system.used], axis=0)
     return np.asarray(is_stray)
@@ -201,7 +201,10 @@ def _trough_kms(arm: Spectrum, centre_aa: float, options: AbsorberOptions) -> fl
     velocity_kms = C_KMS * np.log(wave_aa / centre_aa) - aim_kms(options.window or (0.0, 0.0))
     n_pixels = math.ceil(100.0 / np.median(np.diff(velocity_kms)))
     level = binned(arm, first, last, n_pixels)[0]
-    bright_kms = velocity_kms[::n_pixels][level > 0.5 * np.percentile(level, 85)]
+    # The quasar's own Lyman-alpha may tower over one side.
+    sides = np.split(level, [np.sum(velocity_kms[::n_pixels] < 0)])
+    tops = [np.percentile(side, 85) for side in sides if side.size > len(level) // 3]
+    bright_kms = velocity_kms[::n_pixels][level > 0.5 * min(tops)]
     sides_kms = [
         np.abs(side).min() for side in np.split(bright_kms, [np.sum(bright_kms < 0)]) if side.size
     ]

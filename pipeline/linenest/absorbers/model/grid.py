@@ -12,6 +12,7 @@ from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.region import Region
 from linenest.absorbers.prepare.system import System
 from linenest.arrays import Floats
+from linenest.atomic import lyman
 from linenest.atomic.instrument import SIGMA_PER_FWHM, footprint, pixel_weights, weight_series
 from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS
@@ -47,7 +48,7 @@ class Cells:
         origin = self.blue_cell + C_KMS * math.log(zero_aa / self.blue_aa) / self.cell_kms
         strength_kms = boost * 10.0**LOGN_UNIT * line.area_kms_cm2 / math.sqrt(math.pi)
         where = species, self.first, self.last, self.cell_kms, origin
-        return *where, *gate_kms, strength_kms, line.damping_kms, 0.0
+        return *where, *gate_kms, strength_kms, line.damping_kms, line.spread_kms
 
     def meets(self, centre_aa: float, range_kms: Pair, slack_kms: float) -> bool:
         offset_kms = C_KMS * math.log(centre_aa / self.blue_aa)
@@ -113,10 +114,27 @@ class Grid:
 
     def place_lines(self, system: System) -> list[Placement]:
         """Place every line of the fitted ions that falls among the pixels, used or not."""
+        placements = []
+        for species, ion in enumerate(system.ions):
+            meetings = self._meetings(system, ion, _SPILL_KMS)
+            if ion == "HI":
+                meetings += self._lyman_continuum(system)
+            placements += [cells.place(species, line, at_aa) for line, at_aa, cells in meetings]
+        return placements
+
+    def _lyman_continuum(self, system: System) -> list[tuple[Transition, float, Cells]]:
+        """Return the opacity beyond the last Lyman line, in the regions that cross its edge."""
+        edge_aa = lyman.edge_aa(system.used, system.z)
         return [
-            cells.place(species, line, centre_aa)
-            for species, ion in enumerate(system.ions)
-            for line, centre_aa, cells in self._meetings(system, ion, _SPILL_KMS)
+            (line, centre_aa, cells)
+            for cells in self.cells
+            if edge_aa and cells.meets(edge_aa, (0.0, 0.0), 0.0)
+            for line in lyman.continuum_lines()
+            if cells.meets(
+                centre_aa := line.wavelength_aa * (1.0 + system.z),
+                system.window_kms,
+                3.0 * line.spread_kms,
+            )
         ]
 
     def place_fillers(self, system: System) -> tuple[list[Placement], list[Zone]]:

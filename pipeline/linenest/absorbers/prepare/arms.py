@@ -1,5 +1,6 @@
 """The spectra of one fit, each with the resolution that the user or its file gives."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.prepare.counts import as_counted
 from linenest.arrays import Floats
-from linenest.constants import C_KMS
+from linenest.constants import C_KMS, FWHM_PER_SIGMA
 from linenest.errors import InputError
 from linenest.io.resolution import Resolution
 from linenest.io.spectrum import Spectrum, read_arms
@@ -21,13 +23,23 @@ def read_with(options: AbsorberOptions, source: Any, target: str = "") -> tuple[
 
 
 def with_resolutions(arms: Sequence[Spectrum], options: AbsorberOptions) -> list[Spectrum]:
-    """Give each arm the user's resolution, or else require that of its file."""
+    """Return the arms ready to fit: with their resolutions, and with errors that suit counts."""
+    return [as_counted(arm, _blur_pixels(arm)) for arm in _resolved(arms, options)]
+
+
+def _blur_pixels(arm: Spectrum) -> float:
+    """Return the sigma of the line-spread function, in the middle of an arm."""
+    pair_aa = arm.wave_aa[len(arm.wave_aa) // 2 - 1 :][:2]
+    fwhm_kms = float(resolution_of(arm).fwhm_kms(pair_aa)[0])
+    return fwhm_kms / (FWHM_PER_SIGMA * C_KMS * math.log(pair_aa[1] / pair_aa[0]))
+
+
+def _resolved(arms: Sequence[Spectrum], options: AbsorberOptions) -> list[Spectrum]:
+    """Give each arm the user's resolution, if there is one."""
     given: Sequence[Any] = options.fwhm or options.resolving_power or options.lsf
     if options.fwhm_range:
         given = options.fwhm_range[:1]
     if not given:
-        for arm in arms:
-            resolution_of(arm)
         return list(arms)
     files = [arm.name.partition("[")[0] if arm.name.endswith("]") else arm.name for arm in arms]
     distinct = list(dict.fromkeys(files))

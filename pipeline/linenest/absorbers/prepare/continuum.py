@@ -1,7 +1,7 @@
-"""The continuum near a line, robust to the absorption around it.
+"""The continuum: a smoothing spline, as stiff as the evidence asks and looser on emission lines.
 
-A flexible curve through the wide surroundings tells absorbed pixels from clear ones. A polynomial
-through the nearer clear pixels is then the continuum, and its uncertainty goes into the fit.
+Its relative slope is a random walk that returns to zero. The `looseness` is the variance that the
+slope gains in 1 km/s, in (km/s)^-3.
 """
 
 from __future__ import annotations
@@ -11,29 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, ndimage
+from scipy.linalg import lapack
 
-from linenest.absorbers.prepare.noise import Noise, gaussian, median
-from linenest.arrays import Bools, Floats
-from linenest.constants import RMS_PER_MAD
+from linenest.absorbers.prepare.filters import gaussian
+from linenest.arrays import Floats
 from linenest_kernels.models.voigt.model import MAX_MODES
 
-_FINEST_KMS, _FINEST_PIXELS = 700.0, 14  # half the shortest wave in the flexible curve
-_DIP_SIGMAS, _SKIRT_SIGMAS = 3.0, 0.5  # a dip reaches the first, and ends at the second
-_LINE_SIGMAS = 5.0
-_PRIOR = np.array([0.3, *(0.15 * 0.6 ** np.arange(8))])  # on Legendre terms, over the level
-# On an emission line, whose flank a stiffer curve would bridge and so make into an absorber.
-_PEAK_PRIOR, _PEAK_HEIGHT = 0.5 * 0.75 ** np.arange(18), 0.3
-_ORDER_PRICE = 1.0  # in ln Z
-_IDLE_MODE = 0.15  # in S/N: a smaller uncertainty changes nothing
-
-
-@dataclass(frozen=True)
-class Trace:
-    curve: Floats
-    is_clear: Bools
-    line_starts: NDArray[np.intp]  # of the dips that noise cannot make
-    n_terms: int
+KNOT_KMS = 100.0
+_LOOSENESS = 10.0 ** np.arange(-16.0, -9.0)  # those that are weighed, from flat to a broad line
+_USUAL = _LOOSENESS[3]
+_LOOSEST = 1e-6  # on the narrowest emission lines
+_MEMORY_KMS = 5000.0  # of the slope
+LEVEL_PRIOR = 0.3  # the relative error of a level that no pixel shows
+_BEND_SPREAD = 5.0  # in knots: a peak loosens the spline this far, and its feet three times as far
+_IDLE_MODE = 0.25  # in S/N: a smaller uncertainty changes nothing
 
 
 @dataclass(frozen=True)
@@ -48,132 +39,176 @@ class Continuum:
     def fixed(cls, n_pixels: int) -> Continuum:
         return cls(np.ones(n_pixels), np.ones(n_pixels), np.empty((0, n_pixels)))
 
+    @classmethod
+    def unseen(cls, n_pixels: int) -> Continuum:
+        """Return that of a normalised spectrum whose pixels do not show it."""
+        return cls(np.ones(n_pixels), np.ones(n_pixels), np.full((1, n_pixels), LEVEL_PRIOR))
+
 
 def looks_normalised(level: float) -> bool:
     return math.isclose(level, 1.0, abs_tol=0.2)
 
 
-def find_dips(significance: Floats, sigmas: float = _DIP_SIGMAS) -> Bools:
-    """Return the pixels in dips of a given depth, out to their skirts."""
-    run = np.cumsum(significance > -_SKIRT_SIGMAS)
-    is_deep = np.zeros(run[-1] + 1, bool)
-    is_deep[run[significance < -sigmas]] = True
-    return np.asarray(is_deep[run])
+def _spread_kernel() -> Floats:
+    feet = gaussian(3.0 * _BEND_SPREAD)
+    peak = feet**9
+    return np.asarray(peak / peak.sum() + feet / feet.sum())
 
 
-def line_significance(residual: Floats, error: Floats, sigma_pixels: float) -> Floats:
-    """Return the matched-filter S/N of a Gaussian line at each pixel."""
-    line, weight = gaussian(sigma_pixels), error**-2.0
-    pull = ndimage.correlate1d(weight * residual, line, mode="constant")
-    return np.asarray(pull / np.sqrt(ndimage.correlate1d(weight, line * line, mode="constant")))
+_SPREAD = _spread_kernel()
 
 
-def trace(
-    velocity_kms: Floats,
-    flux: Floats,
-    error: Floats,
-    scatter: float,
-    sigma_pixels: float,
-    widest_pixels: int,
-) -> Trace:
-    """Follow the continuum over dips up to `widest_pixels` wide, clipping them as they show."""
-    line, weight = gaussian(sigma_pixels), error**-2.0
-    total = ndimage.correlate1d(weight, line, mode="constant")
-    spread = np.sqrt(ndimage.correlate1d(weight, line * line, mode="constant")) / total
+class Spline:
+    """The continuum under some pixels, as a broken line through evenly spaced knots.
 
-    def smooth(values: Floats) -> Floats:
-        return np.asarray(ndimage.correlate1d(weight * values, line, mode="constant") / total)
-
-    # Closing fills the dips and keeps slopes, steps and emission lines.
-    smoothed, scale = smooth(flux), max(1.5 * scatter, 1.2)
-    lid = ndimage.maximum_filter1d(smoothed - 1.5 * scale * spread, widest_pixels, mode="mirror")
-    envelope = ndimage.minimum_filter1d(lid, widest_pixels, mode="mirror")
-    in_dip = find_dips((smoothed - envelope) / (scale * spread))
-    in_dip &= not in_dip.all()
-    # Pixels that touch the envelope stay clear, or a curve that strayed high would never come
-    # down. In a short spectrum, though, the envelope may itself be absorbed.
-    is_anchor = (smoothed > envelope) & (len(flux) > 3 * widest_pixels)
-    basis = _waves(velocity_kms) * max(median(np.abs(smoothed)), median(lid))
-    for _ in range(3):
-        weighted = basis * (weight * ~in_dip / scale**2)
-        normal = weighted @ basis.T + np.eye(len(basis))
-        curve = np.linalg.solve(normal, weighted @ flux) @ basis
-        significance = (smoothed - smooth(curve)) / spread
-        scale = max(scatter, RMS_PER_MAD * median(np.abs(significance[~in_dip])))
-        scale = min(scale, 2.5 * max(scatter, 0.7))  # beyond that it is absorption
-        now = find_dips(significance / scale) & ~is_anchor
-        if now.all() or (now == in_dip).all():
-            break
-        in_dip = now
-    in_line = find_dips(significance / scale, _LINE_SIGMAS)
-    return Trace(curve, ~in_dip, np.flatnonzero(in_line[1:] > in_line[:-1]), len(basis))
-
-
-def _waves(velocity_kms: Floats) -> Floats:
-    """Return a level, a slope and cosines, each as large as the prior expects it to be."""
-    span_kms = velocity_kms[-1] - velocity_kms[0]
-    place = (velocity_kms - velocity_kms[0]) / span_kms
-    n_waves = int(min(span_kms / _FINEST_KMS, len(place) / _FINEST_PIXELS, 60))
-    orders = np.arange(1, n_waves + 1)[:, None]
-    sizes = np.minimum(0.01 * (span_kms / orders / _FINEST_KMS) ** 1.2, 0.3)
-    return np.vstack(
-        [np.full(len(place), 3.0), place - 0.5, sizes * np.cos(np.pi * orders * place)]
-    )
-
-
-def fit_locally(
-    velocity_kms: Floats,
-    flux: Floats,
-    error: Floats,
-    noise: Noise,
-    level: float,
-    pixels: tuple[Bools, Bools, Bools],
-    order: int | None = None,
-) -> Continuum:
-    """Return a polynomial continuum, of the given order or of that which the evidence asks.
-
-    `pixels` are the clear ones, those of them that lie beside the fit, and the fitted ones.
-    Only those beside go into the prior, since the fit itself sees the rest.
+    `guess` gives the level at each pixel to a factor of 2, and is above 0. `least` is the
+    looseness that is known to be needed there, if any.
     """
-    is_clear, is_beside, is_fitted = pixels
-    place = np.interp(velocity_kms, velocity_kms[[0, -1]], [-1.0, 1.0])
 
-    def solve(basis: Floats, chosen: Bools) -> tuple[Floats, Floats]:
-        rows = (np.vstack([basis, flux / level - 1.0]) * (level / error))[:, chosen]
-        white = noise.whiten(rows) if chosen.any() else rows
-        sums = white[:-1] @ white.T
-        factor = np.linalg.cholesky(sums[:, :-1] + np.eye(len(basis)))
-        inverse = linalg.lapack.dtrtri(factor, lower=1)[0]
-        return inverse, inverse @ sums[:, -1]
+    def __init__(self, position_kms: Floats, guess: Floats, least: Floats | None = None) -> None:
+        place = (position_kms - position_kms[0]) / KNOT_KMS
+        self._knot = place.astype(np.intp)
+        self._share = share = place - self._knot
+        self._n_knots = n_knots = max(int(self._knot[-1]) + 2, 3)
+        self._products = np.array([(1.0 - share) ** 2, share**2, share * (1.0 - share)])
+        self._starts = np.append(0, 1 + np.flatnonzero(self._knot[1:] != self._knot[:-1]))
+        knots = np.arange(n_knots)
+        self._guess = np.interp(knots, place, guess)
+        self._least = np.zeros(n_knots) if least is None else np.interp(knots, place, least)
+        self._mean = float(self._guess.sum()) / n_knots
+        self._anchor = 1.0 / (n_knots * (LEVEL_PRIOR * self._guess) ** 2)
+        self._is_flat = looks_normalised(self._mean)
+        self._is_curved = False
+        self._values, self._looseness = self._guess, self._least + _USUAL
+        self._density = np.ones(n_knots)
 
-    def weigh(prior: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """Return ln Z by number of terms, the terms, and their solution."""
-        basis = np.polynomial.legendre.legvander(place, len(prior) - 1).T * prior[:, None]
-        inverse, pulls = solve(basis, is_clear)
-        ln_z = np.cumsum(0.5 * pulls**2 + np.log(inverse.diagonal()) - _ORDER_PRICE)
-        return ln_z, basis, inverse, pulls
+    def fit(self, flux: Floats, weight: Floats) -> Floats:
+        """Fit pixels in which absorption has no weight, and return the level at each."""
+        sums = self._sums(flux, weight)
+        total = sums[0] + 2.0 * sums[1]
+        smoothed = _blur(total * self._guess**2, 0.5 * _SPREAD)
+        self._density = np.maximum(smoothed, 1e-3 * smoothed.mean() + 1e-30) / KNOT_KMS
+        if not self._is_curved:  # once it is, emission lines are sought
+            self._is_curved = self._choose(sums, self._least) > _USUAL
+        if self._is_curved:
+            looseness = self._looseness = self._needed() + _USUAL
+            self._values = self._solve(sums, looseness[None])[0][0]
+            self._choose(sums, self._needed())
+        return self._at(self._values)
 
-    ln_z, basis, inverse, pulls = weigh(_PRIOR)
-    if (
-        order is None
-        and is_clear.any()
-        and np.ptp(pulls @ inverse @ basis[:, is_clear]) > _PEAK_HEIGHT
-    ):
-        peaked = weigh(_PEAK_PRIOR)
-        if peaked[0].max() > ln_z.max():
-            ln_z, basis, inverse, pulls = peaked
-    n = 1 + int(np.argmax(ln_z))
-    if order is not None:
-        n = order + 1
-    elif n > 1 or not looks_normalised(level):  # then it is never quite flat
-        n = min(max(n + 1, 3), len(basis))
-    basis_fitted = basis[:n, is_fitted]
-    unit = np.maximum(1.0 + pulls[:n] @ inverse[:n, :n] @ basis_fitted, 0.05)
-    inverse, pulls = solve(basis, is_beside)
-    modes = inverse[:n, :n] @ basis_fitted
-    mean = 1.0 + pulls[:n] @ modes
-    if n > 1:
-        seen = noise.whiten(modes * (level / error[is_fitted]))
-        sizes, turn = np.linalg.eigh(seen @ seen.T)
-        modes = (turn.T @ modes)[sizes > _IDLE_MODE**2][-MAX_MODES:]
-    return Continuum(level * unit, mean / unit, modes / unit)
+    def refit(self, flux: Floats, weight: Floats) -> Floats:
+        """Fit with the looseness that it has, which at first is that of a quasar between lines."""
+        self._values = self._solve(self._sums(flux, weight), self._looseness[None])[0][0]
+        return self._at(self._values)
+
+    def _needed(self) -> Floats:
+        """Return the looseness that peaks ask. A dip that it could follow would be a line lost."""
+        values, bend = self._values, np.zeros(self._n_knots)
+        bend[1:-1] = np.minimum(values[2:] + values[:-2] - 2.0 * values[1:-1], 0.0)
+        peaks = (bend / (self._guess * KNOT_KMS**2)) ** 2 * self.length_kms
+        return np.minimum(self._least + _blur(peaks, _SPREAD), _LOOSEST)
+
+    def _choose(self, sums: Floats, needed: Floats) -> float:
+        """Add to `needed` the looseness that the evidence asks, and return it.
+
+        Among those that are about as likely, a normalised spectrum takes the stiffest and any
+        other the loosest.
+        """
+        trials = needed + _LOOSENESS[:, None]
+        values, ln_evidence = self._solve(sums, trials)
+        (likely,) = np.nonzero(ln_evidence >= ln_evidence.max() - 1.0)
+        best = int(likely[0 if self._is_flat else -1])
+        self._values, self._looseness = values[best], trials[best]
+        return float(_LOOSENESS[best])
+
+    @property
+    def length_kms(self) -> Floats:
+        """The width of the spline's equivalent kernel (Silverman 1984)."""
+        return np.asarray(np.minimum((self._looseness * self._density) ** -0.25, _MEMORY_KMS))
+
+    def uncertainty(self) -> tuple[Floats, Floats]:
+        """Return the level's relative error at each pixel, and the length over which it holds."""
+        length_kms = self.length_kms
+        error = 1.0 / np.sqrt(math.sqrt(8.0) * self._density * length_kms)
+        return self._at(error), self._at(length_kms)
+
+    def prior(
+        self, flux: Floats, beside: Floats, seen: Floats, fitted: NDArray[np.intp]
+    ) -> Continuum:
+        """Return the continuum of the `fitted` pixels, as pixels of the weights `beside` leave it.
+
+        The fit itself sees the others, with the weights `seen`. It is given the modes to which it
+        is most sensitive; along the rest, the curve through all clear pixels stands.
+        """
+        sums = self._sums(flux, beside)
+        factor, pulls = self._factor(sums, self._looseness[None])[:2]
+        first, last = self._knot[fitted[0]], self._knot[fitted[-1]] + 2
+        knot, share = self._knot[fitted] - first, self._share[fitted]
+        columns = np.eye(self._n_knots, last - first + 1, -first)
+        columns[:, -1] = pulls
+        solved = lapack.dpbtrs(factor, columns, lower=1)[0][first:last]
+        covariance, mean = solved[:, :-1], solved[:, -1] + self._mean
+        root = np.sqrt(
+            np.bincount(knot, seen * (1.0 - share), last - first)
+            + np.bincount(knot + 1, seen * share, last - first)
+        )
+        squares, turn = np.linalg.eigh(root[:, None] * covariance * root)
+        n_modes = min(max(int(np.sum(squares > _IDLE_MODE**2)), 1), MAX_MODES)
+        directions = turn[:, -n_modes:].T * root / np.sqrt(squares[-n_modes:, None])
+        best, modes = self._values[first:last], directions @ covariance
+        rows = np.vstack([best, best + directions @ (mean - best) @ modes, modes])
+        rows = rows[:, knot] * (1.0 - share) + rows[:, knot + 1] * share
+        unit = np.maximum(rows[0], 0.05 * self._guess[first:last].max())
+        return Continuum(unit, rows[1] / unit, rows[2:] / unit)
+
+    def _at(self, values: Floats) -> Floats:
+        below = values[self._knot]
+        return np.asarray(below + self._share * (values[self._knot + 1] - below))
+
+    def _sums(self, flux: Floats, weight: Floats) -> Floats:
+        """Return the two diagonals of the normal matrix and its right side, less the mean."""
+        pull = weight * (flux - self._mean)
+        terms = np.vstack([self._products * weight, pull, pull * self._share])
+        by_knot = np.zeros((5, self._n_knots))
+        by_knot[:, self._knot[self._starts]] = np.add.reduceat(terms, self._starts, axis=1)
+        below, above, between, pull, pull_above = by_knot
+        below[1:] += above[:-1]
+        pull -= pull_above
+        pull[1:] += pull_above[:-1]
+        return np.array([below, between, pull])
+
+    def _factor(self, sums: Floats, looseness: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the Cholesky factor of the trials, end to end, the right side and the prior."""
+        stiffness = 1.0 / (looseness * (self._guess**2 * KNOT_KMS**3))
+        bend, slope = stiffness[:, 1:-1], stiffness[:, :-1] * (KNOT_KMS / _MEMORY_KMS) ** 2
+        bands = np.zeros((*looseness.shape, 3))
+        own, next_one = bands[..., 0], bands[..., 1]
+        own += (
+            sums[0] + self._anchor
+        ) + 1e-14 * stiffness  # the last keeps rounding from undoing it
+        own[:, :-2] += bend
+        own[:, 1:-1] += 4.0 * bend
+        own[:, 2:] += bend
+        own[:, :-1] += slope
+        own[:, 1:] += slope
+        next_one[:, :-1] = sums[1, :-1] - slope
+        next_one[:, :-2] -= 2.0 * bend
+        next_one[:, 1:-1] -= 2.0 * bend
+        bands[:, :-2, 2] = bend
+        factor = lapack.dpbtrf(bands.reshape(-1, 3).T, lower=1, overwrite_ab=1)[0]
+        return factor, sums[2] + self._anchor * (self._guess - self._mean), stiffness
+
+    def _solve(self, sums: Floats, looseness: Floats) -> tuple[Floats, Floats]:
+        """Return the knots' values and ln Z for each trial looseness, shape (trials, knots)."""
+        factor, pulls, stiffness = self._factor(sums, looseness)
+        values = lapack.dpbtrs(factor, np.tile(pulls, len(looseness)), lower=1)[0]
+        values = values.reshape(looseness.shape)
+        ln_volume = np.log(stiffness[:, 1:] / factor[0].reshape(looseness.shape)[:, 1:] ** 2)
+        ln_volume = ln_volume.sum(axis=1) - 2.0 * np.log(factor[0, :: self._n_knots])
+        return values + self._mean, 0.5 * (values @ pulls + ln_volume)
+
+
+def _blur(values: Floats, kernel: Floats) -> Floats:
+    reach = len(kernel) // 2
+    padded = np.concatenate([np.full(reach, values[0]), values, np.full(reach, values[-1])])
+    return np.convolve(padded, kernel, "valid")

@@ -11,11 +11,14 @@ import numpy as np
 
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import resolution_of, within
+from linenest.absorbers.prepare.background import WIDEST_DIP_KMS
+from linenest.absorbers.prepare.damped import DampedLine
 from linenest.absorbers.prepare.region import Region, Setting, cut_region
+from linenest.absorbers.prepare.tellurics import TELLURIC_BANDS_AA
 from linenest.absorbers.prepare.transitions import (
+    LYMAN_ALPHA_AA,
     MIN_PIXELS,
     NO_CONTINUUM,
-    TELLURIC_BANDS_AA,
     Choice,
     choose_lines,
     explain_absence,
@@ -24,6 +27,7 @@ from linenest.absorbers.prepare.transitions import (
     span_about,
 )
 from linenest.arrays import Bools, Floats, Records
+from linenest.atomic import lyman
 from linenest.atomic.lines import LineList, Transition
 from linenest.constants import C_KMS
 from linenest.errors import InputError
@@ -206,6 +210,11 @@ def _cut_regions(
     low, high = plan.window_kms
     ratios = math.exp(low / C_KMS), math.exp(high / C_KMS)
     windows_aa = [(centre * ratios[0], centre * ratios[1]) for centre in centres_aa.values()]
+    damped = None
+    if plan.wings_kms:
+        centre_aa = LYMAN_ALPHA_AA * (1.0 + plan.z) * math.exp(aim_kms(plan.window_kms) / C_KMS)
+        damped = DampedLine(centre_aa, 0.5 * (high - low), plan.wings_kms)
+    limit_aa = lyman.edge_aa((choice.line for choice in centres_aa), plan.z)
     regions, n_pixels = [], 0
     for index, arm in enumerate(arms):
         spans = [
@@ -213,6 +222,8 @@ def _cut_regions(
             for choice, centre_aa in centres_aa.items()
             if index in choice.arms
         ]
+        if arm.wave_aa[0] < limit_aa < arm.wave_aa[-1]:
+            spans.append(span_about(arm, limit_aa, (low - WIDEST_DIP_KMS, high)))
         if options.fit_range:
             spans = list(map(tuple, np.searchsorted(arm.wave_aa, options.fit_range).tolist()))
         spans = _merged(spans)
@@ -222,9 +233,8 @@ def _cut_regions(
                 f"{arm.name}: the fit would take {n_pixels} pixels or more, and the limit is "
                 f"{MAX_PIXELS}. Narrow the --window, or choose fewer --lines."
             )
-        fitted_aa = [(arm.wave_aa[first], arm.wave_aa[last - 1]) for first, last in spans]
         edge_aa = forest_edge_aa(arms, plan.z, options)
-        setting = Setting(windows_aa, fitted_aa, edge_aa, plan.wings_kms > 0.0)
+        setting = Setting(windows_aa, edge_aa, damped, limit_aa)
         for span in spans:
             has_data = np.isfinite(arm.error[slice(*span)]).any()
             if has_data and (region := cut_region(arm, span, setting, options)):

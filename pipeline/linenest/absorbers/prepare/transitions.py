@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -11,24 +10,19 @@ import numpy as np
 
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import good_pixels, resolution_of, within
+from linenest.absorbers.prepare.filters import LineFilter, median
+from linenest.absorbers.prepare.tellurics import TELLURIC_BANDS_AA, is_uncorrected
 from linenest.atomic.lines import LineList, Transition
 from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 
 LYMAN_ALPHA_AA = 1215.67
-TELLURIC_BANDS_AA = (
-    *((6868.0, 6945.0), (7165.0, 7330.0), (7593.0, 7700.0), (8130.0, 8350.0)),
-    *((9300.0, 9650.0), (11150.0, 11500.0), (13400.0, 14500.0), (18000.0, 19500.0)),
-)
-"""The strong bands of oxygen and water in the air."""
-_B_BAND_AA, _A_BAND_AA = TELLURIC_BANDS_AA[0], TELLURIC_BANDS_AA[2]
-_BAND_SIDE, _BAND_PIXELS = 0.015, 15  # a share of the wavelength; the fewest for a median
-_UNCORRECTED_LEVEL = 0.88  # a band's median flux, over that beside it
 MIN_PIXELS = 3  # in a window, for a transition to be used
 _USEFUL = 0.03  # of the optical depth of the strongest line
 BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
+_UNNEEDED = "a minor line, and the others are not saturated"
 _UNCORRECTED = "in an uncorrected telluric band"
 
 
@@ -65,10 +59,20 @@ def choose_lines(
 ) -> list[Choice]:
     """Decide on each of one ion's lines. If any is `wanted`, only coverage can overrule that."""
     is_chosen = any(line in wanted for line in lines)
-    choices = [_locate(arms, line, z, window_kms, options) for line in lines]
-    for k, line in enumerate(lines):
-        if line in unwanted or (is_chosen and line not in wanted):
-            choices[k] = Choice(line, unwanted.get(line, "left out by the user"))
+    if is_chosen:
+        unwanted = {line: "left out by the user" for line in lines if line not in wanted} | unwanted
+
+    def located(line: Transition) -> Choice:
+        if line in unwanted:
+            return Choice(line, unwanted[line])
+        return _locate(arms, line, z, window_kms, options)
+
+    choices = [located(line) for line in lines if not line.is_minor]
+    minor = lines[len(choices) :]
+    if minor and not (is_chosen or _are_saturated(arms, choices, z, window_kms)):
+        choices += [Choice(line, unwanted.get(line, _UNNEEDED)) for line in minor]
+    else:
+        choices += map(located, minor)
     if is_chosen:
         return choices
     centres_aa = np.array([line.wavelength_aa for line in lines]) * (1.0 + z)
@@ -81,7 +85,7 @@ def choose_lines(
         choices = _drop(choices, in_band.tolist(), "in a telluric band", 2)
         rest = [choice for choice in choices if not choice.reason]
         if lines[0].ion != "HI" and all(
-            _is_uncorrected(arms[index], choice.line.wavelength_aa * (1.0 + z))
+            is_uncorrected(arms[index], choice.line.wavelength_aa * (1.0 + z))
             for choice in rest
             for index in choice.arms
         ):
@@ -91,32 +95,22 @@ def choose_lines(
     return choices
 
 
-def _is_uncorrected(arm: Spectrum, wave_aa: float) -> bool:
-    """Whether a wavelength lies in a band that the air still darkens.
-
-    The air's lines come in pairs and rows, which no test against unrelated lines tells from a
-    doublet. The B band is too shallow for a median, so the A band speaks for it.
-    """
-    band_aa = next((band for band in TELLURIC_BANDS_AA if band[0] <= wave_aa <= band[1]), None)
-    if band_aa is None:
-        return False
-    low, high = _A_BAND_AA if band_aa == _B_BAND_AA else band_aa
-    edges = np.searchsorted(
-        arm.wave_aa, [low * (1 - _BAND_SIDE), low, high, high * (1 + _BAND_SIDE)]
-    )
-    blue, band, red = (
-        arm.flux[first:last][np.isfinite(arm.error[first:last])]
-        for first, last in itertools.pairwise(edges)
-    )
-    sides = [side for side in (blue, red) if side.size >= _BAND_PIXELS]
-    if band.size < _BAND_PIXELS or not sides:
-        return False
-    side = min(sides, key=np.median)
-    error = math.hypot(
-        *(np.median(np.abs(np.diff(flux))) / math.sqrt(flux.size) for flux in (band, side))
-    )
-    level = np.median(side)
-    return bool(np.median(band) < min(_UNCORRECTED_LEVEL * level, level - 4.0 * error))
+def _are_saturated(
+    arms: Sequence[Spectrum], choices: Sequence[Choice], z: float, window_kms: Pair
+) -> bool:
+    """Whether all of the usable lines, if there are any, take half the light at one velocity."""
+    grid_kms = np.linspace(*window_kms, 61)
+    is_dark = np.ones(len(grid_kms), bool)
+    for choice in reversed(choices):
+        if choice.arms and is_dark.any():
+            arm, centre_aa = arms[choice.arms[0]], choice.line.wavelength_aa * (1.0 + z)
+            part = slice(*span_about(arm, centre_aa, (window_kms[0] - 2e3, window_kms[1] + 2e3)))
+            is_good = np.isfinite(arm.error[part])
+            velocity_kms = C_KMS * np.log(arm.wave_aa[part][is_good] / centre_aa)
+            line = LineFilter(velocity_kms, 10.0 + median(np.diff(velocity_kms)) / 2.0)
+            flux = line.sum(arm.flux[part][is_good]) / (line.sum(np.ones(is_good.sum())) + 1e-30)
+            is_dark &= np.interp(grid_kms, line.grid_kms, flux) < 0.5 * np.percentile(flux, 80)
+    return bool(is_dark.any())
 
 
 def _locate(

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from linenest.absorbers.prepare.filters import Filtered, matched
+from linenest.absorbers.prepare.noise import local_scatter
 from linenest.arrays import Floats
-from linenest.finder.detect.filters import Filtered, matched, noise_scale, peaks, widths_kms
 from linenest.finder.detect.sightline import Sightline
 from linenest.finder.detect.spans import runs
 from linenest.finder.detect.species import Doublet
@@ -22,6 +23,7 @@ _WIDEST_PER_SPACING = 0.5
 _FEATURE_SNR = 4.0
 _REACH, _CROWDED_SPACING = 5.0, 10.0  # in units of a candidate's width
 _MOST_TAKEN_UP = 0.6  # of the noise, by the continuum
+_SIGMA_RANGE_KMS = 5.0, 230.0  # of the filters
 _SQRT_2PI = math.sqrt(2.0 * math.pi)
 
 FEATURE = np.dtype([("position_kms", float), ("area_kms", float), ("is_sky", bool)])
@@ -69,13 +71,14 @@ class Scan:
         quiet_weight = weight * ~pixels["is_line"]
         levels: list[Filtered] = []
         scales: list[Floats] = []
-        for sigma_kms in widths_kms(float(np.percentile(pixels["sigma_kms"], 20)), math.sqrt(2.0)):
+        for sigma_kms in _widths_kms(float(np.percentile(pixels["sigma_kms"], 20))):
             level = matched(position, depth, weight, sigma_kms)
             offset = np.interp(level.grid_kms, position, pixels["continuum_error"])
             of_continuum, scale = math.sqrt(2.0) * offset * level.precision, np.ones_like(offset)
             if levels:  # the weights are already true at the narrowest width
                 # The continuum takes up part of the noise, but not under a line.
-                left = noise_scale(matched(position, depth, quiet_weight, sigma_kms))
+                quiet = matched(position, depth, quiet_weight, sigma_kms)
+                left = local_scatter(quiet.snr, quiet.precision > 0)
                 whole = np.hypot(left, np.minimum(of_continuum, _MOST_TAKEN_UP))
                 scale = np.maximum(whole, levels[-1].at(scales[-1], level.grid_kms)).clip(1.0)
             levels.append(level.scaled(np.hypot(scale, of_continuum)))
@@ -142,6 +145,17 @@ class Scan:
         return level.at(level.snr, position_kms) / precision, 1.0 / precision
 
 
+def _widths_kms(narrowest_kms: float) -> Floats:
+    narrowest_kms = max(narrowest_kms, _SIGMA_RANGE_KMS[0])
+    n_wider = max(round(2.0 * math.log2(_SIGMA_RANGE_KMS[1] / narrowest_kms)), 0)
+    return np.asarray(narrowest_kms * math.sqrt(2.0) ** np.arange(n_wider + 1.0))
+
+
+def _peaks(values: Floats, floor: Floats) -> NDArray[np.intp]:
+    inner = values[1:-1]
+    return np.flatnonzero((inner > floor[1:-1]) & (inner > values[:-2]) & (inner >= values[2:])) + 1
+
+
 def _pair_snr(level: Filtered, snr: Floats, doublet: Doublet) -> Floats:
     partner = level.at(snr, level.grid_kms + doublet.spacing_kms)
     return np.asarray(np.sqrt(snr * partner * (np.minimum(snr, partner) > _LEAST_MEMBER_SNR)))
@@ -151,7 +165,7 @@ def _summits(
     levels: list[Filtered], scores: list[Floats], floors: list[Floats]
 ) -> list[NDArray[np.intp]]:
     """Return each level's peaks above a floor, but for those that a neighbouring width betters."""
-    all_peaks = [peaks(score, floor) for score, floor in zip(scores, floors, strict=True)]
+    all_peaks = [_peaks(score, floor) for score, floor in zip(scores, floors, strict=True)]
     summits = []
     for index, at in enumerate(all_peaks):
         for other in {index - 1, index + 1} & set(range(len(levels))):
