@@ -177,7 +177,8 @@ def test_a_spectrum_that_ends_short_of_z_is_refused():
 
 def test_noise_that_hides_any_column_gives_no_limit():
     wave_aa, flux, _ = survey([])
-    result = fit((wave_aa, flux, 5.0), fwhm=60, max_components=1)
+    noise = 5.0 * np.random.default_rng(0).normal(size=flux.size)
+    result = fit((wave_aa, flux + noise, 5.0), fwhm=60, max_components=1)
     assert np.isnan(result.absorbers["logn_total"][0])
     assert "too noisy" in repr(result)
 

@@ -117,7 +117,7 @@ def test_a_line_in_two_spectra_is_fitted_in_both():
 def test_a_known_line_of_another_ion_in_the_window_is_fitted_with_it():
     truth = {"ZnII": [(12.8, 0, 12)], "MgI": [(13.0, 0, 12)]}
     spectra = [arm(2018, 2070, truth, 25, snr=80), arm(2843, 2863, truth, 25, snr=80, seed=1)]
-    result = linenest.fit_absorber(spectra, "ZnII", Z, fwhm=25)
+    result = linenest.fit_absorber(spectra, "ZnII", Z, fwhm=25, f_values="morton")
     assert_totals(result, {"ZnII": truth["ZnII"]})
     assert list(result.absorbers["ion"]) == ["ZnII"]
     assert list(result.neighbours["ion"]) == ["MgI"]

@@ -137,6 +137,7 @@ def _closest(name: str, ions: Collection[str]) -> list[str]:
     likeness = {
         ion: SequenceMatcher(None, name.lower(), ion.lower()).ratio()
         + 0.5 * SequenceMatcher(None, name, ion).ratio()
+        + 0.01 * (name[-1:] == ion[-1])
         for ion in ions
     }
     ranked = sorted(ions, key=likeness.__getitem__, reverse=True)

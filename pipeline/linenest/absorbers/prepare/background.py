@@ -132,8 +132,9 @@ class Background:
             clear = weight * ~(is_line | is_hidden) / dips.scale[line.step] ** 2
             level = spline.fit(flux, clear)
             snr, found = dips.under(level, is_hidden)
-            # The continuum would not notice a few pixels more or less.
-            if not n_left or found.all() or np.mean(found != is_line) < _VALLEY_DEPTH:
+            # The continuum would not notice a faint line more or less.
+            changed_kms = np.count_nonzero(found != is_line) * stretch.pixel_kms
+            if not n_left or found.all() or changed_kms < 2.0 * _WIDE * stretch.line_kms:
                 is_line = is_line if found.all() else found
                 break
             is_line = found

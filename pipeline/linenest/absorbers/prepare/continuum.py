@@ -23,7 +23,7 @@ _USUAL = _LOOSENESS[3]
 _LOOSEST = 1e-6  # on the narrowest emission lines
 _MEMORY_KMS = 5000.0  # of the slope
 LEVEL_PRIOR = 0.3  # the relative error of a level that no pixel shows
-_BEND_SPREAD = 5.0  # in knots: a peak loosens the spline this far, and its feet three times as far
+_NEAR, _FAR = gaussian(5.0), gaussian(15.0)  # over which a peak, and its feet, loosen the spline
 _IDLE_MODE = 0.25  # in S/N: a smaller uncertainty changes nothing
 
 
@@ -47,15 +47,6 @@ class Continuum:
 
 def looks_normalised(level: float) -> bool:
     return math.isclose(level, 1.0, abs_tol=0.2)
-
-
-def _spread_kernel() -> Floats:
-    feet = gaussian(3.0 * _BEND_SPREAD)
-    peak = feet**9
-    return np.asarray(peak / peak.sum() + feet / feet.sum())
-
-
-_SPREAD = _spread_kernel()
 
 
 class Spline:
@@ -86,7 +77,7 @@ class Spline:
         """Fit pixels in which absorption has no weight, and return the level at each."""
         sums = self._sums(flux, weight)
         total = sums[0] + 2.0 * sums[1]
-        smoothed = _blur(total * self._guess**2, 0.5 * _SPREAD)
+        smoothed = _blur(total * self._guess**2, _NEAR)
         self._density = np.maximum(smoothed, 1e-3 * smoothed.mean() + 1e-30) / KNOT_KMS
         if not self._is_curved:  # once it is, emission lines are sought
             self._is_curved = self._choose(sums, self._least) > _USUAL
@@ -106,7 +97,7 @@ class Spline:
         values, bend = self._values, np.zeros(self._n_knots)
         bend[1:-1] = np.minimum(values[2:] + values[:-2] - 2.0 * values[1:-1], 0.0)
         peaks = (bend / (self._guess * KNOT_KMS**2)) ** 2 * self.length_kms
-        return np.minimum(self._least + _blur(peaks, _SPREAD), _LOOSEST)
+        return np.minimum(self._least + _blur(peaks, _NEAR) + _blur(peaks, _FAR), _LOOSEST)
 
     def _choose(self, sums: Floats, needed: Floats) -> float:
         """Add to `needed` the looseness that the evidence asks, and return it.
@@ -211,4 +202,4 @@ class Spline:
 def _blur(values: Floats, kernel: Floats) -> Floats:
     reach = len(kernel) // 2
     padded = np.concatenate([np.full(reach, values[0]), values, np.full(reach, values[-1])])
-    return np.convolve(padded, kernel, "valid")
+    return np.asarray(np.convolve(padded, kernel, "valid") / kernel.sum())

@@ -104,7 +104,8 @@ def measure_noise(
 
     white, correlated = ln_variances(_SHARE)
     price = 2.5 + 100.0 / n  # in ln L, of each added freedom
-    by_scale = 0.5 * n * (math.exp(white) - 1.0 - white) - price
+    # Masking dips can only lower the scatter, so a lower one needs twice the evidence.
+    by_scale = 0.5 * n * (math.exp(white) - 1.0 - white) - price * (2.0 if white < 0.0 else 1.0)
     by_correlation = 0.5 * n * (white - correlated.min()) - price
     if max(by_scale, by_scale + by_correlation) < 0.0:
         return AS_STATED
