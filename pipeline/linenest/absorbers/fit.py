@@ -67,14 +67,9 @@ def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
     request = replace(request, inputs={"spectrum": source, "ion": ions, "z": z})
     request = request.with_options(samples=request.options.samples or _SAMPLES)
     options = request.options
-<<<<<<< HEAD
     with drive(request, AbsorberResult, files=map(partner, request.files())) as run:
-        line_list, arms = LineList.load(options.line_list), read_with(options, source)
-=======
-    with drive(request, AbsorberResult) as run:
         line_list = LineList.load(options.line_list, options.f_values)
         arms = read_with(options, source)
->>>>>>> 91f98ee (Share one continuum, noise and test of tellurics; take newer atomic data)
         name = ", ".join(dict.fromkeys(Path(arm.name).name for arm in arms))
         target = Target(0, "0", name, ",".join(ions), z)
         gathered = Gathered()

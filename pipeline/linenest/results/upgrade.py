@@ -41,6 +41,10 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         file["components/class"].attrs["by_model"] = False
     if kind in ("cube", "profile", "calibration"):
         _add_noise_model(file)
+    if kind in ("absorber", "survey", "mock_profiles"):  # so that its job gives the same columns
+        file.attrs["options"] = json.dumps(
+            json.loads(file.attrs["options"]) | {"f_values": "morton"}
+        )
 
 
 def _add_noise_model(file: h5py.File) -> None:
@@ -56,10 +60,6 @@ def _add_noise_model(file: h5py.File) -> None:
         file.copy("maps/rms", "maps/noise")
         shape = 2, *file["baseline"].shape[1:]
         file.create_dataset("ripple", shape, "f4").attrs.update(file["baseline"].attrs)
-    if kind in ("absorber", "survey", "mock_profiles"):  # so that its job gives the same columns
-        file.attrs["options"] = json.dumps(
-            json.loads(file.attrs["options"]) | {"f_values": "morton"}
-        )
 
 
 def _from_0_1_0(file: h5py.File, kind: str) -> None:

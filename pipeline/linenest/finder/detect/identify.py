@@ -57,6 +57,8 @@ class Identifier:
             before = self._taken()
             for found in sorted(set(self._accepted) - earlier, key=_rank):
                 self._review(found, candidates)
+            for found in sorted(set(self._accepted) - earlier, key=_rank):
+                self._review_with_neighbours(found, candidates, earlier)
             if before == self._taken():
                 break
         return [found for found in self._accepted if found not in earlier]
@@ -93,6 +95,31 @@ class Identifier:
         if holds and again.ln_merit >= ln_merit_of_rivals:
             self._accepted = kept
             self._accept(again)
+
+    def _review_with_neighbours(
+        self, found: Found, candidates: list[Candidate], earlier: set[Found]
+    ) -> None:
+        """Judge a group of one ion against another ion's use of all of its lines.
+
+        Two clouds of Mg II that lie as far apart as the lines of C IV are also two of C IV.
+        """
+        doublet = found.candidate.doublet
+        rivals = [c for c in candidates if c.doublet != doublet and _is_rival(c, found.candidate)]
+        group = [
+            other
+            for other in self._accepted
+            if other.candidate.doublet == doublet
+            and other not in earlier
+            and any(_is_rival(rival, other.candidate) for rival in rivals)
+        ]
+        if found not in group or len(group) < 2:
+            return
+        before = dict(self._accepted)
+        self._accepted = {other: lines for other, lines in before.items() if other not in group}
+        self._accept_in_turn(rivals)
+        ln_merit_of_rivals = sum(other.ln_merit for other in self._accepted if other not in before)
+        if ln_merit_of_rivals <= sum(other.ln_merit for other in group):
+            self._accepted = before
 
     def _holds(self, found: Found) -> bool:
         verdict, quasar_kms = found.verdict, self._sightline.quasar_kms
@@ -142,9 +169,8 @@ class Identifier:
         pixels = self._sightline.pixels[np.union1d(np.arange(*ends[0]), np.arange(*ends[1]))]
         features = self._scan.features
         features = features[_is_near(features["position_kms"], candidate, NEIGHBOURHOOD_KMS)]
-        features = features[
-            ~_is_near(features["position_kms"], candidate, 3.0 * candidate.sigma_kms)
-        ]
+        # Lines among these pixels are for each account to explain, and may be the system's own.
+        features = features[~_is_near(features["position_kms"], candidate, reach_kms)]
         explained, expected = np.zeros(len(pixels)), [milky_way_lines()]
         for found in sorted(self._accepted, key=lambda found: found.candidate.position_kms):
             accepted = found.candidate
