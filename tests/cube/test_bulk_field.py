@@ -17,11 +17,11 @@ from linenest.cli import run
 from linenest.cube import job
 from linenest.cube.cubelets import Box
 from linenest.cube.kinematics import classify, iteration, source
-from linenest.cube.kinematics.foreground import Foreground
 from linenest.cube.kinematics.reference import Reference
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.patch import Grid
+from linenest.rings.foreground import Foreground, Lines
 
 PLAIN = {"cold_share": 0, "warm_share": 0, "beam_arcsec": 20, "n_channels": 64, "vmax": 80}
 DISC = PLAIN | {"n_pixels": 32, "radius_arcsec": 120, "offset_pixels": (1.5, -1), "pa": 130}
@@ -174,17 +174,18 @@ def turbulent_cloud(seed, size=22):
 def test_a_turbulent_cloud_gets_no_bulk_field_unless_the_user_insists(disc):
     cloud = fits.PrimaryHDU(turbulent_cloud(2), disc.hdus()[0].header)
     found = linenest.fit_cube(cloud, **FIT | {"max_components": 1})
-    assert found.rings.reason.startswith("No clear rotation")
+    assert found.rings.reason.startswith("No rotating disc")
     assert linenest.classify(found, prior={"inc": (50, 10)}).has_bulk
 
 
 def test_kinematic_classes():
     """The disc recedes at 100 km/s from a systemic 0; the last pixel is past its edge."""
     maps = np.full((1, 4), 100.0), np.zeros((1, 4)), np.array([[True, True, True, False]])
-    foreground = Foreground(np.array([110.0, 0, 0]), 5.0)
+    foreground = Foreground(105.0, 115.0, np.array([110.0]), 0.0, 1.0, 1.0)
     reference = Reference(Grid(Box(0, 1, 0, 4)), *maps, 8.0, 0.0, [foreground])
     velocity = np.array([[-60, 60, 95, 111], [20, np.nan, 102, np.nan], [98, np.nan, 160, np.nan]])
-    members = reference.classes(velocity[:, None], ClassOptions())
+    ones = np.ones((3, 1, 4))
+    members = reference.classes(Lines(ones, velocity[:, None], ones), ClassOptions())
     assert {name: sorted(velocity[member[:, 0]]) for name, member in members.items()} == {
         "bulk": [98, 102],
         "non_circular": [-60, 20, 60, 95, 160],

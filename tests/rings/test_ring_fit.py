@@ -176,13 +176,13 @@ def test_a_disc_in_two_pieces_is_fitted_whole():
 @pytest.mark.parametrize(
     ("velocity", "reason"),
     [
-        (lambda: disc(inc=84)[0] + noise(), "edge-on"),
+        (lambda: disc(inc=84)[0] + noise(), "Edge-on"),
         (lambda: disc(radius=50)[0] + noise(), "Too few beams"),
         (lambda: disc(radius=20)[0], "Too few pixels"),
         (lambda: np.full((SIZE, SIZE), np.nan), "Too few pixels"),
         (lambda: np.full((SIZE, SIZE), 5.0), "No rotating disc"),
         (lambda: noise(rms=30), "No rotating disc"),
-        (lambda: noise(rms=10, beams=4), "No rotating disc"),
+        (lambda: noise(rms=10, beams=4), "A poor fit"),
         (lambda: 0 * disc()[0] + noise(rms=10, beams=2), "No rotating disc"),
     ],
 )

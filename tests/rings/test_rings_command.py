@@ -128,12 +128,9 @@ def test_co_fields_agree_with_their_paper(shared_data, name, vsys, pa):
     assert found.inc == pytest.approx(49, abs=np.hypot(3, found.inc_err))
 
 
-KNOWN_MISS = pytest.mark.xfail(reason="the correction for beam smearing puts it 6 degrees higher")
-
-
 @pytest.mark.parametrize(
     ("name", "fix"),
-    [("ngc4451", {}), ("ngc4701", {"smearing": 0}), pytest.param("ngc4701", {}, marks=KNOWN_MISS)],
+    [("ngc4451", {}), ("ngc4701", {"smearing": 0}), ("ngc4701", {})],
 )
 def test_co_inclinations_are_within_five_degrees_of_their_papers(shared_data, name, fix):
     assert fit_co_field(shared_data, name, fix=fix).inc == pytest.approx(49, abs=5)

@@ -21,6 +21,7 @@ class Preset:
     min_peak_snr: float | None = None
 
     # The galaxy in a cube
+    warps_by_evidence: bool = True  # otherwise the angles are constant unless given an order
     thick_disc: bool = True  # `--disc auto` may fit the cube itself
     # Bulk, cold and warm allow for the beam and the errors. Otherwise bulk is one component, and
     # the narrowest and widest of any two are cold and warm.
@@ -54,6 +55,7 @@ PRESETS = {
         weighs_channels=False,
         baseline="free",
         min_peak_snr=3.0,
+        warps_by_evidence=False,
         thick_disc=False,
         classes_by_model=False,
         flat_logn_b_ranges=((11.5, 16.0), (1.0, 30.0)),

@@ -36,9 +36,17 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
     if kind == "profile":
         file.attrs.setdefault("key", 0)
     if "rings" in file:
-        file["rings"].attrs["method"] = "2d"
+        # With no redshift, the speeds are understood to be those along the spectral axis.
+        file["rings"].attrs.update(method="2d", redshift=math.nan, ln_odds_rotation=math.nan)
+    if kind in ("cube", "cubes", "rings"):
+        # An order of 0 was the default, which is now to choose by evidence.
+        options = json.loads(file.attrs["options"])
+        options |= {name: options[name] or None for name in ("pa_order", "inc_order")}
+        file.attrs["options"] = json.dumps(options)
     if kind == "cube":
         file["components/class"].attrs["by_model"] = False
+        reference = file["maps/reference"].attrs
+        reference["foreground_ranges_kms"] = np.outer(reference.get("foreground_kms", []), [1, 1])
     if kind in ("cube", "profile", "calibration"):
         _add_noise_model(file)
     if kind in ("absorber", "survey", "mock_profiles"):  # so that its job gives the same columns

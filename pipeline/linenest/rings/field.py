@@ -32,6 +32,8 @@ class Field:
     """The area of a round beam, used if `beam` or `wcs` is missing."""
     intensity: Floats | None = None
     """The line's brightness, in any unit. It tells which way the beam smears the velocities."""
+    dispersion_kms: float | None = None
+    """The usual width of the lines, which helps to tell rotation from turbulence."""
 
     @property
     def usable(self) -> Bools:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import ContextDecorator
 from dataclasses import replace
 
@@ -12,23 +13,35 @@ from threadpoolctl import threadpool_limits
 from linenest.arrays import Bools
 from linenest.notices import announcer
 from linenest.options.fitting import FitOptions
+from linenest.rings.evidence import ln_odds_of_rotation
 from linenest.rings.field import Field, Frame
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
-from linenest.rings.initial_fit import InitialDisc, fit_initial_disc, robust_rms
+from linenest.rings.initial_fit import InitialDisc, fit_initial_disc, half_span, robust_rms
 from linenest.rings.model.cells import bin_galaxy
 from linenest.rings.model.disc import Disc
 from linenest.rings.model.priors import plan_parameters, plan_rings
 from linenest.rings.model.problem import Problem
 from linenest.rings.model.smearing import Patches
 from linenest.rings.model.solve import SMEARING_GUESSED, SMEARING_MAPPED, Alternatives, solve
+from linenest.rings.model.warps import MAX_ORDERS, Warps
 from linenest.rings.options import FieldOptions, RingOptions
-from linenest.rings.quality import why_contradicted, why_unreliable
+from linenest.rings.quality import (
+    weigh_doubts,
+    why_a_cloud,
+    why_contradicted,
+    why_edge_on,
+    why_poor,
+    why_unresolved,
+)
 from linenest.rings.results import RingFit
 from linenest.rings.table import ring_table, whole_disc
 from linenest.samplers import make_sampler
+from linenest_kernels.models.rings.model import INC, PA, ROTATION
 
 MIN_ESS = 30.0
 _LOOSE_INC_DEG = 10.0
+_ANGLES = {PA: "pa", INC: "inc"}
+_WARP_KNOTS = 5  # a curve with fewer coefficients has too few rings to show a warp
 
 # Threads change the order of sums, and so the last digits.
 _on_one_thread: ContextDecorator = threadpool_limits.wrap(limits=1)
@@ -42,6 +55,7 @@ def fit_field(
     *,
     hint: RingFit | None = None,
     quick: bool = False,
+    share_followed: float = 1.0,
 ) -> RingFit:
     """Find the galaxy in a field and fit it. One that cannot be fitted gets a `reason`.
 
@@ -51,30 +65,53 @@ def fit_field(
         A fit to a similar field on the same grid, from which the search for the galaxy starts.
     quick
         Return the best fit, with errors from its curvature, and do not sample.
+    share_followed
+        Where the field was picked from a cube's source as the gas near a model, how much of it.
     """
     usable = field.usable
     if reason := why_hopeless(field, usable):
         return RingFit.blank(usable.shape, reason)
     velocity_kms = np.where(usable, field.velocity_kms, np.nan).astype(np.float64)
     frame = Frame.of(field, usable)
-    is_warped = options.pa_order + options.inc_order > 0
+    open_angles = _open_angles(options, sampling)
+    is_warped = bool(options.pa_order or options.inc_order or open_angles)
     stated, start = options.stated(), _initial_disc_of(hint, frame)
     galaxy = find_galaxy(velocity_kms, frame, stated, is_warped=is_warped, start=start)
     if reason := why_hopeless(field, galaxy.pixels):
         return RingFit.blank(usable.shape, reason)
-    alternatives, width_arcsec = _build_models(field, frame, galaxy, options)
+    build = _model_builder(field, frame, galaxy)
+    alternatives, width_arcsec = build(options)
+    warps = None
+    if open_angles and alternatives.general.disc.splines.places(ROTATION).size >= _WARP_KNOTS:
+        freest = build(_with_orders(options, {each: MAX_ORDERS[each] for each in open_angles}))[0]
+        warps = Warps.of(freest.general, open_angles, freest.smearing_err)
+        alternatives = build(_with_orders(options, warps.likeliest))[0]
     posterior = solve(alternatives, sampling, quick=quick)
+    if warps is not None:
+        posterior = warps.widen(posterior, sampling.seed)
     problem = posterior.problem
     table = ring_table(posterior, galaxy.pixels, width_arcsec)
     found = whole_disc(posterior, np.asarray(table["radius_arcsec"]))
+    residual_kms, cells = posterior.linear.residual_kms, problem.cells
+    ln_odds = ln_odds_of_rotation(cells, problem.disc.frame, field.dispersion_kms)
+    rotation_kms, scatter_kms = (
+        half_span(cells.velocity_kms - residual_kms),
+        robust_rms(residual_kms),
+    )
+    poor = why_poor(rotation_kms, scatter_kms, min(galaxy.share_followed, share_followed))
+    doubt, overruled = weigh_doubts(why_a_cloud(ln_odds), poor, stated)
     fit = RingFit(
         **found,
         table=table,
         galaxy=galaxy.pixels,
         reason=why_contradicted(stated, galaxy, velocity_kms)
-        or why_unreliable(posterior, galaxy, found),
+        or why_unresolved(field, galaxy.pixels, stated)
+        or (doubt if ln_odds < 0 else "")
+        or why_edge_on(found["inc"], found["inc_err"])
+        or doubt,
+        ln_odds_rotation=ln_odds,
         converged=posterior.ess >= MIN_ESS,
-        scatter_kms=robust_rms(posterior.linear.residual_kms),
+        scatter_kms=scatter_kms,
         ring_width_arcsec=width_arcsec,
         n_beams=galaxy.pixels.sum() / problem.disc.frame.pixels_per_beam,
         n_independent=problem.cells.x.size / problem.temper,
@@ -82,7 +119,7 @@ def fit_field(
         disc=replace(problem.disc, flat_beyond_arcsec=len(table) * width_arcsec),
         values=posterior.values,
     )
-    return replace(fit, notes=tuple(_notes(fit, field, galaxy, options)))
+    return replace(fit, notes=(*overruled, *_notes(fit, field, galaxy, options)))
 
 
 def load_kernels(sampling: FitOptions, *, quiet: bool) -> None:
@@ -92,7 +129,7 @@ def load_kernels(sampling: FitOptions, *, quiet: bool) -> None:
     y, x = np.indices((6, 6)) - 2.5
     field, pixels = Field(x + 0.1 * y), np.ones(x.shape, bool)
     galaxy = Galaxy(pixels, InitialDisc(0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0))
-    problem = _build_models(field, Frame.of(field, pixels), galaxy, RingOptions())[0].general
+    problem = _model_builder(field, Frame.of(field, pixels), galaxy)(RingOptions())[0].general
     for options in (sampling, FitOptions()):
         make_sampler(options).warm_up(problem.for_kernels(problem.parameters.start[None]), announce)
 
@@ -115,10 +152,26 @@ def _initial_disc_of(hint: RingFit | None, frame: Frame) -> InitialDisc | None:
     return fit_initial_disc(frame.to_sky(x, y), hint.model_field(x, y))
 
 
-def _build_models(
-    field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions
-) -> tuple[Alternatives, float]:
-    """Return the models to be fitted, and the ring width in arcsec."""
+def _open_angles(options: RingOptions, sampling: FitOptions) -> list[int]:
+    """Return the angles whose order is left to the evidence."""
+    fixed = [name for name, prior in options.priors().items() if prior.low == prior.high]
+    return [
+        profile
+        for profile, name in _ANGLES.items()
+        if getattr(options, f"{name}_order") is None
+        and name not in fixed
+        and sampling.preset.warps_by_evidence
+    ]
+
+
+def _with_orders(options: RingOptions, orders: dict[int, int]) -> RingOptions:
+    return options.model_copy(update={f"{_ANGLES[each]}_order": n for each, n in orders.items()})
+
+
+def _model_builder(
+    field: Field, frame: Frame, galaxy: Galaxy
+) -> Callable[[RingOptions], tuple[Alternatives, float]]:
+    """Return what gives, for any options, the models to be fitted and the ring width in arcsec."""
     cells = bin_galaxy(field, frame, galaxy)
     centre = frame.origin + np.linalg.solve(frame.matrix, galaxy.initial[:2])
     # North is taken at the galaxy, which may be far from the middle of the field.
@@ -126,21 +179,26 @@ def _build_models(
     east, north = frame.to_sky(*centre)
     initial = galaxy.initial._replace(east=east, north=north)
     patches = Patches.of(field, frame, galaxy.pixels)
-    smearing, *errors = SMEARING_GUESSED if field.intensity is None else SMEARING_MAPPED
-    if not frame.has_beam or "smearing" in options.priors():
-        smearing, errors = float(frame.has_beam), [0.0, 0.0]
     temper = max(2 * frame.pixels_per_beam * frame.has_beam / cells.side_pixels**2, 1.0)
-    problems = []
-    for is_solid in (False, True):
-        splines, width_arcsec = plan_rings(cells, initial, frame, options, is_solid=is_solid)
-        disc = Disc(frame, splines, patches, initial.vsys)
-        parameters = plan_parameters(disc, cells, initial, options, smearing)
-        problems.append(Problem(disc, cells, parameters, temper))
-    return Alternatives(problems[0], problems[1], errors[0], errors[1]), width_arcsec
+
+    def build(options: RingOptions) -> tuple[Alternatives, float]:
+        smearing, *errors = SMEARING_GUESSED if field.intensity is None else SMEARING_MAPPED
+        if not frame.has_beam or "smearing" in options.priors():
+            smearing, errors = float(frame.has_beam), [0.0, 0.0]
+        problems = []
+        for is_solid in (False, True):
+            splines, width_arcsec = plan_rings(cells, initial, frame, options, is_solid=is_solid)
+            disc = Disc(frame, splines, patches, initial.vsys)
+            parameters = plan_parameters(disc, cells, initial, options, smearing)
+            problems.append(Problem(disc, cells, parameters, temper))
+        return Alternatives(problems[0], problems[1], errors[0], errors[1]), width_arcsec
+
+    return build
 
 
 def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> list[str]:
     n_left_out = int((field.usable & ~fit.galaxy).sum())
+    foregrounds = " and ".join(f"{each.velocity_kms:.0f}" for each in galaxy.foregrounds)
     notes = {
         "The field has no sky WCS: north is taken as up, east as left and a pixel as one arcsec.": (
             field.wcs is None
@@ -150,8 +208,9 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
             and options.intensity is not None
             and field.beam is None
         ),
-        f"Foreground gas at {galaxy.foreground_kms or 0:.0f} km/s is not part of the disc, and is "
-        "left out.": galaxy.foreground_kms is not None,
+        f"Foreground gas at {foregrounds} km/s is not part of the disc, and is left out.": bool(
+            foregrounds
+        ),
         f"{n_left_out} pixels are apart from the galaxy or far from its rotation, and are left "
         "out.": n_left_out > 0.05 * fit.galaxy.sum(),
         f"The rings were widened to {fit.ring_width_arcsec:.3g} arcsec to limit their number.": (

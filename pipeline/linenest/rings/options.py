@@ -71,9 +71,10 @@ class RingOptions(Options):
 
     ring_width: Annotated[float, in_unit("arcsec")] | None = Field(None, gt=0)
     """Width of a ring in arcsec (default: a beam, or more to keep to 20 rings)."""
-    pa_order: int = Field(0, ge=0, le=6)
-    """Order of the B-spline of position angle with radius: 0 is constant, 1 linear, and so on."""
-    inc_order: int = Field(0, ge=0, le=6)
+    pa_order: int | None = Field(None, ge=0, le=6)
+    """Order of the B-spline of position angle with radius: 0 is constant, 1 linear, and so on
+    (default: chosen by evidence)."""
+    inc_order: int | None = Field(None, ge=0, le=6)
     """The same for the inclination."""
     expansion: bool = False
     """Also fit a radial velocity in the plane of the disc."""

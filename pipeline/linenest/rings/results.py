@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypeVar
 
 import h5py
@@ -21,6 +21,7 @@ from linenest.rings.field import Frame
 from linenest.rings.model.disc import Disc, Splines
 from linenest.rings.model.smearing import Patches
 from linenest.rings.options import GEOMETRY
+from linenest.rings.rest_frame import RestFrame, stretched
 from linenest.rings.table import blank_table
 
 Part = TypeVar("Part")
@@ -53,6 +54,10 @@ class RingFit:
     n_independent: float = 0.0
     """The measurements that the correlation of the residuals leaves."""
     ln_evidence: float = math.nan
+    ln_odds_rotation: float = math.nan
+    """Of a disc against a smooth field with no rotation, from the velocity field."""
+    redshift: float = math.nan
+    """Of `vsys`. If it is known, the speeds and dispersions of `table` are in that frame."""
     converged: bool = False
     reason: str = ""
     """Why the fit cannot be trusted; empty if it can."""
@@ -71,6 +76,11 @@ class RingFit:
     @property
     def trustworthy(self) -> bool:
         return not self.reason
+
+    def in_rest_frame(self, convention: str | None) -> Self:
+        """Return this fit, made in velocities of some convention, with its table converted."""
+        frame = RestFrame.at(self.vsys, convention)
+        return replace(self, redshift=frame.redshift, table=stretched(self.table, frame.stretch))
 
     @property
     def beam(self) -> Beam | None:

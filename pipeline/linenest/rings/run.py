@@ -110,7 +110,7 @@ def run_rings(request: Request[FieldOptions]) -> RingResult:
         load_kernels(options, quiet=running.quiet)
         fit = fit_field(field, options, options)
         _refuse(given, fit.reason if fit.disc is None else "")
-        fit = replace(fit, notes=given.notes + fit.notes)
+        fit = replace(fit, notes=given.notes + fit.notes).in_rest_frame(given.convention)
         print_notes(fit.notes, quiet=running.quiet)
         write = functools.partial(_write, fit, given)
         return run.store(Path(given.name).name, given.checksum, write, is_small=True)

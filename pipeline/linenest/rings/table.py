@@ -16,7 +16,8 @@ SIDES = {"vrot_approaching": -1, "vrot_receding": 1}
 _ONE_SIGMA = 0.6827
 _N_REWEIGHTINGS = 8
 _LEAST_COVERED = 0.75  # of the last ring's width; with less, its middle is extrapolated
-_OFF_MINOR_AXIS = 0.3  # least |cos(azimuth)| at which a pixel shows a ring's rotation
+_OFF_MINOR_AXIS = 0.5  # least |cos(azimuth)| at which a pixel shows a ring's rotation
+_LEAST_BEAMS = 0.5  # of such pixels in a ring; fewer will do in the small inner rings
 
 
 def estimate(name: str, rows: Floats) -> dict[str, Floats]:
@@ -26,16 +27,15 @@ def estimate(name: str, rows: Floats) -> dict[str, Floats]:
 
 
 def _angles(posterior: Posterior, radius_arcsec: Floats) -> dict[str, Floats]:
-    rows, splines = np.vstack([posterior.values, posterior.samples]), posterior.problem.disc.splines
     return {
-        name: np.degrees(splines.evaluate(profile, rows, radius_arcsec))
+        name: np.degrees(posterior.profile(profile, radius_arcsec))
         for name, profile in (("pa", PA), ("inc", INC))
     }
 
 
 def whole_disc(posterior: Posterior, radius_arcsec: Floats) -> dict[str, Any]:
     """Return the attributes of a fit and their errors; angles are means over the given rings."""
-    disc, rows = posterior.problem.disc, np.vstack([posterior.values, posterior.samples])
+    disc, rows = posterior.problem.disc, posterior.rows
     columns = {
         "x0": rows[:, X0] + disc.frame.origin[0],
         "y0": rows[:, Y0] + disc.frame.origin[1],
@@ -53,7 +53,7 @@ def blank_table() -> Table:
 
 def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Table:
     """Return a row for each ring from the centre to the last that shows rotation."""
-    disc, rows = posterior.problem.disc, np.vstack([posterior.values, posterior.samples])
+    disc = posterior.problem.disc
     y, x = np.array(np.nonzero(galaxy), np.float64)
     _, radius, azimuth = disc.view(posterior.values, x, y, smeared=False)
     ring, cosine = (radius // width_arcsec).astype(int), np.cos(np.radians(azimuth))
@@ -66,22 +66,32 @@ def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Tabl
     def count(chosen: Bools) -> Floats:
         return np.bincount(ring[chosen & (ring < n_rings)], minlength=n_rings).astype(np.float64)
 
+    def is_shown(side: Floats) -> Bools:
+        """Say which rings have enough gas away from the minor axis."""
+        area = np.pi * (2 * np.arange(n_rings) + 1) * (width_arcsec / disc.frame.pixel_arcsec) ** 2
+        least = np.minimum(_LEAST_BEAMS * disc.frame.pixels_per_beam, area / 40)
+        return count(side > _OFF_MINOR_AXIS) > least
+
     columns = {"radius_arcsec": middles, "n_beams": count(ring >= 0) / disc.frame.pixels_per_beam}
     for name, angle in _angles(posterior, middles).items():
         columns |= estimate(name, angle)
-    columns |= estimate("vrot", disc.splines.evaluate(ROTATION, rows, middles))
+    columns |= estimate("vrot", posterior.profile(ROTATION, middles))
     for name, sign in SIDES.items():
         change_kms, added_variance = _one_side(posterior, sign, middles)
-        is_seen = count(sign * cosine > _OFF_MINOR_AXIS) > 0
+        is_seen = is_shown(sign * cosine)
         columns[name] = np.where(is_seen, columns["vrot"] + change_kms, np.nan)
         error_kms = np.sqrt(columns["vrot_err"] ** 2 + added_variance)
         columns[f"{name}_err"] = np.where(is_seen, error_kms, np.nan)
     if disc.splines.places(EXPANSION).size:
-        columns |= estimate("vexp", disc.splines.evaluate(EXPANSION, rows, middles))
-    # The spline bridges a ring that has no gas, but nothing was measured there.
-    for name in columns.keys() & {"vrot", "vrot_err", "vexp", "vexp_err"}:
+        columns |= estimate("vexp", posterior.profile(EXPANSION, middles))
+    # The spline bridges a ring that has no gas, or has it only near the minor axis, where rotation
+    # is across the line of sight. Nothing was measured there.
+    is_measured = is_shown(np.abs(cosine))
+    for name in columns.keys() & {"vrot", "vrot_err"}:
+        columns[name] = np.where(is_measured, columns[name], np.nan)
+    for name in columns.keys() & {"vexp", "vexp_err"}:
         columns[name] = np.where(columns["n_beams"] > 0, columns[name], np.nan)
-    return with_units(columns)
+    return with_units(columns)[: np.flatnonzero(np.append(True, is_measured[1:]))[-1] + 1]
 
 
 def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[Floats, Floats]:

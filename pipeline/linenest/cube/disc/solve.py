@@ -109,7 +109,7 @@ def _warps(disc: ThickDisc, options: ClassifyOptions) -> tuple[list[int], list[I
     orders = {"pa": (TWIST, options.pa_order), "inc": (TILT, options.inc_order)}
     loose = [each for name, each in orders.items() if name not in fixed]
     asked = [profile for profile, order in loose if order]
-    return asked, [disc.places(profile) for profile, order in loose if not order]
+    return asked, [disc.places(profile) for profile, order in loose if order is None]
 
 
 def _optional(disc: ThickDisc) -> Indices:

@@ -17,6 +17,7 @@ from linenest.cube.result.totals import write_totals
 from linenest.cube.spectrum.layout import create_map, write_maps
 from linenest.cube.spectrum.records import Flag
 from linenest.io.hdf5 import describe_codes
+from linenest.rings.foreground import Lines
 
 MAP_NAMES = tuple(
     name + suffix for name in ("intensity", "velocity", "dispersion") for suffix in ("", "_err")
@@ -49,7 +50,8 @@ def write_classes(file: h5py.File, reference: Reference | None, options: Classif
     for box in blocks(shape[1:], PART_PIXELS):
         derived = _derive(file, box, reference, options)
         write_maps(((maps[path], values) for path, values in derived), box)
-    write_totals(file, [n for n in names if reference or n not in _KINEMATIC], options.distance)
+    summed = [name for name in names if reference or name not in _KINEMATIC]
+    write_totals(file, summed, options.distance, reference.vsys_kms if reference else None)
 
 
 def _derive(
@@ -65,8 +67,16 @@ def _derive(
     components = {
         name: file[f"components/{name}"][(..., *where)].astype(float) for name in MAP_NAMES
     }
-    intensity, velocity_kms = components["intensity"], components["velocity"]
-    members = part.classes(velocity_kms, options) if part else {}
+    intensity = components["intensity"]
+    lines = Lines(intensity, components["velocity"], components["dispersion"])
+    members = part.classes(lines, options) if part else {}
+    in_front = components
+    if part and part.foregrounds:
+        # A blend's intensity is shared between the foreground and the galaxy's classes.
+        blend = members["foreground"] & members["bulk"]
+        share = part.foreground_share(lines, members["foreground"] & ~blend)
+        in_front = components | {"intensity": share * intensity}
+        components = components | {"intensity": intensity * (1 - blend * share)}
     if part and options.preset.classes_by_model:
         accounted = accounted_for(components, members, part, options)
         members["bulk"] = accounted
@@ -86,7 +96,8 @@ def _derive(
     total_err = file["maps/total/intensity_err"][where]
     for group, member in members.items():
         if member.any():
-            for name, values in combine(components, member, total_err).items():
+            own = in_front if group == "foreground" else components
+            for name, values in combine(own, member, total_err).items():
                 yield f"{group}/{name}", values
 
 

@@ -10,8 +10,7 @@ import numpy as np
 from linenest.cube.disc.results import DiscFit, disc_of_rings, write_disc
 from linenest.cube.kinematics.classes import write_classes
 from linenest.cube.kinematics.disc_step import with_thick_disc
-from linenest.cube.kinematics.iteration import Kinematics, follow_given, iterate
-from linenest.cube.kinematics.quality import why_not_a_disc
+from linenest.cube.kinematics.iteration import Kinematics, follow_given, iterate, why_no_rings
 from linenest.cube.kinematics.radial import blank_profiles, radial_profiles
 from linenest.cube.kinematics.reference import GivenField, read_given_field
 from linenest.cube.kinematics.source import find_source
@@ -74,7 +73,7 @@ def find_kinematics(
     if given is not None:
         load_kernels(options, quiet=quiet)
         return follow_given(file, header, source, given, options)
-    if reason := why_not_a_disc(source, header, options):
+    if reason := why_no_rings(source, header, options):
         flat = Kinematics.none(shape, reason)
     else:
         load_kernels(options, quiet=quiet)
@@ -106,7 +105,7 @@ def write_derived(
             column[:] = table.columns.pop(name)
         table[name] = column
     rings = replace(rings, table=table)
-    rings.write(group)
+    rings.in_rest_frame(CubeHeader.read(file).convention).write(group)
     if not isinstance(rings, DiscFit) and rings.trustworthy and reference:
         write_disc(group, disc_of_rings(rings, reference.dispersion_kms))
     write_array(group, "residuals", np.array(kinematics.changes_kms, float), "km/s")
@@ -119,10 +118,9 @@ def write_derived(
     attributes = file["maps/reference"].attrs
     attributes["origin"] = "none" if reference is None else "given" if given else "rings"
     if reference is not None:
-        centre = np.array(file["maps/n_gauss"].shape) // 2
         attributes["dispersion_kms"] = reference.dispersion_kms
-        attributes["foreground_kms"] = [
-            foreground.velocity_kms(centre) for foreground in reference.foregrounds
-        ]
+        attributes["foreground_kms"] = [each.velocity_kms for each in reference.foregrounds]
+        ranges = [(each.low_kms, each.high_kms) for each in reference.foregrounds]
+        attributes["foreground_ranges_kms"] = np.reshape(ranges, (-1, 2))
     if given is not None:
         attributes.update(name=printable(Path(given.name).name), checksum=given.checksum)

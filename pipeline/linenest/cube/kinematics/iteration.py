@@ -11,13 +11,20 @@ from scipy import ndimage
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
-from linenest.cube.kinematics.quality import why_a_cloud, why_not_followed
 from linenest.cube.kinematics.reference import GivenField, Reference, gradient_smearing
-from linenest.cube.kinematics.ring_step import RingFitter, beam_covariance_pixels, model_maps
+from linenest.cube.kinematics.ring_step import (
+    RingFitter,
+    beam_covariance_pixels,
+    field_on,
+    model_maps,
+)
 from linenest.cube.kinematics.source import Source
 from linenest.cube.options import ClassifyOptions
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.patch import Grid, Patch, bounding_box, sum_members
+from linenest.rings.field import Field
+from linenest.rings.foreground import could_be_foreground
+from linenest.rings.quality import why_poor, why_unresolved
 from linenest.rings.results import RingFit
 from linenest.runner.run import thread_pool
 
@@ -54,8 +61,20 @@ class _Field:
     def n_pixels(self) -> int:
         return int(np.isfinite(self.velocity_kms).sum())
 
-    def fit(self, fitter: RingFitter, hint: RingFit | None, *, quick: bool) -> RingFit:
-        return fitter.fit(self.velocity_kms, self.error_kms, self.intensity, hint, quick=quick)
+    def on(self, header: CubeHeader, grid: Grid) -> Field:
+        return replace(
+            field_on(header, grid, self.velocity_kms),
+            error_kms=self.error_kms.astype(float),
+            intensity=self.intensity.astype(float),
+            dispersion_kms=self.dispersion_kms,
+        )
+
+
+def why_no_rings(source: Source, header: CubeHeader, options: ClassifyOptions) -> str:
+    """Return why the size or the shape of a source rules out a ring fit, or nothing."""
+    grid = source.patch.grid
+    seen = _start(source, grid, header.channel_kms).on(header, grid)
+    return why_unresolved(seen, source.footprint, options.stated())
 
 
 def iterate(
@@ -74,25 +93,26 @@ def iterate(
     while not settled and len(changes_kms) < options.max_iterations:
         # Only a fit that may be the last needs its posterior.
         is_sampled = is_steady or len(changes_kms) == options.max_iterations - 1
-        hint = current.fit(fitter, hint, quick=not is_sampled)
+        share = float(np.isfinite(current.velocity_kms[np.isfinite(start.velocity_kms)]).mean())
+        seen = current.on(header, patch.grid)
+        hint = fitter.fit(seen, hint, quick=not is_sampled, share_followed=share)
         rings = fitter.on_image(hint, shape)
         if rings.disc is None:
             return Kinematics.none(shape, rings.reason)
         reference = _reference_of(rings, patch.grid, current.dispersion_kms, source)
         previous, current = current, _bulk(patch, reference, header, options)
         if not current.n_pixels:
-            return Kinematics.none(
-                shape, why_not_followed(start.velocity_kms, current.velocity_kms, reference)
-            )
+            return Kinematics.none(shape, rings.reason or why_poor(1.0, 0.0, 0.0))
         change = np.abs(current.velocity_kms - previous.velocity_kms)[has_choice]
         changes_kms.append(float(np.nanmean(change)) if np.isfinite(change).any() else 0.0)
         is_steady = changes_kms[-1] < header.channel_kms
         is_steady &= current.n_pixels <= STILL_GROWING * previous.n_pixels
         settled = is_steady and is_sampled
-    reason = rings.reason or why_not_followed(start.velocity_kms, current.velocity_kms, reference)
-    bulk = current.velocity_kms, patch.grid.read(file["maps/snr"])
-    if reason := reason or why_a_cloud(*bulk, reference, rings, options):
-        return Kinematics(RingFit.blank(shape, reason), changes_kms=changes_kms)
+    if rings.reason:
+        refused = replace(
+            RingFit.blank(shape, rings.reason), ln_odds_rotation=rings.ln_odds_rotation
+        )
+        return Kinematics(refused, changes_kms=changes_kms)
     whole = _reference_of(rings, Grid(patch.grid.box), reference.dispersion_kms, source)
     return Kinematics(rings, whole, changes_kms, settled, patch.grid)
 
@@ -118,7 +138,7 @@ def follow_given(
     )
     bulk = _bulk(patch, reference.part(patch.grid), header, options)
     fitter = RingFitter(header, patch.grid, options)
-    rings = fitter.on_image(bulk.fit(fitter, None, quick=False), shape)
+    rings = fitter.on_image(fitter.fit(bulk.on(header, patch.grid), None, quick=False), shape)
     vsys_kms = rings.vsys
     if not rings.trustworthy:
         rings = RingFit.blank(shape, rings.reason)
@@ -150,12 +170,14 @@ def _start(source: Source, grid: Grid, channel_kms: float) -> _Field:
 def _bulk(
     patch: Patch, reference: Reference, header: CubeHeader, options: ClassifyOptions
 ) -> _Field:
-    classes = reference.classes(patch.velocity, options)
+    classes = reference.classes(patch.lines, options)
     bulk, foreground = classes["bulk"], classes["foreground"]
+    # Foreground gas is found near any model, and would only confirm it.
+    doubtful = bulk & could_be_foreground(reference.foregrounds, patch.lines)
     # Isolated noise peaks near the model's velocity would add rings where there is no gas.
     islands = ndimage.label(bulk.any(axis=0), np.ones((3, 3)))[0]
     least_pixels = max(header.pixels_per_independent_beam / patch.grid.step**2, 2)
-    fitted = bulk & (np.bincount(islands.ravel()) >= least_pixels)[islands]
+    fitted = bulk & ~doubtful & (np.bincount(islands.ravel()) >= least_pixels)[islands]
     # A line blended with the foreground says little about the disc.
     error_kms = np.where(foreground, reference.dispersion_kms, 0.0) + patch.velocity_err
     galaxy = (bulk | classes["non_circular"]) & ~classes["high_velocity"] & ~foreground
@@ -175,7 +197,12 @@ def _reference_of(rings: RingFit, grid: Grid, dispersion_kms: float, source: Sou
     """Return the ring model on a grid, out to a little past the gas that was fitted."""
     y, x = np.nonzero(rings.galaxy)
     every = 1 + x.size // MAX_PIXELS
-    edge_arcsec = float(np.percentile(rings.polar(x[::every], y[::every])[0], 97))
+    x, y = x[::every], y[::every]
+    # Only gas that is clear of any foreground's velocities shows how far the disc reaches.
+    for foreground in source.foregrounds:
+        if (is_clear := ~foreground.spans(rings.model_field(x, y, smeared=False))).mean() > 0.3:
+            x, y = x[is_clear], y[is_clear]
+    edge_arcsec = float(np.percentile(rings.polar(x, y)[0], 97))
     assert rings.disc is not None
     reach_arcsec = REACH * edge_arcsec + rings.disc.frame.beam_arcsec
     rows, columns = (np.r_[part] for part in grid.slices)

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import blocks
-from linenest.cube.kinematics.foreground import Foreground, in_foregrounds
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.patch import Grid, nearest
 from linenest.errors import InputError
 from linenest.io.field import read_field, reproject_field
+from linenest.rings.foreground import Foreground, Lines, could_be_foreground
 
 BULK_SIGMAS = 2.5
+_LEAST_BLEND, _MOST_BLEND = 0.1, 0.9  # of a bulk line that is taken to be foreground
 PART_PIXELS = 512  # side of the squares in which a field is reprojected
 
 
@@ -52,12 +53,23 @@ class Reference:
         width_kms = np.hypot(self.dispersion_kms, np.nan_to_num(self.smearing_kms))
         return options.bulk_within or BULK_SIGMAS * width_kms
 
-    def classes(self, velocity_kms: Reals, options: ClassOptions) -> dict[str, Bools]:
-        """Return the members of each kinematic class, for velocities of shape (M, ny, nx)."""
-        foreground = in_foregrounds(self.foregrounds, velocity_kms, self.grid.pixels)
-        limit_kms = self.limit_kms(options)
+    def classes(self, lines: Lines, options: ClassOptions) -> dict[str, Bools]:
+        """Return the members of each kinematic class. A blend is both bulk and foreground."""
+        velocity_kms, limit_kms = lines.velocity, self.limit_kms(options)
+        foreground = np.zeros(velocity_kms.shape, bool)
+        for each in self.foregrounds:
+            foreground |= each.spans(velocity_kms)
+        is_alike = could_be_foreground(self.foregrounds, lines)
         candidates = np.where(foreground & ~self.in_disc, np.nan, velocity_kms)
         bulk = nearest(candidates, self.velocity_kms, limit_kms)
+        if self.foregrounds:
+            # Near the disc's own velocity, gas that is unlike the foreground's is the galaxy's.
+            is_near = np.abs(candidates - self.velocity_kms) <= 2 * limit_kms
+            unlike = np.where(foreground & ~is_alike, candidates, np.nan)
+            better = nearest(unlike, self.velocity_kms, limit_kms)
+            bulk = np.where((bulk & is_alike).any(axis=0) & better.any(axis=0), better, bulk)
+            foreground &= ~bulk & (is_alike | ~is_near)
+            foreground |= bulk & (self.foreground_share(lines, foreground) > _LEAST_BLEND)
         non_circular = np.isfinite(velocity_kms + self.velocity_kms) & ~bulk & ~foreground
         # Gas that lags the disc lies between the two; only faster or counter-rotating gas is out.
         low = np.minimum(self.velocity_kms, self.vsys_kms)
@@ -70,6 +82,17 @@ class Reference:
             "high_velocity": non_circular & is_fast,
             "foreground": foreground,
         }
+
+    def foreground_share(self, lines: Lines, separate: Bools) -> Reals:
+        """Return how much of each line is foreground, if the `separate` ones are nothing else.
+
+        Where none of those lies within a line, it hides what the rim has at its velocities.
+        """
+        low_kms, high_kms = (lines.velocity + side * 2 * lines.dispersion for side in (-1, 1))
+        hidden = np.sum([each.intensity_between(low_kms, high_kms) for each in self.foregrounds], 0)
+        separate_kms = np.where(separate, lines.velocity, np.nan)[:, None]
+        is_seen = ((separate_kms > low_kms) & (separate_kms < high_kms)).any(axis=0)
+        return np.where(separate, 1.0, ~is_seen * np.minimum(hidden / lines.intensity, _MOST_BLEND))
 
 
 @dataclass(frozen=True, eq=False)

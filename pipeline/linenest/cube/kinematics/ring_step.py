@@ -34,20 +34,12 @@ class RingFitter:
     options: ClassifyOptions
 
     def fit(
-        self,
-        velocity_kms: Reals,
-        error_kms: Reals,
-        intensity: Reals,
-        hint: RingFit | None,
-        *,
-        quick: bool,
+        self, field: Field, hint: RingFit | None, *, quick: bool, share_followed: float = 1.0
     ) -> RingFit:
-        field = replace(
-            field_on(self.header, self.grid, velocity_kms),
-            error_kms=error_kms.astype(float),
-            intensity=intensity.astype(float),
+        options = self._ring_options()
+        return fit_field(
+            field, options, self.options, hint=hint, quick=quick, share_followed=share_followed
         )
-        return fit_field(field, self._ring_options(), self.options, hint=hint, quick=quick)
 
     def on_image(self, fit: RingFit, shape: tuple[int, int]) -> RingFit:
         """Return the same fit in the pixels of the whole image."""

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import astropy.units as u
 import numpy as np
 
-from linenest.constants import C_KMS, HI_REST_HZ
+from linenest.constants import HI_REST_HZ
 from linenest.cube.spectrum.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
 from linenest.io.units import mend_brightness
+from linenest.rings.rest_frame import RestFrame
 
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
 _ANTENNA_LABEL = re.compile(r" \(T.*\)$")
@@ -26,9 +27,15 @@ class FluxScale:
     hi_mass_msun: float | None
 
 
-def flux_scale(cube: CubeFacts, distance_mpc: float | None) -> FluxScale:
-    """Return the scale, or raise `InputError` if there is a distance but can be no HI mass."""
-    jansky = _jansky_per_value(cube)
+def flux_scale(
+    cube: CubeFacts, distance_mpc: float | None, vsys_kms: float | None = None
+) -> FluxScale:
+    """Return the scale, or raise `InputError` if there is a distance but can be no HI mass.
+
+    It holds at `vsys_kms`, or else at mid band.
+    """
+    frame = _rest_frame(cube, vsys_kms)
+    jansky = _jansky_per_value(cube, frame.redshift)
     if distance_mpc is None:
         if jansky is None:
             return FluxScale(1.0, _summed_unit(cube), None)
@@ -46,7 +53,7 @@ def flux_scale(cube: CubeFacts, distance_mpc: float | None) -> FluxScale:
             f"{cube.rest_frequency_hz / 1e6:.3f} MHz, not HI's {HI_REST_HZ / 1e6:.3f}. Leave out "
             "--distance, or correct --rest-frequency."
         )
-    radio_per_kms = _doppler(cube)[1]
+    radio_per_kms = frame.stretch / (1 + frame.redshift)
     mass_msun = HI_MSUN_PER_JY_KMS_MPC2 * distance_mpc**2 * jansky * radio_per_kms
     return FluxScale(jansky, "Jy km s-1", mass_msun)
 
@@ -81,7 +88,7 @@ def _why_no_jansky(cube: CubeFacts) -> str:
     return ""
 
 
-def _jansky_per_value(cube: CubeFacts) -> float | None:
+def _jansky_per_value(cube: CubeFacts, redshift: float) -> float | None:
     """Return the flux density of one pixel whose value is 1; None if it cannot be known."""
     if _why_no_jansky(cube):
         return None
@@ -93,16 +100,10 @@ def _jansky_per_value(cube: CubeFacts) -> float | None:
     pixel = (cube.pixel_arcsec * u.arcsec) ** 2
     if not cube.rest_frequency_hz or unit.is_equivalent(u.Jy / u.sr):
         return float((unit * pixel).to_value(u.Jy))
-    frequency = cube.rest_frequency_hz * _doppler(cube)[0] * u.Hz
+    frequency = cube.rest_frequency_hz / (1 + redshift) * u.Hz
     return float(unit.to(u.Jy, equivalencies=u.brightness_temperature(frequency, pixel)))
 
 
-def _doppler(cube: CubeFacts) -> tuple[float, float]:
-    """Return, at mid band, frequency over rest frequency and radio km/s per km/s of the axis."""
-    beta = float(np.median(cube.velocity_kms)) / C_KMS
-    if cube.convention == "radio":
-        return 1 - beta, 1.0
-    if cube.convention == "optical":
-        return 1 / (1 + beta), 1 / (1 + beta) ** 2
-    ratio = math.sqrt((1 - beta) / (1 + beta))
-    return ratio, ratio / (1 - beta**2)
+def _rest_frame(cube: CubeFacts, vsys_kms: float | None) -> RestFrame:
+    velocity_kms = float(np.median(cube.velocity_kms)) if vsys_kms is None else vsys_kms
+    return RestFrame.at(velocity_kms, cube.convention)

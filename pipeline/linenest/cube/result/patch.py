@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import Box
 from linenest.cube.spectrum.records import Flag
+from linenest.rings.foreground import Lines
 
 LEAST_MOMENT_SNR = 1.5  # the mask of the moments has already found the emission
 
@@ -87,6 +88,10 @@ class Patch:
         maps = np.array([self.intensity, self.velocity, self.velocity_err, self.dispersion])
         maps[:, 0, faint] = stand_ins
         return Patch(self.grid, maps[0], maps[1], maps[2], maps[3], has_moments=True)
+
+    @property
+    def lines(self) -> Lines:
+        return Lines(self.intensity, self.velocity, self.dispersion)
 
     @property
     def present(self) -> Bools:

@@ -145,14 +145,16 @@ def _kinematics(result: DiscResult[CubeOptions]) -> dict[str, str]:
             f"{ending} after {len(changes_kms)} ring fits (last change {changes_kms[-1]:.2f} km/s)"
         )
     totals = dict(result.read_table("totals").iterrows("name", "n_pixels"))
-    foregrounds = ", ".join(f"{kms:.0f}" for kms in reference["foreground_kms"])
+    foregrounds = " and ".join(
+        f"{low:.0f} to {high:.0f}" for low, high in reference["foreground_ranges_kms"]
+    )
     return {
         "Bulk": f"in {totals['bulk']:,} of {totals['model']:,} pixels with lines; {how}",
         "Rings": _wrapped(f"No ring fit. {rings['reason']}")
         if rings["reason"]
         else "\n".join([result.rings.summary(), *notes]),
         "Foreground": foregrounds
-        and f"gas at {foregrounds} km/s runs past the field's edge, and is set aside",
+        and _wrapped(f"gas at {foregrounds} km/s runs past the field's edge, and is set aside"),
     }
 
 
@@ -167,7 +169,11 @@ def _totals(result: DiscResult[CubeOptions]) -> dict[str, str]:
     for label, column in (("Flux", "flux"), ("HI mass", "hi_mass")):
         if column in table.colnames:
             rows = table.iterrows("name", column, f"{column}_err")
-            parts = [f"{name} {value:.4g} +- {error:.3g}" for name, value, error in rows]
+            parts = [
+                f"{name} {value:.4g} +- {error:.3g}"
+                for name, value, error in rows
+                if np.isfinite(value)
+            ]
             by_three = (", ".join(parts[first : first + 3]) for first in range(0, len(parts), 3))
             lines[label] = ",\n".join(by_three) + f" ({unit_text(table[column].unit)})"
     return lines

@@ -1,27 +1,47 @@
 """The table of total fluxes."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import h5py
 import numpy as np
 from astropy.table import Table
 from astropy.units import Unit
 
+from linenest.arrays import Reals
 from linenest.cube.cubelets import BLOCK_PIXELS, blocks
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
 from linenest.io.hdf5 import write_table
 
+_CONFUSED_WIDTHS = (
+    3.0  # within this many of the disc's dispersions, its gas can pass for foreground
+)
+_CONFUSED_SHARE = 0.25  # the error in how that foreground is told from the galaxy
 
-def write_totals(file: h5py.File, class_names: list[str], distance_mpc: float | None) -> None:
-    """Write `/totals`: a row for the data, the model, the single Gaussian and each class."""
+
+def write_totals(
+    file: h5py.File, class_names: list[str], distance_mpc: float | None, vsys_kms: float | None
+) -> None:
+    """Write `/totals`: a row for the data, the model, the single Gaussian and each class.
+
+    Foreground gas counts only in its own row.
+    """
     header = CubeHeader.read(file)
-    scale = flux_scale(header, distance_mpc)
+    scale = flux_scale(header, distance_mpc, vsys_kms)
     paths = {"data": "maps/moment0", "model": "maps/total/intensity"} | {
         name: f"maps/{name}/intensity" for name in ("single", *class_names)
     }
-    sums = [_sum_map(file, path, header.pixels_per_independent_beam) for path in paths.values()]
+    has_foreground = "foreground" in class_names
+    read = partial(without_foreground if has_foreground else _as_stored, file)
+    sums = [
+        _sum_map(file, path, read, header.pixels_per_independent_beam) for path in paths.values()
+    ]
     total, error, n_pixels = (np.array(column) for column in zip(*sums, strict=True))
+    if has_foreground:
+        is_shared = np.isin(list(paths), ["data", "model", "single", "bulk", "foreground"])
+        error = np.hypot(error, is_shared * _CONFUSED_SHARE * _confused(file))
     table = Table({"name": list(paths), "n_pixels": n_pixels})
     scales = {"flux": (scale.flux, scale.flux_unit), "hi_mass": (scale.hi_mass_msun, "solMass")}
     for name, (factor, unit) in scales.items():
@@ -29,16 +49,60 @@ def write_totals(file: h5py.File, class_names: list[str], distance_mpc: float | 
             for column, values in ((name, total), (f"{name}_err", error)):
                 table[column] = factor * values
                 table[column].unit = Unit(unit, parse_strict="silent")
+    if (
+        has_foreground and scale.hi_mass_msun is not None
+    ):  # it does not lie at the galaxy's distance
+        for column in ("hi_mass", "hi_mass_err"):
+            table[column][table["name"] == "foreground"] = np.nan
     write_table(file, "totals", table)
     file["totals"].attrs["unit"] = scale.flux_unit
 
 
-def _sum_map(file: h5py.File, path: str, pixels_per_beam: float) -> tuple[float, float, int]:
+def without_foreground(file: h5py.File, path: str, where: tuple[slice, slice]) -> Reals:
+    """Return part of a map of intensity as the galaxy alone would give it."""
+    values = _as_stored(file, path, where)
+    if path not in ("maps/moment0", "maps/total/intensity", "maps/single/intensity"):
+        return values
+    in_front = np.nan_to_num(file["maps/foreground/intensity"][where])
+    galaxy = file["maps/total/intensity"][where] - in_front
+    if path == "maps/single/intensity":
+        return np.where(galaxy > in_front, np.fmin(values, galaxy), np.nan)
+    # Foreground too faint for a component is everywhere, so only pixels with other gas count.
+    return np.where(galaxy > 1e-4 * in_front, values - in_front, np.nan)
+
+
+def _as_stored(file: h5py.File, path: str, where: tuple[slice, slice]) -> Reals:
+    return np.asarray(file[path][where], float)
+
+
+def _confused(file: h5py.File) -> float:
+    """Return the intensity of the foreground that lies at the velocity of the disc."""
+    total = 0.0
+    for box in blocks(file["maps/n_gauss"].shape, 16 * BLOCK_PIXELS):
+        intensity, velocity_kms, bulk_kms, width_kms = (
+            file[f"maps/{path}"][box.slices]
+            for path in (
+                "foreground/intensity",
+                "foreground/velocity",
+                "bulk/velocity",
+                "bulk/dispersion",
+            )
+        )
+        total += intensity[np.abs(velocity_kms - bulk_kms) < _CONFUSED_WIDTHS * width_kms].sum()
+    return float(total)
+
+
+def _sum_map(
+    file: h5py.File,
+    path: str,
+    read: Callable[[str, tuple[slice, slice]], Reals],
+    pixels_per_beam: float,
+) -> tuple[float, float, int]:
     """Return a map's sum, its error and its number of pixels. Pixels in a beam err together."""
     total = variance = 0.0
     n_pixels = 0
     for box in blocks(file[path].shape, 16 * BLOCK_PIXELS):
-        values = file[path][box.slices].astype(float)
+        values = read(path, box.slices)
         present = np.isfinite(values)
         total += values[present].sum()
         variance += np.nansum(file[f"{path}_err"][box.slices][present].astype(float) ** 2)

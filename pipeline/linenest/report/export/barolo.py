@@ -4,7 +4,6 @@
 will make of the cube.
 """
 
-import math
 import os
 import re
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from linenest.io.cube import Cube
 from linenest.io.fits.axes import axis_type, find_axes
 from linenest.io.fits.spectral_axis import convert_convention
 from linenest.io.units import mend_unit
+from linenest.rings.rest_frame import RestFrame, kpc_per_arcsec, stretched
 from linenest.rings.results import RingFit
 
 NAMES = RINGS_NAME, PARAMETERS_NAME = "barolo_rings.txt", "barolo.par"
@@ -36,10 +36,18 @@ class _Velocities:
 
 
 def write_barolo(
-    rings: RingFit, distance_mpc: float | None, path: str, cube: Cube | None, folder: Path
+    rings: RingFit,
+    convention: str,
+    distance_mpc: float | None,
+    path: str,
+    cube: Cube | None,
+    folder: Path,
 ) -> None:
     """Write both files. 3D-Barolo stops reading a row at a NaN, so there are none."""
     table = rings.table[np.isfinite(rings.table["vrot"])]
+    frame = RestFrame.at(rings.vsys, convention)
+    if np.isfinite(rings.redshift):
+        table = stretched(table, 1 / frame.stretch)
     axis = _velocities(rings.vsys, cube) if cube else _Velocities(rings.vsys)
     dispersion_kms = np.full(len(table), _DEFAULT_DISPERSION_KMS)
     for name in ("dispersion", "dispersion_corrected") if "dispersion" in table.colnames else ():
@@ -49,10 +57,10 @@ def write_barolo(
     pa_deg, handedness = _position_angles(rings, np.asarray(table["pa"]), cube)
     # Its azimuth turns from the receding side towards PA - 90, and ours towards PA + 90.
     radial_kms = -handedness * axis.stretch * table["vexp"] if "vexp" in table.colnames else 0.0
-    kpc_per_arcsec = 1e3 * (distance_mpc or 0.0) * math.radians(1 / 3600)
+    scale_kpc = kpc_per_arcsec(distance_mpc, frame.redshift) if distance_mpc else 0.0
     # Each heading, with the keyword that reads the column and its values.
     columns = {
-        "RAD(Kpc)": ("", kpc_per_arcsec * table["radius_arcsec"]),
+        "RAD(Kpc)": ("", scale_kpc * table["radius_arcsec"]),
         "RAD(arcs)": ("RADII", table["radius_arcsec"]),
         "VROT(km/s)": ("VROT", axis.stretch * table["vrot"]),
         "DISP(km/s)": ("VDISP", dispersion_kms),

@@ -124,7 +124,9 @@ class Plan:
                 self.notes.append(f"Velocities for 3D-Barolo are left as in the result. {error}")
             if place := file_of(cube and cube.name):
                 path = str(place.absolute())
-        yield Item(barolo.NAMES, partial(barolo.write_barolo, rings, distance_mpc, path, cube))
+        convention = result.sky().convention
+        write = partial(barolo.write_barolo, rings, convention, distance_mpc, path, cube)
+        yield Item(barolo.NAMES, write)
 
     def _vpfit(self) -> Iterator[Item]:
         result, systems = self._systems

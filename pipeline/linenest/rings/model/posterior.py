@@ -9,6 +9,7 @@ import numpy as np
 from linenest.arrays import Floats, Indices
 from linenest.options.fitting import FitOptions
 from linenest.rings.model.correlation import score_covariance
+from linenest.rings.model.disc import Splines
 from linenest.rings.model.problem import N_SAMPLES, TAILS, Problem
 from linenest_kernels.models.rings.model import FLOOR, INC, LN_SCALE, PA, VSYS
 from linenest_kernels.sampler.workspace import Settings
@@ -80,6 +81,21 @@ class Posterior:
     samples: Floats
     ln_evidence: float
     ess: float
+    other_warps: tuple[Splines, Floats] | None = None
+    """Freer splines, with values for the chosen warp and then for one warp to each sample."""
+
+    @property
+    def rows(self) -> Floats:
+        return np.vstack([self.values, self.samples])
+
+    def profile(self, profile: int, radius_arcsec: Floats) -> Floats:
+        """Return a radial profile for the values and then for each sample."""
+        curves = self.problem.disc.splines.evaluate(profile, self.rows, radius_arcsec)
+        if self.other_warps is not None:
+            splines, rows = self.other_warps
+            others = splines.evaluate(profile, rows, radius_arcsec)
+            curves += others - others[0]
+        return curves
 
 
 def sample_about(best: Floats, problem: Problem, sampling: FitOptions, *, quick: bool) -> Posterior:

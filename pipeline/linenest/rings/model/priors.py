@@ -55,7 +55,7 @@ def plan_rings(
     inner = edges[1] / 2.0 ** np.arange(n_splits, 0, -1)
     whole, priors = edges[[0, -1]], options.priors()
     knots = {ROTATION: np.concatenate([[0], inner, edges[1:]]), PA: whole, INC: whole}
-    degrees = {ROTATION: CURVE_DEGREE, PA: options.pa_order, INC: options.inc_order}
+    degrees = {ROTATION: CURVE_DEGREE, PA: options.pa_order or 0, INC: options.inc_order or 0}
     if options.expansion or "vexp" in priors:
         knots[EXPANSION] = np.linspace(0, outermost, (len(edges) + 2) // 3 + 1)
         degrees[EXPANSION] = 1
