@@ -138,17 +138,16 @@ class ReclassifyOptions(ClassifyOptions):
 
 
 def _as_ranges(value: Any) -> Any:
-    """Take one pair or several, as numbers in km/s or as Quantities."""
-    if value is None or (hasattr(value, "__len__") and not len(value)):
-        return ()
-    if isinstance(value, str) or not hasattr(value, "__len__"):
+    """Take pairs, or their ends one after another, as numbers in km/s or as Quantities."""
+
+    def ends(part: Any) -> list[Any]:
+        if isinstance(part := value_in(part, "km/s"), str):
+            return list(part.split(","))
+        return [end for each in part for end in ends(each)] if hasattr(part, "__len__") else [part]
+
+    if len(flat := [] if value is None else ends(value)) % 2:
         raise ValueError("give pairs of velocities, LO HI, in km/s")
-    pairs = (
-        value if isinstance(value[0], list | tuple) or getattr(value[0], "ndim", 0) > 0 else [value]
-    )
-    if not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
-        raise ValueError("give pairs of velocities, LO HI, in km/s")
-    return [[value_in(end, "km/s") for end in pair] for pair in pairs]
+    return list(zip(flat[::2], flat[1::2], strict=True))
 
 
 def _as_noise(value: Any, info: ValidationInfo) -> str:

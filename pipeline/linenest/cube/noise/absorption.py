@@ -14,7 +14,8 @@ from linenest.cube.noise.level import correlation_factor, variance_factor, weigh
 _FALSE_RATE = 0.003
 # Measured on pure noise, white and smoothed, of 40 to 300 channels.
 _TRIALS_PER_CHANNEL = 5.0
-_WING_CHANNELS = 2
+_FEWER_TRIALS = 0.98
+_CORE_SIGMAS, _WING_CHANNELS = 1.5, 2
 
 
 def significant_snr(n_channels: NDArray[np.integer], rho: Reals) -> Floats:
@@ -40,30 +41,40 @@ def matched_filters(snr: Reals, rho: Reals) -> Iterator[tuple[float, Reals]]:
         yield sigma, snr * norm
 
 
-def find_dips(snr: Reals, least_snr: Reals, rho: Reals) -> Bools:
+def find_dips(snr: Reals, n_channels: NDArray[np.integer], rho: Reals) -> Bools:
     """Mark the absorbed channels of spectra, given less their baseline and over their noise."""
-    absorbed = np.zeros(snr.shape, bool)
+    # These filters are fewer than the shapes that a fit tries, so noise passes them less often.
+    absorbed, least_snr = (
+        np.zeros(snr.shape, bool),
+        _FEWER_TRIALS * significant_snr(n_channels, rho),
+    )
     deepest = functools.reduce(np.minimum, (part for _, part in matched_filters(snr, rho)))
     (rows,) = np.nonzero(deepest.min(axis=1) < -least_snr)
-    for row in rows:
-        left = snr[row].copy()
-        is_low = _smoothed(left[None], 1)[0] < 0
-        while (dip := _deepest_dip(left, least_snr[row], rho)) is not None:
-            # A dip ends where the spectrum regains its baseline; noise hides its outer wings.
-            dip = ndimage.binary_propagation(dip, mask=dip | is_low)
-            absorbed[row] |= ndimage.binary_dilation(dip, iterations=_WING_CHANNELS)
-            left[absorbed[row]] = 0
+    is_low, along = _smoothed(snr[rows], 1) < 0, np.array([[0, 0, 0], [1, 1, 1], [0, 0, 0]], bool)
+    while rows.size:
+        dips = strongest_dip(snr[rows] * ~absorbed[rows], least_snr[rows], rho, alone=False)
+        # A dip ends where the spectrum regains its baseline; noise hides its outer wings.
+        dips = ndimage.binary_propagation(dips, along, dips | is_low)
+        dips = ndimage.maximum_filter1d(dips, 2 * _WING_CHANNELS + 1)
+        is_new = (dips & ~absorbed[rows]).any(axis=1)
+        absorbed[rows] |= dips
+        rows, is_low = rows[is_new], is_low[is_new]
     return absorbed
 
 
-def _deepest_dip(snr: Reals, least_snr: float, rho: Reals) -> Bools | None:
-    """Mark the core of the most significant dip of one spectrum, if it has one."""
-    depth, sigma, centre = min(
-        (part.min(), sigma, part.argmin()) for sigma, part in matched_filters(snr[None], rho)
-    )
-    if depth > -least_snr:
-        return None
-    return np.asarray(np.abs(np.arange(len(snr)) - centre) <= 1.5 * sigma)
+def strongest_dip(snr: Reals, least_snr: Reals, rho: Reals, *, alone: bool = True) -> Bools:
+    """Mark the core of each spectrum's most significant dip, if that passes `least_snr`.
+
+    With `alone`, it must also be more significant than any line.
+    """
+    sigmas, parts = zip(*matched_filters(snr, rho), strict=True)
+    depths, rows = np.array([part.min(axis=1) for part in parts]), np.arange(len(snr))
+    best = depths.argmin(axis=0)
+    centre = np.array([part.argmin(axis=1) for part in parts])[best, rows]
+    highest = np.max([part.max(axis=1) for part in parts], axis=0) if alone else 0.0
+    passes = -depths[best, rows] > np.maximum(least_snr, highest)
+    reach = np.where(passes, _CORE_SIGMAS * np.array(sigmas)[best], -1.0)
+    return np.asarray(np.abs(np.arange(snr.shape[1]) - centre[:, None]) <= reach[:, None])
 
 
 def _smoothed(values: Reals, step: int) -> Reals:

@@ -11,7 +11,11 @@ import numpy as np
 from scipy import ndimage, special
 
 from linenest.arrays import Bools, Floats, Reals
-from linenest.cube.noise.absorption import find_dips, matched_filters, significant_snr
+from linenest.cube.noise.absorption import (
+    find_dips,
+    matched_filters,
+    strongest_dip,
+)
 from linenest.cube.noise.baseline import (
     baseline_basis,
     evaluate_baseline,
@@ -115,9 +119,7 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
         centre[is_own], width[is_own] = levels.terms[is_own], OWN_WIDTH + 3 * error
     terms = centre + (levels.terms - centre) * (1 - variance / (variance + width**2))
     snr = _snr(voxels, terms, rms[:, 0], basis)
-    absorbed = find_dips(
-        snr, significant_snr((voxels.weight > 0).sum(axis=1), noise.rho), noise.rho
-    )
+    absorbed = find_dips(snr, (voxels.weight > 0).sum(axis=1), noise.rho)
     absorbed &= voxels.weight > 0
     width = width * np.nan_to_num(rms, nan=1.0)
     return Look(
@@ -147,11 +149,16 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
     if suspect.any():
         some = voxels.rows(suspect)
         found = find_line_free(some, basis, noise.rho, noise.sharpness)
-        anchor = without_wings(found.anchor, some.weight > 0)
+        # A broad, shallow dip would lower the baseline and raise the rms, and so hide itself.
+        dip = strongest_dip(residual[suspect], limit[suspect], noise.rho)
+        is_cut = dip.any(axis=1) & ((found.free & ~dip).sum(axis=1) * 3 > free.shape[1])
+        anchor = without_wings(found.anchor & ~(dip & is_cut[:, None]), some.weight > 0)
         flux, precision = some.flux.astype(float), anchor * some.weight**2
         terms[suspect], inverse[suspect] = solve_baseline(flux, precision, basis)
         free[suspect] = found.free & anchor
         rms[suspect] = np.where(np.isfinite(found.rms), found.rms, rms[suspect])
+        left = _snr(some, terms[suspect], np.ones(len(flux)), basis)
+        rms[suspect] = np.where(is_cut, scatter(left, anchor, len(basis) * k), rms[suspect])
         for _, smoothed in matched_filters(found.residual, noise.rho):
             has_line[suspect] |= smoothed.max(axis=1) > _CLEAR_SNR * rms[suspect]
         anchors = Voxels(flux, anchor * some.weight)

@@ -140,9 +140,10 @@ def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing
     # Lines have power over a wide range of periods, and a ripple at one.
     beside = np.maximum(power[at - reach], power[at + reach])
     beside = np.maximum(beside, 1.0)
-    peak = int(at[np.argmax(power[at] / beside)])
+    is_peak = (power[at] >= power[at - 1]) & (power[at] >= power[at + 1])
+    peak = int(at[np.argmax(is_peak * power[at] / beside)])
     chance = 1 + 7 / math.sqrt(n_independent) + 10 / n_independent
-    if power[peak] < max(chance, 1.5) * beside[peak - first]:
+    if not is_peak.any() or power[peak] < max(chance, 1.5) * beside[peak - first]:
         return 0.0
 
     band_kms = n_channels * float(np.median(np.abs(np.diff(noise.velocity_kms))))
@@ -156,8 +157,9 @@ def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing
     near = peak / _OVERSAMPLING + np.array([-0.4, 0.4])
     cycles = optimize.minimize_scalar(lambda x: fit(x)[1], bounds=near, options={"xatol": 2e-3}).x
     # Evenly spaced lines are periodic too, but they only add: their mean is over half their
-    # amplitude. A ripple lies about zero, or on a continuum that is much higher than itself.
+    # amplitude. A ripple lies about zero, or on a continuum that is much higher than itself;
+    # and the slower it is, the more a cloud looks like it.
     terms = fit(cycles)[0]
     amplitude = math.sqrt(4 * (power[peak] - beside[peak - first]) / precision.sum(axis=1).mean())
     level = np.average(terms[:, 0], weights=terms[:, -2] ** 2 + terms[:, -1] ** 2) / amplitude
-    return 0.0 if 0.4 < level < 3 else band_kms / round(float(cycles), 3)
+    return 0.0 if 0.4 < level < max(3, 25 / cycles**2) else band_kms / round(float(cycles), 3)
