@@ -43,7 +43,7 @@ def matched_filters(snr: Reals, rho: Reals) -> Iterator[tuple[float, Reals]]:
 
 def find_dips(snr: Reals, n_channels: NDArray[np.integer], rho: Reals) -> Bools:
     """Mark the absorbed channels of spectra, given less their baseline and over their noise."""
-    # These filters are fewer than the shapes that a fit tries, so noise passes them less often.
+    # These filters are fewer than the shapes that a fit tries.
     absorbed, least_snr = (
         np.zeros(snr.shape, bool),
         _FEWER_TRIALS * significant_snr(n_channels, rho),

@@ -70,7 +70,7 @@ def solve_baseline(
     normal = np.einsum("nc,ijc->nij", weight, basis[:, None] * basis).astype(float)
     projection = np.einsum("nc,ic->ni", weight * flux, basis).astype(float)
     ridge = 1e-7 * normal[:, :1, 0] + 1e-12 + precision
-    inverse = _inverse(normal + ridge[..., None] * np.eye(len(basis)))
+    inverse = invert(normal + ridge[..., None] * np.eye(len(basis)))
     return np.einsum("nij,nj->ni", inverse, projection), inverse
 
 
@@ -81,10 +81,10 @@ def fit_baseline(flux: Reals, weight: NDArray[np.floating | np.bool_], basis: Re
 
 def squared_distance(offset: Floats, covariance: Floats) -> Floats:
     """Return the chi-square of each row of `offset` under its own covariance."""
-    return np.asarray(np.einsum("ni,nij,nj->n", offset, _inverse(covariance), offset))
+    return np.asarray(np.einsum("ni,nij,nj->n", offset, invert(covariance), offset))
 
 
-def _inverse(matrices: Floats) -> Floats:
+def invert(matrices: Floats) -> Floats:
     """Invert a stack of symmetric matrices. The usual 2 by 2 is much quicker written out."""
     if matrices.shape[-1] != 2:
         return np.asarray(np.linalg.inv(matrices), float)

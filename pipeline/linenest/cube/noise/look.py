@@ -19,6 +19,7 @@ from linenest.cube.noise.absorption import (
 from linenest.cube.noise.baseline import (
     baseline_basis,
     evaluate_baseline,
+    invert,
     solve_baseline,
     squared_distance,
 )
@@ -36,7 +37,7 @@ OWN_WIDTH = 0.5  # of the prior about a spectrum's own baseline, in units of its
 HIDDEN_PER_CURVATURE = 3.0
 N_CURVED_TERMS = 2
 _OWN_RATE = 0.003  # of spectra that get their own baseline by chance
-_SUSPECT_SNR = 3.7  # a spectrum under it in every filter is taken to be free of lines
+_SUSPECT_SNR = 4.0  # a spectrum under it in every filter is taken to be free of lines
 _CLEAR_SNR = 6.0  # of a line that noise does not mimic
 _BATCH_VOXELS = 2**17
 
@@ -107,7 +108,7 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
     rms = np.where(levels.rms > 0, levels.rms, np.nan)[:, None]
     offset = np.nan_to_num((levels.terms - centre) / rms)
     # Emission can only raise the level, and tilt it as far as it raises it.
-    hidden = hidden_variance(levels, prior.hidden) * (offset[:, 0] > 0)
+    hidden = hidden_variance(levels, prior.hidden) * is_raised(levels, offset)
     doubt = levels.covariance + hidden[:, None, None] * np.eye(len(basis))
     width, variance = np.tile(prior.width, (len(flux), 1)), np.einsum("nii->ni", doubt)
     if prior.kind == "auto":
@@ -127,6 +128,11 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
     )
 
 
+def is_raised(levels: Levels, offset: Floats) -> Bools:
+    """Whether baselines with these offsets from the prior lie above it, where they are measured."""
+    return np.asarray(np.einsum("ni,ni->n", invert(levels.covariance)[:, 0], offset) > 0)
+
+
 def hidden_variance(levels: Levels, usual: float) -> Floats:
     """Return the square of the emission that may lie in each spectrum's free channels."""
     own = np.maximum(levels.curvature - 5 * levels.curvature_err, 0)
@@ -141,8 +147,11 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
     terms, inverse = solve_baseline(voxels.flux, voxels.weight**2, basis)
     residual = _snr(voxels, terms, np.ones(len(terms)), basis)
     rms = scatter(residual, free, len(basis) * k)
-    limit = _SUSPECT_SNR * rms
-    suspect = terms[:, 0] - noise.baseline.centre[0] > 2 * rms * np.sqrt(k * inverse[:, 0, 0])
+    # A line raises this rms, and a broad one shows mostly in the level.
+    limit = _SUSPECT_SNR * rms / np.sqrt(1 + _SUSPECT_SNR**2 * k / free.shape[1])
+    suspect = np.abs(terms[:, 0] - noise.baseline.centre[0]) > 2.5 * rms * np.sqrt(
+        k * inverse[:, 0, 0]
+    )
     for _, smoothed in matched_filters(residual, noise.rho):
         suspect |= np.abs(smoothed).max(axis=1, initial=0) > limit
     has_line, (curvature, error, drop) = np.zeros(len(rms), bool), np.zeros((3, len(rms)))

@@ -12,6 +12,7 @@ from linenest.cube.noise.look import (
     OWN_WIDTH,
     Levels,
     hidden_variance,
+    is_raised,
     measure_levels,
 )
 from linenest.cube.noise.model import SpectralNoise, Voxels
@@ -63,7 +64,7 @@ def measure_baseline_prior(
     if levels.has_line.mean() > 0.5 and 0 < wings[0] < OWN_WIDTH:
         centre[: noise.baseline.order + 1] = 0.0
     offset = (levels.terms - centre) / levels.rms[:, None]
-    chi2_variance = variance + doubt * (offset[:, :1] > 0)
+    chi2_variance = variance + doubt * is_raised(levels, offset)[:, None]
     # A continuum is often taken off badly under a galaxy alone, so its spectra get their own say.
     groups = np.ones(len(offset), bool), levels.has_line
     width = np.max([_width(offset, chi2_variance, rows, n_sharing) for rows in groups], axis=0)
