@@ -29,7 +29,8 @@ def fitted(name: str, cube, mask, arguments: argparse.Namespace, **options):
     if not path.exists():
         linenest.fit_cube(cube, path, mask, arguments.workers, quiet=True, reference="none")
     start_s = time.process_time()
-    result = linenest.classify(linenest.load(path), cube=cube, quiet=True, **options)
+    options |= {"cube": cube, "reference": "auto", "quiet": True}
+    result = linenest.classify(linenest.load(path), **options)
     return result, time.process_time() - start_s
 
 

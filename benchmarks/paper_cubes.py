@@ -45,7 +45,7 @@ PUBLISHED = {"ngc2903": (556.4, 202.3, 69.0), "ngc2403": (132.8, 123.7, 60.0)}
 def fitted(source, name: str, arguments: argparse.Namespace, mask=None):
     path = arguments.output / f"{name.replace(' ', '-')}.h5"
     if path.exists():
-        return linenest.classify(path, quiet=True)
+        return linenest.classify(path, cube=source, quiet=True)
     return linenest.fit_cube(source, path, mask, arguments.workers, quiet=True)
 
 
@@ -105,7 +105,7 @@ def compare(mock, result) -> dict:
         "pa_error": turn_deg(rings.pa - np.mean(mock.rings["pa"])),
         "inc_error": rings.inc - truth.inc,
         "inc_sigma": rings.inc_err,
-        "converged": rings.converged,
+        "method": rings.method,
         "reason": rings.reason[:24],
     }
     for kind in CLASSES:
@@ -178,10 +178,11 @@ def paper(arguments: argparse.Namespace) -> bool:
         ("the paper's measure, a cube's mean residual", "bulk_velocity"),
     ):
         print(f"For comparison, {what}: median {median(np.abs(good[column])):.2f} channels")
-    edge_on = table[table["inc"] > 80]
-    n_refused = np.sum(edge_on["reason"] != "")
-    measured = f"{n_refused} of {len(edge_on)}"
-    return all([*met, report("Edge-on, no bulk field", measured, "all", n_refused == len(edge_on))])
+    misses = np.abs(table["inc_error"][table["inc"] > 80])
+    measured = f"{np.sum(misses < 10)} of {len(misses)} within"
+    return all(
+        [*met, report("Inclination error, edge-on (degrees)", measured, "10", all(misses < 10))]
+    )
 
 
 def crowded(arguments: argparse.Namespace) -> bool:

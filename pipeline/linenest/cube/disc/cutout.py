@@ -18,6 +18,7 @@ MAX_CELLS = 64  # along a side; a larger galaxy is smoothed to fit
 MAX_CHANNELS = 128
 _CELL_SIGMAS = 1.9  # the widest cell, in sigmas of the smoothed beam
 _LEAST_COVERED = 0.6  # share of a cell that must not be blank
+_LEAST_VOXELS = 50
 _VOXELS_AT_ONCE = 1 << 22
 
 
@@ -29,6 +30,8 @@ class Observation(NamedTuple):
     shape: tuple[int, int]
     read: Callable[[slice, slice], tuple[Singles, Singles]]
     """Return a box's data and noise, each (channels, ny, nx). The noise of a blank is infinite."""
+    beam_areas: tuple[float, ...] = (1.0,)
+    """Those that the beam may have, over the area of the frame's, the least first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,10 @@ class Cutout:
     voxels: Voxels
     data: Singles  # zero where blank
     relative_noise: Singles  # to a constant factor; infinite where blank
+
+    @property
+    def is_blank(self) -> bool:
+        return bool(np.isfinite(self.relative_noise).sum() < _LEAST_VOXELS)
 
     @classmethod
     def around(cls, disc: ThickDisc, seen: Observation, width_kms: float) -> Cutout:

@@ -46,7 +46,8 @@ def fit_disc(
         posterior = solve(guess, seen._replace(read=read), options)
         if isinstance(posterior, str):
             return DiscFit(galaxy=footprint, reason=posterior)
-        if reason := why_unreliable(posterior):
+        is_known_disc = bool({"pa", "inc"} & options.priors().keys())
+        if reason := why_unreliable(posterior, is_known_disc=is_known_disc):
             return DiscFit(galaxy=footprint, reason=reason)
         return _described(posterior, unit, footprint, options)
 
@@ -90,7 +91,7 @@ def _described(
         smearing_err=0.0,
         height_arcsec=float(heights[0]),
         height_arcsec_err=float(heights[1:].std()),
-        lagging_share=float(rows[0, LAG_SHARE]),
+        lagging_share=float(rows[0, LAG_SHARE]) * disc.lags,
         table=table,
         galaxy=footprint,
         converged=bool(posterior.ess >= MIN_ESS),

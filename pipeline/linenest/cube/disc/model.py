@@ -22,6 +22,7 @@ from linenest_kernels.models.disc.model import (
     EXPANSION,
     INC,
     LAG_SHARE,
+    LAG_SPEED,
     LAG_WIDTH,
     LN_BRIGHTNESS,
     LN_DISPERSION,
@@ -177,6 +178,17 @@ class ThickDisc:
         """The dispersion at the radius that holds half of the gas."""
         return math.exp(self.curve(LN_DISPERSION, np.array([self.radius_holding(0.5)]))[0])
 
+    @property
+    def lags(self) -> bool:
+        """Whether it has a second layer that turns more slowly."""
+        return bool(self.values[LAG_SHARE] > 0 and self.values[LAG_SPEED] < 1)
+
+    @property
+    def widening(self) -> float:
+        """The factor by which a broad layer, which turns with the disc, raises the dispersion."""
+        share, width = self.values[[LAG_SHARE, LAG_WIDTH]]
+        return 1.0 if self.lags else math.sqrt(1 + share * (width**2 - 1))
+
     def box(self, shape: tuple[int, ...], radius_arcsec: float, margin_beams: float) -> Box:
         """Return the pixels of an image that the disc covers within a radius, with a margin."""
         radii, azimuth = RADII[::16] * radius_arcsec, np.linspace(0, math.tau, 33)[:, None]
@@ -206,8 +218,8 @@ class ThickDisc:
         cell_arcsec = step * frame.pixel_arcsec
         sigma_arcsec = math.sqrt(np.linalg.eigvalsh(beam)[0]) * cell_arcsec
         width_kms = math.sqrt(self.dispersion_kms**2 + grid.channel_variance)
-        speed = min(self.rotation_kms / width_kms, _MAX_SPEED_PER_WIDTH)
-        return Renderer(self._layout(sigma_arcsec, speed, cell_arcsec), grid)
+        width_kms = max(width_kms, self.rotation_kms / _MAX_SPEED_PER_WIDTH)
+        return Renderer(self._layout(sigma_arcsec, width_kms, cell_arcsec), grid)
 
     def cube(self, velocity_kms: Reals, box: Box) -> Singles:
         """Return the disc as the telescope sees it in a box, shape (channels, ny, nx)."""
@@ -247,6 +259,24 @@ class ThickDisc:
         smearing_kms = np.sqrt((square - mean**2 - width_kms**2).clip(0))
         return np.array([total, self.vsys_kms + mean, smearing_kms], np.float32)
 
+    def lagging_share(self, box: Box, velocity_kms: Reals, dispersion_kms: Reals) -> Floats:
+        """Return the share of some lines, each (M, ny, nx), that is due to the lagging layer."""
+        reach_kms = 1.2 * self.rotation_kms + 4 * self.dispersion_kms
+        step_kms = max(self.dispersion_kms / 2, reach_kms / 64)
+        axis_kms = self.vsys_kms + np.arange(-reach_kms, reach_kms, step_kms)
+        values = self.values.copy()
+        values[LAG_SHARE] = 1
+        layer = self.values[LAG_SHARE] * self.with_values(values).cube(axis_kms, box)
+        both = self.cube(axis_kms, box)
+        shares = layer / (both + 1e-6 * both.max() + np.finfo(np.float32).tiny)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+        total = np.zeros(velocity_kms.shape)
+        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
+            place = np.nan_to_num(velocity_kms + node * dispersion_kms - axis_kms[0]) / step_kms
+            channel = place.round().astype(int).clip(0, axis_kms.size - 1)
+            total += weight * np.take_along_axis(shares, channel, 0)
+        return total
+
     def view(self, values: Floats, x: Floats, y: Floats, *, smeared: bool) -> Floats:
         """Return the velocity at some pixels, and their radius and azimuth in the midplane."""
         disc = self.with_values(values)
@@ -275,15 +305,18 @@ class ThickDisc:
                 velocity = np.where(np.isnan(mean), velocity, mean)
         return np.array([velocity, radius, np.degrees(azimuth)])
 
-    def _layout(self, sigma_arcsec: float, speed: float, cell_arcsec: float) -> kernel.Layout:
-        """Return clouds for a beam of some sigma, and a rotation of `speed` line widths."""
-        reach = self.reach_arcsec
-        # Rings crowd towards the centre, where a curve may rise steeply.
-        density = np.hypot(max(reach / sigma_arcsec, 16), 0.45 * speed / (RADII + 0.1)) / _SPACING
+    def _layout(self, sigma_arcsec: float, width_kms: float, cell_arcsec: float) -> kernel.Layout:
+        """Return clouds for a beam of some sigma, and lines of some width."""
+        reach, speed = self.reach_arcsec, self.rotation_kms / width_kms
+        # Rings crowd where the curve is steep, and near the centre, where a fit may make it so.
+        slope = np.gradient(self.curve(ROTATION, RADII * reach), RADII) / width_kms
+        slope = np.hypot(ndimage.gaussian_filter1d(slope, 4), 0.45 * speed / (RADII + 0.1))
+        density = np.hypot(max(reach / sigma_arcsec, 16), slope) / _SPACING
         counted = np.append(0, np.cumsum(density[1:] + density[:-1]) / (2 * N_RADII - 2))
         n_rings = math.ceil(counted[-1])
         radius = np.interp((np.arange(n_rings) + 0.5) * counted[-1] / n_rings, counted, RADII)
         width = counted[-1] / n_rings / np.interp(radius, RADII, density)
+        width[0] *= 11 / 12  # the midpoint rule's end correction (Euler-Maclaurin)
         around = np.hypot(radius * reach / sigma_arcsec, speed * np.sqrt(np.tanh(radius / 0.15)))
         counts = np.maximum(np.ceil(math.tau * around / _SPACING), 8).astype(np.int64)
         turns = [(np.arange(n) + ring * _GOLDEN) / n for ring, n in enumerate(counts)]

@@ -52,7 +52,7 @@ def sample(problem: Problem, series: list[Indices], sampling: FitOptions) -> Pos
         *disc.places(LN_BRIGHTNESS, LN_DISPERSION),
         LOPSIDED_MAJOR,
         LOPSIDED_MINOR,
-        *LAG[1:],
+        *LAG[disc.lags :],
     ]
     is_sampled = ~np.isin(free, following)
     chosen, inner = free[is_sampled], np.ix_(is_sampled, is_sampled)

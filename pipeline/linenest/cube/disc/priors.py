@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,6 +48,31 @@ _WARP_SIGMAS = {TWIST: math.radians(10), TILT: math.radians(5)}  # over the orde
 _STEP = 3e-3  # of the finite differences, as a share of the change that alters a line wholly
 
 
+class Layer(NamedTuple):
+    """A kind of second layer, by its share of the gas and its speed and width over the disc's."""
+
+    typical: tuple[float, float, float]
+    lower: tuple[float, float, float]
+    upper: tuple[float, float, float]
+
+    def start(self, disc: ThickDisc) -> Floats:
+        """Return a disc's values with a typical layer, in lines that are as wide as before."""
+        values = disc.values.copy()
+        values[LAG] = self.typical
+        widening = disc.with_values(values).widening / disc.widening
+        values[disc.places(LN_DISPERSION)] -= math.log(widening)
+        return values
+
+    def allowed(self, parameters: Parameters) -> Parameters:
+        lower, upper = parameters.lower.copy(), parameters.upper.copy()
+        lower[LAG], upper[LAG] = self.lower, self.upper
+        return replace(parameters, lower=lower, upper=upper)
+
+
+LAGGING = Layer((0.15, TYPICAL_LAG_SPEED, TYPICAL_LAG_WIDTH), (0, 0.2, 0.8), (0.45, 0.8, 4))
+BROAD = Layer((0.5, 1, 2.3), (0, 1, 1.7), (0.85, 1, 6))  # the wings of lines with a narrow core
+
+
 def default_priors(disc: ThickDisc, channel_kms: float) -> Parameters:
     """Return broad priors about a disc, for all of its values."""
     start, frame, unit = disc.values, disc.frame, np.eye(disc.values.size)
@@ -65,7 +91,7 @@ def default_priors(disc: ThickDisc, channel_kms: float) -> Parameters:
     boxes[LN_TURNOVER] = math.log(0.01 * reach), math.log(2 * reach), 1
     boxes[LN_HEIGHT] = math.log(0.002 * reach), math.log(0.3 * reach), 3
     boxes[[LOPSIDED_MAJOR, LOPSIDED_MINOR]] = -0.9, 0.9, 3
-    boxes[LAG] = (0, 0.45, 1), (0.2, 0.8, fine), (0.9, 4, 1)
+    boxes[LAG] = (0, 0, 1), (0, 0, fine), (0, 0, 1)
     boxes[brightness] = peak - 10, peak + 4, 1
     boxes[rotation] = -0.3 * speed_kms, 3 * speed_kms, width_kms
     boxes[disc.places(EXPANSION)] = -speed_kms, speed_kms, width_kms
@@ -77,8 +103,6 @@ def default_priors(disc: ThickDisc, channel_kms: float) -> Parameters:
         (unit[[LN_TURNOVER]], math.log(TYPICAL_TURNOVER * reach), 0.9),
         (unit[[LN_HEIGHT]], math.log(TYPICAL_HEIGHT * reach), 0.7),
         (unit[[LOPSIDED_MAJOR, LOPSIDED_MINOR]], 0.0, 0.3),
-        (unit[[LAG_SPEED]], TYPICAL_LAG_SPEED, 0.15),
-        (unit[[LAG_WIDTH]], TYPICAL_LAG_WIDTH, 0.6),
         (np.diff(unit[brightness], 2, axis=0), 0.0, 1.2),
         (np.diff(unit[brightness], axis=0), 0.0, 2.5),
         (_curve_rows(anchors(disc, ROTATION)) @ unit[rotation], 0.0, disc.rotation_kms + 1e-3),

@@ -15,14 +15,16 @@ from linenest.rings.options import UNITS, Prior
 from linenest_kernels.models.disc.model import ROTATION
 
 UNRESOLVED, EXCLUDED = "Too few beams", "The data exclude what was given"
+NO_DATA = "Too few voxels: the cube is blank, or left out, nearly everywhere around the source."
 MIN_BEAMS_ACROSS = 1.6  # of the part that holds nine tenths of the gas, with the beam removed
 MIN_SIGNIFICANCE = 5.0
 MIN_ROTATION_PER_DISPERSION = 0.7
-MIN_ROTATION_PER_STREAMING = 4.0
+MIN_ROTATION_PER_STREAMING = 6.0
+_MOST_SHARPENING = 4.0  # of the likelihood, where the true variance is less than it assumes
 MAX_UNEXPLAINED = 0.5  # of the power of the signal
 
 
-def why_unreliable(posterior: Posterior) -> str:
+def why_unreliable(posterior: Posterior, *, is_known_disc: bool) -> str:
     """Return why no rotation curve can be taken from a fit, or nothing if one can."""
     problem, linear = posterior.problem, posterior.linear
     disc, weights = problem.disc, problem.weights
@@ -34,21 +36,26 @@ def why_unreliable(posterior: Posterior) -> str:
         )
     speeds_kms = disc.curve(ROTATION, np.array([disc.radius_holding(0.7)]), posterior.rows)[:, 0]
     rotation_kms, error_kms = speeds_kms[0], speeds_kms[1:].std()
-    least_kms = max(
-        MIN_SIGNIFICANCE * error_kms,
-        MIN_ROTATION_PER_DISPERSION * disc.dispersion_kms,
+    width_kms = disc.dispersion_kms * disc.widening
+    # A turbulent cloud has a gradient too, of about the size of its other motions.
+    cloud_kms = max(
+        MIN_ROTATION_PER_DISPERSION * width_kms,
         MIN_ROTATION_PER_STREAMING * linear.texture.scatter_kms,
     )
+    least_kms = max(MIN_SIGNIFICANCE * error_kms, 0 if is_known_disc else cloud_kms)
     if rotation_kms < least_kms:
         return (
             f"No clear rotation: {rotation_kms:.3g} +- {error_kms:.2g} km/s along the line of "
-            f"sight, with lines {disc.dispersion_kms:.2g} km/s wide and other motions of "
+            f"sight, with lines {width_kms:.2g} km/s wide and other motions of "
             f"{linear.texture.scatter_kms:.2g} km/s. The gas is face-on, faint or not a disc."
+            + " If it is a disc, give its pa or inc with --prior."
+            * (not is_known_disc)
         )
     data, inverse = weights.spectra.data, weights.inverse_noise
     model = problem.renderer.cube(disc.values).ravel()[weights.index] * inverse
     excess = np.sum((data * inverse - model) ** 2) - np.count_nonzero(inverse)
-    if (share := excess / (max(excess, 0) + model @ model)) > MAX_UNEXPLAINED:
+    share = excess / (max(excess, 0) + model @ model)
+    if share > MAX_UNEXPLAINED and not is_known_disc:
         return f"A poor fit: the best disc leaves {share:.0%} of the signal unexplained."
     return ""
 
@@ -70,7 +77,7 @@ def why_excluded(
         prior, at = in_disc_units(name, stated, disc), np.searchsorted(free, PLACES[name])
         value = disc.values[PLACES[name]]
         nearest = prior.mean if math.isfinite(prior.sigma) else np.clip(value, *prior[:2])
-        chi_square = 2 * ln_l_lost * min(assumed[at] / true[at], 1)
+        chi_square = 2 * ln_l_lost * min(assumed[at] / true[at], _MOST_SHARPENING)
         if abs(value - nearest) > slack[name] and chi_square > MIN_SIGNIFICANCE**2:
             factor = math.degrees(1) if name in ("pa", "inc") else 1.0
             found = stated.middle + (value - prior.middle) * factor

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,13 +12,12 @@ from linenest.cube.disc.cutout import Cutout, Observation
 from linenest.cube.disc.errors import Linearisation
 from linenest.cube.disc.model import ThickDisc
 from linenest.cube.disc.posterior import Posterior, sample
-from linenest.cube.disc.priors import LAG, default_priors, with_given
+from linenest.cube.disc.priors import BROAD, LAG, LAGGING, Layer, default_priors, with_given
 from linenest.cube.disc.problem import Problem
-from linenest.cube.disc.quality import why_excluded
+from linenest.cube.disc.quality import NO_DATA, why_excluded
 from linenest.cube.disc.start import resized
 from linenest.cube.disc.weights import Jitter, first_weights, weigh
 from linenest.cube.options import ClassifyOptions
-from linenest.rings.model.priors import Parameters
 from linenest_kernels.models.disc.model import (
     EXPANSION,
     INC,
@@ -28,62 +27,67 @@ from linenest_kernels.models.disc.model import (
     TWIST,
 )
 
-_FIRST_LAG_SHARE = 0.15
-_LEAST_LAG_SHARE = 0.05  # less is a small fault in the shape of the lines, and no layer
-
-
-@dataclass(frozen=True, eq=False)
-class _Fitter:
-    """Fits discs to one cutout."""
-
-    cutout: Cutout
-    parameters: Parameters
-
-    def refit(self, disc: ThickDisc, held: Indices, jitter: Jitter) -> tuple[Problem, float]:
-        """Weigh the voxels by a disc's residuals, and fit all of its values that are not held."""
-        renderer, lagging = disc.renderer(self.cutout.voxels), disc.values.copy()
-        lagging[LAG_SHARE] = max(lagging[LAG_SHARE], _FIRST_LAG_SHARE)
-        weights = weigh(self.cutout, renderer.cube(disc.values), renderer.cube(lagging), jitter)
-        parameters = self.parameters.fixing(held.tolist(), disc.values)
-        return Problem(disc, renderer, weights, parameters).search()
+_LEAST_LAYER_SHARE = 0.05  # less is a small fault in the shape of the lines, and no layer
+_LEAST_LN_GAIN = 8.0  # for which a second layer is added
 
 
 def solve(guess: ThickDisc, seen: Observation, options: ClassifyOptions) -> Posterior | str:
-    """Return the posterior, or the reason why the data exclude the user's priors."""
-    disc = resized(_first_fit(guess, seen), options)
-    cutout = Cutout.around(disc, seen, disc.dispersion_kms)
-    fitter = _Fitter(cutout, default_priors(disc, cutout.voxels.channel_kms))
-    given = options.priors()
+    """Return the posterior, or why there is none."""
+    if (first := _first_fit(guess, seen)) is None:
+        return NO_DATA
+    disc = resized(first, options)
+    cutout = Cutout.around(disc, seen, min(disc.dispersion_kms, guess.dispersion_kms))
+    if cutout.is_blank:
+        return NO_DATA
+    priors = default_priors(disc, cutout.voxels.channel_kms)
     asked, series = _warps(disc, options)
     held = np.setdiff1d(_optional(disc), disc.places(*asked, *[EXPANSION] * options.expansion))
 
-    problem, ln_l = fitter.refit(disc, held, Jitter(0.2, 0.2 * disc.dispersion_kms))
+    def refit(disc: ThickDisc, jitter: Jitter) -> tuple[Problem, float]:
+        """Weigh the voxels by a disc's residuals, and fit all of its values that are not held."""
+        renderer = disc.renderer(cutout.voxels)
+        wider = sum(renderer.cube(layer.start(disc)) for layer in (LAGGING, BROAD))
+        model = renderer.cube(disc.values)
+        weights = weigh(cutout, model, np.maximum(model, wider / 2), jitter)
+        return Problem(disc, renderer, weights, priors.fixing(held.tolist(), disc.values)).search()
+
+    problem, ln_l = refit(disc, Jitter(0.2, 0.2 * disc.dispersion_kms))
     linear = Linearisation.about(problem)
-    if has_lagging_gas(linear, problem.parameters.free):
-        start, freed = problem.disc.values.copy(), np.setdiff1d(held, LAG)
-        start[LAG_SHARE] = _FIRST_LAG_SHARE
-        jitter = linear.texture.jitter(problem)
-        layered, layered_ln_l = fitter.refit(disc.with_values(start), freed, jitter)
-        if layered.disc.values[LAG_SHARE] > _LEAST_LAG_SHARE:
-            problem, ln_l, held, linear = layered, layered_ln_l, freed, Linearisation.about(layered)
+    if found := _second_layer(problem, ln_l, linear):
+        priors, held = found[0].allowed(priors), np.setdiff1d(held, LAG)
+        problem, ln_l = refit(found[1], linear.texture.jitter(problem))
+        linear = Linearisation.about(problem)
     held = np.setdiff1d(held, Warps.beyond(linear, problem.parameters.free, series).likeliest)
     jitter = linear.texture.jitter(problem)
 
-    if given:
-        fitter = replace(fitter, parameters=with_given(fitter.parameters, given, disc))
-        bound, bound_ln_l = replace(
-            problem, parameters=with_given(problem.parameters, given, disc)
-        ).search()
+    if given := options.priors():
+        priors = with_given(priors, given, disc)
+        bound = replace(problem, parameters=with_given(problem.parameters, given, disc))
+        bound, bound_ln_l = bound.search()
         if reason := why_excluded(problem, linear, given, ln_l - bound_ln_l):
             return reason
         problem = bound
-    # The weights follow the model, so they are brought up to date once more.
+    # The weights follow the model, so they are brought up to date twice.
     for _ in range(2):
-        problem = fitter.refit(problem.disc, held, jitter)[0]
+        problem = refit(problem.disc, jitter)[0]
     # The spline can stand in for the turnover, and the curve is linear without it.
     parameters = problem.parameters.fixing([LN_TURNOVER], problem.disc.values)
     left = [np.intersect1d(each, held) for each in series]
     return sample(replace(problem, parameters=parameters), left, options)
+
+
+def _second_layer(
+    problem: Problem, ln_l: float, linear: Linearisation
+) -> tuple[Layer, ThickDisc] | None:
+    """Return the kind of layer that improves a fit most, and the disc with it, if any does."""
+    found, highest = None, ln_l + _LEAST_LN_GAIN
+    # Clumps can pass for lagging gas, which would raise the curve, so that must outdo them.
+    for layer in [BROAD, *[LAGGING] * has_lagging_gas(linear, problem.parameters.free)]:
+        trial = replace(problem, parameters=layer.allowed(problem.parameters))
+        trial, trial_ln_l = trial.search(layer.start(problem.disc)[None])
+        if trial_ln_l > highest and trial.disc.values[LAG_SHARE] > _LEAST_LAYER_SHARE:
+            found, highest = (layer, trial.disc), trial_ln_l
+    return found
 
 
 def first_problem(guess: ThickDisc, cutout: Cutout) -> Problem:
@@ -93,14 +97,26 @@ def first_problem(guess: ThickDisc, cutout: Cutout) -> Problem:
     return Problem(guess, renderer, first_weights(cutout, renderer.cube(guess.values)), parameters)
 
 
-def _first_fit(guess: ThickDisc, seen: Observation) -> ThickDisc:
-    """Return the best plain disc, from the guess and from one at another inclination."""
-    # The guess's inclination is rough, so room is left for a rounder disc.
+def _first_fit(guess: ThickDisc, seen: Observation) -> ThickDisc | None:
+    """Return the best plain disc, from two inclinations and through each beam that may be right."""
     starts = np.tile(guess.values, (2, 1))
     starts[1, INC] += 0.35 if guess.values[INC] < 1 else -0.3
-    roundest = guess.with_values(starts[starts[:, INC].argmin()])
+    discs = [
+        replace(
+            guess, frame=replace(guess.frame, beam_covariance=area * guess.frame.beam_covariance)
+        )
+        for area in seen.beam_areas
+    ]
+    roundest = discs[0].with_values(starts[starts[:, INC].argmin()])
     cutout = Cutout.around(roundest, seen, 0.8 * guess.dispersion_kms)
-    return first_problem(guess, cutout).search(starts)[0].disc
+    if cutout.is_blank:
+        return None
+    problem = first_problem(guess, cutout)
+    fits = [
+        replace(problem, disc=disc, renderer=disc.renderer(cutout.voxels)).search(starts)
+        for disc in discs
+    ]
+    return max(fits, key=lambda fit: fit[1])[0].disc
 
 
 def _warps(disc: ThickDisc, options: ClassifyOptions) -> tuple[list[int], list[Indices]]:

@@ -92,6 +92,7 @@ def gas_profiles(posterior: Posterior, radius_arcsec: Floats, unit: float) -> di
         np.exp(disc.curve(profile, radius_arcsec, rows))
         for profile in (LN_BRIGHTNESS, LN_DISPERSION)
     )
+    dispersion_kms *= np.array([[disc.with_values(row).widening] for row in rows])
     columns = estimate("surface_brightness", brightness * unit)
     return columns | estimate("dispersion_corrected", dispersion_kms)
 

@@ -25,8 +25,11 @@ MAP_NAMES = tuple(
 PART_PIXELS = 4 * BLOCK_PIXELS
 # Clumps within a beam change its smearing, and real lines are not quite Gaussian. These are the
 # shares of the smearing and of the dispersion that are allowed for the two.
-_SMEARING_SLACK, _WIDTH_SLACK = 0.8, 0.5
+_SMEARING_SLACK, _WIDTH_SLACK = 0.6, 0.3
+_DRIFT_SLACK = 0.1  # of the smearing
+_CONCENTRIC = 0.15  # of the dispersion; centres that scatter less are those of one line
 _WIDTH_SIGMAS = 2.0
+_MOST_LAGGING = 0.4  # share of a bulk component that a lagging layer may account for
 
 
 DERIVED_PATHS = {
@@ -109,13 +112,16 @@ def accounted_for(
 ) -> Bools:
     """Return the bulk, with the other components that make up the same beam-smeared line.
 
-    Those near the reference join one by one, the nearest first. One joins if the centres then
-    scatter no more than the beam explains, and their mean comes no farther from the reference.
+    Those near the reference join, all together or else one by one, if the centres then scatter no
+    more than the beam explains and their mean comes no farther from the reference.
     """
     intensity, error_kms = components["intensity"], components["velocity_err"]
     offset_kms = components["velocity"] - reference.velocity_kms
     limit_kms = options.bulk_within or np.hypot(reference.limit_kms(options), 2 * error_kms)
     is_near = members["non_circular"] & (np.abs(offset_kms) <= limit_kms)
+    if reference.layered and not options.bulk_within:
+        lines = components["velocity"], components["dispersion"]
+        is_near &= reference.layered.lagging_share(reference.grid.box, *lines) < _MOST_LAGGING
     smearing_kms = np.nan_to_num(reference.smearing_kms)
     slack_kms = np.hypot(_SMEARING_SLACK * smearing_kms, _WIDTH_SLACK * reference.dispersion_kms)
 
@@ -123,12 +129,16 @@ def accounted_for(
         return sum_members(intensity * values, member) / sum_members(intensity, member)
 
     bulk = members["bulk"]
-    for nearest in np.where(is_near, np.abs(offset_kms), np.inf).argsort(axis=0):
-        trial = bulk | (is_near & np.equal.outer(np.arange(len(bulk)), nearest))
+    rank = np.where(is_near, np.abs(offset_kms), np.inf).argsort(axis=0).argsort(axis=0)
+    for joining in (is_near, *(is_near & (rank == place) for place in range(len(bulk)))):
+        trial = bulk | joining
         centre_kms = mean(offset_kms, trial)
         scatter = mean((offset_kms - centre_kms) ** 2 - error_kms**2, trial)
         drift_kms = np.abs(centre_kms) - np.abs(mean(offset_kms, bulk))
-        is_apart = (scatter > (smearing_kms**2 + slack_kms**2)) | (drift_kms > 0.5 * slack_kms)
+        spread_kms = np.sqrt(mean((offset_kms - centre_kms) ** 2, trial))
+        is_pulled = drift_kms > _DRIFT_SLACK * smearing_kms
+        is_pulled &= spread_kms > _CONCENTRIC * reference.dispersion_kms
+        is_apart = (scatter > (smearing_kms**2 + slack_kms**2)) | is_pulled
         bulk = np.where(is_apart, bulk, trial)
     return bulk
 

@@ -31,6 +31,9 @@ from linenest.rings.field import Frame
 # Past these the beam, or the depth of the line of sight, biases a ring fit.
 SMALL_BEAMS, INCLINED_DEG = 14.0, 72.0
 _JUDGED_BEAMS = 7.0  # a source this long shows in its velocities whether it is a disc
+# With wings this broad, most gas does not follow the rotation. Rings then do better, since they are
+# fitted to one component of each spectrum.
+_CROWDED_WIDENING = 2.4
 _NOT_A_DISC = "No rotating disc", "No clear rotation", "No rotation"
 
 
@@ -62,10 +65,15 @@ def with_thick_disc(
 
     load_kernels(options, quiet=quiet)
     fit = _fit(file, header, source, cube, options)
+    is_crowded = fit.disc is not None and fit.disc.widening > _CROWDED_WIDENING
+    if is_crowded and rings.trustworthy and length > _JUDGED_BEAMS and not is_asked:
+        return flat
     if fit.disc is not None and is_better:
         reference = _reference_of(fit.disc, header, source, cube.shape[1:])
         grid = Grid.over(reference.grid.box, MAX_PIXELS)
-        return _noting(Kinematics(fit, reference, flat.changes_kms, True, grid), _beam_note(header))
+        return _noting(
+            Kinematics(fit, reference, flat.changes_kms, True, grid), _beam_note(header, fit.disc)
+        )
     if is_asked or not rings.trustworthy or fit.reason.startswith((EXCLUDED, UNRESOLVED)):
         return Kinematics(fit, changes_kms=flat.changes_kms)
     return _noting(flat, f"A thick disc was tried, and is not used. {fit.reason}" * is_better)
@@ -85,7 +93,9 @@ def _fit(
     footprint = patch.grid.onto(image, source.footprint, False)
     frame = Frame.of(field_on(header, image, np.zeros((1, 1))), footprint)
     read = partial(read_voxels, file, cube)
-    seen = Observation(header.velocity_kms, header.channel_kms, (ny, nx), read)
+    # An interferometer's noise is correlated over a beam, and white noise smoothed by one over two.
+    areas = (0.5, 1.0) if header.pixels_per_beam is None and frame.has_beam else (1.0,)
+    seen = Observation(header.velocity_kms, header.channel_kms, (ny, nx), read, areas)
     return fit_disc(gas, footprint, frame, seen, options)
 
 
@@ -109,27 +119,26 @@ def _reference_of(
     thin_kms, radius_arcsec, _ = disc.view(disc.values, x, y, smeared=False)
     velocity_kms[is_empty] = np.where(radius_arcsec <= reach_arcsec, thin_kms, np.nan)
     smearing_kms[is_empty] = 0 * velocity_kms[is_empty]
+    typical_kms = float(np.median(source.patch.dispersion[source.member]))
     return Reference(
         grid,
         velocity_kms,
         smearing_kms,
         intensity > 0.02 * intensity.max(),
-        max(
-            math.hypot(disc.dispersion_kms, header.channel_kms / math.sqrt(12)), header.channel_kms
-        ),
+        max(min(disc.dispersion_kms * disc.widening, typical_kms), header.channel_kms),
         disc.vsys_kms,
         source.foregrounds,
+        layered=disc if disc.lags else None,
     )
 
 
-def _beam_note(header: CubeHeader) -> str:
+def _beam_note(header: CubeHeader, disc: ThickDisc) -> str:
     if header.pixels_per_beam is not None:
         return ""
-    pixels = field_on(header, Grid(Box(0, 1, 0, 1)), np.zeros((1, 1))).pixels_per_beam
     taken = (
-        f"from the noise's correlation, as {pixels:.1f} pixels in area"
-        if pixels > 1
-        else "as one pixel, since the noise of neighbouring pixels is independent"
+        f"from the noise's correlation, as {disc.frame.beam_pixels:.1f} pixels wide"
+        if disc.frame.pixels_per_beam > 1
+        else "as one pixel, since the noise of neighbouring pixels is hardly correlated"
     )
     return f"The beam is unknown, so it is taken {taken}. Give it to `linenest cube` with --beam."
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.cubelets import blocks
+from linenest.cube.disc.model import ThickDisc
 from linenest.cube.options import ClassOptions
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.patch import Grid, nearest
@@ -33,6 +34,7 @@ class Reference:
     dispersion_kms: float  # typical of the galaxy
     vsys_kms: float
     foregrounds: list[Foreground]
+    layered: ThickDisc | None = None  # the disc that it comes from, if that has a lagging layer
 
     def part(self, grid: Grid) -> Reference:
         """Return the reference on another grid."""
@@ -44,9 +46,7 @@ class Reference:
                 (self.in_disc, False),
             )
         ]
-        return Reference(
-            grid, maps[0], maps[1], maps[2], self.dispersion_kms, self.vsys_kms, self.foregrounds
-        )
+        return replace(self, grid=grid, velocity_kms=maps[0], smearing_kms=maps[1], in_disc=maps[2])
 
     def limit_kms(self, options: ClassOptions) -> Reals | float:
         """Return how far from the reference a bulk component may lie."""
