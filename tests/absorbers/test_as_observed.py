@@ -209,3 +209,19 @@ def test_a_detection_among_forest_lines_is_flagged():
     forest = single(14.0, -2000, 30) * single(13.9, 1500, 25) * single(14.2, 2600, 35)
     clear, within = (fit(DOUBLET * forest + noise(16), z_qso=z_qso) for z_qso in (3.1, 4.5))
     assert [own.absorbers["flags"][0] for own in (clear, within)] == [0, Flag.CONTAMINATED]
+
+
+def test_the_lyman_limit_fixes_a_column_that_the_lines_leave_open():
+    wave_aa = (1 + Z) * np.exp(np.arange(*np.log([895, 1230]), 15 / twin.C_KMS))
+    n = np.arange(2.0, 90)
+    f = 2**8 * n**5 * ((n - 1) / (n + 1)) ** (2 * n) / (3 * (n**2 - 1) ** 4)
+    series = [(911.7535 / (1 - k**-2), own, 5e9 / k**3) for k, own in zip(n, f, strict=True)]
+    depth = twin.depth(wave_aa, series, Z, [(17.2, 40, 25)])
+    ratio = wave_aa / (911.868 * (1 + Z) * np.exp(40 / twin.C_KMS))
+    depth += 10**17.2 * 6.30e-18 * ratio**2.67 * (ratio < 1)
+    flux = 4 * ndimage.gaussian_filter1d(np.exp(-depth), 1.2)
+    flux += np.random.default_rng(17).normal(size=flux.size) * 0.3
+    result = linenest.fit_absorber((wave_aa, flux, 0.3), "HI", Z, fwhm=41, max_components=2)
+    assert_total(result, 17.2, 0.04)
+    pixels = result["pixels"][result["pixels"]["wave"] < 911 * (1 + Z)]
+    assert np.mean(pixels["model"] / pixels["continuum"]) == pytest.approx(np.exp(-1), abs=0.04)
