@@ -22,7 +22,7 @@ import numpy as np
 
 import linenest
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "search"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "finder"))
 import mock_quasars
 
 BASELINE = [sys.executable, "-c", "import numpy, astropy.io.fits, h5py"]

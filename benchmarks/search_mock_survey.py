@@ -19,7 +19,7 @@ from table import report
 
 import linenest
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "search"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "finder"))
 import mock_quasars as mock
 
 DNDX = {"CIV": 1.5, "MgII": 0.6}  # of any width

@@ -21,7 +21,7 @@ from table import report
 import linenest
 from linenest.io.spectrum import read_arms
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "search"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "finder"))
 import mock_quasars as mock
 
 DESI = "desi_coadd-main-dark-9144.fits"

@@ -18,7 +18,7 @@ from table import report
 
 import linenest
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "search"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "finder"))
 import mock_quasars as mock
 
 SLACK_KMS = 50.0

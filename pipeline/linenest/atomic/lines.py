@@ -74,9 +74,9 @@ class LineList:
         """The ion and the wavelength of each main line not far weaker than its ion's first."""
         lines = [
             line
-            for own in self.by_ion.values()
-            for line in own
-            if not line.is_minor and line.area_kms_cm2 * _NEGLIGIBLE > own[0].area_kms_cm2
+            for of_ion in self.by_ion.values()
+            for line in of_ion
+            if not line.is_minor and line.area_kms_cm2 * _NEGLIGIBLE > of_ion[0].area_kms_cm2
         ]
         return [line.ion for line in lines], np.array([line.wavelength_aa for line in lines])
 

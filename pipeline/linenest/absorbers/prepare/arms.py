@@ -53,8 +53,8 @@ def _resolved(arms: Sequence[Spectrum], options: AbsorberOptions) -> list[Spectr
             "Give one for all, or one for each."
         )
     return [
-        replace(arm, resolution=_as_resolution(own, arm, options))
-        for arm, own in zip(arms, given, strict=True)
+        replace(arm, resolution=_as_resolution(value, arm, options))
+        for arm, value in zip(arms, given, strict=True)
     ]
 
 

@@ -173,15 +173,14 @@ class Spline:
         stiffness = 1.0 / (looseness * (self._guess**2 * KNOT_KMS**3))
         bend, slope = stiffness[:, 1:-1], stiffness[:, :-1] * (KNOT_KMS / _MEMORY_KMS) ** 2
         bands = np.zeros((*looseness.shape, 3))
-        own, next_one = bands[..., 0], bands[..., 1]
-        own += (
-            sums[0] + self._anchor
-        ) + 1e-14 * stiffness  # the last keeps rounding from undoing it
-        own[:, :-2] += bend
-        own[:, 1:-1] += 4.0 * bend
-        own[:, 2:] += bend
-        own[:, :-1] += slope
-        own[:, 1:] += slope
+        diagonal, next_one = bands[..., 0], bands[..., 1]
+        diagonal += sums[0] + self._anchor
+        diagonal += 1e-14 * stiffness  # keeps the matrix definite against rounding
+        diagonal[:, :-2] += bend
+        diagonal[:, 1:-1] += 4.0 * bend
+        diagonal[:, 2:] += bend
+        diagonal[:, :-1] += slope
+        diagonal[:, 1:] += slope
         next_one[:, :-1] = sums[1, :-1] - slope
         next_one[:, :-2] -= 2.0 * bend
         next_one[:, 1:-1] -= 2.0 * bend

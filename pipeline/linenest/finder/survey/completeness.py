@@ -48,11 +48,11 @@ def try_mocks(
         for mock in batch:
             row = _describe(mock, arms, sightline) | {"dX": each_dx, "fate": "missed"}
             at_kms = float(shift_kms(mock.z))
-            if any(_is_linked(own, ion, at_kms, options.link_kms) for own in real):
+            if any(_is_linked(other, ion, at_kms, options.link_kms) for other in real):
                 row["fate"] = (
                     "merged"  # with a real system, so it would not have added to the count
                 )
-            elif system := next((own for own in found if _holds(own, ion, at_kms)), None):
+            elif system := next((other for other in found if _holds(other, ion, at_kms)), None):
                 target = Target(int(rng.integers(2**31)), "", "", ion, system.z)
                 row |= _fate_in_fit(fit_system(injected, system, target, z_qso, options.of_fits()))
             rows.append(row)
@@ -80,10 +80,11 @@ def _describe(mock: Mock, arms: Sequence[Spectrum], sightline: Sightline) -> Row
     """Return a system's truth, the S/N per pixel about it and the S/N of its weaker line."""
     pixels, squares = sightline.pixels, 0.0
     for index, arm in enumerate(arms):
-        own = pixels[pixels["arm"] == index]
+        of_arm = pixels[pixels["arm"] == index]
         depth = 1.0 - absorb(arm, mock, slice(1, 2))[0]
         squares += (
-            own["weight"] @ np.interp(own["position_kms"], position_kms(arm.wave_aa), depth) ** 2
+            of_arm["weight"]
+            @ np.interp(of_arm["position_kms"], position_kms(arm.wave_aa), depth) ** 2
         )
     away_kms = np.abs(pixels["position_kms"] - doublet(mock.ion).position_kms(mock.z))
     return {

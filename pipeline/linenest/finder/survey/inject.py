@@ -63,7 +63,9 @@ def sparse_batches(mocks: Sequence[Mock]) -> list[list[Mock]]:
     """Deal systems of one ion, in order of redshift, into copies of the spectrum."""
     batches: list[list[Mock]] = []
     for mock in mocks:
-        has_room = (own for own in batches if shift_kms(mock.z) - shift_kms(own[-1].z) > _APART_KMS)
+        has_room = (
+            batch for batch in batches if shift_kms(mock.z) - shift_kms(batch[-1].z) > _APART_KMS
+        )
         if (batch := next(has_room, None)) is None:
             batches.append(batch := [])
         batch.append(mock)

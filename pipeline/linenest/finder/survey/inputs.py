@@ -53,7 +53,7 @@ def open_quasars(
     if redshifts is not None:
         _join_redshifts(cells, _as_source(redshifts, "the redshifts"))
     cells["rows"] = _group(cells)
-    cells["id"] = [own or str(row) for row, own in enumerate(cells["id"])]
+    cells["id"] = [given or str(row) for row, given in enumerate(cells["id"])]
     table = Table(cells, dtype=[object] * len(cells))
     with open_catalogue(table, scratch, required=_COLUMNS, optional=()) as catalogue:
         yield replace(catalogue, name=name, folder=folder, notes=notes), others
@@ -157,10 +157,10 @@ def _read_redshifts(source: Any) -> dict[str, _Redshift]:
             )
         if not (name and z):
             continue
-        own = _Redshift(_number_or_nan(warning) > 0 or kind.upper() not in ("", "QSO"), z)
-        other = known.setdefault(name, own)
-        is_disputed = own.is_doubtful == other.is_doubtful and _differ(own.text, other.text)
-        known[name] = replace(other, is_doubtful=True) if is_disputed else min(own, other)
+        stated = _Redshift(_number_or_nan(warning) > 0 or kind.upper() not in ("", "QSO"), z)
+        other = known.setdefault(name, stated)
+        is_disputed = stated.is_doubtful == other.is_doubtful and _differ(stated.text, other.text)
+        known[name] = replace(other, is_doubtful=True) if is_disputed else min(stated, other)
     return known
 
 

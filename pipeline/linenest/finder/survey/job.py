@@ -48,8 +48,8 @@ class SearchJob:
         for number, row in enumerate(self.catalogue.rows(first, first + self.rows_per_task), first):
             by_id = defaultdict(list)
             for other in map(int, row["rows"].split()):
-                (own,) = self.catalogue.rows(other, other + 1)
-                by_id[own["id"]].append(own)
+                (cells,) = self.catalogue.rows(other, other + 1)
+                by_id[cells["id"]].append(cells)
             if by_id:
                 chunk.add(number, list(by_id.values()), self.catalogue)
         return chunk.arrays()
@@ -79,13 +79,13 @@ class _Chunk:
         sizes = [(rows, len(rows)) for rows in (self._fits, *self._rows.values())]
         try:
             self._search(
-                number, [Entry.read(own, catalogue, self._fit_options) for own in rows_by_id]
+                number, [Entry.read(rows, catalogue, self._fit_options) for rows in rows_by_id]
             )
         except Exception as error:  # noqa: BLE001
             cause = cause_of_failure(error)
             for rows, size in sizes:
                 del rows[size:]
-            firsts = (own[0] for own in rows_by_id)
+            firsts = (rows[0] for rows in rows_by_id)
             self._search(
                 number,
                 [Entry(row["id"], row["spectrum"], (), math.nan, False, cause) for row in firsts],
@@ -117,7 +117,7 @@ class _Chunk:
                     if parts := fit_system(arms, system, target, z_qso, self._fit_options):
                         self._add_system(label | {"group": groups[system]}, system, parts, z_qso)
                 self._rows["false_positives"] += [
-                    label | _describe_wrong(own) for own in _among(wrong, ion, own_kms)
+                    label | _describe_wrong(pair) for pair in _among(wrong, ion, own_kms)
                 ]
                 seed = [self._options.seed, number, owner, IONS.index(ion)]
                 tried = try_mocks(arms, z_qso, sightline, systems, ion, path_z, self._options, seed)
@@ -126,7 +126,7 @@ class _Chunk:
     def _group(self, systems: list[System]) -> dict[System, int]:
         """Number the systems so that those of any ions within the linking length share a number."""
         groups, reached_kms = {}, -math.inf
-        for system in sorted(systems, key=lambda own: own.low_kms):
+        for system in sorted(systems, key=lambda system: system.low_kms):
             self._n_groups += system.low_kms > reached_kms + self._options.link_kms
             groups[system], reached_kms = self._n_groups, max(reached_kms, system.high_kms)
         return groups

@@ -48,9 +48,9 @@ class Entry:
         z_qso, is_doubtful, failures = math.nan, False, []
         for row in rows:
             try:
-                own = _read_row(row, catalogue, options)
-                z_qso, is_doubtful = _redshift(row, own)
-                arms += own
+                row_arms = _read_row(row, catalogue, options)
+                z_qso, is_doubtful = _redshift(row, row_arms)
+                arms += row_arms
             except InputError as error:
                 failures.append(str(error))
         names = ";".join(dict.fromkeys(row["spectrum"] for row in rows))
@@ -63,9 +63,9 @@ def _read_row(
     if not (files := catalogue.files(row["spectrum"])):
         raise InputError("the row names no spectrum. Give its file.")
     if widths := [
-        own
+        width
         for cell in row["fwhm_kms"].split(";")
-        if not math.isnan(own := cell_number(cell, "fwhm_kms"))
+        if not math.isnan(width := cell_number(cell, "fwhm_kms"))
     ]:
         options = parse_options(AbsorberOptions, dict(options) | NO_RESOLUTION | {"fwhm": widths})
     arms = with_resolutions(read_with(options, files, row["target"]), options)

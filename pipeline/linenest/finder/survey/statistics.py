@@ -84,11 +84,17 @@ def tabulate(injections: Records, edges_aa: Floats, column: str, edges: Floats) 
     ew_bins = np.digitize(injections["ew_rest"], edges_aa[1:-1])
     bins, rows = np.digitize(injections[column], edges[1:-1]), []
     for ion, i, j in itertools.product(*map(np.unique, (injections["ion"], bins, ew_bins))):
-        own = injections[(injections["ion"] == ion) & (bins == i) & (ew_bins == j)]
-        if own.size:
+        mocks = injections[(injections["ion"] == ion) & (bins == i) & (ew_bins == j)]
+        if mocks.size:
             limits = *edges[i : i + 2], *edges_aa[j : j + 2]
             rows.append(
-                (ion.decode(), *limits, own.size, own["recovered"].sum(), *share_recovered(own))
+                (
+                    ion.decode(),
+                    *limits,
+                    mocks.size,
+                    mocks["recovered"].sum(),
+                    *share_recovered(mocks),
+                )
             )
     kinds: dict[str, type] = {"ion": str}
     kinds |= dict.fromkeys((f"{column}_min", f"{column}_max", "ew_min", "ew_max"), float)
