@@ -14,7 +14,7 @@ from linenest.absorbers.infer.solve import (
     name_ions,
     solve,
 )
-from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions
+from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import read_with
 from linenest.absorbers.records import Gathered
 from linenest.atomic.lines import LineList
@@ -35,6 +35,7 @@ class SurveyJob:
     line_list: LineList
     options: AbsorberOptions
     quiet: bool
+    rooms_kms: dict[int, Pair]  # of the rows that have another close by
 
     def warm_up(self) -> None:
         load_kernels(self.options, quiet=self.quiet)
@@ -48,7 +49,8 @@ class SurveyJob:
     def _fit_row(self, system: int, row: dict[str, str]) -> Parts:
         target = Target(system, row.get("id", str(system)), row["spectrum"], row["ion"], math.nan)
         try:
-            target = replace(target, z=cell_number(row["z"], "z"))
+            room_kms = self.rooms_kms.get(system, target.room_kms)
+            target = replace(target, z=cell_number(row["z"], "z"), room_kms=room_kms)
             options = self._options_of(row)
             name_ions(target.ion, self.line_list)
             if not (files := self.catalogue.files(row["spectrum"])):
@@ -60,13 +62,13 @@ class SurveyJob:
 
     def _options_of(self, row: dict[str, str]) -> AbsorberOptions:
         """Return the options with a row's own values in place."""
-        own: dict[str, Any] = {}
+        given: dict[str, Any] = {}
         low, high, z_qso = (
             cell_number(row.get(name, ""), name) for name in ("vmin_kms", "vmax_kms", "z_qso")
         )
         if not (math.isnan(low) and math.isnan(high)):
             usual = self.options.window or DEFAULT_WINDOW_KMS
-            own["window"] = (
+            given["window"] = (
                 usual[0] if math.isnan(low) else low,
                 usual[1] if math.isnan(high) else high,
             )
@@ -74,9 +76,9 @@ class SurveyJob:
         cells = re.split(r"[;\s]+", row.get("fwhm_kms", "").strip())
         widths_kms = [cell_number(cell, "fwhm_kms") for cell in cells]
         if not all(map(math.isnan, widths_kms)):
-            own |= NO_RESOLUTION | {"fwhm": widths_kms}
+            given |= NO_RESOLUTION | {"fwhm": widths_kms}
         if row.get("lines") and not self.options.lines:
-            own["lines"] = row["lines"]
+            given["lines"] = row["lines"]
         if not math.isnan(z_qso):
-            own["z_qso"] = z_qso
-        return parse_options(AbsorberOptions, dict(self.options) | own) if own else self.options
+            given["z_qso"] = z_qso
+        return parse_options(AbsorberOptions, dict(self.options) | given) if given else self.options

@@ -11,6 +11,7 @@ from linenest.options.types import AS_NUMBERS, AS_TEXT, in_unit, value_in
 
 MAX_WINDOW_KMS = 5000.0
 MAX_FWHM_KMS = 3000.0
+MOST_COMPONENTS = 30
 _MAX_FWHM_RATIO = 4.0
 
 
@@ -93,9 +94,9 @@ class AbsorberOptions(FitOptions):
     tie: Literal["z,b", "z", "thermal", "all"] = "z,b"
     """What a component's ions share: z and b; z alone; z, a temperature and a turbulent b; or all
     of z, b and N."""
-    min_components: int = Field(0, ge=0, le=30)
+    min_components: int = Field(0, ge=0, le=MOST_COMPONENTS)
     """Fewest components of an absorber. No absorber at all remains a candidate."""
-    max_components: int = Field(15, ge=1, le=30)
+    max_components: int = Field(15, ge=1, le=MOST_COMPONENTS)
     """Most components tried."""
     logn_range: LognRange | None = None
     """Limits of a component's log N (default: 11 or less, to 17; to 22.5 for H and for the low
@@ -142,8 +143,9 @@ class AbsorberOptions(FitOptions):
     """The errors of a FITS image, if their file is not named as its partner."""
     medium: Literal["air", "vacuum"] | None = None
     """What the wavelengths are in (default: what the file says, or else vacuum)."""
-    limit_b: Kms = Field(10.0, ge=0.5, le=1000)
-    """The Doppler parameter in km/s that upper limits assume."""
+    limit_b: Annotated[Kms, Field(ge=0.5, le=1000)] | None = None
+    """Give the classical upper limit, of one line at z with this Doppler parameter in km/s
+    (default: a limit that holds anywhere in the window, for any likely b)."""
     samples: int | None = Field(None, ge=1, le=100_000)
     """Posterior samples stored for each system (default: 1000 for one, 100 in a survey)."""
 

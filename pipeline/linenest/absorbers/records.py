@@ -13,7 +13,9 @@ Arrays = dict[str, NDArray[Any]]
 
 
 P_DETECTED = 0.99
-"""The `p_detect` above which a fit alone makes a detection."""
+"""The `p_detect` above which a system is `detected`."""
+FITTED = (b"detected", b"ambiguous")
+"""The statuses of the rows that hold a fit."""
 
 
 class Flag(IntFlag):
@@ -32,7 +34,7 @@ class Flag(IntFlag):
     BLENDED = 1024
     SINGLE_LINE = 2048
     CONTAMINATED = 4096
-    TENTATIVE = 8192
+    DAMPED = 16384
 
 
 PIXEL = np.dtype(
@@ -56,7 +58,7 @@ TABLES = {
     "absorbers": _columns(
         "system id ion status message p_detect z n_components logn_total logn_total_lo "
         "logn_total_hi saturated ew_line ew_rest ew_rest_err dv90 ln_evidence chi2 n_pixels "
-        "error_scale flags",
+        "error_scale flags logn_limit logn_sys dv90_err",
         **dict.fromkeys(("id", "ion", "status", "message", "ew_line"), str),
         **dict.fromkeys(("system", "n_components", "n_pixels", "flags"), int),
         saturated=bool,
@@ -64,10 +66,12 @@ TABLES = {
     "components": _columns("system ion z z_err logn logn_err b b_err", system=int, ion=str),
     "lines": _columns(
         "system line f used reason chi2 ew_rest ew_rest_err wavelength gamma source ion "
-        "error_scale shift_kms",
+        "error_scale shift_kms logn_aod logn_aod_err ew_direct ew_direct_err aod_is_limit "
+        "vmin_kms vmax_kms",
         **dict.fromkeys(("line", "reason", "source", "ion"), str),
         system=int,
         used=bool,
+        aod_is_limit=bool,
     ),
     "neighbours": _columns("system ion wave logn b", system=int, ion=str),
     "systems": _columns(

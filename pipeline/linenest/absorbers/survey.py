@@ -12,6 +12,7 @@ from linenest.absorbers.job import SurveyJob
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.result.results import SurveyResult
 from linenest.absorbers.result.store import write_chunks
+from linenest.absorbers.rooms import share_out
 from linenest.atomic.lines import LineList
 from linenest.driver import Request, Run, drive
 from linenest.io.catalogue import Catalogue, open_catalogue
@@ -67,7 +68,8 @@ def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
     ):
         line_list = LineList.load(run.options.line_list, run.options.f_values)
         size = rows_per_task(catalogue, _MOST_ROWS)
-        job = SurveyJob(catalogue, size, line_list, run.options, run.running.quiet)
+        rooms_kms = {} if run.options.window else share_out(catalogue)
+        job = SurveyJob(catalogue, size, line_list, run.options, run.running.quiet, rooms_kms)
         return run_catalogue(run, catalogue, job, size, "systems", write_chunks)
 
 

@@ -30,10 +30,11 @@ class Preset:
     # Absorbers: the priors
     flat_logn_b_ranges: tuple[tuple[float, float], tuple[float, float]] | None = None
     ion_ratio_prior: bool = True  # an ion's column is expected near a ratio to the first ion's
-    component_odds: float = 0.5  # prior odds of each further component
+    clumps_components: bool = True  # few, and near z and each other; otherwise even priors
+    widens_saturated: bool = True  # their intervals hold for any structure
     local_continuum: bool = True  # each region has its own; otherwise all share one level
     finds_neighbours: bool = True  # fit the unrelated lines that the data show
-    finds_companions: bool = True  # add other ions of the system that blend with the fitted lines
+    finds_companions: bool = True  # other ions with a line among the fitted ones are neighbours
 
     # Absorbers: preparing the pixels
     aligns_arms: bool = True
@@ -60,7 +61,8 @@ PRESETS = {
         classes_by_model=False,
         flat_logn_b_ranges=((11.5, 16.0), (1.0, 30.0)),
         ion_ratio_prior=False,
-        component_odds=1.0,
+        clumps_components=False,
+        widens_saturated=False,
         local_continuum=False,
         finds_neighbours=False,
         finds_companions=False,

@@ -23,6 +23,7 @@ _FIRST_INPUTS = {"cube": "cube", "calibration": "cube", "rings": "field"} | {
 _FIRST_LEVELS = (0.8, 1.2)  # the limits of 0.1.0's continuum by default
 _AREA_KMS_CM2 = 2.6540e-15  # a line's optical depth over velocity, per unit N f wavelength
 _MODEL_STEP_KMS = 0.25
+_TENTATIVE = 8192  # a flag of 0.2.0's search
 
 
 def upgrade(file: h5py.File) -> None:
@@ -53,6 +54,23 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         file.attrs["options"] = json.dumps(
             json.loads(file.attrs["options"]) | {"f_values": "morton"}
         )
+    if "absorbers" in file:
+        _absorbers_from_0_2_0(file)
+
+
+def _absorbers_from_0_2_0(file: h5py.File) -> None:
+    """What is `ambiguous` now was, in a search, `detected` with a flag. New measures are blank."""
+    rows = file["absorbers"][()]
+    if (is_tentative := (rows["flags"] & _TENTATIVE) > 0).any():
+        rows = rows.astype(
+            [(n, "S11" if n == "status" else rows.dtype[n]) for n in rows.dtype.names]
+        )
+        rows["status"][is_tentative], rows["flags"] = b"ambiguous", rows["flags"] & ~_TENTATIVE
+        replace_array(file, "absorbers", rows)
+    limit = np.where(rows["status"] == b"upper_limit", rows["logn_total"], math.nan)
+    add_columns(file, "absorbers", logn_limit=limit, logn_sys=math.nan, dv90_err=math.nan)
+    direct = "logn_aod", "logn_aod_err", "ew_direct", "ew_direct_err", "vmin_kms", "vmax_kms"
+    add_columns(file, "lines", **dict.fromkeys(direct, math.nan), aod_is_limit=False)
 
 
 def _add_noise_model(file: h5py.File) -> None:

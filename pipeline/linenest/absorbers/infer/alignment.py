@@ -1,80 +1,94 @@
-"""Velocity offsets between the spectra of one fit.
+"""Velocity offsets between the parts of one fit.
 
-The arms of one spectrograph are calibrated apart, and can differ by half a resolution element.
-Tied components cannot absorb that, so it is measured on a quick fit and taken out.
+The arms of a spectrograph are calibrated apart, and so in effect are the far ends of one arm. They
+can differ by half a resolution element. Tied components cannot absorb that, and the lines would
+pass for unrelated ones. So it is measured by refitting, and taken out.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from linenest.absorbers.infer.initial_fit import InitialFit, InitialFitter
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, InitialFit, InitialFitter
 from linenest.absorbers.model.voigt import Model
-from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.options import MAX_WINDOW_KMS, AbsorberOptions
 from linenest.absorbers.prepare.system import System
-from linenest.arrays import Floats
+from linenest.arrays import Floats, Indices
 from linenest.constants import C_KMS
 
-_N_COMPONENTS, _N_ROUNDS = 4, 6
-_TRIALS = np.linspace(-1.0, 1.0, 81)  # in units of the FWHM
-_LEAST_GAIN = 16.0  # in chi-square, over the misfit per pixel
+_N_STEPS = 4  # the most components of the quick fit, and the most steps of half a FWHM
 
 
-def align(system: System, ratios: Floats, options: AbsorberOptions) -> System:
-    """Return the system with every arm on the wavelength scale of the one that shows it best."""
-    if not options.preset.aligns_arms or len(np.unique(system.pixels["arm"])) < 2:
+def align_arms(system: System, ratios: Floats, options: AbsorberOptions) -> System:
+    """Return the system with every arm on the wavelength scale of the one that shows it best.
+
+    This comes before any neighbour is fitted, since neighbours would make up for a large offset.
+    """
+    arms = np.array([region.pixels["arm"][0] for region in system.regions])
+    if not options.preset.aligns_arms or not np.ptp(arms):
         return system
     fitter = InitialFitter(Model.of(system, options, ratios), options)
     fit = fitter.blank()
-    for _ in range(_N_COMPONENTS):
-        if (more := fitter.with_component(fit, 2)).score < fit.score + 5.0:
-            break
+    while fit.n_components < _N_STEPS and (more := fitter.more_components(fit, 2)) is not fit:
         fit = more
-    for _ in range(_N_ROUNDS if fit.n_components else 0):
-        if not (offsets_kms := _offsets_kms(fit)):
+    return _aligned(fit, arms, ratios, options)
+
+
+def align_parts(fit: InitialFit, ratios: Floats, options: AbsorberOptions) -> System:
+    """Return a fit's system with the same done to the parts of an arm that lie far apart."""
+    system = fit.model.system
+    ends = [(region.pixels["arm"][0], *region.pixels["wave"][[0, -1]]) for region in system.regions]
+    arm, blue_aa, red_aa = np.transpose(ends)
+    is_far = (np.diff(arm) == 0) & (C_KMS * np.log(blue_aa[1:] / red_aa[:-1]) > MAX_WINDOW_KMS)
+    if not options.preset.aligns_arms or not is_far.any():
+        return system
+    return _aligned(fit, np.append(0, np.cumsum(is_far | (np.diff(arm) != 0))), ratios, options)
+
+
+def _aligned(fit: InitialFit, groups: Indices, ratios: Floats, options: AbsorberOptions) -> System:
+    """`groups` numbers the regions that move together."""
+
+    def refit(start: InitialFit, offsets_kms: Floats) -> InitialFit:
+        model = Model.of(_shifted(start.model.system, offsets_kms), options, ratios)
+        fitted = model.with_fillers(start.model.filler_limits_kms, model.kernel.n_roaming)
+        return InitialFitter(model, options).settle(fitted, start.theta)
+
+    system = fit.model.system
+    if not fit.n_components:
+        return system
+    signal = ((1.0 - np.prod(fit.alone, axis=0)) * fit.model.kernel.precision) ** 2
+    signals = np.bincount(groups[system.pixels["region"]], signal)
+    for group in np.argsort(-signals)[1:]:
+        if signals[group] > 10.0 * LN_DECISIVE:
+            fit = _best_offset(fit, 0.5 * system.fwhm_kms[1] * (groups == group), refit)
+    return fit.model.system
+
+
+def _best_offset(
+    fit: InitialFit, step_kms: Floats, refit: Callable[[InitialFit, Floats], InitialFit]
+) -> InitialFit:
+    """Move some regions by steps while that helps. Keep the result only if it is decisive."""
+    before, here, after = refit(fit, -step_kms), fit, refit(fit, step_kms)
+    if before.ln_likelihood > after.ln_likelihood:
+        before, after, step_kms = after, before, -step_kms
+    for _ in range(_N_STEPS):
+        if after.ln_likelihood < here.ln_likelihood:
             break
-        system = _shifted(system, offsets_kms)
-        fitter = InitialFitter(Model.of(system, options, ratios), options)
-        fit = fitter.settle(fitter.model, fit.theta)
-    return system
+        before, here, after = here, after, refit(after, step_kms)
+    low, middle, high = (trial.ln_likelihood for trial in (before, here, after))
+    bend = max(2.0 * middle - low - high, abs(high - low), 1e-9)
+    share = 0.5 * (high - low) / bend  # of a step, to the top of a parabola
+    gain = middle + 0.5 * bend * share**2 - fit.ln_likelihood
+    if gain < LN_DECISIVE * max(float(np.mean(here.best.residual**2)), 1.0):
+        return fit
+    return refit(here, share * step_kms)
 
 
-def _offsets_kms(fit: InitialFit) -> dict[int, float]:
-    """Return by how much the lines of each arm lie too far to the red, where that is clear."""
-    system, kernel = fit.model.system, fit.model.kernel
-    best, pixels = fit.model.predict(fit.theta[None]), system.pixels
-    trials_kms = _TRIALS * system.fwhm_kms[1]
-    velocity_kms = C_KMS * np.log(pixels["wave"])
-    weight = kernel.precision**2 * system.by_region(
-        [region.line_weight for region in system.regions]
-    )
-    offsets_kms, signals = {}, {}
-    for arm in np.unique(pixels["arm"]).tolist():
-        in_arm = pixels["arm"] == arm
-        passed = np.interp(
-            velocity_kms[in_arm] - trials_kms[:, None], velocity_kms[in_arm], best.passed[0, in_arm]
-        )
-        chi2 = (kernel.flux[in_arm] - best.continuum[0, in_arm] * passed) ** 2 @ weight[in_arm]
-        signals[arm] = (1.0 - best.passed[0, in_arm]) ** 2 @ weight[in_arm]
-        is_clear = chi2[len(chi2) // 2] - chi2.min() > _LEAST_GAIN * max(
-            chi2.min() / in_arm.sum(), 1.0
-        )
-        offsets_kms[arm] = float(trials_kms[np.argmin(chi2)]) * is_clear
-    reference_kms = offsets_kms[max(signals, key=signals.__getitem__)]
-    return {
-        arm: offset_kms - reference_kms
-        for arm, offset_kms in offsets_kms.items()
-        if offset_kms != reference_kms
-    }
-
-
-def _shifted(system: System, offsets_kms: dict[int, float]) -> System:
+def _shifted(system: System, offsets_kms: Floats) -> System:
     regions = []
-    for region in system.regions:
-        pixels, offset_kms = (
-            region.pixels.copy(),
-            offsets_kms.get(int(region.pixels["arm"][0]), 0.0),
-        )
+    for region, offset_kms in zip(system.regions, offsets_kms.tolist(), strict=True):
+        pixels = region.pixels.copy()
         for name in ("wave", "wave_low", "wave_high"):
             pixels[name] *= np.exp(-offset_kms / C_KMS)
         regions.append(replace(region, pixels=pixels, shift_kms=region.shift_kms - offset_kms))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,18 +11,22 @@ import numpy as np
 
 from linenest.absorbers.infer import limits, measures
 from linenest.absorbers.infer.posterior import Posterior, mix, percentiles, thin
+from linenest.absorbers.infer.totals import Total
 from linenest.absorbers.infer.window import Prepared, edges_crossed
+from linenest.absorbers.model.priors import usual_b_kms
 from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.prepare.direct import absorbed_range_kms, measure_directly
 from linenest.absorbers.prepare.region import Region
+from linenest.absorbers.prepare.system import aim_kms
 from linenest.absorbers.prepare.transitions import explain_absence
-from linenest.absorbers.records import SAMPLED_COMPONENT, Flag, blank_arrays
+from linenest.absorbers.records import P_DETECTED, SAMPLED_COMPONENT, Flag, blank_arrays
 from linenest.arrays import Floats, Records
 from linenest.atomic.instrument import width_at
 from linenest.atomic.lines import Transition
 from linenest.io.spectrum import Spectrum
 
 _LEAST_CONTINUUM = 1e-3  # over its first estimate; plots divide by it
-_LIKELY = 0.8
+_N_FEW = 64  # samples behind equivalent widths and dv90
 Row = dict[str, Any]
 Parts = dict[str, Any]
 
@@ -33,22 +38,27 @@ class Description:
         model, m = posterior.model, posterior.n_components
         chosen = posterior.matched(m)
         self.mixture = mix(posterior, chosen)
-        self.sources = {
-            k: measures.sampled_sources(model, points) for k, points in self.mixture.items()
-        }
+        self.sources = {k: model.sources(points) for k, points in self.mixture.items()}
         self.ranges = measures.located(
-            model, percentiles(measures.sampled_sources(model, chosen)), options.min_components
+            model, percentiles(model.sources(chosen)), options.min_components
         )
         self.shared = chosen[:, : model.kernel.n_shared].mean(axis=0)
         self.best = model.predict(posterior.best(m)[None])
+        few = [
+            drawn[thin(len(drawn), count)]
+            for drawn in self.sources.values()
+            if m and (count := round(_N_FEW * len(drawn) / len(chosen)))
+        ]
         self.totals = {
-            ion: measures.totals(posterior, self.sources, self.system.ions.index(ion))
+            ion: Total(posterior, self.system.ions.index(ion), self.sources, few)
             for ion in prepared.plan.ions
             if ion in self.system.ions
         }
         self._widths: dict[Transition, Row] = {}
         if m:
-            self._note_widths(self.system.used, *measures.equivalent_widths_aa(model, self.sources))
+            self._widths_aa = np.vstack([model.widths_aa(drawn) for drawn in few])
+            low, middle, high = percentiles(self._widths_aa)
+            self._note_widths(self.system.used, middle, 0.5 * (high - low))
 
     def parts(self, arms: Sequence[Spectrum], quoted: dict[str, Transition | None]) -> Parts:
         """Return a list of rows for each table, and the arrays. `quoted` names each ion's line."""
@@ -56,10 +66,10 @@ class Description:
         rows = [self._absorber(ion, line, arms, flags) for ion, line in quoted.items()]
         if notes := " ".join(dict.fromkeys(note for arm in arms for note in arm.notes)):
             rows = [{"message": notes} | row for row in rows]
-        detected = [row["ion"] for row in rows if row["status"] == "detected"]
+        fitted = [row["ion"] for row in rows if row["status"] in ("detected", "ambiguous")]
         return {
             "absorbers": rows,
-            "components": [row for ion in detected for row in self._components(ion)],
+            "components": [row for ion in fitted for row in self._components(ion)],
             "lines": self._lines(),
             "neighbours": self._neighbours(),
             "systems": [self._system(arms)],
@@ -77,7 +87,7 @@ class Description:
             measures.find_flags(self.posterior, self.ranges, chi2, self.options)
             | Flag.REGION_GROWN * prepared.has_grown
             | Flag.PIXELS_REJECTED * prepared.has_rejects
-            | Flag.AT_WINDOW_EDGE * any(edges_crossed(prepared.fit))
+            | Flag.AT_WINDOW_EDGE * any(edges_crossed(self.problem.initial))
         )
 
     def _absorber(
@@ -89,20 +99,19 @@ class Description:
             row = {"ion": ion, "status": "failed", "z": system.z, "n_components": -1}
             return row | {"message": explain_absence(arms, choices, system.z)}
         index, lines, p_detect = system.ions.index(ion), system.used_of(ion), posterior.p_detect
-        if posterior.n_components and len(system.ions) > 1 and self.options.tie != "all":
-            p_detect *= limits.ion_probability(posterior, index, self.options)
-        if p_detect > self.problem.least_p_detect:
-            sampled = np.vstack(list(self.totals[ion].values()))
-            row = measures.describe_detection(self.model, sampled, self.ranges[1, :, index])
+        p_ion = float(posterior.n_components > 0)
+        if p_ion and len(system.ions) > 1 and self.options.tie != "all":
+            p_ion = limits.ion_probability(posterior, index)
+            p_detect *= p_ion
+        if p_ion > self.problem.least_p_kept:
+            row = self.totals[ion].describe(self._widths_aa, self.options.preset)
+            row["status"] = "detected" if p_detect > P_DETECTED else "ambiguous"
             row["n_components"] = self.ranges.shape[1]
+            if row["saturated"] and self.totals[ion].is_damped:
+                flags = flags & ~Flag.SINGLE_LINE | Flag.DAMPED
         else:
-            least = -math.inf
-            if not posterior.n_components and p_detect > _LIKELY:
-                # An absorber that is likely, if not certain, may be wider than the limit assumes.
-                low, middle, _ = percentiles(np.vstack(list(self.totals[ion].values()))[:, 0])
-                least = middle + math.log10(1.0 + 3.0 * (1.0 - 10.0 ** (low - middle)))
-            limit, widths_aa = limits.upper_limit(posterior, index, self.options.limit_b, least)
-            row = {"status": "upper_limit", "z": system.z, "logn_total": limit}
+            limit, widths_aa = limits.upper_limit(posterior, index, self.options)
+            row = {"status": "upper_limit", "z": system.z, "logn_total": limit, "logn_limit": limit}
             self._note_widths(lines, widths_aa, np.full_like(widths_aa, np.nan))
         line = named if named is not None and named in lines else lines[0]
         return row | {
@@ -143,21 +152,30 @@ class Description:
                 row["shift_kms"] = max(
                     (region.shift_kms for region in regions), key=abs, default=0.0
                 )
-                if line.ion not in self.totals:
-                    row["reason"] = "its ion has a line among those asked for"
+                row |= self._measure_directly(line)
             rows.append(row)
         return rows
 
+    def _measure_directly(self, line: Transition) -> Row:
+        """Sum the pixels over the fitted components, or over a usual line at z."""
+        system = self.system
+        components = self.ranges[1, :, system.ions.index(line.ion)]
+        if not len(components):
+            components = np.array([[0.0, aim_kms(system.window_kms), usual_b_kms(line.ion)]])
+        range_kms = absorbed_range_kms(line, components, system.fwhm_kms[1])
+        return measure_directly(
+            system, line, self._continuum / system.pixels["continuum"], range_kms
+        )
+
     def _neighbours(self) -> list[Row]:
-        """Return the fillers of the initial fit, and the components of ions not asked for."""
-        system, fit, rows = self.system, self.prepared.fit, []
-        fillers = fit.model.fillers(fit.theta[None])[0]
+        """Return the fillers of the initial fit, or the user's."""
+        system, fit, rows = self.system, self.problem.initial, []
+        fillers = fit.neighbours
         if not self.options.finds_neighbours:
             fillers = self.model.fillers(self.posterior.best(self.posterior.n_components)[None])[0]
         for logn, place_kms, b_kms in fillers:
             zone = self.model.zone_of(place_kms)
-            line = system.used_of(zone.ion or system.ions[0])[0]
-            own_logn = logn + math.log10(system.strongest[0].area_kms_cm2 / line.area_kms_cm2)
+            own_logn = logn + math.log10(system.strongest[0].area_kms_cm2 / zone.line.area_kms_cm2)
             rows.append(
                 {
                     "ion": zone.ion,
@@ -166,12 +184,6 @@ class Description:
                     "b": b_kms,
                 }
             )
-        for line in system.strongest:
-            if line.ion not in self.totals:
-                components = self._components(line.ion)
-                rows += [
-                    row | {"wave": line.wavelength_aa * (1.0 + row["z"])} for row in components
-                ]
         return sorted(rows, key=lambda row: row["wave"])
 
     @property
@@ -180,7 +192,7 @@ class Description:
             return np.asarray(self.system.pixels["fwhm_kms"])
         return width_at(self.shared[self.model.n_nuisances - 1], self.system.fwhm_range_kms)
 
-    @property
+    @functools.cached_property
     def _continuum(self) -> Floats:
         unit, fixed = self.system.pixels["continuum"], np.maximum(self.problem.fixed, 1e-20)
         return np.asarray(unit * np.maximum(self.best.continuum[0] / fixed, _LEAST_CONTINUUM))
@@ -188,10 +200,7 @@ class Description:
     def _system(self, arms: Sequence[Spectrum]) -> Row:
         system, posterior = self.system, self.posterior
         media = [arms[int(region.pixels["arm"][0])].medium for region in system.regions]
-        ln_z, prior = posterior.fits.ln_evidence[0], posterior.prior[1:]
-        ln_any = float(np.logaddexp.reduce(ln_z[1:][prior > 0] + np.log(2.0 * prior[prior > 0])))
-        ln_any += self.problem.ln_aim
-        has_singles = math.isfinite(posterior.ln_singles)
+        ln_singles = posterior.ln_interlopers if posterior.ln_interlopers > -math.inf else math.nan
         return {
             "z": system.z,
             "vmin_kms": system.window_kms[0],
@@ -205,8 +214,8 @@ class Description:
             "resolution": ", ".join(
                 dict.fromkeys(region.resolution.origin for region in system.regions)
             ),
-            "ln_bayes_none": ln_any - ln_z[0],
-            "ln_bayes_singles": ln_any - posterior.ln_singles if has_singles else math.nan,
+            "ln_bayes_none": posterior.ln_present - posterior.fits.ln_evidence[0, 0],
+            "ln_bayes_singles": posterior.ln_present - ln_singles,
         }
 
     def _pixels(self) -> Records:
@@ -242,7 +251,9 @@ class Description:
             shared.append(points[rows, : self.model.kernel.n_shared].ravel())
             sources.append(self.sources[m][rows][:, :, fitted].reshape(-1, 3))
             for ion in self.totals if m else ():
-                arrays["samples/logn_total"][ions.index(ion), is_own] = self.totals[ion][m][rows, 0]
+                arrays["samples/logn_total"][ions.index(ion), is_own] = self.totals[ion].logn[m][
+                    rows
+                ]
         logn, velocity_kms, b_kms = np.concatenate(sources).T
         components = arrays["samples/components"] = np.empty(len(logn), SAMPLED_COMPONENT)
         components["z"] = self.system.redshift(velocity_kms)

@@ -1,46 +1,45 @@
-"""A first model of everything in the fitted pixels, built one source at a time without sampling.
+"""The search for the likeliest account of the fitted pixels, with the system and without it.
 
-A source is a component, absorption by a fitted ion outside the window, or an unrelated single
-line. Each step takes whichever raises Laplace's evidence the most.
+An account is a set of components and of neighbours, which are interlopers or lines of known ions.
+Accounts are compared by Laplace's evidence under the prior of `model.population`. They only choose
+what is sampled: no odds from here enter a result.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 
-from linenest.absorbers.model.voigt import Model, compiled
-from linenest.absorbers.options import AbsorberOptions, Pair
+from linenest.absorbers.model import population
+from linenest.absorbers.model.voigt import Model, Prediction, compiled
+from linenest.absorbers.options import MOST_COMPONENTS, AbsorberOptions, Pair
 from linenest.absorbers.prepare.system import aim_kms
-from linenest.arrays import Floats
+from linenest.absorbers.records import P_DETECTED
+from linenest.arrays import Bools, Floats
 from linenest_kernels.backend.cache import run_compiled
 from linenest_kernels.models.voigt.initial_fit import B_KMS, LOGN, SNR, VELOCITY, settle
 from linenest_kernels.models.voigt.model import SOURCE_SIZE
 from linenest_kernels.sampler.workspace import Settings, Workspace, new_workspace
 
-MOST_COMPONENTS = 30
-_COMPONENT_SNR, _NEIGHBOUR_SNR = 2.3, 3.0  # a weaker dip cannot pay for a source
-_SAME_ION_KMS = 1000.0  # between absorbers of a fitted ion, so near to one of its systems
-_PRIOR_SPACING_KMS = 3000.0  # between unrelated lines, until the surroundings show it
-_FOREST_SPACING_KMS = 300.0  # whose lines blend, so that counting dips misses most
-_LONE_SHARE = 0.5  # of the dips around: the rest are the partners of others, as in a doublet
 _LEAST_GAIN = 3.0  # in ln L: Laplace overrates a source that the data barely see
-_AIM_SHARE, _AIM_SIGMA = 0.85, 0.1  # of systems, and of the window: how near to z they lie
-# Components cluster, so among other lines one far from the rest is more readily unrelated.
-GROUP_KMS, _ISOLATED_SHARE = 100.0, 0.1
-_MANY_LINES = 5
-_HOPELESS = 12.0  # in ln Z
+_LEAST_SNR = math.sqrt(2.0 * _LEAST_GAIN)
+SATURATED_DEPTH = 3.0  # the pixels cannot tell a greater optical depth from this
+SEEN_SNR = 3.0  # at which a line shows
+LN_DECISIVE = math.log(P_DETECTED / (1.0 - P_DETECTED))
 
 
 @dataclass(frozen=True)
 class InitialFit:
-    """One mode of one model."""
+    """One mode of one account."""
 
     model: Model
     theta: Floats
-    ln_evidence: float  # with the chance of there being such neighbours
+    ln_posterior: float
     ln_likelihood: float
     dips: Floats  # the best that remains in the window, and then in each of the zones
 
@@ -48,20 +47,76 @@ class InitialFit:
     def n_components(self) -> int:
         return (len(self.theta) - self.model.kernel.n_shared) // self.model.layout.size
 
-    @property
-    def score(self) -> float:
-        """The logarithm of the posterior, under the default prior on the number."""
-        return self.ln_evidence - self.n_components * math.log(2.0)
-
-    @property
+    @functools.cached_property
     def sources(self) -> Floats:
         return np.asarray(self.model.sources(self.theta[None])[0])
 
+    @functools.cached_property
+    def neighbours(self) -> Floats:
+        return np.asarray(self.model.fillers(self.theta[None])[0])
+
     @property
-    def limits_kms(self) -> list[Pair]:
-        kernel = self.model.kernel
-        places = range(self.model.n_nuisances + 1, kernel.n_shared, SOURCE_SIZE)
-        return [(kernel.lower[at], kernel.upper[at]) for at in places]
+    def merit(self) -> float:
+        """An account with the system is kept, to be sampled, unless it is decisively worse."""
+        return self.ln_posterior + LN_DECISIVE * bool(self.n_components)
+
+    @functools.cached_property
+    def best(self) -> Prediction:
+        return self.model.predict(self.theta[None])
+
+    @property
+    def core_kms(self) -> Pair:
+        """The range of the strongest component near z, or else anywhere, or the window."""
+        system = self.model.system
+        if not self.n_components:
+            return system.window_kms
+        aim, sources = aim_kms(system.window_kms), self.sources[:, 0].tolist()
+        _, velocity_kms, b_kms = max(
+            sources, key=lambda source: (abs(source[1] - aim) < population.GAP_KMS, source[0])
+        )
+        reach_kms = math.hypot(1.2 * b_kms, 0.7 * system.fwhm_kms[1])
+        return velocity_kms - reach_kms, velocity_kms + reach_kms
+
+    def passed_by(self, components: list[int]) -> Floats:
+        """Return what some of the components let through together, by pixel."""
+        return np.asarray(np.prod(self.alone[components], axis=0))
+
+    @functools.cached_property
+    def alone(self) -> Floats:
+        """What each component lets through, shape (components, pixels)."""
+        return self.model.sources_alone(self.theta, self.sources[:, None])
+
+    def snrs(self, passed: Floats, span_kms: Pair) -> Floats:
+        """Return the S/N in each used line of one source, given what it alone lets through."""
+        total, system = self.best.passed[0], self.model.system
+        signal = (1.0 - passed) * total / np.maximum(passed, total + 1e-9)
+        signal *= self.model.kernel.precision
+        return np.array(
+            [np.linalg.norm(signal[system.near(line, span_kms)]) for line in system.used]
+        )
+
+    def is_confirmed(self, passed: Floats, span_kms: Pair) -> bool:
+        """Whether a source shows in two lines."""
+        return bool(np.sum(self.snrs(passed, span_kms) > SEEN_SNR) > 1)
+
+    def interlopers_kms(self) -> Floats:
+        """Return each interloper's velocity in each used line, or NaN for another neighbour."""
+        system, wave_aa = self.model.system, []
+        for place_kms in self.neighbours[:, 1].tolist():
+            zone = self.model.zone_of(place_kms)
+            wave_aa.append(math.nan if zone.ion else zone.wave_aa(place_kms))
+        return np.array([system.velocity_kms(line, np.array(wave_aa)) for line in system.used]).T
+
+
+def ln_neighbours_prior(model: Model, neighbours: Floats) -> float:
+    """Return ln of the prior probability that there are neighbours within the fillers' limits."""
+    members, system = defaultdict(list), model.system
+    for index, place_kms in enumerate(neighbours[:, 1].tolist()):
+        members[model.zone_of(place_kms)].append(index)
+    ln_prior, line = 0.0, system.strongest[0]
+    for zone, indices in members.items():
+        ln_prior += float(population.ln_clumps_density(neighbours[indices], zone.rate, line))
+    return ln_prior + sum(math.log(high - low) for low, high in model.filler_limits_kms)
 
 
 def new_work(model: Model, size: int) -> Workspace:
@@ -73,22 +128,9 @@ def new_work(model: Model, size: int) -> Workspace:
 class InitialFitter:
     def __init__(self, model: Model, options: AbsorberOptions) -> None:
         system = model.system
-        self.model = model
-        # With one transition, a line in the window cannot be told from a component.
-        has_singles = len(system.used) > 1
-        zones = [zone for zone in model.zones if zone.ion or has_singles]
-        self.zones = zones if options.finds_neighbours else []
+        self.model, self._is_clumped = model, options.preset.clumps_components
+        self.zones = model.zones if options.finds_neighbours else []
         self.most_fillers = min(12 + 2 * len(system.regions), 24)
-        n_dips = 1.0 + _LONE_SHARE * float(np.mean([region.n_dips for region in system.regions]))
-        searched_kms = float(np.mean([region.searched_kms for region in system.regions]))
-        # Lines come in groups, so each that is found makes the next likelier (a Polya process).
-        self._single_kms = (_PRIOR_SPACING_KMS + searched_kms) / n_dips
-        self._single_kms += sum(
-            zone.high_kms - zone.low_kms for zone in model.zones if not zone.ion
-        )
-        self._is_crowded = any(region.n_dips for region in system.regions)
-        if self._is_crowded and system.in_forest.all():
-            self._single_kms = _FOREST_SPACING_KMS
         self._dips = np.zeros((1 + len(self.zones), B_KMS + 1))
         self._dips[:, :3] = [
             (0.0, *system.window_kms),
@@ -104,26 +146,22 @@ class InitialFitter:
         work, m = self._work, (len(theta) - kernel.n_shared) // kernel.block_size
         arguments = theta, np.empty((n_starts, len(theta))), dips, work.stream, work.local
         ln_z, ln_l = run_compiled(compiled(settle), kernel, m, *arguments, work.scratch)
-        fit = InitialFit(model, theta, ln_z + math.lgamma(m + 1.0), ln_l, dips)
-        if not self.zones:
-            return fit
-        ln_chance, n_singles = (
-            _n_isolated(fit) * math.log(_ISOLATED_SHARE) if self._is_crowded else 0.0,
-            0,
-        )
-        for low, high in fit.limits_kms:
-            is_single = not model.zone_of(0.5 * (low + high)).ion
-            n_singles += is_single
-            rate = n_singles / self._single_kms if is_single else 1.0 / _SAME_ION_KMS
-            ln_chance += math.log(rate * (high - low))
-        return replace(fit, ln_evidence=fit.ln_evidence + ln_chance)
+        ln_z += math.lgamma(m + 1.0)
+        if m:
+            ln_z += math.log1p(-population.FOLLOWED) + (m - 1) * math.log(population.FOLLOWED)
+        if m and self._is_clumped:
+            ln_z += float(model.ln_clumping(model.sources(theta[None]))[0])
+        if self.zones and kernel.n_fillers:
+            ln_z += ln_neighbours_prior(model, model.fillers(theta[None])[0])
+        return InitialFit(model, theta, ln_z, ln_l, dips)
 
     def blank(self) -> InitialFit:
         return self.settle(self.model, self.model.kernel.guess, 1)
 
     def with_component(self, fit: InitialFit, n_starts: int) -> InitialFit:
-        theta = np.append(fit.theta, np.zeros(fit.model.layout.size))
-        return self.settle(fit.model, theta, n_starts)
+        return self.settle(
+            fit.model, np.append(fit.theta, np.zeros(fit.model.layout.size)), n_starts
+        )
 
     def with_neighbour(self, fit: InitialFit, index: int) -> InitialFit:
         """Add a filler at the dip of one zone, free to move by its own width."""
@@ -131,128 +169,148 @@ class InitialFitter:
         reach_kms = 1.5 * max(dip[B_KMS], self.model.system.fwhm_kms[1])
         place_kms, at = dip[VELOCITY], fit.model.kernel.n_shared
         limits = max(place_kms - reach_kms, zone.low_kms), min(place_kms + reach_kms, zone.high_kms)
-        model = fit.model.with_fillers([*fit.limits_kms, limits])
+        model = fit.model.with_fillers([*fit.model.filler_limits_kms, limits])
         block = model.filler_prior.to_blocks(dip[LOGN:])
         return self.settle(model, np.concatenate([fit.theta[:at], block, fit.theta[at:]]))
 
-    def without_neighbour(self, fit: InitialFit, index: int) -> InitialFit:
-        limits, at = fit.limits_kms, fit.model.n_nuisances + SOURCE_SIZE * index
-        model = fit.model.with_fillers(limits[:index] + limits[index + 1 :])
-        return self.settle(model, np.delete(fit.theta, slice(at, at + SOURCE_SIZE)))
+    def without(
+        self,
+        fit: InitialFit,
+        neighbours: Collection[int] = (),
+        components: Collection[int] = (),
+        added: Floats | None = None,
+    ) -> InitialFit:
+        """Drop some sources, and perhaps add components, as rows of log N, velocity and b."""
+        model, size = fit.model, fit.model.layout.size
+        dropped = [
+            *(
+                model.n_nuisances + SOURCE_SIZE * k + i
+                for k in neighbours
+                for i in range(SOURCE_SIZE)
+            ),
+            *(model.kernel.n_shared + size * k + i for k in components for i in range(size)),
+        ]
+        if len(neighbours):
+            limits = enumerate(model.filler_limits_kms)
+            model = model.with_fillers([span for k, span in limits if k not in neighbours])
+        theta = np.delete(fit.theta, dropped)
+        if added is not None:
+            theta = np.append(theta, model.layout.started_at(added))
+        return self.settle(model, theta)
 
-    def without_component(self, fit: InitialFit, index: int) -> InitialFit:
-        size = fit.model.layout.size
-        at = fit.model.kernel.n_shared + size * index
-        return self.settle(fit.model, np.delete(fit.theta, slice(at, at + size)))
+    def search(self) -> InitialFit:
+        """Return the likeliest account that adding, dropping and relabelling sources leads to."""
+        blank = self.blank()
+        fit = self._grow(blank)
+        if fit.model.kernel.n_fillers and not fit.n_components:
+            # Neighbours may have taken the system's lines, one at a time.
+            first = self.more_components(blank, 2)
+            fit = fit if first is blank else _preferred(fit, self._grow(first))
+        for _ in range(2 if self.zones else 0):
+            before, fit = fit, self._release(self.claim(self._prune(fit)))
+            if fit is before:
+                break
+            fit = self._grow(fit)
+        return fit
 
-    def _best_zones(self, fit: InitialFit, least_snr: float) -> list[int]:
-        """Return the zones with the deepest dip for a single line, and for a fitted ion."""
-        snr, best = fit.dips[1:, SNR], {}
-        for index in np.argsort(snr).tolist():
-            if snr[index] > least_snr:
-                best[bool(self.zones[index].ion)] = index
-        return list(best.values())
+    def rival(self, fit: InitialFit) -> InitialFit:
+        """Return the likeliest account with neighbours in the place of the system."""
+        rival = self.without(fit, components=range(fit.n_components))
+        # No account fits much better than `fit`, so one whose prior costs more cannot catch up.
+        most_cost = fit.ln_likelihood - fit.ln_posterior + 2.0 * LN_DECISIVE
+        while rival.ln_likelihood - rival.ln_posterior < most_cost:
+            if (more := self._more_neighbours(rival, rival)) is rival:
+                break
+            rival = more
+        return rival
 
-    def _step(self, fit: InitialFit) -> InitialFit:
-        """Return the best fit with one more source, or the same."""
-        best, gain = fit, 0.0
-        may_grow = fit.n_components < MOST_COMPONENTS
-        if may_grow and fit.dips[0, SNR] > _COMPONENT_SNR:
-            grown = self.with_component(fit, 2)
-            best, gain = _better(best, grown), grown.ln_likelihood - fit.ln_likelihood
-        with_component = best
-        # A line gains about half its squared S/N, and a box underrates it by a little.
-        least_snr = max(_NEIGHBOUR_SNR, math.sqrt(1.3 * max(gain, 0.0)))
-        has_room = fit.model.kernel.n_fillers < self.most_fillers
-        for index in self._best_zones(fit, least_snr) if has_room else ():
-            best = _better(best, self.with_neighbour(fit, index))
-        if best is not with_component and may_grow and fit.n_components:
-            best = _better(best, self.with_component(fit, 6))
+    def more_components(self, fit: InitialFit, n_starts: int) -> InitialFit:
+        """A black trough hides the dips that its misfit would leave, so one more is always tried."""
+        is_black = fit.n_components and fit.best.passed.min() < math.exp(-SATURATED_DEPTH)
+        if fit.n_components < MOST_COMPONENTS and (fit.dips[0, SNR] > _LEAST_SNR or is_black):
+            return _better(fit, self.with_component(fit, n_starts))
+        return fit
+
+    def _more_neighbours(self, fit: InitialFit, best: InitialFit) -> InitialFit:
+        """Try the deepest dip for an interloper and for each ion, if it may improve on `best`."""
+        if fit.model.kernel.n_fillers >= self.most_fillers:
+            return best
+        # A line gains about half its squared S/N, and a box underrates it.
+        least_snr = math.sqrt(1.3 * max(best.ln_likelihood - fit.ln_likelihood, 2.0 * _LEAST_GAIN))
+        snr = fit.dips[1:, SNR]
+        deepest = {self.zones[k].ion: k for k in np.argsort(snr).tolist() if snr[k] > least_snr}
+        for index in deepest.values():
+            if (more := _better(fit, self.with_neighbour(fit, index))) is not fit:
+                best = max(best, more, key=lambda other: other.ln_posterior)
         return best
 
-    def complete(self, fit: InitialFit) -> InitialFit:
-        """Add sources while they pay, and drop or convert those that later ones made needless."""
-        for _ in range(3):
-            while (grown := self._step(fit)) is not fit:
-                fit = grown
-            if (pruned := self._prune(fit)) is fit:
-                break
-            fit = pruned
-        if self.zones and len(fit.model.system.used) >= _MANY_LINES:
-            for index in reversed(range(fit.model.kernel.n_fillers)):
-                fewer = self.without_neighbour(fit, index)
-                fit = fewer if _only_reshapes(fit, index, fewer) else fit
-        return fit
+    def _grow(self, fit: InitialFit) -> InitialFit:
+        """Add the source that pays most, until none does."""
+        while True:
+            grown = self.more_components(fit, 2)
+            best = self._more_neighbours(fit, grown)
+            if best is not grown and fit.n_components:  # or the component was badly started
+                best = max(best, self.more_components(fit, 6), key=lambda it: it.ln_posterior)
+            if best is fit:
+                return fit
+            fit = best
 
     def _prune(self, fit: InitialFit) -> InitialFit:
-        if not self.zones or not fit.model.kernel.n_fillers:
+        """Drop the sources that later ones made needless, or make a neighbour a component."""
+        if not fit.model.kernel.n_fillers:
             return fit
         for index in reversed(range(fit.model.kernel.n_fillers)):
-            fewer = self.without_neighbour(fit, index)
-            if fewer.dips[0, SNR] > _COMPONENT_SNR and fewer.n_components < MOST_COMPONENTS:
-                fewer = _better(fewer, self.with_component(fewer, 3))
-            fit = _better(fit, fewer, 0.1)
+            fit = _preferred(fit, self.more_components(self.without(fit, [index]), 3))
         for index in reversed(range(fit.n_components)):
-            fit = _better(fit, self.without_component(fit, index), 0.1)
+            fit = _preferred(fit, self.without(fit, components=[index]))
         return fit
 
-    def ln_rival(self, fit: InitialFit) -> float:
-        """Return ln Z with unrelated lines in the components' place, less the fit's.
+    def claim(self, fit: InitialFit) -> InitialFit:
+        """Try components in the place of all the interlopers that share a velocity."""
+        if fit.model.kernel.n_fillers < 2:
+            return fit
+        velocity_kms, window_kms = fit.interlopers_kms(), fit.model.system.window_kms
+        for span in population.clumps(velocity_kms[_within(velocity_kms, window_kms)]):
+            velocity_kms = fit.interlopers_kms()
+            is_member = _within(velocity_kms, span) & _within(velocity_kms, window_kms)
+            members = np.flatnonzero(is_member.any(axis=1)).tolist()
+            if len(members) < 2:
+                continue
+            # Those in the strongest line become components. The rest should be their other lines.
+            sources = fit.neighbours[is_member[:, 0]][: MOST_COMPONENTS - fit.n_components]
+            sources[:, 1] = velocity_kms[is_member[:, 0], 0][: len(sources)]
+            trial = self.without(fit, members, added=sources)
+            while (more := self.more_components(trial, 3)) is not trial:
+                trial = more
+            if trial.n_components > fit.n_components:
+                fit = _preferred(fit, self._prune(self._grow(trial)))
+        return fit
 
-        It is -inf if no line is there or worth adding, since that is the model with no absorber.
-        """
-        best = self.settle(fit.model, fit.theta[: fit.model.kernel.n_shared])
-        most_cost = fit.ln_likelihood - fit.score + _HOPELESS
-        for _ in range(self.most_fillers):
-            singles = [k for k in self._best_zones(best, _NEIGHBOUR_SNR) if not self.zones[k].ion]
-            if not singles or best.ln_likelihood - best.score > most_cost:
-                break
-            if (more := _better(best, self.with_neighbour(best, singles[0]))) is best:
-                break
-            best = more
-        return best.ln_evidence - fit.ln_evidence if best.model.kernel.n_fillers else -math.inf
-
-
-def _only_reshapes(fit: InitialFit, index: int, without: InitialFit) -> bool:
-    """Whether a neighbour lies within a line that has no absorption to spare without it.
-
-    It then mends the local resolution or wavelengths, and takes column from the system to do so.
-    Only where many other lines hold the components is the lack of an excess a sign of that.
-    """
-    system, best = without.model.system, without.model.predict(without.theta[None])
-    error = system.pixels["error"] * system.by_region(
-        [region.error_scale for region in system.regions]
-    )
-    centre = int(np.argmin(fit.model.fillers_alone(fit.theta)[index]))
-    is_absorbed = 1.0 - best.passed[0] > error
-    run = np.cumsum(~is_absorbed)
-    in_line = is_absorbed & (run == run[centre])
-    excess = ((best.continuum[0] * best.passed[0] - system.pixels["flux"]) / error)[in_line]
-    return bool(is_absorbed[centre] and excess.sum() < _NEIGHBOUR_SNR * math.sqrt(len(excess)))
-
-
-def _n_isolated(fit: InitialFit) -> int:
-    """Return how many times the components part into groups."""
-    if fit.n_components < 2:
-        return 0
-    gaps_kms = np.diff(np.sort(fit.sources[:, 0, 1]))
-    return int(np.sum(gaps_kms > max(GROUP_KMS, fit.model.system.fwhm_kms[1] * 2.0)))
+    def _release(self, fit: InitialFit) -> InitialFit:
+        """Try neighbours in the place of each clump that lies away from z and shows in one line."""
+        aim = aim_kms(fit.model.system.window_kms)
+        for span in population.clumps(fit.sources[:, 0, 1]) if fit.n_components else ():
+            members = np.flatnonzero(_within(fit.sources[:, 0, 1], span)).tolist()
+            if not members or span[0] < aim < span[1]:
+                continue
+            if fit.is_confirmed(fit.passed_by(members), span):
+                continue
+            trial = self.without(fit, components=members)
+            while (more := self._more_neighbours(trial, trial)) is not trial:
+                trial = more
+            if trial.ln_likelihood > fit.ln_likelihood - 2.0 * LN_DECISIVE:
+                fit = _preferred(fit, self._prune(trial))
+        return fit
 
 
-def ln_aim(fit: InitialFit) -> float:
-    """Return the prior density of where the system's column lies, over that of an even one.
-
-    A system is expected near its stated redshift. Noise and unrelated lines may lie anywhere.
-    """
-    logn, velocity_kms, _ = fit.sources[:, 0].T
-    low, high = window_kms = fit.model.system.window_kms
-    offsets = (velocity_kms - aim_kms(window_kms)) / (_AIM_SIGMA * (high - low))
-    peak = np.average(np.exp(-0.5 * offsets**2), weights=10.0**logn)
-    return math.log(_AIM_SHARE * peak / (math.sqrt(2.0 * math.pi) * _AIM_SIGMA) + 1.0 - _AIM_SHARE)
+def _within(values: Floats, span: Pair) -> Bools:
+    return np.asarray((span[0] <= values) & (values <= span[1]))
 
 
-def _better(first: InitialFit, second: InitialFit, by: float = 0.0) -> InitialFit:
-    is_idle = len(second.theta) > len(first.theta) and (
-        second.ln_likelihood < first.ln_likelihood + _LEAST_GAIN
-    )
-    return second if second.score > first.score + by and not is_idle else first
+def _better(fit: InitialFit, larger: InitialFit) -> InitialFit:
+    gains = larger.ln_likelihood > fit.ln_likelihood + _LEAST_GAIN
+    return larger if gains and larger.ln_posterior > fit.ln_posterior else fit
+
+
+def _preferred(fit: InitialFit, other: InitialFit) -> InitialFit:
+    return other if other.merit > fit.merit + 0.1 else fit

@@ -3,108 +3,148 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from linenest.absorbers.infer.posterior import Posterior
-from linenest.absorbers.model.priors import SourcePrior
+from linenest.absorbers.model.priors import SourcePrior, usual_b_kms
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.system import aim_kms
 from linenest.arrays import Floats
 from linenest.options.presets import Preset
 
-_LIMIT_SIGMAS = 3.0
-_GRID_DEX = np.concatenate([np.arange(-4.0, 2.5, 0.125), np.arange(2.5, 9.1, 0.5)])
-_ABSENT = 0.0  # a log N
+LIMIT_SIGMAS = 3.0
+_GRID_DEX = np.concatenate([np.arange(-3.5, 2.0, 0.2), np.arange(2.0, 9.1, 1.0)])  # in peak depth
 _SHAPE_PRICE = 2.5  # in ln Z, of each column that is fitted freely
 
 
-@dataclass(frozen=True)
-class Ladder:
-    """Ever more of one ion, in a fixed shape, with all else as in the best fit."""
+class Probe:
+    """The best fit, in which one ion's components can be given any shape and column."""
 
-    model: Model  # flat
-    shared: Floats
-    logn: Floats  # the total on each rung; the first has none
-    sources: Floats
-
-    @classmethod
-    def of(cls, posterior: Posterior, ion: int, b_kms: float) -> Ladder:
-        """The shape is that of the first ion's components or, with none, one at z with `b_kms`."""
+    def __init__(self, posterior: Posterior, ion: int) -> None:
         model, best = posterior.model, posterior.best(posterior.n_components)
-        system = model.system
-        base = model.sources(best[None])[0]
-        if not len(base):
-            base = np.tile([_ABSENT, aim_kms(system.window_kms), b_kms], (1, len(system.ions), 1))
-        elif model.layout.tie == "z":
-            base[:, ion, 2] = base[:, 0, 2]
-        shares = base[:, 0, 0] - np.log10(np.sum(10.0 ** base[:, 0, 0]))
-        logn = np.append(
-            _ABSENT, _GRID_DEX + math.log10(b_kms / system.strongest[ion].area_kms_cm2)
-        )
-        sources = np.repeat(base[None], len(logn), axis=0)
-        sources[:, :, ion, 0] = logn[:, None] + shares
-        return cls(model.flat(), best[: model.kernel.n_shared], logn, sources)
+        self.model, self.ion, self.shared = model.flat(), ion, best[: model.kernel.n_shared]
+        self.line, self.fitted = model.system.strongest[ion], model.sources(best[None])
+        if model.layout.tie == "z":
+            self.fitted[..., ion, 2] = self.fitted[..., 0, 2]
 
-    def ln_likelihoods(self, model: Model | None = None) -> Floats:
-        model = model or self.model
-        points = model.point(self.shared[: model.kernel.n_shared], self.sources)
-        return model.predict(points).ln_likelihood
+    def lone(self, velocity_kms: Floats, b_kms: float) -> Floats:
+        """Return sources of one component of this ion at each velocity."""
+        sources = np.zeros((len(velocity_kms), 1, len(self.model.system.ions), 3))
+        sources[..., 1], sources[..., 2] = velocity_kms[:, None, None], b_kms
+        return sources
+
+    def rungs(self, shape: Floats) -> Floats:
+        """Return ever higher totals of log N for a shape, from far too faint to see."""
+        b_kms = float(shape[..., self.ion, 2].mean())
+        return np.asarray(_GRID_DEX + math.log10(b_kms / self.line.area_kms_cm2))
+
+    def filled(self, shapes: Floats, logn: Floats) -> Floats:
+        """Return the shapes with these totals of the ion, shared out as the first ion's is."""
+        shares = shapes[..., 0, 0] - np.log10(np.sum(10.0 ** shapes[..., 0, 0], -1, keepdims=True))
+        sources = np.array(np.broadcast_to(shapes, (len(logn), *shapes.shape[1:])))
+        sources[..., self.ion, 0] = logn[:, None] + shares
+        return sources
+
+    def gains(self, model: Model, sources: Floats) -> Floats:
+        """Return ln L of sources, over that without the ion."""
+        both = np.concatenate([self.filled(sources[:1], np.zeros(1)), sources])
+        ln_l = model.predict(model.point(self.shared[: model.kernel.n_shared], both)).ln_likelihood
+        return np.asarray(ln_l[1:] - ln_l[0])
 
 
-def ion_probability(posterior: Posterior, ion: int, options: AbsorberOptions) -> float:
+def ion_probability(posterior: Posterior, ion: int) -> float:
     """Return the chance that a detected system holds an ion, with even odds beforehand."""
-    ladder, m = Ladder.of(posterior, ion, options.limit_b), posterior.n_components
-    ln_l, line = ladder.ln_likelihoods(), posterior.model.system.strongest[ion]
-    prior = SourcePrior.of(line, None, None, Preset())
-    places = prior.to_blocks(np.outer(ladder.logn[1:], np.ones(3)))[:, 0]
-    ln_tied = np.logaddexp.reduce(ln_l[1:] + np.log(np.gradient(places) / np.ptp(places)))
-    ln_free = posterior.fits.ln_likelihood[0, m] - _SHAPE_PRICE * (m + 1)
-    return float(np.exp(-np.logaddexp(0.0, ln_l[0] - max(ln_tied, ln_free))))
+    probe, m = Probe(posterior, ion), posterior.n_components
+    logn = probe.rungs(probe.fitted)
+    sources = np.concatenate([probe.filled(probe.fitted, logn), probe.fitted])
+    gains = probe.gains(probe.model, sources)
+    prior = SourcePrior.of(probe.line, None, None, math.inf, Preset())
+    places = prior.to_blocks(np.outer(logn, np.ones(3)))[:, 0]
+    ln_tied = np.logaddexp.reduce(gains[:-1] + np.log(np.gradient(places) / np.ptp(places)))
+    ln_free = gains[-1] - _SHAPE_PRICE * (m + 1)
+    return float(np.exp(-np.logaddexp(0.0, -max(ln_tied, ln_free))))
 
 
-def upper_limit(posterior: Posterior, ion: int, b_kms: float, least: float) -> tuple[float, Floats]:
+def upper_limit(posterior: Posterior, ion: int, options: AbsorberOptions) -> tuple[float, Floats]:
     """Return the total log N that an ion must stay under, and the used lines' widths at it.
 
-    A filler may have taken the ion's own line. So either it counts as the ion's, or its pixels are
-    left out; both give a valid limit, and the lower is kept. It is no less than `least`.
+    It has the shape of the other ions, if they show. If not, it is one line with the place in the
+    window and the likely b that allow most, or with `limit_b` at z.
     """
-    ladder = Ladder.of(posterior, ion, b_kms)
-    model = _with_free_levels(ladder.model.with_fillers([]))
-    limit = _limit(ladder, model)
-    if ladder.model.kernel.n_fillers:
-        passed = np.prod(ladder.model.fillers_alone(ladder.shared), axis=0)
-        precision = model.kernel.precision
+    probe, system = Probe(posterior, ion), posterior.model.system
+    readings, (low, high) = _readings(probe), system.window_kms
+    if posterior.n_components:
+        shapes = [probe.fitted]
+    elif options.limit_b:
+        shapes = [probe.lone(np.array([aim_kms((low, high))]), options.limit_b)]
+    else:
+        usual_kms = usual_b_kms(probe.line.ion)
+        shapes = [_best_hidden(probe, readings, factor * usual_kms) for factor in (0.5, 2.0)]
+    limits = np.array([min(_limit(probe, pair, shape) for pair in readings) for shape in shapes])
+    if not np.isfinite(limits).any():
+        return math.nan, np.full(len(system.used), np.nan)
+    at_limit = [probe.filled(shape, limits[[k]]) for k, shape in enumerate(shapes)]
+    bounded = [sources for sources in at_limit if np.isfinite(sources).all()]
+    widths_aa = probe.model.widths_aa(np.concatenate(bounded)).max(axis=0)
+    return float(limits.max()) if np.isfinite(limits).all() else math.nan, widths_aa
+
+
+def _readings(probe: Probe) -> list[tuple[Model, Model]]:
+    """Return models of the data, each with a twin whose flux has no noise and none of the ion.
+
+    A neighbour may have taken the ion's own line. So either it counts as the ion's, or its pixels
+    are left out. Both give a valid limit.
+    """
+    models = [_with_free_levels(probe.model.with_fillers([]))]
+    if probe.model.kernel.n_fillers:
+        passed = np.prod(probe.model.fillers_alone(probe.shared), axis=0)
+        precision = models[0].kernel.precision
         is_covered = (1.0 - passed) * precision > 0.5
-        masked = model.dimmed(passed).changed(precision=precision * ~is_covered)
-        limit = float(np.fmin(limit, _limit(ladder, masked)))
-    if math.isnan(limit):
-        return limit, np.full(len(model.system.used), np.nan)
-    limit, sources = max(limit, least), ladder.sources[:1].copy()
-    sources[:, :, ion, 0] += limit - _ABSENT
-    return limit, model.widths_aa(sources)[0]
+        models.append(models[0].dimmed(passed).changed(precision=precision * ~is_covered))
+    others = probe.filled(probe.fitted, np.zeros(1)) if probe.fitted.size else probe.fitted
+    pairs = []
+    for model in models:
+        blank = model.predict(model.point(probe.shared[: model.kernel.n_shared], others))
+        flux = blank.passed[0] * blank.continuum[0]
+        level = blank.continuum[0] - probe.shared[: len(model.kernel.basis)] @ model.kernel.basis
+        pairs.append((model, model.changed(flux=np.float32(flux), level=np.float32(level))))
+    return pairs
 
 
-def _limit(ladder: Ladder, model: Model) -> float:
-    """Return where the matched-filter S/N is 3 above that of the data, or of 0 if it is less."""
-    blank = model.predict(model.point(ladder.shared[: model.kernel.n_shared], ladder.sources[:1]))
-    noiseless = model.changed(
-        flux=(blank.passed[0] * blank.continuum[0]).astype(np.float32),
-        level=(
-            blank.continuum[0] - ladder.shared[: len(model.kernel.basis)] @ model.kernel.basis
-        ).astype(np.float32),
-    )
-    expected, observed = (
-        ln_l[1:] - ln_l[0] for ln_l in map(ladder.ln_likelihoods, (noiseless, model))
-    )
+def _snrs(probe: Probe, reading: tuple[Model, Model], sources: Floats) -> tuple[Floats, Floats]:
+    """Return the matched-filter S/N that sources would have, and that of the data, or 0 if less."""
+    observed, expected = (probe.gains(model, sources) for model in reading)
     snr = np.sqrt(np.maximum(-2.0 * expected, 1e-4))
-    seen = np.maximum((observed - expected) / snr, 0.0)
+    return snr, np.maximum((observed - expected) / snr, 0.0)
+
+
+def _best_hidden(probe: Probe, readings: list[tuple[Model, Model]], b_kms: float) -> Floats:
+    """Return the line with this b at the place in the window where the most column could hide."""
+    system = probe.model.system
+    (low, high), step_kms = system.window_kms, math.hypot(0.7 * b_kms, 0.4 * system.fwhm_kms[0])
+    shapes = probe.lone(np.linspace(low, high, 2 + int((high - low) / step_kms)), b_kms)
+    logn = math.log10(math.sqrt(math.pi) * b_kms / probe.line.area_kms_cm2)  # a peak depth of 1
+    for dex in range(4):
+        sources = probe.filled(shapes, np.full(len(shapes), logn + dex))
+        found = [_snrs(probe, reading, sources) for reading in readings]
+        allowed = np.min([(LIMIT_SIGMAS + seen) / snr for snr, seen in found], axis=0)
+        # In a gap nothing is known, and the flags say so.
+        allowed[found[0][0] < 0.25 * np.median(found[0][0])] = 0.0
+        if not dex or allowed.max() > 1.0:
+            best = int(np.argmax(allowed))
+        if allowed.max() < 1.0:
+            break
+    return np.asarray(shapes[[best]])
+
+
+def _limit(probe: Probe, reading: tuple[Model, Model], shape: Floats) -> float:
+    """Return the log N at which a shape's S/N is 3 above that of the data."""
+    logn = probe.rungs(shape)
+    snr, seen = _snrs(probe, reading, probe.filled(shape, logn))
     excess = np.maximum.accumulate(np.log(np.maximum(snr - seen, 1e-30)))
-    if excess[-1] < math.log(_LIMIT_SIGMAS):
-        return math.nan
-    return float(np.interp(math.log(_LIMIT_SIGMAS), excess, ladder.logn[1:]))
+    return float(np.interp(math.log(LIMIT_SIGMAS), excess, logn, right=math.inf))
 
 
 def _with_free_levels(model: Model) -> Model:

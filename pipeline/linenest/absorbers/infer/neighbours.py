@@ -1,4 +1,4 @@
-"""From the initial fit to the one that is sampled: which neighbours stay free."""
+"""From the initial fit to the models that are sampled: which neighbours stay free."""
 
 from __future__ import annotations
 
@@ -7,46 +7,78 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linenest.absorbers.infer.initial_fit import ln_aim
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, InitialFit, ln_neighbours_prior
 from linenest.absorbers.infer.window import Prepared
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.system import aim_kms
-from linenest.arrays import Floats
+from linenest.arrays import Floats, Indices
 from linenest_kernels.models.voigt.model import SOURCE_SIZE
 
 _LEAST_OVERLAP = 0.05  # the correlation with a component below which a neighbour is held fixed
+_SHAPE_DOUBT = 0.01  # a system that falls short by this share of its signal still keeps its fit
 
 
 @dataclass(frozen=True)
 class Problem:
     """What is sampled."""
 
+    initial: InitialFit
     model: Model
     fixed: Floats  # by pixel: what the neighbours that are held fixed let through
-    n_expected: int  # components
-    ln_singles: float  # the evidence of unrelated lines in place of those, over theirs
-    ln_aim: float  # what their nearness to z adds to the odds of a system
-    least_p_detect: float
+    least_p_kept: float  # the `p_detect` above which a faint system keeps its fit
+    rival: Model | None = None  # with further neighbours in the system's place, if they may do
+    ln_rival_odds: float = 0.0  # the prior probability of its neighbours, over that of the model's
 
 
-def pose(prepared: Prepared, options: AbsorberOptions, least_p_detect: float) -> Problem:
+def pose(prepared: Prepared, options: AbsorberOptions, least_p_kept: float) -> Problem:
     """Fix the neighbours that do not touch the system, and search from the initial fit."""
-    fit, fitter = prepared.fit, prepared.fitter
+    fit, fitter, rival = prepared.fit, prepared.fitter, None
+    # With one transition, the system's own samples serve for the interlopers too.
+    if fitter.zones and fit.n_components and len(fit.model.system.used) > 1:
+        rival = fitter.rival(fit)
+        if rival.merit > fit.merit:  # the search may have missed what the interlopers have found
+            claimed, bare = fitter.claim(rival), fit.theta[None, : fit.model.kernel.n_shared]
+            signal = fit.ln_likelihood - fit.model.predict(bare).ln_likelihood[0]
+            if claimed.n_components or rival.merit - fit.merit > _SHAPE_DOUBT * signal:
+                fit = claimed
+                rival = fitter.rival(fit) if fit.n_components else None
+    model, fixed = fit.model, np.ones(len(fit.model.kernel.flux))
+    is_fixed = np.zeros(model.kernel.n_fillers, bool)
+    if fitter.zones and is_fixed.size:
+        passed = model.fillers_alone(fit.theta)
+        is_fixed = _overlaps(model, fit.theta, 1.0 - passed) < _LEAST_OVERLAP
+        fixed = np.prod(passed[is_fixed], axis=0)
+    sampled = _holding(fit, np.flatnonzero(is_fixed), fixed, options)
+    if (
+        rival is None
+        or rival.model.kernel.n_fillers == model.kernel.n_fillers
+        or rival.ln_posterior < fit.ln_posterior - 2.0 * LN_DECISIVE
+    ):
+        return Problem(fit, sampled, fixed, least_p_kept)
+    ln_odds = ln_neighbours_prior(rival.model, rival.neighbours)
+    ln_odds -= ln_neighbours_prior(model, fit.neighbours)
+    return Problem(
+        fit,
+        sampled,
+        fixed,
+        least_p_kept,
+        _holding(rival, np.flatnonzero(is_fixed), fixed, options),
+        ln_odds,
+    )
+
+
+def _holding(fit: InitialFit, held: Indices, passed: Floats, options: AbsorberOptions) -> Model:
+    """Return a fit's model, started from it, with some neighbours held fixed."""
     model, theta, m = fit.model, fit.theta, fit.n_components
-    fixed, ln_singles, aim = np.ones(len(model.kernel.flux)), -math.inf, 0.0
-    if fitter.zones and m:
-        ln_singles, aim = fitter.ln_rival(fit), ln_aim(fit)
-    if fitter.zones and model.kernel.n_fillers:
-        passed = model.fillers_alone(theta)
-        is_free = _overlaps(model, theta, 1.0 - passed) > _LEAST_OVERLAP
-        fixed = np.prod(passed[~is_free], axis=0)
-        is_kept = np.ones(len(theta), bool)
-        is_kept[model.n_nuisances : model.kernel.n_shared] = np.repeat(is_free, SOURCE_SIZE)
-        limits = [span for span, free in zip(fit.limits_kms, is_free, strict=True) if free]
-        model, theta = model.with_fillers(limits).dimmed(fixed), theta[is_kept]
-    n_guessed = model.kernel.n_shared + model.layout.size * m * (m <= options.max_components)
-    return Problem(model.started_from(theta[:n_guessed]), fixed, m, ln_singles, aim, least_p_detect)
+    if len(held):
+        first = model.n_nuisances + SOURCE_SIZE * held[:, None]
+        theta = np.delete(theta, (first + np.arange(SOURCE_SIZE)).ravel())
+        limits = [span for k, span in enumerate(model.filler_limits_kms) if k not in held]
+        model = model.with_fillers(limits).dimmed(passed)
+    return model.started_from(
+        theta if m <= options.max_components else theta[: model.kernel.n_shared]
+    )
 
 
 def _overlaps(model: Model, theta: Floats, absorbed: Floats) -> Floats:

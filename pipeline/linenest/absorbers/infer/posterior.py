@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE
 from linenest.absorbers.infer.neighbours import Problem
+from linenest.absorbers.model.population import ln_clumps_density, ln_system_density
 from linenest.absorbers.model.priors import number_prior
 from linenest.absorbers.model.voigt import Model, compiled
 from linenest.absorbers.options import AbsorberOptions
-from linenest.arrays import Floats
+from linenest.arrays import Floats, Indices
 from linenest.runner import RunError
 from linenest.samplers import make_sampler
 from linenest.samplers.protocol import Failure
@@ -19,10 +22,8 @@ from linenest_kernels.models.voigt import readout
 from linenest_kernels.models.voigt.model import VELOCITY
 from linenest_kernels.sampler.workspace import Fits, Settings, new_fits, new_labels
 
-N_SAMPLES = 1000  # behind each summary
-_LEAST_ESS = 200.0  # of all models together
+LEAST_ESS = 200.0  # of all models together
 _MAX_REFINEMENTS = 5
-_TAIL_ERROR = 0.17  # of the 84th percentile of total log N, in half-widths of its interval
 _MISSED_MODE = 6.0  # in ln L
 _SPENT = 0.04  # no more components are tried if they would hold less probability than this
 
@@ -36,7 +37,7 @@ class Posterior:
     prior: Floats
     probability: Floats
     ln_evidence: float  # of there being an absorber or not, all numbers together
-    ln_singles: float  # the part of that in which unrelated lines stand for the absorber
+    ln_interlopers: float  # the evidence of interlopers in its place, times their prior odds
 
     @property
     def model(self) -> Model:
@@ -46,17 +47,31 @@ class Posterior:
     def p_detect(self) -> float:
         return 1.0 - float(self.probability[0])
 
-    @property
+    @functools.cached_property
+    def ln_present(self) -> float:
+        """The evidence that the system is there, with any number of components."""
+        is_allowed = self.prior[1:] > 0
+        ln_z = self.fits.ln_evidence[0, 1:][is_allowed] + np.log(2.0 * self.prior[1:][is_allowed])
+        return float(np.logaddexp.reduce(ln_z))
+
+    @functools.cached_property
     def n_components(self) -> int:
-        """The likeliest number in a detected absorber, else 0."""
-        is_detected = self.p_detect > self.problem.least_p_detect
-        return 1 + int(np.argmax(self.probability[1:])) if is_detected else 0
+        """The likeliest number, or 0 unless the system is likely or its lines are clear."""
+        is_clear = self.ln_present - self.fits.ln_evidence[0, 0] > LN_DECISIVE
+        is_kept = is_clear or self.p_detect > self.problem.least_p_kept
+        return 1 + int(np.argmax(self.probability[1:])) if is_kept else 0
+
+    @property
+    def shares(self) -> Floats:
+        """The probability of each number, given the system if its fit is kept."""
+        shares = np.append(0.0, self.probability[1:]) if self.n_components else self.probability
+        return np.asarray(shares / shares.sum())
 
     @property
     def ess(self) -> float:
         """The effective number of independent samples in the mixture."""
-        counted = self.probability > 0
-        return 1.0 / float(np.sum(self.probability[counted] ** 2 / self.fits.ess[0, counted]))
+        counted = self.shares > 0
+        return 1.0 / float(np.sum(self.shares[counted] ** 2 / self.fits.ess[0, counted]))
 
     def best(self, m: int) -> Floats:
         """Return the point of highest likelihood with m components."""
@@ -65,7 +80,7 @@ class Posterior:
 
     def points(self, m: int) -> Floats:
         """Return the samples with m components, as rows, in whatever labelling they came."""
-        return np.array(self.fits.samples[0, m, : len(self.best(m))].T, np.float64, order="C")
+        return _points(self.model, self.fits, m)
 
     def matched(self, m: int) -> Floats:
         """Return `points`, with like components in like places, by increasing velocity."""
@@ -104,7 +119,7 @@ def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:
     `chosen` are the matched samples of the likeliest number.
     """
     n_samples = len(chosen)
-    counts = np.diff(np.rint(np.cumsum([0.0, *posterior.probability]) * n_samples)).astype(int)
+    counts = np.diff(np.rint(np.cumsum([0.0, *posterior.shares]) * n_samples)).astype(int)
     return {
         m: (chosen if m == posterior.n_components else posterior.points(m))[thin(n_samples, count)]
         for m, count in enumerate(counts.tolist())
@@ -152,24 +167,29 @@ def _thorough(m: int, boost: int) -> Settings:
 def sample_posterior(problem: Problem, key: int, options: AbsorberOptions) -> Posterior:
     """Fit ever more components, until the posterior of their number has fallen away."""
     model, least = problem.model, max(options.min_components, 1)
-    expected = max(problem.n_expected, least)
+    expected = max(problem.initial.n_components, least)
     # Where the initial fit saw nothing, the draws mostly serve to weigh an absorber against none.
-    n_spare, share = (2, 1.0) if problem.n_expected else (1, 0.25)
+    n_spare, share = (2, 1.0) if problem.initial.n_components else (1, 0.25)
     most = min(expected + n_spare, options.max_components)
-    fits = _fit_none(model, key, options)
+    fits, ln_rival = _fit_none(model, key, options), -math.inf
+    if problem.rival is not None:
+        ln_rival = _fit(problem.rival, key, settings_for(0, 0, share=0.1), options).ln_evidence[
+            0, 0
+        ]
+        ln_rival += problem.ln_rival_odds
     while True:
         fits, earlier = _fit(model, key, settings_for(least, most, expected, share), options), fits
         for m in range(min(least, earlier.ess.shape[1])):
             _replace_model(fits, earlier, m)
-        posterior = _weigh(problem, fits, options)
-        before, last = posterior.probability[-2:]
+        posterior = _weigh(problem, fits, ln_rival, options)
+        before, last = posterior.shares[-2:]
         # The sum of a geometric series beyond.
         if most == options.max_components or last * last <= _SPENT * (before - last):
             break
         least, most = most + 1, min(most + 1 + most // 6, options.max_components)
         model = problem.model.started_from(posterior.best(least - 1))
         share = last * min(last / max(before, 1e-9), 1.0)
-    return _refine(problem, posterior, key, options) if options.sampler == "native" else posterior
+    return _refine(posterior, ln_rival, key, options) if options.sampler == "native" else posterior
 
 
 def _fit_none(model: Model, key: int, options: AbsorberOptions) -> Fits:
@@ -177,48 +197,26 @@ def _fit_none(model: Model, key: int, options: AbsorberOptions) -> Fits:
         return _fit(model, key, settings_for(0, 0), options)
     fits = new_fits(1, 0, 0, 0)
     fits.ln_evidence[:] = fits.ln_likelihood[:] = model.predict(np.empty((1, 0))).ln_likelihood
-    fits.ln_evidence_err[:], fits.ess[:] = 0.0, N_SAMPLES
+    fits.ln_evidence_err[:], fits.ess[:] = 0.0, math.inf
     return fits
 
 
-def _refine(
-    problem: Problem, posterior: Posterior, key: int, options: AbsorberOptions
-) -> Posterior:
-    """Sample again each model whose few effective samples limit the posterior or its upper tail."""
+def _refine(posterior: Posterior, ln_rival: float, key: int, options: AbsorberOptions) -> Posterior:
+    """Sample again each model whose few effective samples limit the posterior."""
     fits, n_repeats = posterior.fits, np.zeros(len(posterior.probability), int)
-    n_tail_rounds = int((options.samples or 0) >= N_SAMPLES)  # a survey, with fewer, wants speed
     for attempt in range(1, _MAX_REFINEMENTS + 1):
-        variance = posterior.probability**2 / np.maximum(np.nan_to_num(fits.ess[0]), 1.0)
+        variance = posterior.shares**2 / np.maximum(np.nan_to_num(fits.ess[0]), 1.0)
         variance[0] = variance[n_repeats == 3] = 0.0
-        if variance.sum() * _LEAST_ESS > 1.0:
-            m = int(np.argmax(variance))
-        elif attempt > n_tail_rounds or not (m := _noisiest_in_tail(posterior)):
+        if variance.sum() * LEAST_ESS < 1.0:
             break
+        m = int(np.argmax(variance))
         settings = settings_for(m, m)._replace(target_ess=1500.0, max_batches=64, least_share=0.05)
         settings = _thorough(m, int(n_repeats[m])) if n_repeats[m] else settings
         n_repeats[m] += 1
         model = posterior.model.started_from(posterior.best(m))
         _pool(fits, _fit(model, key + (attempt << 48), settings, options), m)
-        posterior = _weigh(problem, fits, options)
+        posterior = _weigh(posterior.problem, fits, ln_rival, options)
     return posterior
-
-
-def _noisiest_in_tail(posterior: Posterior) -> int:
-    """Return the number that most blurs the total's 84th percentile, or 0 if that is steady."""
-    numbers = np.flatnonzero(posterior.probability[1:] > 0.01) + 1
-    if not posterior.n_components:
-        return 0
-    logn = [posterior.model.sources(posterior.points(m)[::4])[:, :, 0, 0] for m in numbers.tolist()]
-    totals = np.log10([np.sum(10.0**columns, axis=1) for columns in logn])
-    shares, order = posterior.probability[numbers], np.argsort(totals, axis=None)
-    below = np.cumsum(np.repeat(shares / shares.sum(), totals.shape[1])[order]) / totals.shape[1]
-    low, high = np.interp([0.16, 0.84], below, totals.flat[order])
-    above = np.mean(totals > high, axis=1)
-    variance = shares**2 * (above * (1.0 - above) + (above - 0.16) ** 2)
-    variance /= posterior.fits.ess[0, numbers]
-    blur = math.sqrt(variance.sum())
-    error = 0.5 * np.ptp(np.interp([0.84 - blur, 0.84 + blur], below, totals.flat[order]))
-    return int(numbers[np.argmax(variance)]) * bool(error > _TAIL_ERROR * 0.5 * (high - low))
 
 
 def _pool(fits: Fits, again: Fits, m: int) -> None:
@@ -251,23 +249,57 @@ def _replace_model(fits: Fits, other: Fits, m: int) -> None:
             whole[0, m : m + 1][tuple(map(slice, (1, *part.shape[2:])))] = part[0, m]
 
 
-def _weigh(problem: Problem, fits: Fits, options: AbsorberOptions) -> Posterior:
+def _weigh(problem: Problem, fits: Fits, ln_rival: float, options: AbsorberOptions) -> Posterior:
     ln_z = fits.ln_evidence[0].copy()
     prior = number_prior(options)[: len(ln_z)]
-    expected = min(max(problem.n_expected, options.min_components), len(ln_z) - 1)
-    ln_singles = float(ln_z[expected]) + problem.ln_singles
-    ln_z[0] = np.logaddexp(ln_z[0], ln_singles) - problem.ln_aim
+    if options.finds_neighbours and len(problem.model.system.used) == 1:
+        ln_rival = _ln_relabelled(problem.model, fits, np.flatnonzero(prior[1:]) + 1)
+    ln_z[0] = np.logaddexp(ln_z[0], ln_rival)
     ln_weight = np.full(len(prior), -np.inf)
     ln_weight[prior > 0] = ln_z[prior > 0] + np.log(prior[prior > 0])
     ln_evidence = float(np.logaddexp.reduce(ln_weight))
     if not np.isfinite(ln_evidence):
         raise RunError("the sampler found no finite evidence. Check the flux and its errors.")
-    return Posterior(problem, fits, prior, np.exp(ln_weight - ln_evidence), ln_evidence, ln_singles)
+    return Posterior(problem, fits, prior, np.exp(ln_weight - ln_evidence), ln_evidence, ln_rival)
+
+
+def _points(model: Model, fits: Fits, m: int) -> Floats:
+    size = model.kernel.n_shared + model.kernel.block_size * m
+    return np.array(fits.samples[0, m, :size].T, np.float64, order="C")
+
+
+def _ln_relabelled(model: Model, fits: Fits, numbers: Indices) -> float:
+    """Return the evidence of interlopers in the place of a system that has one transition.
+
+    Their likelihood is the system's, so only the ratio of the priors is needed.
+    """
+    system, ln_z = model.system, []
+    rate = max(zone.rate for zone in model.zones if not zone.ion)
+    for m in numbers.tolist():
+        sources = model.sources(_points(model, fits, m)[::8])[:, :, 0]
+        ln_ratio = ln_clumps_density(sources, rate, system.used[0])
+        ln_ratio -= ln_system_density(sources, system.window_kms)
+        ln_z.append(fits.ln_evidence[0, m] + np.logaddexp.reduce(ln_ratio) - math.log(len(sources)))
+    return float(np.logaddexp.reduce(ln_z))
+
+
+def _clump(model: Model, fits: Fits, m: int) -> None:
+    """Reweight a fit from the sampler's even prior on velocities to that of a clump."""
+    ln_weight = model.ln_clumping(model.sources(_points(model, fits, m)))
+    weight = np.exp(ln_weight - ln_weight.max())
+    below, n = np.cumsum(weight), len(weight)
+    fits.ln_evidence[0, m] += ln_weight.max() + math.log(below[-1] / n)
+    fits.ess[0, m] *= below[-1] ** 2 / (n * (weight @ weight))
+    drawn = np.searchsorted(below, (np.arange(n) + 0.5) * below[-1] / n)
+    fits.samples[0, m] = fits.samples[0, m][:, drawn]
 
 
 def _fit(model: Model, key: int, settings: Settings, options: AbsorberOptions) -> Fits:
-    n_samples = max(N_SAMPLES, options.samples or 0)
+    n_samples = max(int(2.5 * LEAST_ESS), options.samples or 0)
     fits = make_sampler(options).fit(model.kernel, np.array([key]), settings, n_samples)
     if failure := Failure(fits.failure[0]):
         raise RunError(f"{options.sampler} {failure.name.lower()}. Try --sampler native.")
+    for m in range(max(settings.min_components, 1), settings.max_components + 1):
+        if options.preset.clumps_components and np.isfinite(fits.ln_evidence[0, m]):
+            _clump(model, fits, m)
     return fits

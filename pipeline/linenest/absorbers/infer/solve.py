@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +16,9 @@ from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import sample_posterior
 from linenest.absorbers.infer.window import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
 from linenest.absorbers.model.voigt import Model, compiled, readout_arguments
-from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
-from linenest.absorbers.records import P_DETECTED, TABLES, blank_arrays
+from linenest.absorbers.records import TABLES, blank_arrays
 from linenest.atomic.lines import LineList, Transition, split_ions
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
@@ -41,7 +42,8 @@ class Target:
     spectrum: str
     ion: str
     z: float
-    least_p_detect: float = P_DETECTED  # above which it is detected
+    least_p_kept: float = 0.8  # the `p_detect` above which a faint system keeps its fit
+    room_kms: Pair = (-math.inf, math.inf)  # that the other systems of a catalogue leave it
 
 
 def load_kernels(options: AbsorberOptions, *, quiet: bool) -> None:
@@ -97,8 +99,8 @@ def solve(
     """Return a list of rows for each table, and the system's arrays."""
     quoted = name_ions(target.ion, line_list)
     arms = without_copies(with_resolutions(arms, options))
-    prepared = _prepare(arms, list(quoted), target.z, line_list, options, quiet)
-    problem = pose(prepared, options, target.least_p_detect)
+    prepared = _prepare(arms, list(quoted), target, line_list, options, quiet)
+    problem = pose(prepared, options, target.least_p_kept)
     posterior = sample_posterior(problem, target.system, options)
     description = Description(prepared, posterior, options)
     return _labelled(description.parts(arms, quoted), target)
@@ -107,14 +109,14 @@ def solve(
 def _prepare(
     arms: Sequence[Spectrum],
     ions: Sequence[str],
-    z: float,
+    target: Target,
     line_list: LineList,
     options: AbsorberOptions,
     quiet: bool,
 ) -> Prepared:
-    if not 0.0 <= z + 0.01 <= 20.0:
+    if not 0.0 <= (z := target.z) + 0.01 <= 20.0:
         raise InputError(f"{arms[0].name}: z = {z} is not a redshift. Give one from -0.01 to 20.")
-    plan, system = first_cut(arms, ions, z, line_list, options)
+    plan, system = first_cut(arms, ions, z, line_list, options, target.room_kms)
     load_kernels(options, quiet=quiet)  # only now, so that bad input is refused at once
     return prepare(arms, plan, system, line_list, options)
 

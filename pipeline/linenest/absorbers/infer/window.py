@@ -12,26 +12,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from linenest.absorbers.infer.alignment import align
-from linenest.absorbers.infer.initial_fit import GROUP_KMS, InitialFit, InitialFitter
+from linenest.absorbers.infer.alignment import align_arms, align_parts
+from linenest.absorbers.infer.companions import find_companions
+from linenest.absorbers.infer.initial_fit import SEEN_SNR, InitialFit, InitialFitter
 from linenest.absorbers.model.apparent import apparent_columns
+from linenest.absorbers.model.population import GAP_KMS
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import good_pixels
 from linenest.absorbers.prepare.filters import find_dips, gaussian
 from linenest.absorbers.prepare.normalised import binned
-from linenest.absorbers.prepare.system import MARGIN_KMS, Plan, System, aim_kms, cut_system
-from linenest.absorbers.prepare.transitions import BLENDED, can_spare, intruding_ions, span_about
+from linenest.absorbers.prepare.system import Plan, System, aim_kms, cut_system
+from linenest.absorbers.prepare.transitions import BLENDED, can_spare, span_about
 from linenest.arrays import Bools, Floats
 from linenest.atomic.lines import LineList, Transition
 from linenest.constants import C_KMS
 from linenest.io.spectrum import Spectrum
 
 DEFAULT_WINDOW_KMS = (-300.0, 300.0)
-_GROWTH_KMS, _MAX_REVISIONS = 150.0, 5
-_WING_DEPTH = 0.06  # the fitted pixels reach to where damping wings are this faint
+_MAX_REVISIONS = 5
+WING_DEPTH = 0.06  # the fitted pixels reach to where damping wings are this faint
 _MAX_WINGS_KMS = 20_000.0
-_COMPANION_SNR = 4.0
+_DAMPED_LOGN = 19.0
+_WEAKER = "weaker than a damped line"
 _BLEND_SHARE = 0.5  # of a line's own absorption
 _OUTLIER_SIGMAS = 5.0
 
@@ -51,16 +54,23 @@ def first_cut(
     z: float,
     line_list: LineList,
     options: AbsorberOptions,
+    room_kms: Pair = (-math.inf, math.inf),
 ) -> tuple[Plan, System]:
     """Do what needs no compiled code, so that bad input is refused at once."""
-    plan = Plan(tuple(ions), z, options.window or DEFAULT_WINDOW_KMS)
+    plan = Plan(
+        tuple(ions), z, options.window or _inside(DEFAULT_WINDOW_KMS, room_kms), room_kms=room_kms
+    )
     if "HI" in ions and not options.fit_range:
         centre_aa = line_list.by_ion["HI"][0].wavelength_aa * (1.0 + z)
         plan = replace(plan, wings_kms=max(_trough_kms(a, centre_aa, options) for a in arms))
         if plan.wings_kms and not options.lines:
             weaker = line_list.by_ion["HI"][1:]
-            plan = replace(plan, left_out=dict.fromkeys(weaker, "weaker than a damped line"))
+            plan = replace(plan, left_out=dict.fromkeys(weaker, _WEAKER))
     return plan, cut_system(arms, plan, line_list, options)
+
+
+def _inside(window_kms: Pair, room_kms: Pair) -> Pair:
+    return max(window_kms[0], room_kms[0]), min(window_kms[1], room_kms[1])
 
 
 def prepare(
@@ -73,10 +83,15 @@ def prepare(
     first_window_kms, core_kms = plan.window_kms, system.window_kms
     for n_revisions in range(_MAX_REVISIONS + 1):
         fitter, fit = _fit_initially(system, core_kms, options)
-        core_kms = _core_kms(fit)
+        core_kms = fit.core_kms
         revised = _grown(plan, fit, options)
-        if revised == plan and options.preset.finds_companions:
-            revised = _with_companions(arms, plan, fit, line_list, options)
+        if _WEAKER in plan.left_out.values() and not _is_damped(
+            arms, plan, fit, line_list, options
+        ):
+            revised = replace(plan, wings_kms=0.0, left_out={})
+        if revised == plan and options.finds_neighbours and options.preset.finds_companions:
+            found = plan.companions or find_companions(arms, plan, fit, line_list, options)
+            revised = replace(plan, companions=found)
         if revised == plan and options.finds_neighbours and not options.lines:
             revised = replace(plan, left_out=plan.left_out | _blended(fit))
         if revised == plan or n_revisions == _MAX_REVISIONS:
@@ -98,15 +113,17 @@ def _fit_initially(
         order = np.argsort(-snrs, kind="stable")  # the best measured ion leads
         system = replace(system, ions=tuple(system.ions[k] for k in order))
         ratios = np.log10(columns[order] / columns[order[0]])
-    system = align(system, ratios, options)
+    system = align_arms(system, ratios, options)
     for n_left in (2, 1, 0):
         fitter = InitialFitter(Model.of(system, options, ratios), options)
-        fit = fitter.complete(fitter.blank())
+        fit = fitter.search()
         is_stray = _unexplained(fitter, fit, options)
         found = _ratios(fit, ratios)
-        if not n_left or not (is_stray.any() or np.abs(found - ratios).max() > 0.15):
+        aligned = align_parts(fit, ratios, options) if n_left == 2 else system
+        is_settled = aligned is system and np.abs(found - ratios).max() < 0.15
+        if not n_left or (is_settled and not is_stray.any()):
             break
-        system, ratios = system.keeping(~is_stray), found
+        system, ratios = aligned.keeping(~is_stray), found
     return fitter, fit
 
 
@@ -120,7 +137,7 @@ def _ratios(fit: InitialFit, expected: Floats) -> Floats:
 def _unexplained(fitter: InitialFitter, fit: InitialFit, options: AbsorberOptions) -> Bools:
     """Return lone outliers, and dips outside the windows for which no filler was left."""
     system = fit.model.system
-    pixels, best = system.pixels, fit.model.predict(fit.theta[None])
+    pixels, best = system.pixels, fit.best
     error = pixels["error"] * system.by_region(
         [region.noise.pixel_scale for region in system.regions]
     )
@@ -141,51 +158,41 @@ def _unexplained(fitter: InitialFitter, fit: InitialFit, options: AbsorberOption
     return np.asarray(is_stray)
 
 
-def _core_kms(fit: InitialFit) -> Pair:
-    """Return the range of the strongest component near z, or else anywhere, or the window."""
-    system = fit.model.system
-    if not fit.n_components:
-        return system.window_kms
-    # One far from z may be another ion's line, as C II* is beside C II.
-    sources, aim = fit.sources[:, 0].tolist(), aim_kms(system.window_kms)
-    _, velocity_kms, b_kms = max(
-        sources, key=lambda source: (abs(source[1] - aim) < GROUP_KMS, source[0])
-    )
-    reach_kms = math.hypot(1.2 * b_kms, 0.7 * system.fwhm_kms[1])
-    return velocity_kms - reach_kms, velocity_kms + reach_kms
-
-
 def edges_crossed(fit: InitialFit) -> tuple[bool, bool]:
-    """Return whether a fitted ion's absorption runs across the window's blue and red edges."""
+    """Return whether absorption that two of the lines show runs across the blue and red edges."""
     model, system = fit.model, fit.model.system
-    counted = fit.sources[:, 0, 1:].tolist()
-    spans = [(v - 1.5 * b, v + 1.5 * b) for v, b in counted]
-    for _, place_kms, b_kms in model.fillers(fit.theta[None])[0].tolist():
-        if (zone := model.zone_of(place_kms)).ion:
-            v = float(system.velocity_kms(system.used_of(zone.ion)[0], zone.wave_aa(place_kms)))
-            spans.append((v - 1.5 * b_kms, v + 1.5 * b_kms))
-            spans += [
-                (min(v, centre_kms), max(v, centre_kms))
-                for centre_kms, _ in counted
-                if abs(v - centre_kms) < GROUP_KMS
-            ]
-    blue, red = (any(low < edge < high for low, high in spans) for edge in system.window_kms)
+    spans, centres_kms = [], fit.sources[:, 0, 1]
+    for index, (_, velocity_kms, b_kms) in enumerate(fit.sources[:, 0]):
+        if min(abs(velocity_kms - edge) for edge in system.window_kms) < 1.5 * b_kms:
+            passed = fit.alone[index]
+            spans.append((velocity_kms - 1.5 * b_kms, velocity_kms + 1.5 * b_kms, passed))
+    for index, (_, place_kms, b_kms) in enumerate(fit.neighbours):
+        if (zone := model.zone_of(place_kms)).ion in system.ions:
+            velocity_kms = float(system.velocity_kms(zone.line, zone.wave_aa(place_kms)))
+            clump_kms = centres_kms[np.abs(centres_kms - velocity_kms) < 1.5 * GAP_KMS]
+            ends_kms = [velocity_kms - 1.5 * b_kms, velocity_kms + 1.5 * b_kms, *clump_kms]
+            spans.append((min(ends_kms), max(ends_kms), model.fillers_alone(fit.theta)[index]))
+    confirmed = [
+        (low, high) for low, high, passed in spans if fit.is_confirmed(passed, (low, high))
+    ]
+    blue, red = (any(low < edge < high for low, high in confirmed) for edge in system.window_kms)
     return blue, red
 
 
 def _grown(plan: Plan, fit: InitialFit, options: AbsorberOptions) -> Plan:
-    """Widen a default window that absorption crosses, and the margins for damping wings."""
+    """Widen a default window that the system crosses, and the margins for damping wings."""
     system, (low, high) = fit.model.system, plan.window_kms
     if options.window is None:
         blue, red = edges_crossed(fit)
-        low -= _GROWTH_KMS * (blue and system.window_kms[0] == low)
-        high += _GROWTH_KMS * (red and system.window_kms[1] == high)
+        low -= 2.0 * GAP_KMS * (blue and system.window_kms[0] == low)
+        high += 2.0 * GAP_KMS * (red and system.window_kms[1] == high)
+        low, high = _inside((low, high), plan.room_kms)
     columns = np.sum(10.0 ** fit.sources[..., 0], axis=0)
     depth_kms2 = max(  # times 1 / v^2
         column * line.area_kms_cm2 * line.damping_kms / math.pi
         for column, line in zip(columns, system.strongest, strict=True)
     )
-    reach_kms = min(math.sqrt(depth_kms2 / _WING_DEPTH), _MAX_WINGS_KMS)
+    reach_kms = min(math.sqrt(depth_kms2 / WING_DEPTH), _MAX_WINGS_KMS)
     is_cut_off = reach_kms > 1.5 * plan.wings_kms + high - low and not options.fit_range
     return replace(
         plan, window_kms=(low, high), wings_kms=reach_kms if is_cut_off else plan.wings_kms
@@ -209,30 +216,34 @@ def _trough_kms(arm: Spectrum, centre_aa: float, options: AbsorberOptions) -> fl
         np.abs(side).min() for side in np.split(bright_kms, [np.sum(bright_kms < 0)]) if side.size
     ]
     half_kms = float(np.mean(sides_kms)) if sides_kms else 0.0
-    reach_kms = half_kms * math.sqrt(math.log(2.0) / _WING_DEPTH)
+    reach_kms = half_kms * math.sqrt(math.log(2.0) / WING_DEPTH)
     return min(reach_kms, _MAX_WINGS_KMS) if half_kms > 300.0 else 0.0
 
 
-def _with_companions(
+def _is_damped(
     arms: Sequence[Spectrum],
     plan: Plan,
     fit: InitialFit,
     line_list: LineList,
     options: AbsorberOptions,
-) -> Plan:
-    """Add the ions that have a line among the fitted ones, and that show at this velocity."""
-    system, (low, high) = fit.model.system, plan.window_kms
-    if not fit.n_components or plan.companions:
-        return plan
-    core_kms = _core_kms(fit)
-    middle_kms = 0.5 * sum(core_kms)
-    reach = low - MARGIN_KMS - middle_kms, high + MARGIN_KMS - middle_kms
-    others = [ion for ion in intruding_ions(system.used, reach, line_list) if ion not in plan.ions]
-    if not others:
-        return plan
-    wider = cut_system(arms, replace(plan, companions=tuple(others)), line_list, options)
-    snrs = dict(zip(wider.ions, apparent_columns(wider, core_kms)[1], strict=True))
-    return replace(plan, companions=tuple(o for o in others if snrs.get(o, 0.0) > _COMPANION_SNR))
+) -> bool:
+    """Whether Lyman-alpha fits as a damped line, and no higher line absorbs too little for one."""
+    column = float(np.sum(10.0 ** fit.sources[:, fit.model.system.ions.index("HI"), 0]))
+    if column < 10.0**_DAMPED_LOGN:
+        return False
+    series = cut_system(arms, Plan(("HI",), plan.z, plan.window_kms), line_list, options)
+    pixels = series.pixels
+    step_kms = C_KMS * np.log(pixels["wave_high"] / pixels["wave_low"])
+    for line in series.used[1:]:
+        # Its wings alone give a line this width, and the forest can only add to it.
+        least_kms = 2.0 * math.sqrt(column * line.area_kms_cm2 * line.damping_kms)
+        near = series.near(line)
+        deficit = np.average(1.0 - pixels["flux"][near], weights=step_kms[near])
+        error = np.linalg.norm(pixels["error"][near]) / near.sum()
+        span_kms = plan.window_kms[1] - plan.window_kms[0]
+        if least_kms < span_kms and (deficit + SEEN_SNR * error) * span_kms < 0.5 * least_kms:
+            return False
+    return True
 
 
 def _blended(fit: InitialFit) -> dict[Transition, str]:

@@ -8,9 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.absorbers.model.population import (
+    FOLLOWED,
+    companion_rate,
+    gap_density,
+    interloper_rate,
+)
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.region import Region
-from linenest.absorbers.prepare.system import System
+from linenest.absorbers.prepare.system import Companion, System
 from linenest.arrays import Floats
 from linenest.atomic import lyman
 from linenest.atomic.instrument import SIGMA_PER_FWHM, footprint, pixel_weights, weight_series
@@ -58,12 +64,14 @@ class Cells:
 
 @dataclass(frozen=True)
 class Zone:
-    """A stretch of the axis along which fillers lie: a region, or a margin of an ion's window."""
+    """A stretch of the axis along which fillers lie: a region, or velocities of a known ion."""
 
     low_kms: float
     high_kms: float
-    ion: str  # empty for unrelated single lines
+    ion: str  # empty for interlopers
+    line: Transition  # the strongest, for which a filler's place and log N are reported
     zero_aa: float  # where a filler's strongest line would be at 0 km/s
+    rate: float  # of clumps, per km/s
 
     def wave_aa(self, place_kms: Floats) -> Floats:
         return np.asarray(self.zero_aa * np.exp(place_kms / C_KMS))
@@ -116,7 +124,7 @@ class Grid:
         """Place every line of the fitted ions that falls among the pixels, used or not."""
         placements = []
         for species, ion in enumerate(system.ions):
-            meetings = self._meetings(system, ion, _SPILL_KMS)
+            meetings = self._meetings(system, _lines_of(system, ion), _SPILL_KMS)
             if ion == "HI":
                 meetings += self._lyman_continuum(system)
             placements += [cells.place(species, line, at_aa) for line, at_aa, cells in meetings]
@@ -138,12 +146,16 @@ class Grid:
         ]
 
     def place_fillers(self, system: System) -> tuple[list[Placement], list[Zone]]:
-        """Lay out the fillers' axis: the regions end to end, then each ion's window and margins."""
+        """Lay out the fillers' axis: the regions end to end, then each ion's window and margins.
+
+        A fitted ion has fillers in the margins alone, and a companion has them throughout.
+        """
         species, strongest = len(system.ions), system.strongest
         placements, zones, end_kms = [], [], 0.0
-        for stretch in self.cells:
+        for stretch, region in zip(self.cells, system.regions, strict=True):
             gate = end_kms, end_kms + stretch.length_kms
-            zones.append(Zone(*gate, "", stretch.blue_aa * math.exp(-end_kms / C_KMS)))
+            zero_aa = stretch.blue_aa * math.exp(-end_kms / C_KMS)
+            zones.append(Zone(*gate, "", strongest[0], zero_aa, interloper_rate(region)))
             placements += [
                 cells.place(species, strongest[0], zones[-1].zero_aa, gate)
                 for cells in self.cells  # another arm may see the same wavelengths
@@ -151,29 +163,40 @@ class Grid:
             ]
             end_kms = gate[1]
         (low, high), margin = system.window_kms, system.margin_kms
-        for ion, own_line in zip(system.ions, strongest, strict=True):
+        # Beyond its window, an ion with one line is like any interloper.
+        fitted = [_lines_of(system, ion) for ion in system.ions if len(system.used_of(ion)) > 1]
+        for known in (*fitted, *system.companions):
+            first = (system.used_of(known.lines[0].ion) if known in fitted else known.lines)[0]
             gate = end_kms, end_kms + high - low + 2.0 * margin
             ratio = math.exp((low - margin - end_kms) / C_KMS)
-            boost = strongest[0].area_kms_cm2 / own_line.area_kms_cm2
+            boost = strongest[0].area_kms_cm2 / first.area_kms_cm2
             placements += [
                 cells.place(species, line, centre_aa * ratio, gate, boost)
-                for line, centre_aa, cells in self._meetings(system, ion, margin)
+                for line, centre_aa, cells in self._meetings(system, known, margin)
             ]
-            zero_aa = own_line.wavelength_aa * (1.0 + system.z) * ratio
-            zones += [Zone(at, at + margin, ion, zero_aa) for at in (gate[0], gate[1] - margin)]
+            zero_aa = first.wavelength_aa * (1.0 + known.z) * ratio
+            spans, rate = [gate], companion_rate(system, known.z)
+            if known in fitted:
+                spans = [(at, at + margin) for at in (gate[0], gate[1] - margin)]
+                rate = FOLLOWED * float(gap_density(np.array(high - low)))
+            zones += [Zone(*span, first.ion, first, zero_aa, rate) for span in spans]
             end_kms = gate[1]
         return placements, zones
 
     def _meetings(
-        self, system: System, ion: str, slack_kms: float
+        self, system: System, known: Companion, slack_kms: float
     ) -> list[tuple[Transition, float, Cells]]:
-        lines = [choice.line for choice in system.choices if choice.line.ion == ion]
         return [
-            (line, line.wavelength_aa * (1.0 + system.z), cells)
-            for line in lines
+            (line, line.wavelength_aa * (1.0 + known.z), cells)
+            for line in known.lines
             for cells in self.cells
-            if cells.meets(line.wavelength_aa * (1.0 + system.z), system.window_kms, slack_kms)
+            if cells.meets(line.wavelength_aa * (1.0 + known.z), system.window_kms, slack_kms)
         ]
+
+
+def _lines_of(system: System, ion: str) -> Companion:
+    lines = tuple(choice.line for choice in system.choices if choice.line.ion == ion)
+    return Companion(lines, system.z)
 
 
 def _edges(region: Region, cell_kms: float, free: Pair | None) -> tuple[Floats, Floats, float]:

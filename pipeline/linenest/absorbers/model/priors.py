@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from linenest.absorbers.model.population import FOLLOWED
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.arrays import Floats
 from linenest.atomic.elements import mass_amu
@@ -20,10 +21,20 @@ TYPICAL_AREA_KMS = 20.0  # log N is centred where the strongest line's depth int
 # damping wings would stand in for a blend of components wherever the resolution is low.
 MOST_LOGN, MOST_RARE_LOGN = 22.5, 17.0
 _COMMON_ION = re.compile(r"(H|D|He|C|N|O)I{1,3}\**")
-TYPICAL_B_KMS, LN_B_SCALE = 15.0, 0.4
-_RESOLVED_B_KMS = 9.0
+LN_B_SCALE = 0.4
+# The usual b of a metal in each stage of ionisation, where blends under 25 km/s count as one line.
+_B_BY_STAGE_KMS = {"I": 15.0, "II": 15.0, "III": 20.0, "IV": 22.0}
+_HOT_B_KMS = 30.0  # of higher stages, and of hydrogen
 B_RANGE_KMS = (1.0, 150.0)
-RATIO_SCALE, RATIO_REACH = 0.5, 5.0  # in dex, of an ion's column over the first ion's
+RATIO_SCALE = 0.5  # in dex, of an ion's column over the first ion's
+
+
+def usual_b_kms(ion: str) -> float:
+    """Return the median b of an ion's components. Two in three lie within a factor of 2 of it."""
+    stage = re.fullmatch(r"[A-Z][a-z]?([IVX]+)\**", ion)
+    if ion in ("HI", "DI"):
+        return _HOT_B_KMS
+    return _B_BY_STAGE_KMS.get(stage[1] if stage else "II", _HOT_B_KMS)
 
 
 @dataclass(frozen=True)
@@ -37,17 +48,25 @@ class SourcePrior:
     b_range_kms: Pair
     logn_centre: float | None = None  # None makes it uniform in log N and b themselves
     logn_scale: float = 1.0
-    b_centre_kms: float = TYPICAL_B_KMS
+    b_centre_kms: float = 1.0
 
     @classmethod
     def of(
-        cls, line: Transition, logn_range: Pair | None, b_range: Pair | None, preset: Preset
+        cls,
+        line: Transition,
+        logn_range: Pair | None,
+        b_range: Pair | None,
+        fwhm_kms: float,
+        preset: Preset,
     ) -> SourcePrior:
         if flat := preset.flat_logn_b_ranges:
             return cls(logn_range or flat[0], b_range or flat[1])
         centre = math.log10(TYPICAL_AREA_KMS / line.area_kms_cm2)
         most = MOST_LOGN if _COMMON_ION.fullmatch(line.ion) else MOST_RARE_LOGN
-        return cls(logn_range or (min(11.0, centre - 2.5), most), b_range or B_RANGE_KMS, centre)
+        # An echelle splits metal lines into the narrow components that lower resolutions blend.
+        split = 1.0 if line.ion == "HI" else min(max(fwhm_kms / 20.0, 0.6), 1.0)
+        limits = logn_range or (min(11.0, centre - 2.5), most), b_range or B_RANGE_KMS
+        return cls(*limits, centre, b_centre_kms=split * usual_b_kms(line.ion))
 
     def record(self) -> tuple[float, ...]:
         """Return its fields of the kernels' `SPECIES`."""
@@ -98,13 +117,8 @@ class Layout:
         cls, strongest: list[Transition], ratios: Floats, fwhm_kms: float, options: AbsorberOptions
     ) -> Layout:
         """`ratios` are those expected, in dex, of each ion's column to the first's."""
-        # An echelle splits metal lines into the narrow components that lower resolutions blend.
-        b_kms = min(max(0.75 * fwhm_kms, _RESOLVED_B_KMS), TYPICAL_B_KMS)
         first, *others = (
-            replace(
-                SourcePrior.of(line, options.logn_range, options.b_range, options.preset),
-                b_centre_kms=TYPICAL_B_KMS if line.ion == "HI" else b_kms,
-            )
+            SourcePrior.of(line, options.logn_range, options.b_range, fwhm_kms, options.preset)
             for line in strongest
         )
         follows = options.preset.ion_ratio_prior and not options.logn_range and options.tie != "all"
@@ -112,7 +126,7 @@ class Layout:
             others = [
                 replace(
                     prior,
-                    logn_range=(r - RATIO_REACH, r + RATIO_REACH),
+                    logn_range=(r - 10.0 * RATIO_SCALE, r + 10.0 * RATIO_SCALE),
                     logn_centre=r,
                     logn_scale=RATIO_SCALE,
                 )
@@ -164,7 +178,15 @@ class Layout:
             limits[:, places] = prior.box(window_kms)
         return limits
 
+    def started_at(self, first: Floats) -> Floats:
+        """Return blocks with the first ion's log N, velocity and b, and the others as expected."""
+        blocks = np.tile(self.box((0.0, 1.0)).mean(axis=0), (len(first), 1))
+        blocks[:, self.places[0]] = self.priors[0].to_blocks(first)
+        return blocks
+
     def to_sources(self, blocks: Floats) -> Floats:
+        if len(self.priors) == 1:
+            return self.priors[0].to_sources(blocks)[..., None, :]
         each = zip(self.places, self.priors, strict=True)
         sources = np.stack([prior.to_sources(blocks[..., at]) for at, prior in each], axis=-2)
         if self.follows:
@@ -188,11 +210,11 @@ class Layout:
 
 
 def number_prior(options: AbsorberOptions) -> Floats:
-    """Return the probability of 0, 1, ... components: a half for none, and half as much each time.
+    """Return the probability of 0, 1, ... components: a half for none, and the rest as in a clump.
 
     The paper's prior is the same for every number above 0.
     """
     numbers = np.arange(1.0, options.max_components + 1)
-    shares = options.preset.component_odds**numbers
+    shares = (FOLLOWED if options.preset.clumps_components else 1.0) ** numbers
     shares[numbers < options.min_components] = 0.0
     return np.concatenate([[0.5], 0.5 * shares / shares.sum()])

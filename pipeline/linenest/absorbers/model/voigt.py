@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linenest.absorbers.model.grid import Cells, Grid, Zone, roaming_limits
+from linenest.absorbers.model.population import ln_system_density
 from linenest.absorbers.model.priors import Layout, SourcePrior
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.system import System
@@ -73,7 +74,11 @@ class Model:
         ratios = np.zeros(len(strongest)) if ratios is None else ratios
         layout = Layout.of(strongest, ratios, system.fwhm_kms[0], options)
         filler_prior = SourcePrior.of(
-            strongest[0], options.filler_logn_range, options.filler_b_range, options.preset
+            strongest[0],
+            options.filler_logn_range,
+            options.filler_b_range,
+            system.fwhm_kms[0],
+            options.preset,
         )
         lines, (fillers, zones) = grid.place_lines(system), grid.place_fillers(system)
         basis, boxes = _levels(system, options)
@@ -99,7 +104,7 @@ class Model:
             species=_species(layout, filler_prior),
             heat_at=layout.heat_at,
             faintest=max(min(_UNSEEN * least_error, _FAINTEST[1]), _FAINTEST[0]),
-            n_levels=_n_levels(widest_cell_kms, min(least_b_kms, options.limit_b)),
+            n_levels=_n_levels(widest_cell_kms, min(least_b_kms, options.limit_b or math.inf)),
             pixel_after=np.searchsorted(grid.first_cell, np.arange(grid.n_cells + 1)),
             first_cell=grid.first_cell,
             n_taps=grid.n_taps,
@@ -115,6 +120,12 @@ class Model:
     @property
     def n_nuisances(self) -> int:
         return self.kernel.n_shared - SOURCE_SIZE * self.kernel.n_fillers
+
+    @property
+    def filler_limits_kms(self) -> list[Pair]:
+        kernel = self.kernel
+        places = range(self.n_nuisances + 1, kernel.n_shared, SOURCE_SIZE)
+        return [(kernel.lower[at], kernel.upper[at]) for at in places]
 
     @functools.cached_property
     def _filler_box(self) -> Floats:
@@ -176,6 +187,12 @@ class Model:
     def sources(self, points: Floats) -> Floats:
         blocks, size = points[:, self.kernel.n_shared :], self.layout.size
         return self.layout.to_sources(blocks.reshape(len(points), blocks.shape[1] // size, size))
+
+    def ln_clumping(self, sources: Floats) -> Floats:
+        """Return ln of the prior of the components' velocities, over the kernels' even one."""
+        m, (low, high) = sources.shape[1], self.system.window_kms
+        ln_even = math.lgamma(m + 1.0) - m * math.log(high - low)
+        return np.asarray(ln_system_density(sources[:, :, 0], (low, high)) - ln_even)
 
     def fillers(self, points: Floats) -> Floats:
         """Return log N, the place along the fillers' axis and b, shape (points, fillers, 3)."""

@@ -35,7 +35,15 @@ from linenest.io.spectrum import Spectrum
 
 MAX_PIXELS = 50_000
 MARGIN_KMS = 100.0
-_FOREST_DIMMING = 0.12  # a forest at z = 2 takes more; metal lines seldom take over 0.04
+FOREST_DIMMING = 0.12  # a forest at z = 2 takes more; metal lines seldom take over 0.04
+
+
+@dataclass(frozen=True)
+class Companion:
+    """An ion, at its own redshift, with a line among the fitted ones."""
+
+    lines: tuple[Transition, ...]  # the strongest first
+    z: float
 
 
 @dataclass(frozen=True)
@@ -46,8 +54,9 @@ class Plan:
     z: float
     window_kms: Pair
     wings_kms: float = 0.0  # a wider margin, for damping wings
-    companions: tuple[str, ...] = ()  # ions that are fitted only because their lines intrude
+    companions: tuple[Companion, ...] = ()
     left_out: dict[Transition, str] = field(default_factory=dict)
+    room_kms: Pair = (-math.inf, math.inf)  # beyond which a default window never reaches
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,7 @@ class System:
     regions: tuple[Region, ...]
     fwhm_range_kms: Pair | None = None  # if the resolution is fitted
     forest_edge_aa: float = 0.0
+    companions: tuple[Companion, ...] = ()
 
     @functools.cached_property
     def used(self) -> list[Transition]:
@@ -71,7 +81,7 @@ class System:
     def in_forest(self) -> Bools:
         """Which of the used lines are metal lines in a forest, as stated or as the data show."""
         is_metal = np.array([line.ion != "HI" for line in self.used])
-        is_seen = self.dimming > _FOREST_DIMMING
+        is_seen = self.dimming > FOREST_DIMMING
         return np.asarray(is_metal & (is_seen | (self._centres_aa < self.forest_edge_aa)))
 
     @property
@@ -156,7 +166,15 @@ def cut_system(
     ]
     widest_kms = options.fwhm_range[1] if options.fwhm_range else max(widths_kms)
     margin_kms = max(MARGIN_KMS, 2.0 * widest_kms, plan.wings_kms)
-    regions = _cut_regions(arms, centres_aa, plan, margin_kms, options)
+    beside_aa = {
+        choice: choice.line.wavelength_aa * (1.0 + other.z)
+        for other in plan.companions
+        for choice in choose_lines(arms, other.lines, other.z, plan.window_kms, (), {}, options)
+        if not choice.reason
+    }
+    regions = _cut_regions(
+        arms, [*centres_aa.items(), *beside_aa.items()], plan, margin_kms, options
+    )
 
     wave_aa = np.concatenate([[], *(region.pixels["wave"] for region in regions)])
     seen = C_KMS * np.log(wave_aa / np.array(list(centres_aa.values()))[:, None])
@@ -177,7 +195,15 @@ def cut_system(
     ions = tuple(dict.fromkeys(choice.line.ion for choice in used))
     edge_aa = forest_edge_aa(arms, plan.z, options)
     return System(
-        plan.z, window_kms, margin_kms, ions, choices, regions, options.fwhm_range, edge_aa
+        plan.z,
+        window_kms,
+        margin_kms,
+        ions,
+        choices,
+        regions,
+        options.fwhm_range,
+        edge_aa,
+        plan.companions,
     )
 
 
@@ -192,16 +218,16 @@ def _choose(
         choose_lines(
             arms, line_list.by_ion[ion], plan.z, plan.window_kms, wanted, unwanted, options
         )
-        for ion in (*plan.ions, *plan.companions)
+        for ion in plan.ions
     ]
-    if all(choice.reason for choices in by_ion[: len(plan.ions)] for choice in choices):
+    if all(choice.reason for choices in by_ion for choice in choices):
         raise InputError(explain_absence(arms, by_ion[0], plan.z))
     return tuple(choice for choices in by_ion for choice in choices)
 
 
 def _cut_regions(
     arms: Sequence[Spectrum],
-    centres_aa: dict[Choice, float],
+    centres_aa: Sequence[tuple[Choice, float]],
     plan: Plan,
     margin_kms: float,
     options: AbsorberOptions,
@@ -209,17 +235,17 @@ def _cut_regions(
     """Return each pixel once: spans that meet in an arm form one region."""
     low, high = plan.window_kms
     ratios = math.exp(low / C_KMS), math.exp(high / C_KMS)
-    windows_aa = [(centre * ratios[0], centre * ratios[1]) for centre in centres_aa.values()]
+    windows_aa = [(centre * ratios[0], centre * ratios[1]) for _, centre in centres_aa]
     damped = None
     if plan.wings_kms:
         centre_aa = LYMAN_ALPHA_AA * (1.0 + plan.z) * math.exp(aim_kms(plan.window_kms) / C_KMS)
         damped = DampedLine(centre_aa, 0.5 * (high - low), plan.wings_kms)
-    limit_aa = lyman.edge_aa((choice.line for choice in centres_aa), plan.z)
+    limit_aa = lyman.edge_aa((choice.line for choice, _ in centres_aa), plan.z)
     regions, n_pixels = [], 0
     for index, arm in enumerate(arms):
         spans = [
             span_about(arm, centre_aa, (low - margin_kms, high + margin_kms))
-            for choice, centre_aa in centres_aa.items()
+            for choice, centre_aa in centres_aa
             if index in choice.arms
         ]
         if arm.wave_aa[0] < limit_aa < arm.wave_aa[-1]:

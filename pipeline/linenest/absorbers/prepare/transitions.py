@@ -19,7 +19,7 @@ from linenest.io.spectrum import Spectrum
 
 LYMAN_ALPHA_AA = 1215.67
 MIN_PIXELS = 3  # in a window, for a transition to be used
-_USEFUL = 0.03  # of the optical depth of the strongest line
+USEFUL = 0.03  # of the optical depth of the strongest line
 BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
 _UNNEEDED = "a minor line, and the others are not saturated"
@@ -146,7 +146,7 @@ def _drop(choices: list[Choice], is_bad: list[bool], reason: str, least: int) ->
 def can_spare(used: Sequence[Transition], bad: Collection[Transition], least: int) -> bool:
     """Whether enough of an ion's lines remain, that are not far weaker than its first."""
     rest = [line for line in used if line not in bad]
-    return sum(line.area_kms_cm2 > _USEFUL * used[0].area_kms_cm2 for line in rest) >= least
+    return sum(line.area_kms_cm2 > USEFUL * used[0].area_kms_cm2 for line in rest) >= least
 
 
 def lines_named(names: Sequence[str], ions: Sequence[str], line_list: LineList) -> set[Transition]:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from linenest.absorbers.records import FITTED
 from linenest.absorbers.result.summary import headlines
 from linenest.absorbers.result.systems import Systems
 from linenest.absorbers.result.views import Panel, View
@@ -29,7 +30,7 @@ def draw(result: Systems, index: int, path: PathLike | None, *, corner: bool) ->
     if not view.ions:
         raise InputError(f"System {index} has no fit to draw: {view.rows['message'][0].decode()}")
     figure = (_plot_corner if corner else _plot_fit)(view)
-    wanted = (b"detected",) if corner else (b"detected", b"upper_limit")
+    wanted = FITTED if corner else (*FITTED, b"upper_limit")
     found = zip(headlines(result, index), view.rows["status"], strict=True)
     title = [view.row["spectrum"].decode(), *(text for text, status in found if status in wanted)]
     figure.suptitle("\n".join(title[: 2 if corner else None]), parse_math=False, size=11)
@@ -89,7 +90,7 @@ def _plot_corner(view: View) -> Figure:
     """
     index, samples = view.index, view.samples
     m = 1 + int(np.argmax(view.result.part("models/probability", index)[1:]))
-    detected = view.rows["ion"][view.rows["status"] == b"detected"]
+    detected = view.rows["ion"][np.isin(view.rows["status"], FITTED)]
     if not len(detected):
         raise InputError(f"System {index} is not detected, so it has no components to draw.")
     if m not in samples or len(samples[m]) < _MIN_CORNER_SAMPLES:

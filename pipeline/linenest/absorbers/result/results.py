@@ -50,7 +50,7 @@ class AbsorberResult(Systems):
 
     @property
     def components(self) -> Table:
-        """A row for each component of the detected systems, by increasing redshift."""
+        """A row for each component of the systems that hold a fit, by increasing redshift."""
         return self.read_table("components")
 
     @property

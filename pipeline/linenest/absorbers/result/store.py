@@ -9,9 +9,9 @@ from linenest.absorbers.records import Arrays, Flag
 from linenest.io.hdf5 import describe_codes
 
 _UNITS = {
-    "absorbers": "ew_rest, ew_rest_err: Angstrom; dv90: km/s; logn_total: log10(cm-2)",
+    "absorbers": "ew_rest, ew_rest_err: Angstrom; dv90, dv90_err: km/s; logn_*: log10(cm-2)",
     "components": "logn: log10(cm-2); b: km/s",
-    "lines": "ew_rest, ew_rest_err, wavelength: Angstrom; gamma: 1/s",
+    "lines": "ew_*, wavelength: Angstrom; gamma: 1/s; logn_aod: log10(cm-2)",
     "neighbours": "wave: Angstrom; logn: log10(cm-2); b: km/s",
     "pixels": "wave, wave_low, wave_high: Angstrom; flux, error, continuum, model: the input's",
     "samples/components": "logn: log10(cm-2); b: km/s",

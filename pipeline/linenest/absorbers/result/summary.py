@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linenest.absorbers.records import Flag
+from linenest.absorbers.records import FITTED, Flag
 from linenest.absorbers.result.systems import Systems
 
 ADVICE = {
@@ -15,8 +15,8 @@ ADVICE = {
     Flag.AT_WINDOW_EDGE: "a component runs across the window's edge (--window)",
     Flag.AT_MAX_COMPONENTS: "the likeliest number of components is the most allowed "
     "(--max-components)",
-    Flag.POOR_FIT: "the model does not fit: look at the plot, and check the resolution (--fwhm), "
-    "bad pixels (--exclude) and the ties (--tie)",
+    Flag.POOR_FIT: "chi2 is far too high or too low: look at the plot, and check the errors, the "
+    "resolution (--fwhm), bad pixels (--exclude) and the ties (--tie)",
     Flag.GAP_IN_WINDOW: "part of the window has no data in any line",
     Flag.FEW_SAMPLES: "the posterior rests on few independent samples (--effort)",
     Flag.REGION_GROWN: "the fitted range was grown to hold the absorption",
@@ -24,35 +24,40 @@ ADVICE = {
     Flag.PIXELS_REJECTED: "pixels that no line can explain were left out",
     Flag.CONTAMINATED: "every fitted line lies in the Lyman-alpha forest or a telluric band, whose "
     "own lines can imitate an absorber",
-    Flag.TENTATIVE: "the search lists it, but the fit alone would not (p_detect is 0.99 or less)",
+    Flag.DAMPED: "damping wings fix the column",
     Flag.BLENDED: "other absorption overlaps the system, and was fitted with it",
-    Flag.SINGLE_LINE: "the detection rests on one transition, which could be an unrelated line",
+    Flag.SINGLE_LINE: "the fit rests on one transition, which could be an unrelated line",
 }
 _MAX_FAILURES_SHOWN = 3
 
 
-def headline(row: Any, limit_b_kms: float | None) -> str:
-    """Return what was found in a row of `/absorbers`. A limit has a b, or tied components."""
+def headline(row: Any, assumed: str) -> str:
+    """Return what was found in a row of `/absorbers`. `assumed` is what a limit takes as given."""
     what = f"{row['ion'].decode()} at z = {row['z']:.6f}"
     if row["status"] == b"failed":
         return f"{what}: not fitted: {row['message'].decode()}"
     if row["status"] == b"upper_limit":
         if np.isnan(row["logn_total"]):
             return f"{what}: not detected; the data are too noisy to give a limit"
-        assumed = f"b = {limit_b_kms:g} km/s" if limit_b_kms else "tied components"
         return f"{what}: not detected; log N < {row['logn_total']:.2f} (3 sigma, {assumed})"
     logn, low, high = (row[f"logn_total{end}"] for end in ("", "_lo", "_hi"))
     amount = f"log N = {logn:.3f} -{logn - low:.3f} +{high - logn:.3f}"
-    return f"{what}: {amount}" + (
-        f"; saturated, so trust only log N > {low:.2f}" * int(row["saturated"])
-    )
+    if row["flags"] & Flag.DAMPED:
+        amount += ", from its damping wings"
+    elif row["saturated"]:
+        amount += f"; saturated, so quote the range, {low:.2f} to {high:.2f}"
+    if row["status"] == b"ambiguous":
+        return f"{what}: ambiguous (p_detect {row['p_detect']:.3f}); if it is real, {amount}"
+    return f"{what}: {amount}"
 
 
 def headlines(result: Systems, system: int) -> list[str]:
     """Return what was found of each of a system's ions."""
-    has_components = result.part("models/probability", system)[0] < 0.01
-    limit_b_kms = None if has_components else result.options.limit_b
-    return [headline(row, limit_b_kms) for row in result.part("absorbers", system)]
+    rows, b_kms = result.part("absorbers", system), result.options.limit_b
+    assumed = f"b = {b_kms:g} km/s" if b_kms else "anywhere in the window, for any likely b"
+    if np.isin(rows["status"], FITTED).any():
+        assumed = "tied components"
+    return [headline(row, assumed) for row in rows]
 
 
 def of_system(result: Systems) -> list[str]:
@@ -61,10 +66,11 @@ def of_system(result: Systems) -> list[str]:
     for row, found in zip(rows, headlines(result, 0), strict=True):
         text.append(found if text else f"{result.name}, {found}")
         width = f"Rest equivalent width of {row['ew_line'].decode()}"
-        if row["status"] == b"detected":
+        if row["status"] in FITTED:
+            spread = "" if np.isnan(row["dv90_err"]) else f" +- {row['dv90_err']:.0f}"
             text.append(
                 f"{width}: {row['ew_rest']:.4f} +- {row['ew_rest_err']:.4f} A; "
-                f"dv90: {row['dv90']:.0f} km/s"
+                f"dv90: {row['dv90']:.0f}{spread} km/s"
             )
         elif row["status"] == b"upper_limit":
             text.append(f"{width}: < {row['ew_rest']:.4f} A")
@@ -122,12 +128,13 @@ def _describe_component(row: Any) -> str:
 
 def of_survey(result: Systems) -> list[str]:
     rows = result.columns("absorbers", "status", "saturated", "flags")
-    n_detected, n_limits, n_failed = (
+    n_detected, n_ambiguous, n_limits, n_failed = (
         np.count_nonzero(rows["status"] == status)
-        for status in (b"detected", b"upper_limit", b"failed")
+        for status in (*FITTED, b"upper_limit", b"failed")
     )
-    n_saturated = np.count_nonzero(rows["saturated"])
-    found = f"{n_detected} detected ({n_saturated} saturated), {n_limits} upper limits"
+    n_saturated = np.count_nonzero(rows["saturated"] & (rows["status"] == b"detected"))
+    found = f"{n_detected} detected ({n_saturated} saturated), {n_ambiguous} ambiguous, "
+    found += f"{n_limits} upper limits"
     text = [f"{result.name}: {len(result)} systems: {found}, {n_failed} failed"]
     text.append(_conventions(result))
     for flag, advice in ADVICE.items():

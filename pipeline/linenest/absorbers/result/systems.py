@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from astropy.table import Table
 
 _UNITS = dict.fromkeys(
-    ("ew_rest", "ew_rest_err", "wavelength", "wave"), "Angstrom"
-) | dict.fromkeys(("b", "b_err", "dv90"), "km/s")
+    ("ew_rest", "ew_rest_err", "ew_direct", "ew_direct_err", "wavelength", "wave"), "Angstrom"
+) | dict.fromkeys(("b", "b_err", "dv90", "dv90_err"), "km/s")
 
 
 class Systems(Result[AbsorberOptions]):

@@ -81,8 +81,8 @@ class Outputs:
         ]
         # MC-ALF takes the absorber for granted. Where there is none, the rows say so: ncomp is 0.
         allowed = chain.n_components >= options.min_components
-        is_detected = result.absorbers["status"][0] == "detected"
-        np.savetxt(path, np.column_stack(columns)[allowed | (not is_detected)], fmt="%.12g")
+        has_fit = result.absorbers["n_components"][0] > 0
+        np.savetxt(path, np.column_stack(columns)[allowed | (not has_fit)], fmt="%.12g")
 
 
 def _write_evidence(result: AbsorberResult, path: Path) -> None:

@@ -89,7 +89,7 @@ class _Counted:
             tables = chunk["absorbers"], chunk.pop("detections")
             found = chunk["absorbers"] = _side_by_side(*tables)
             found["repeat"] = _lies_in(found, taken_z)
-            is_blind = (found["status"] == b"detected") & ~found["guided"]
+            is_blind = (found["status"] != b"failed") & ~found["guided"]
             found["in_sample"] = is_blind & _lies_in(found, self.path_z)
             chunk["false_positives"]["in_sample"] = _lies_in(chunk["false_positives"], self.path_z)
             chunk["injections"]["dX"] *= _lies_in(chunk["injections"], self.path_z)
@@ -135,9 +135,7 @@ def _sightline_table(
     np.fmax.at(table["z_max"], rows, pieces["z_max"])
     table["dz"] = np.bincount(rows, pieces["z_max"] - pieces["z_min"], n_rows)
     table["dX"] = np.bincount(rows, pieces["dX"], n_rows)
-    table["n_systems"] = np.bincount(
-        found["sightline"][found["status"] == b"detected"], None, n_rows
-    )
+    table["n_systems"] = np.bincount(found["sightline"][found["status"] != b"failed"], None, n_rows)
     for row, repeat in repeats.items():
         table["repeat_of"][row] = table["id"][repeat.better]
         if not table["dz"][row]:

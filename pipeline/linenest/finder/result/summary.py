@@ -51,9 +51,9 @@ def _of_ion(result: Systems, options: SearchOptions, ion: bytes) -> str:
         rows[rows["ion"] == ion]
         for rows in map(result.__getitem__, ("sightlines", "absorbers", "false_positives"))
     )
-    n_tentative = np.count_nonzero(found["flags"] & Flag.TENTATIVE)
+    n_ambiguous = np.count_nonzero(found["status"] == b"ambiguous")
     text = (
-        f"{len(found)} systems ({found['proximate'].sum()} proximate, {n_tentative} tentative); "
+        f"{len(found)} systems ({found['proximate'].sum()} proximate, {n_ambiguous} ambiguous); "
         f"{found['in_sample'].sum()} in the sample over dX = {sightlines['dX'].sum():.1f}, "
         f"of which about {wrong['in_sample'].sum() / N_WRONG_SPACINGS:g} false"
     )

@@ -71,7 +71,7 @@ def _holds(system: System, ion: str, at_kms: float) -> bool:
 
 def _fate_in_fit(parts: Row | None) -> Row:
     row = parts["absorbers"][0] if parts else {}
-    if row.get("status") != "detected":
+    if row.get("status", "failed") == "failed":
         return {"fate": "unconfirmed"}
     return {"fate": "recovered", "recovered": True, "z_found": row["z"], "ew_found": row["ew_rest"]}
 

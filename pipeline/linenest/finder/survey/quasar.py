@@ -23,8 +23,6 @@ from linenest.runner import RunError
 _MAX_Z_QSO = 15.0
 _SAME_Z = 0.01
 _FEWEST_TRIED = 3
-# The fit lacks the search's priors, so it takes a firm refusal to overrule high odds.
-_LEAST_P_DETECT, _LEAST_P_IF_SURE, _SURE_LN_ODDS = 0.5, 0.02, 4.0
 # No such ion reaches the column of a damped line, whose wings would only mend the continuum.
 _LOGN_RANGE = (10.5, 17.0)
 
@@ -120,8 +118,7 @@ def fit_system(
         "logn_range": _LOGN_RANGE,
         "max_components": min(max(n_resolved, _FEWEST_TRIED), options.max_components),
     }
-    least = _LEAST_P_IF_SURE if system.ln_odds > _SURE_LN_ODDS else _LEAST_P_DETECT
-    target = replace(target, least_p_detect=least)
+    target = replace(target, least_p_kept=0.5)  # the search has spoken for it
     try:
         parts = solve(arms, target, line_list, options.model_copy(update=own), quiet=True)
     except (InputError, RunError) as error:

@@ -147,7 +147,7 @@ class Plan:
         systems = [
             system
             for system in asked or range(len(result))
-            if b"detected" in result.part("absorbers", system)["status"]
+            if result.part("absorbers", system)["n_components"].max() > 0
         ]
         for system in sorted({*asked} - {*systems}):
             self.notes.append(f"System {system} is not a detection, so it has no components.")

@@ -25,6 +25,7 @@ def add_absorbers(result: AbsorberResult, content: Content, _: None) -> None:
     facts = {
         "Systems": f"{len(result):,}",
         "Detected": f"{status.count('detected'):,}",
+        "Ambiguous": f"{status.count('ambiguous'):,}",
         "Saturated": f"{np.count_nonzero(table['saturated']):,}",
         "Upper limits": f"{status.count('upper_limit'):,}",
         "Failed": f"{status.count('failed'):,}",
@@ -35,7 +36,7 @@ def add_absorbers(result: AbsorberResult, content: Content, _: None) -> None:
     content.explorer = "absorbers"
     columns = [*_LEADING, *(name for name in table.colnames if name not in _LEADING)]
     table = table[columns][: content.add_table("absorbers", table[columns], listed=False)]
-    detections_first = np.argsort(table["status"] != "detected", kind="stable")
+    detections_first = np.argsort(table["n_components"] <= 0, kind="stable")
     systems = list(dict.fromkeys(table["system"][detections_first].tolist()))
 
     block_of: dict[int, int] = {}
