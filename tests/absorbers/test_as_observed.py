@@ -127,7 +127,8 @@ def test_one_line_is_no_doublet_and_its_partner_sets_the_limit(logn, velocity_km
 
 def test_a_doublet_with_one_line_masked_is_flagged():
     result = fit(DOUBLET + noise(9), exclude=(6195.0, 6212.0), window=(-100, 100))
-    assert_total(result, 13.6, 0.1)
+    assert result.absorbers["status"][0] == "ambiguous"
+    assert result.absorbers["logn_total"][0] == pytest.approx(13.6, abs=0.1)
     assert result.absorbers["flags"][0] & Flag.SINGLE_LINE
 
 

@@ -89,9 +89,12 @@ def test_survey_intervals_cover_the_truth():
     assert 0.56 < np.mean(inside) < 0.82
 
 
-def test_noise_gives_limits_at_three_sigma():
-    rows = np.concatenate([fit(survey([], seed), fwhm=60)["absorbers"] for seed in range(30)])
-    assert set(rows["status"]) == {b"upper_limit"}
+def test_noise_gives_classical_limits_at_three_sigma():
+    results = [fit(survey([], seed), fwhm=60, limit_b=10) for seed in range(30)]
+    rows = np.concatenate([result["absorbers"] for result in results])
+    assert b"detected" not in rows["status"]
+    rows = rows[rows["status"] == b"upper_limit"]
+    assert len(rows) >= 28
     wave_aa = twin.pixel_grid("CIV", Z, 16, 420)
     dip = 1 - twin.observe(wave_aa, twin.LINES["CIV"], Z, [(rows["logn_total"].min(), 0, 10)], 60)
     assert 20 * np.linalg.norm(dip - dip.mean()) == pytest.approx(3, rel=0.03)
@@ -118,6 +121,7 @@ def test_damping_wings_widen_the_region_and_fix_the_column():
     row = fit(spectrum, "HI", fwhm=60, max_components=2).absorbers[0]
     assert row["logn_total"] == pytest.approx(20.5, abs=0.03)
     assert row["flags"] & Flag.REGION_GROWN
+    assert row["flags"] & Flag.DAMPED
 
 
 def test_the_default_window_grows_and_a_given_one_is_flagged():
@@ -155,8 +159,8 @@ def test_a_filler_or_an_exclusion_takes_up_a_blend():
 
 def test_fillers_do_not_lower_a_limit():
     row = fit(survey([(13.3, 0, 10)]), fwhm=60, fillers=3, max_components=1).absorbers[0]
-    assert row["status"] == "upper_limit"
-    assert row["logn_total"] > 13.3
+    assert row["status"] != "detected"
+    assert row["logn_limit"] > 13.3
 
 
 @pytest.mark.parametrize("value", [50.0, -50.0, 1e30])

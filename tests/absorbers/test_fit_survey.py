@@ -47,7 +47,7 @@ def test_bad_rows_fail_alone_and_say_why(result):
     for row in rows[[0, 7]]:
         assert abs(row["logn_total"] - 13.8) < 3 * (row["logn_total"] - row["logn_total_lo"]) < 0.3
     assert np.isnan(rows["logn_total"][2:7]).all()
-    assert "2 detected (0 saturated), 1 upper limits, 5 failed" in repr(result)
+    assert "2 detected (0 saturated), 0 ambiguous, 1 upper limits, 5 failed" in repr(result)
 
 
 def test_each_system_finds_its_own_rows_and_samples(result, tmp_path):

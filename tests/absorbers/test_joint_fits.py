@@ -106,6 +106,14 @@ def test_an_offset_between_arms_is_measured_and_taken_out():
     assert list(result.lines["shift_kms"]) == pytest.approx([8, 8], abs=1.0)
 
 
+def test_an_offset_between_the_far_ends_of_one_arm_is_taken_out():
+    parts = arm(1380, 1470, TWO, 20, shift_kms=-8, seed=1), arm(1470.04, 1560, TWO, 20)
+    wave_aa, flux = (np.concatenate([part[k] for part in parts]) for k in (0, 1))
+    result = linenest.fit_absorber((wave_aa, flux, 5 / 40), "CIV SiIV", Z, fwhm=20)
+    assert_totals(result, TWO)
+    assert np.ptp(result.lines["shift_kms"]) == pytest.approx(8, abs=1.5)
+
+
 def test_a_line_in_two_spectra_is_fitted_in_both():
     spectra = [arm(1542, 1557, TWO, fwhm, seed=fwhm, snr=15) for fwhm in (10, 40)]
     both = linenest.fit_absorber(spectra, "CIV", Z, fwhm=(10, 40))

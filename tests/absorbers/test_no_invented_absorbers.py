@@ -5,11 +5,7 @@ import numpy as np
 import pytest
 
 import linenest
-from linenest.absorbers.infer.solve import Target, solve
-from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.records import Flag
-from linenest.atomic.lines import LineList
-from linenest.io.spectrum import read_arms
 
 CIV = twin.LINES["CIV"]
 
@@ -101,15 +97,6 @@ def test_the_error_of_a_damped_column_allows_for_the_forest(forest):
     offsets, errors = np.transpose([offset_and_error(v, forest) for v in range(-9000, 9001, 3000)])
     assert 0.3 < np.sqrt(np.mean((offsets / errors) ** 2)) < 1.6
     assert offset_and_error(0, 1.0)[1] < 0.025
-
-
-@pytest.mark.parametrize(("logn", "is_tentative"), [(12.3, True), (13.6, False)])
-def test_what_only_a_search_would_list_is_tentative(logn, is_tentative):
-    spectrum = twin.mock("CIV", 3.0, [(logn, 0, 18)], fwhm_kms=25, pixel_kms=10, snr=20, seed=1)
-    target, options = Target(0, "", "", "CIV", 3.0, least_p_detect=0.02), AbsorberOptions(fwhm=25)
-    (row,) = solve(read_arms(spectrum), target, LineList.load(), options, quiet=True)["absorbers"]
-    assert row["status"] == "detected"
-    assert (row["p_detect"] <= 0.99) == (Flag.TENTATIVE in row["flags"]) == is_tentative
 
 
 def test_a_weak_line_lost_in_the_noise_does_not_undo_saturation():

@@ -1,0 +1,146 @@
+"""Strong lines are never lost, and intervals and limits hold whatever the structure."""
+
+import absorber_twin as twin
+import numpy as np
+import pytest
+from astropy.table import Table
+from scipy import integrate
+
+import linenest
+from linenest.absorbers.model import population
+from linenest.absorbers.records import Flag
+
+Z = 2.0
+
+
+def observe(ions, fwhm_kms, snr, seed=0, reach_kms=2500, blue=None):
+    """Return a spectrum about the first ion's lines. Others may name their own redshift."""
+    first = next(iter(ions))
+    wave_aa = twin.pixel_grid(blue or first, Z, 0.38 * fwhm_kms, reach_kms)
+    flux = np.random.default_rng(seed).normal(size=wave_aa.size) / snr
+    passed = [
+        twin.observe(wave_aa, twin.LINES[ion], Z, rows, fwhm_kms, 2.5) for ion, rows in ions.items()
+    ]
+    return wave_aa, flux + np.prod(passed, axis=0), 1 / snr
+
+
+def fit(ions, fwhm_kms, snr, seed=0, **options):
+    spectrum = observe(ions, fwhm_kms, snr, seed)
+    return linenest.fit_absorber(spectrum, next(iter(ions)), Z, fwhm=fwhm_kms, **options)
+
+
+def total(rows):
+    return np.log10(np.sum(10 ** np.array(rows)[:, 0]))
+
+
+def test_the_priors_on_velocity_are_normalised():
+    for window in ((-300, 300), (-40, 90), (100, 400)):
+        area = integrate.quad(population.centre_density, *window, args=(window,))[0]
+        assert area == pytest.approx(1)
+    assert integrate.quad(population.gap_density, 0, 1000)[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("fwhm_kms", "seed"), [(30, 0), (70, 1), (150, 2)])
+def test_a_black_trough_is_detected_and_its_bound_holds(fwhm_kms, seed):
+    rows = np.random.default_rng(seed).uniform([13.0, -130, 4], [13.7, 130, 10], (25, 3))
+    row = fit({"MgII": rows}, fwhm_kms, 20, seed, samples=100).absorbers[0]
+    assert (row["status"], row["saturated"], row["flags"] & Flag.DAMPED) == ("detected", True, 0)
+    assert total(rows) - 0.7 < row["logn_total_lo"] < total(rows) < row["logn_total_hi"]
+    velocity_kms = np.linspace(-200, 200, 801)
+    wave_aa = 2796.3543 * np.exp(velocity_kms / twin.C_KMS)
+    depth = twin.depth(wave_aa, twin.LINES["MgII"][:1], 0, rows)
+    dv90 = np.ptp(np.interp([0.05, 0.95], depth.cumsum() / depth.sum(), velocity_kms))
+    assert row["dv90"] == pytest.approx(dv90, rel=0.2)
+    assert 0 < row["dv90_err"] < 0.3 * dv90
+
+
+def test_the_interval_of_one_narrow_saturated_line_reaches_up_to_it():
+    rows = [fit({"MgII": [(14.5, 0, 7)]}, 60, 20, seed).absorbers[0] for seed in range(6)]
+    assert all(row["logn_total_lo"] < 14.5 < row["logn_limit"] for row in rows)
+    assert sum(row["logn_total_hi"] > 14.5 for row in rows) >= 5
+
+
+def test_limits_hold_for_broad_lines_away_from_z():
+    rng, slack = np.random.default_rng(0), []
+    for seed in range(20):
+        line = 12.55, rng.uniform(-280, 280), rng.uniform(25, 44)
+        slack.append(fit({"CIV": [line]}, 12, 12, seed).absorbers["logn_limit"][0] - 12.55)
+    assert min(slack) > 0
+    assert np.median(slack) < 0.7
+
+
+def test_a_weak_doublet_is_ambiguous_and_keeps_its_fit():
+    results = [fit({"CIV": [(12.65, 0, 18)]}, 25, 20, seed) for seed in range(8)]
+    doubtful = [result for result in results if result.absorbers["status"][0] == "ambiguous"]
+    assert len(doubtful) >= 2
+    for result in doubtful:
+        row = result.absorbers[0]
+        assert row["p_detect"] <= 0.99
+        assert row["logn_total_lo"] - 0.3 < 12.65 < row["logn_limit"]
+        assert len(result.components) == row["n_components"] > 0
+        assert np.isfinite(result["samples/logn_total"]).all()
+        assert "ambiguous" in repr(result)
+
+
+def test_the_odds_of_a_lone_line_are_those_of_the_priors():
+    """A system has the likelihood of an interloper there, so only place and strength count."""
+    near, far = (
+        fit({"CII": [(13.7, velocity, 15)]}, 25, 40, max_components=1).absorbers[0]
+        for velocity in (0, 250)
+    )
+    odds = [row["p_detect"] / (1 - row["p_detect"]) for row in (near, far)]
+    even = 0.15 / 600
+    assert odds[0] / odds[1] == pytest.approx(1 + 0.85 / (50 * np.sqrt(2 * np.pi)) / even, rel=0.05)
+    assert far["status"] == "ambiguous"
+    assert far["logn_total"] == pytest.approx(13.7, abs=0.06)
+
+
+def test_half_of_a_doublet_at_another_redshift_is_not_counted():
+    shift_kms = twin.C_KMS * np.log(1334.5323 / 1550.781) + 45
+    result = fit({"CII": [(13.7, 0, 12)], "CIV": [(14.0, shift_kms, 25)]}, 25, 50)
+    assert result.absorbers["logn_total"][0] == pytest.approx(13.7, abs=0.1)
+    assert list(result.neighbours["ion"]) == ["CIV"]
+
+
+def test_the_window_does_not_grow_into_a_line_that_nothing_confirms():
+    result = fit({"CII": [(13.9, 0, 15), (14.2, 310, 30)]}, 25, 30)
+    assert (result["systems"]["vmin_kms"][0], result["systems"]["vmax_kms"][0]) == (-300, 300)
+    assert result.absorbers["logn_total"][0] == pytest.approx(13.9, abs=0.08)
+
+
+def test_a_wide_blend_of_lyman_alpha_is_not_a_damped_line():
+    rows = [(15.0, velocity, 60) for velocity in (-280, -100, 90, 270)]
+    lines = [(1215.67, 0.4164, 6.265e8), (1025.7223, 0.07912, 1.897e8), (972.5368, 0.029, 8.127e7)]
+    wave_aa = 3 * np.geomspace(965, 1260, 3200)
+    flux = twin.observe(wave_aa, lines, Z, rows, 60, 12.0)
+    flux += np.random.default_rng(0).normal(size=flux.size) / 20
+    result = linenest.fit_absorber((wave_aa, flux, 0.05), "HI", Z, fwhm=60, samples=100)
+    assert result.lines["used"].sum() == 3
+    assert result.absorbers["logn_total"][0] == pytest.approx(total(rows), abs=0.06)
+
+
+def test_lines_that_disagree_give_a_systematic_error():
+    def systematic(f_weak):
+        wave_aa = twin.pixel_grid("CIV", Z, 3, 1500)
+        lines = [twin.LINES["CIV"][0], (1550.781, f_weak, 2.6e8)]
+        flux = twin.observe(wave_aa, lines, Z, [(13.5, 0, 20)], 8, 1.0)
+        flux += np.random.default_rng(1).normal(size=flux.size) / 100
+        result = linenest.fit_absorber((wave_aa, flux, 0.01), "CIV", Z, fwhm=8, fillers=0)
+        return result.absorbers["logn_sys"][0]
+
+    assert systematic(0.09475) < 0.01
+    assert systematic(0.09475 * 10**-0.1) == pytest.approx(0.06, abs=0.025)
+
+
+def test_a_chi_square_that_is_far_too_low_is_flagged():
+    row = fit({"CIV": [(13.6, 0, 18)]}, 25, 30, error_scale=5).absorbers[0]
+    assert row["flags"] & Flag.POOR_FIT
+
+
+def test_close_rows_of_a_catalogue_do_not_count_each_other(tmp_path):
+    wave_aa, flux, error = observe({"CIV": [(13.5, 0, 15), (13.9, 240, 15)]}, 25, 40)
+    np.savetxt(tmp_path / "a.txt", np.c_[wave_aa, flux, np.full(flux.size, error)])
+    z = (1 + Z) * np.exp(np.array([240, 0, 20]) / twin.C_KMS) - 1
+    catalogue = Table({"spectrum": [str(tmp_path / "a.txt")] * 3, "ion": ["CIV"] * 3, "z": z})
+    rows = linenest.fit_survey(catalogue, workers=1, quiet=True, fwhm=25).absorbers
+    assert list(rows["logn_total"]) == pytest.approx([13.9, 13.5, 13.5], abs=0.06)
