@@ -14,55 +14,49 @@ from linenest.absorbers.infer.initial_fit import LN_DECISIVE, InitialFit, Initia
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import MAX_WINDOW_KMS, AbsorberOptions
 from linenest.absorbers.prepare.system import System
-from linenest.arrays import Floats, Indices
+from linenest.arrays import Bools, Floats
 from linenest.constants import C_KMS
 
 _N_STEPS = 4  # the most components of the quick fit, and the most steps of half a FWHM
 
 
-def align_arms(system: System, ratios: Floats, options: AbsorberOptions) -> System:
-    """Return the system with every arm on the wavelength scale of the one that shows it best.
+def alignments(system: System, ratios: Floats, options: AbsorberOptions) -> list[System]:
+    """Return the system with its arms aligned and, if that differs, with their far parts too.
 
-    This comes before any neighbour is fitted, since neighbours would make up for a large offset.
+    This comes before any neighbour is fitted, since neighbours would make up for an offset. They
+    can also imitate one, so the caller must choose between the two.
     """
-    arms = np.array([region.pixels["arm"][0] for region in system.regions])
-    if not options.preset.aligns_arms or not np.ptp(arms):
-        return system
+    ends = [(region.pixels["arm"][0], *region.pixels["wave"][[0, -1]]) for region in system.regions]
+    arm, blue_aa, red_aa = np.transpose(ends)
+    is_other = np.diff(arm) != 0
+    is_far = ~is_other & (C_KMS * np.log(blue_aa[1:] / red_aa[:-1]) > MAX_WINDOW_KMS)
+    if not options.preset.aligns_arms or not (is_other | is_far).any():
+        return [system]
     fitter = InitialFitter(Model.of(system, options, ratios), options)
     fit = fitter.blank()
     while fit.n_components < _N_STEPS and (more := fitter.more_components(fit, 2)) is not fit:
         fit = more
-    return _aligned(fit, arms, ratios, options)
+    by_arm = _aligned(fit, is_other, ratios, options)
+    by_part = _aligned(by_arm, is_other | is_far, ratios, options) if is_far.any() else by_arm
+    return [by_arm.model.system] + [by_part.model.system] * (by_part is not by_arm)
 
 
-def align_parts(fit: InitialFit, ratios: Floats, options: AbsorberOptions) -> System:
-    """Return a fit's system with the same done to the parts of an arm that lie far apart."""
-    system = fit.model.system
-    ends = [(region.pixels["arm"][0], *region.pixels["wave"][[0, -1]]) for region in system.regions]
-    arm, blue_aa, red_aa = np.transpose(ends)
-    is_far = (np.diff(arm) == 0) & (C_KMS * np.log(blue_aa[1:] / red_aa[:-1]) > MAX_WINDOW_KMS)
-    if not options.preset.aligns_arms or not is_far.any():
-        return system
-    return _aligned(fit, np.append(0, np.cumsum(is_far | (np.diff(arm) != 0))), ratios, options)
-
-
-def _aligned(fit: InitialFit, groups: Indices, ratios: Floats, options: AbsorberOptions) -> System:
-    """`groups` numbers the regions that move together."""
+def _aligned(
+    fit: InitialFit, is_cut: Bools, ratios: Floats, options: AbsorberOptions
+) -> InitialFit:
+    """Move each group of regions to the one that shows the system best. `is_cut` parts them."""
 
     def refit(start: InitialFit, offsets_kms: Floats) -> InitialFit:
         model = Model.of(_shifted(start.model.system, offsets_kms), options, ratios)
-        fitted = model.with_fillers(start.model.filler_limits_kms, model.kernel.n_roaming)
-        return InitialFitter(model, options).settle(fitted, start.theta)
+        return InitialFitter(model, options).settle(model, start.theta)
 
-    system = fit.model.system
-    if not fit.n_components:
-        return system
-    signal = ((1.0 - np.prod(fit.alone, axis=0)) * fit.model.kernel.precision) ** 2
+    system, groups = fit.model.system, np.append(0, np.cumsum(is_cut))
+    signal = ((1.0 - fit.best.passed[0]) * fit.model.kernel.precision) ** 2
     signals = np.bincount(groups[system.pixels["region"]], signal)
     for group in np.argsort(-signals)[1:]:
         if signals[group] > 10.0 * LN_DECISIVE:
             fit = _best_offset(fit, 0.5 * system.fwhm_kms[1] * (groups == group), refit)
-    return fit.model.system
+    return fit
 
 
 def _best_offset(

@@ -225,7 +225,7 @@ class InitialFitter:
         return rival
 
     def more_components(self, fit: InitialFit, n_starts: int) -> InitialFit:
-        """A black trough hides the dips that its misfit would leave, so one more is always tried."""
+        """Try one more where a dip remains, or where a black trough could hide one."""
         is_black = fit.n_components and fit.best.passed.min() < math.exp(-SATURATED_DEPTH)
         if fit.n_components < MOST_COMPONENTS and (fit.dips[0, SNR] > _LEAST_SNR or is_black):
             return _better(fit, self.with_component(fit, n_starts))

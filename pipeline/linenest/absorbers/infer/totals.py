@@ -14,7 +14,7 @@ from linenest.absorbers.infer.limits import LIMIT_SIGMAS
 from linenest.absorbers.infer.posterior import Posterior, percentiles
 from linenest.absorbers.infer.window import WING_DEPTH
 from linenest.absorbers.prepare.transitions import USEFUL
-from linenest.arrays import Floats
+from linenest.arrays import Floats, Reals
 from linenest.atomic.instrument import SIGMA_PER_FWHM
 from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS
@@ -104,7 +104,7 @@ class Total:
             profiles.append((velocity_kms, self._depth(drawn, velocity_kms)))
         return profiles
 
-    def _depth(self, drawn: Floats, at_kms: Floats) -> Floats:
+    def _depth(self, drawn: Reals, at_kms: Reals) -> Floats:
         logn, centre_kms, b_kms = drawn.transpose(2, 0, 1)[..., None]
         peak = 10.0**logn * (self._lines[-1].area_kms_cm2 / math.sqrt(math.pi)) / b_kms
         apart = (at_kms[:, None] - centre_kms) / b_kms

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from linenest.absorbers.infer.alignment import align_arms, align_parts
+from linenest.absorbers.infer.alignment import alignments
 from linenest.absorbers.infer.companions import find_companions
-from linenest.absorbers.infer.initial_fit import SEEN_SNR, InitialFit, InitialFitter
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, SEEN_SNR, InitialFit, InitialFitter
 from linenest.absorbers.model.apparent import apparent_columns
 from linenest.absorbers.model.population import GAP_KMS
 from linenest.absorbers.model.voigt import Model
@@ -113,17 +113,17 @@ def _fit_initially(
         order = np.argsort(-snrs, kind="stable")  # the best measured ion leads
         system = replace(system, ions=tuple(system.ions[k] for k in order))
         ratios = np.log10(columns[order] / columns[order[0]])
-    system = align_arms(system, ratios, options)
+    systems = alignments(system, ratios, options)
     for n_left in (2, 1, 0):
-        fitter = InitialFitter(Model.of(system, options, ratios), options)
-        fit = fitter.search()
-        is_stray = _unexplained(fitter, fit, options)
-        found = _ratios(fit, ratios)
-        aligned = align_parts(fit, ratios, options) if n_left == 2 else system
-        is_settled = aligned is system and np.abs(found - ratios).max() < 0.15
-        if not n_left or (is_settled and not is_stray.any()):
+        fitters = [InitialFitter(Model.of(one, options, ratios), options) for one in systems]
+        searched = [(fitter, fitter.search()) for fitter in fitters]
+        fitter, fit = searched[0]
+        if searched[-1][1].ln_posterior > fit.ln_posterior + LN_DECISIVE:
+            fitter, fit = searched[-1]
+        is_stray, found = _unexplained(fitter, fit, options), _ratios(fit, ratios)
+        if not n_left or not (is_stray.any() or np.abs(found - ratios).max() > 0.15):
             break
-        system, ratios = aligned.keeping(~is_stray), found
+        systems, ratios = [fit.model.system.keeping(~is_stray)], found
     return fitter, fit
 
 

@@ -16,7 +16,6 @@ from linenest.absorbers.prepare.system import FOREST_DIMMING, System, aim_kms
 from linenest.arrays import Floats
 from linenest.atomic.lines import Transition
 
-
 FOLLOWED = 0.15  # the chance that a line of a clump has another after it
 GAP_KMS = 70.0  # the mean gap within a clump
 _FAR_SHARE, _FAR_GAP_KMS = 0.15, 1000.0  # these gaps, and errors of z, are far wider
