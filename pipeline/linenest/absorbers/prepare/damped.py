@@ -48,6 +48,7 @@ class _Forest:
     is_kept: Bools
     mean: Floats  # the transmission of such pixels as are kept
     variance: Floats  # of their sum over many lines, for each pixel in it
+    doubt: Floats  # by which errors grow, since the mask moves with the model and so favours it
 
 
 def under_wings(near: Stretch, line: DampedLine, is_fitted: Bools, is_maskable: Bools) -> Wings:
@@ -61,7 +62,7 @@ def under_wings(near: Stretch, line: DampedLine, is_fitted: Bools, is_maskable: 
     spline = Spline(near.position_kms, guess)
     for n_done in range(_N_ROUNDS):
         forest = _forest(near, level * passed, passed > 0.5, is_maskable & (n_done > 1))
-        total = variance + forest.variance * (level * passed) ** 2
+        total = (variance + forest.variance * (level * passed) ** 2) * forest.doubt**2
         seen = np.maximum(passed * forest.mean, 1e-30)
         weight = forest.is_kept * seen**2 / total
         if n_done == _N_ROUNDS // 2:
@@ -118,6 +119,7 @@ def _forest(near: Stretch, model: Floats, is_lit: Bools, is_maskable: Bools) -> 
     sums = np.add.reduceat(is_used * (ratio - means[:, None]), starts, axis=1)
     variances = np.maximum(np.sum(sums**2, axis=1) - is_used @ noise, 0.0) / n_used
     mean = np.maximum(np.interp(cut, cuts, means), 1e-3)
-    return _Forest(
-        smoothed > cut, mean / mean.max(), np.interp(cut, cuts, variances) / mean.max() ** 2
-    )
+    variance = np.interp(cut, cuts, variances) / mean.max() ** 2
+    following = np.interp(cut, cuts, np.gradient(means, cuts))
+    doubt = 1.0 / (1.0 - following.clip(0.0, 0.6))
+    return _Forest(smoothed > cut, mean / mean.max(), variance, doubt)
