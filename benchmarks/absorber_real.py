@@ -114,6 +114,7 @@ def blank(arguments):
 
 def inject(arguments):
     rng, rows, truths = np.random.default_rng([arguments.seed, 2]), [], []
+    noise = np.random.default_rng([arguments.seed, 4])  # replaces what the lines multiply away
     for place in random_windows(arguments.data, arguments.n, [arguments.seed, 3]):
         ion, z, fwhm_kms = place["ion"], place["z"], place["fwhm_kms"]
         low, high = INJECTED_LOGN[ion]
@@ -121,7 +122,9 @@ def inject(arguments):
         (arm,) = read_arms(place["spectrum"])
         flux, grid_aa = arm.flux.copy(), twin.pixel_grid(ion, z, 10.0, 600)
         near = slice(*np.searchsorted(arm.wave_aa, grid_aa[[0, -1]]))
-        flux[near] *= twin.observe(arm.wave_aa[near], twin.LINES[ion], z, truth, fwhm_kms, 2.0)
+        passed = twin.observe(arm.wave_aa[near], twin.LINES[ion], z, truth, fwhm_kms, 2.0)
+        lost = np.nan_to_num(arm.error[near]) * np.sqrt(np.abs(1 - passed**2))
+        flux[near] = flux[near] * passed + lost * noise.normal(size=passed.size)
         options = {"fwhm": fwhm_kms, "z_qso": place["z_qso"]}
         try:
             rows.append(
