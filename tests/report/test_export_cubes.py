@@ -202,4 +202,4 @@ def test_a_moved_or_changed_cube_is_reported_and_can_be_named(tmp_path, capsys):
     assert "checksum differs" in capsys.readouterr().err
     named = "--only", "cubes", "--cube", RELEASED / "galaxy.fits"
     assert command("export", result, "-o", tmp_path / "b", *named) == 0
-    assert {path.name for path in (tmp_path / "b").iterdir()} == {"model.fits", "residual.fits"}
+    assert {path.name for path in (tmp_path / "b").glob("[!.]*")} == {"model.fits", "residual.fits"}

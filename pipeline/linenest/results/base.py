@@ -63,8 +63,6 @@ class Result(Generic[OptionsT]):
     """The exporters of `report.export.plan` that apply to it."""
     explorer: ClassVar[str] = ""
     """The interactive part of its page, from those of `report.page.write`."""
-    optional_tables: ClassVar[tuple[str, ...]] = ()
-    """Those that only some results of this kind have."""
     picture: Path | None = None
     """The figure that the run which made this object left beside its file."""
 

@@ -29,7 +29,6 @@ class SearchResult(SurveyResult):
 
     kind, items_table, items_unit = "search", ("sightlines", "id"), "quasars"
     spectra_table = "sightlines"
-    optional_tables = "injections", "completeness", "completeness_by_snr"
 
     def __init__(self, stored: ResultFile) -> None:
         self.search_options = SearchOptions.model_validate_json(stored.attributes["options"])

@@ -1,47 +1,39 @@
-"""Telling the files of an earlier export from the user's own, which are never removed."""
+"""The list of what exports have written in a folder, which tells those files from the user's."""
 
-import re
-import warnings
+import hashlib
+import json
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from astropy.io import fits
+from linenest.paths import size_and_time
+from linenest.results.base import Result
 
-from linenest.cube.result.catalogue import ComponentClass
-from linenest.io.hdf5 import short_name
-from linenest.report.export import barolo
-from linenest.report.export.model_cubes import WHOLE, cube_names
-from linenest.report.export.plan import Plan
-
-_CUBES = {
-    name for part in (WHOLE, *ComponentClass.__members__) for name in cube_names(part.lower())
-}
-_PATTERNS = {
-    "vpfit": r"system_\d+(\.f26|_data\d+\.txt)",
-    "samples": r"(system_\d+_)?samples(_totals)?\.(txt|paramnames)",
-}
+LIST_NAME = ".linenest.json"
 
 
-def is_part_of(part: str, file: Path, plan: Plan) -> bool:
-    """Whether an export of this part can have written the file, under its present name."""
-    if part == "maps":
-        return f"{short_name(str(_our_header(file).get('BTYPE', '')))}.fits" == file.name
-    if part == "cubes":
-        return file.name in _CUBES and bool(_our_header(file))
-    if part == "tables":
-        result = plan.result
-        names = *result.table_paths(), *result.derived_tables(), *result.optional_tables
-        return file.stem in names and (file.suffix in (".csv", ".ecsv") or bool(_our_header(file)))
-    if part == "barolo":
-        return file.name in barolo.NAMES
-    return part in _PATTERNS and re.fullmatch(_PATTERNS[part], file.name) is not None
+class Entry(NamedTuple):
+    """Where an exported file came from, and how it was left."""
+
+    kind: str
+    part: str
+    result: str  # a digest, which differs for each fit
+    size_and_time: list[int] | None
 
 
-def _our_header(file: Path) -> fits.Header:
-    """Return the header of a FITS file that linenest wrote, or else an empty one."""
-    if file.suffix == ".fits":
-        with suppress(OSError), warnings.catch_warnings(action="ignore"), fits.open(file) as hdus:
-            for hdu in hdus[:2]:
-                if str(hdu.header.get("CREATOR")).startswith("linenest "):
-                    return hdu.header
-    return fits.Header()
+def digest_of(result: Result[Any]) -> str:
+    facts = result.stored.attributes, size_and_time(result.stored.path)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def read_list(folder: Path) -> dict[str, Entry]:
+    """Return the entries of the files that are still there; none if the list is lost or damaged."""
+    with suppress(OSError, ValueError, TypeError):
+        listed = json.loads((folder / LIST_NAME).read_bytes())
+        return {f.name: Entry(*listed[f.name]) for f in folder.iterdir() if f.name in listed}
+    return {}
+
+
+def write_list(entries: dict[str, Entry], folder: Path, staging: Path) -> None:
+    (staging / LIST_NAME).write_text(json.dumps(entries))
+    (staging / LIST_NAME).replace(folder / LIST_NAME)

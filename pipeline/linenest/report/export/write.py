@@ -10,8 +10,8 @@ from typing import Any
 
 from linenest.driver import Request
 from linenest.errors import InputError
-from linenest.paths import PathLike, expanded
-from linenest.report.export.earlier import is_part_of
+from linenest.paths import PathLike, expanded, size_and_time
+from linenest.report.export.earlier import Entry, digest_of, read_list, write_list
 from linenest.report.export.plan import Plan
 from linenest.report.options import ExportOptions
 from linenest.report.source import files_read, open_source
@@ -65,11 +65,8 @@ def export(
 def run_export(request: Request[ExportOptions]) -> Exported:
     """Write all the files or, if any is in the way or fails, none."""
     assert request.path is not None
-    folder, cube, overwrite = (
-        expanded(request.path),
-        request.inputs["cube"],
-        request.running.overwrite,
-    )
+    folder, cube = expanded(request.path), request.inputs["cube"]
+    overwrite = request.running.overwrite
     result = open_source(request.inputs["result"], cube)
     plan = Plan(result, request.options, cube)
     parts = plan.items()
@@ -87,8 +84,15 @@ def run_export(request: Request[ExportOptions]) -> Exported:
             _check_targets(exported.files, result, cube, overwrite)  # some may have appeared
             for target in exported.files:
                 (staging / target.name).replace(target)
+            entries, digest = read_list(folder), digest_of(result)
+            entries |= {
+                name: Entry(result.kind, part, digest, size_and_time(folder / name))
+                for part in names
+                for name in names[part]
+            }
+            write_list(entries, folder, staging)
             if overwrite:
-                _remove_outdated(exported, plan)
+                _remove_outdated(exported, plan, entries)
     except OSError as error:
         raise InputError(
             f"{folder}: cannot write there ({error.strerror}). Choose a writable folder with -o."
@@ -131,16 +135,25 @@ def _is_among(file: Path, others: list[Path]) -> bool:
     return file.exists() and any(other.exists() and file.samefile(other) for other in others)
 
 
-def _remove_outdated(exported: Exported, plan: Plan) -> None:
-    """Remove what an earlier export wrote for these parts, and this one has nothing to put for."""
-    others = set(filter(Path.is_file, exported.folder.iterdir())) - set(exported.files)
-    outdated = {file for file in others if any(is_part_of(p, file, plan) for p in plan.whole_parts)}
-    read = files_read(plan.result, plan.cube)
-    outdated -= {*plan.result.inputs_among(outdated), *(f for f in outdated if _is_among(f, read))}
-    for file in outdated:
+def _remove_outdated(exported: Exported, plan: Plan, entries: dict[str, Entry]) -> None:
+    """Remove what another result of this kind left of these parts, unless it has been changed."""
+    result, digest = plan.result, digest_of(plan.result)
+    outdated = {
+        exported.folder / name
+        for name, entry in entries.items()
+        if entry.kind == result.kind and entry.part in plan.whole_parts and entry.result != digest
+    }
+    read = files_read(result, plan.cube)
+    outdated -= {*result.inputs_among(outdated), *(f for f in outdated if _is_among(f, read))}
+    changed = {file for file in outdated if size_and_time(file) != entries[file.name].size_and_time}
+    for file in outdated - changed:
         file.unlink()
-    if names := sorted(file.name for file in outdated):
-        exported.notes.append(f"Removed from an earlier export: {_some(names)}.")
+    for files, what in (
+        (outdated - changed, "Removed from an earlier export"),
+        (changed, "Kept from the export of another result, as they have changed since"),
+    ):
+        if files:
+            exported.notes.append(f"{what}: {_some(sorted(file.name for file in files))}.")
 
 
 def _some(names: list[str]) -> str:
