@@ -109,3 +109,12 @@ raise SystemExit(run({FIT.split()}))
     assert done.returncode == 2
     assert done.stderr.count("in.fits was moved or deleted during the run") == 1
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_printing_to_a_full_disk_gives_one_message():
+    command = [sys.executable, "-m", "linenest", "status", RELEASED / "calibration.h5"]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "Make room" in done.stderr

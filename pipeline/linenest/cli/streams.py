@@ -6,11 +6,17 @@ from typing import Any
 
 
 class _Pipe(io.FileIO):
+    _has_failed = False
+
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
-        except BrokenPipeError:
-            return len(data)
+        except OSError as error:
+            # A full disk is raised once. Python's last flush would only repeat it as a traceback.
+            if self._has_failed or isinstance(error, BrokenPipeError):
+                return len(data)
+            self._has_failed = True
+            raise
 
 
 def ignore_closed_pipes() -> None:
