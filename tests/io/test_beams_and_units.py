@@ -41,6 +41,18 @@ def test_a_tables_unit_is_judged_by_the_pixels_and_the_header(size, unit, cards)
     assert with_beams(np.full(12, size), unit, **cards).beam.major_arcsec == pytest.approx(30)
 
 
+def test_a_tables_angle_may_be_in_radians():
+    columns = {"BMAJ": [30.0] * 12, "BMIN": [20.0] * 12, "BPA": [math.pi / 6] * 12}
+    table = fits.BinTableHDU(Table(columns, units={"BPA": "rad"}), name="BEAMS")
+    assert open_cube(fits.HDUList([cube_hdu(), table])).beam.pa_deg == pytest.approx(30)
+
+
+def test_a_beam_that_may_be_in_arcmin_is_named():
+    assert not open_cube(cube_hdu(**BEAM)).notes
+    (note,) = open_cube(cube_hdu(BMAJ=0.5, BMIN=0.5)).notes
+    assert "read as 1800 arcsec" in note
+
+
 @pytest.mark.parametrize("blank", [BLANK, 1e-6, 0, np.nan])
 def test_blank_beams_are_named_and_not_counted(blank):
     sizes = np.array([blank] * 7 + [30, 30, 90, 30, 30])
@@ -66,9 +78,12 @@ PER_KELVIN = 2 * 1.380649e-23 * (HI_HZ * (1 - 1022 / C_KMS) / C_KMS / 1e3) ** 2 
     [
         *((text, PER_KELVIN) for text in ("K (Tmb)", "K(T_MB)", "K [Tb]", "Tmb (K)", "KELVIN")),
         ("mK (Tmb)", 1e-3 * PER_KELVIN),
-        *((text, 1e-3 * PER_BEAM) for text in ("MJY/BEAM", "mJy beam-1", "beam-1 mJy", "mJy/bm")),
+        *(
+            (text, 1e-3 * PER_BEAM)
+            for text in ("MJY/BEAM", "Mjy/Beam", "mJy beam-1", "beam-1 mJy", "mJy/bm")
+        ),
         *((text, 1e-6 * PER_BEAM) for text in ("UJY/BEAM", "uJy.beam**-1")),
-        *((text, 1e6 * PIXEL_SR) for text in ("MJy/sr", "MJY/SR", "MJy sr-1")),
+        *((text, 1e6 * PIXEL_SR) for text in ("MJy/sr", "MJY/SR", "mjy/sr", "MJy sr-1")),
         ("Jy/arcsec^2", 100),
         ("JY/PIXEL", 1),
     ],
@@ -126,6 +141,7 @@ def test_miriads_velocities_are_converted_with_their_mask():
     [
         ([-1], [1]),
         ([-999], [3, 4]),
+        ([-1, -1, -999], [1]),
         ([-1], [0]),
         ([-1], [0, 1, 2]),
         ([0, 0, -1], [1]),
@@ -141,6 +157,7 @@ def test_a_mask_selects_its_sources_whatever_marks_the_rest(off, on, make):
     mask = open_mask(make(values), open_cube(cube_hdu()))
     np.testing.assert_array_equal(mask.read(), np.broadcast_to(is_source, DATA.shape))
     assert mask.footprint.sum() == 6
+    assert bool(mask.notes) == (min(off + on) <= -1)
 
 
 def test_a_mask_that_is_off_everywhere_is_refused():

@@ -71,7 +71,13 @@ def test_columns_are_taken_for_what_they_mean(names, cells, expected, tmp_path):
 
 @pytest.mark.parametrize(
     ("names", "cells"),
-    [("fwhm", "0.8"), ("fwhm (A)", "5"), ("vmin,vmax", "18.1,19.2"), ("vmax", "220")],
+    [
+        ("fwhm", "0.8"),
+        ("fwhm (A)", "5"),
+        ("vmin,vmax", "18.1,19.2"),
+        ("vmax", "220"),
+        ("fwhm,resolving_power", "80,40000"),
+    ],
 )
 def test_a_column_that_may_mean_something_else_is_refused(names, cells, tmp_path):
     with pytest.raises(InputError, match=f"Name it {names[:4]}_kms"):
@@ -85,6 +91,18 @@ def test_a_tables_own_units_are_obeyed():
     table["fwhm"].unit = "nm"
     with pytest.raises(InputError, match="not in km/s"):
         rows_of(table)
+
+
+@pytest.mark.parametrize("name", ["z_CIV", "zDLA", "z_sys", "civ_z", "Redshift"])
+def test_z_is_refused_where_another_column_puts_the_absorber_elsewhere(name, tmp_path):
+    with pytest.raises(InputError, match=f"differs from {name}.*Name it z_abs"):
+        read(f"{name},{HEADER}3.2,{LINE}", tmp_path)
+    for cell in ("3.5003", ""):
+        assert read(f"{name},{HEADER}{cell},{LINE}", tmp_path) == [ROW]
+
+
+def test_z_is_taken_beside_the_redshift_of_something_else(tmp_path):
+    assert read(f"z_em,z_gal,z_err,{HEADER}3.9,3.2,0.1,{LINE}", tmp_path) == [ROW]
 
 
 def test_a_list_of_quasars_takes_z_unless_it_is_an_absorbers(tmp_path):

@@ -12,7 +12,7 @@ from linenest.io.tables.named_columns import Cells, read_named_columns
 from linenest.io.tables.text_table import number_or_none, plain_name
 from linenest.io.units import mend_unit
 
-_Z_ABSORBER, _Z_BARE = ("z_abs", "zabs", "z_absorber"), ("z", "redshift")
+_Z_ABSORBER, _Z_BARE = ("z_abs", "zabs", "z_absorber", "abs_z"), ("z", "redshift")
 _ALIASES = {
     "spectrum": ("file", "filename", "path"),
     "ion": ("species",),
@@ -28,6 +28,9 @@ _POWERS = ("resolving_power", "spec_res")
 _Z_EMISSION = ("z_em", "zem")
 _LEAST_BARE_FWHM_KMS = 3.0  # a smaller number is likelier a width in Angstrom, or the seeing
 _MOST_NAMED = 20
+# Beside a redshift that is named after one of these, or after an ion, `z` may be the quasar's.
+_SYSTEM_WORDS = ("", "abs", "absorber", "absorption", "sys", "system", "dla", "lls", "lya")
+_SAME_SYSTEM_KMS = 300.0
 
 
 def read_columns(
@@ -40,11 +43,12 @@ def read_columns(
     wanted = [{key: aliases.get(key, ()) for key in keys} for keys in (required, optional)]
     cells = read_named_columns(source, *wanted)
     names = {key: plain_name(title) for key, title in cells.titles.items()}
-    if doubt := _doubtful_column(cells, names):
+    if doubt := _doubtful_column(cells, names) or _rival_redshift(source, cells, names):
         key, cause = doubt
+        clear_name = "z_abs" if key == "z" else key
         raise InputError(
-            f"{label}: its column {cells.titles[key]} {cause}. Name it {key} if that is what it "
-            "holds, or else rename or remove it."
+            f"{label}: its column {cells.titles[key]} {cause}. Name it {clear_name} if that is "
+            "what it holds, or else rename or remove it."
         )
     if names.get("fwhm_kms") in _POWERS:
         cells["fwhm_kms"] = [";".join(map(_as_fwhm, cell.split(";"))) for cell in cells["fwhm_kms"]]
@@ -65,6 +69,8 @@ def _doubtful_column(cells: Cells, names: dict[str, str]) -> tuple[str, str] | N
     lists_absorbers = ignored & {"ion", "species"} and not ignored & set(_Z_ABSORBER)
     if names.get("z_qso") in _Z_BARE and lists_absorbers:
         return "z_qso", "stands beside an ion, so it may be an absorber's redshift"
+    if names.get("fwhm_kms") == "fwhm" and ignored & set(_POWERS):
+        return "fwhm_kms", "stands beside a resolving power, so it may be the width of a line"
     bare = {}
     for key in ("vmin_kms", "vmax_kms", "fwhm_kms"):
         if key not in names or names[key] in _POWERS:
@@ -80,6 +86,23 @@ def _doubtful_column(cells: Cells, names: dict[str, str]) -> tuple[str, str] | N
         is_pair = {"vmin_kms", "vmax_kms"} <= names.keys()
         if not (is_pair and bare.get("vmin_kms", 0.0) <= 0.0 <= bare.get("vmax_kms", 0.0)):
             return key, "has no unit, and is not one of two limits on either side of 0 km/s"
+    return None
+
+
+def _rival_redshift(source: Any, cells: Cells, names: dict[str, str]) -> tuple[str, str] | None:
+    """Doubt a bare `z` if a column such as `z_dla` or `z_CIV` puts the absorbers elsewhere."""
+    if names.get("z") not in _Z_BARE:
+        return None
+    ions = re.split(r"[;,]", ";".join(set(cells.get("ion", ()))).lower())
+    words = {*_SYSTEM_WORDS, *(re.sub(r"[^a-z]", "", ion) for ion in ions)}
+    rivals = {form for word in words for z in _Z_BARE for form in (z + word, word + z)}
+    for title in cells.ignored:
+        if (name := plain_name(title)).replace("_", "") not in rivals:
+            continue
+        both = read_named_columns(source, {names["z"]: (), name: ()}, {}).values()
+        pairs = (_numbers(list(pair)) for pair in zip(*both, strict=True))
+        if any(C_KMS * abs(z[0] - z[1]) > _SAME_SYSTEM_KMS * (1 + z[0]) for z in pairs if z[1:]):
+            return "z", f"differs from {title}, so it may not be the absorber's redshift"
     return None
 
 

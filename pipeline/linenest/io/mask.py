@@ -14,6 +14,8 @@ from linenest.io.cube import ALL, Cube
 from linenest.io.stored import Closing, Volume
 from linenest.paths import PathLike
 
+_MOST_MARKERS = 3  # more negative values than this are data, as in a masked cube
+
 
 @dataclass(frozen=True, eq=False)
 class Mask(Closing):
@@ -26,6 +28,8 @@ class Mask(Closing):
     packed_footprint: NDArray[np.uint8] = field(repr=False)
     signs: tuple[int, ...]
     """The signs (-1, 0 or 1) of the values that select a voxel."""
+
+    notes: tuple[str, ...] = ()
 
     @property
     def is_3d(self) -> bool:
@@ -66,18 +70,25 @@ def open_mask(source: Any, cube: Cube, *, scratch: PathLike | None = None) -> Ma
 
     with opened_image(source, 2, scratch) as image:
         volume, lookup = align_mask(image, cube)
-        signs, footprint = _selection(volume, lookup)
+        signs, markers, footprint = _selection(volume, lookup)
         if not footprint.any():
             raise InputError(
                 f"the mask selects nothing in {cube.name}. Give the mask made from this cube."
             )
-        return Mask(image.name, volume, lookup, np.packbits(footprint, 1), signs)
+        packed = np.packbits(footprint, 1)
+        return Mask(image.name, volume, lookup, packed, signs, _notes(signs, markers))
+
+
+def _notes(signs: tuple[int, ...], markers: list[float]) -> tuple[str, ...]:
+    chosen = " and ".join(("negative", "zero", "positive")[sign + 1] for sign in signs)
+    listed = " and ".join(f"{value:g}" for value in markers)
+    return (f"The mask holds {listed}, and only its {chosen} values select.",) if markers else ()
 
 
 def _selection(
     volume: Volume, lookup: tuple[Indices, Indices, Indices]
-) -> tuple[tuple[int, ...], NDArray[np.bool_]]:
-    """Return the signs of the values that select, and the cube's pixels that have any."""
+) -> tuple[tuple[int, ...], list[float], NDArray[np.bool_]]:
+    """Return the signs that select, any negative markers, and the cube's selected pixels."""
     channels, y, x = lookup
     in_cube = np.isin(np.arange(volume.shape[0]), channels)
     # The extra row and column stay empty, for the index -1.
@@ -88,14 +99,16 @@ def _selection(
         for sign, has_sign in ((1, values > 0), (0, values == 0), (-1, values < 0)):
             counts[sign] += int(np.count_nonzero(has_sign))
             seen[sign][j, i] |= has_sign[in_cube[k]].any(axis=0)
-        if (below := values[values < 0]).size:
-            negatives |= {below.min(), below.max()}
-    signs = _selecting_signs(counts) if len(negatives) == 1 else (-1, 1)
-    return signs, np.any([seen[sign] for sign in signs], axis=0)[np.ix_(y, x)]
+        if len(negatives) <= _MOST_MARKERS:
+            negatives.update(np.unique(values[values < 0])[: _MOST_MARKERS + 1].tolist())
+    are_markers = len(negatives) <= (_MOST_MARKERS if all(n <= -1 for n in negatives) else 1)
+    markers = sorted(negatives) if are_markers else []
+    signs = _selecting_signs(counts) if markers else (-1, 1)
+    return signs, markers, np.any([seen[sign] for sign in signs], axis=0)[np.ix_(y, x)]
 
 
 def _selecting_signs(counts: dict[int, int]) -> tuple[int, ...]:
-    """Tell sources from background in a mask that has one negative value, such as -1 or -999."""
+    """Tell sources from background in a mask that has negative markers, such as -1 or -999."""
     if not counts[1]:  # the rarer of the two: Fortran writes -1 for true
         return (0,) if counts[0] < counts[-1] else (-1,)
     # Where the negative value is the background, sources may be numbered from 0.

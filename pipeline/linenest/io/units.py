@@ -61,8 +61,8 @@ def mend_brightness(text: object) -> str:
             (jansky["over"] or jansky["times"].replace("-2", "2").removesuffix("-1")).lower()
         ]
         prefix = jansky["prefix"].replace("µ", "u").replace("μ", "u").replace("U", "u")
-        if prefix == "M" and text.isupper() and per != "sr":  # a header in capitals only
-            prefix = "m"
+        if prefix in ("m", "M") and "Jy" not in text:  # its letter case means nothing
+            prefix = "M" if per == "sr" else "m"
         return f"{prefix}Jy/{per}"
     return re.sub(r"(?i)/beam$", "/beam", text)
 

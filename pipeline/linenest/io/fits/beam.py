@@ -28,7 +28,7 @@ _CARDS = {
     ("CLBMMAJ", "CLBMMIN", "CLBMPA"): ("arcsec", "degrees"),
 }
 _SIZE_PIXELS, _SIZE_ARCSEC = (0.05, 1000.0), (1e-5, 36_000.0)  # the second, with no sky WCS
-_ODD_AREA = 2.0
+_ODD_AREA, _ODD_SIZE_PIXELS = 2.0, 100.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,15 @@ def parse_beam(value: Any) -> Beam:
 def read_beam(image: FitsImage, pixel_arcsec: float | None, notes: list[str]) -> Beam | None:
     """Return the beam of a CASA table, the header cards or the history, in that order."""
     stated = _from_cards(image, pixel_arcsec, notes) or _from_history(image, pixel_arcsec)
-    return _from_table(image, pixel_arcsec, stated, notes) or stated
+    beam = _from_table(image, pixel_arcsec, stated, notes) or stated
+    # It may be right, for a single dish on an interferometer's grid, or be in arcmin.
+    if beam and pixel_arcsec and beam.major_arcsec > _ODD_SIZE_PIXELS * pixel_arcsec:
+        notes.append(
+            f"The beam is read as {beam.major_arcsec:.4g} arcsec, which is "
+            f"{beam.major_arcsec / pixel_arcsec:.0f} pixels. If the file has it in another unit, "
+            "give it with --beam."
+        )
+    return beam
 
 
 def _is_plausible(size_arcsec: Any, pixel_arcsec: float | None) -> Any:
@@ -128,7 +136,8 @@ def _from_table(
         rows = rows[rows["POL"] == rows["POL"].min()]
     sizes = np.array([rows["BMAJ"], rows["BMIN"]], np.float64)
     sizes[:, ~np.isfinite(rows["BPA"])] = np.nan
-    unit = _table_unit(sizes, table.columns[names.index("BMAJ")].unit, pixel_arcsec, stated, notes)
+    size_unit, pa_unit = (_angle_unit(table.columns[names.index(n)].unit) for n in ("BMAJ", "BPA"))
+    unit = _table_unit(sizes, size_unit, pixel_arcsec, stated, notes)
     sizes *= _ARCSEC[unit]
     if not (is_good := _is_plausible(sizes, pixel_arcsec).all(axis=0)).any():
         notes.append("The BEAMS table holds no beam that fits the pixels, and is not used.")
@@ -148,7 +157,8 @@ def _from_table(
             f"The beam's area varies by {spread:.0%} over the channels; the median is used."
         )
     major, minor = sizes[:, middle].tolist()
-    beam = _valid_beam(major, minor, float(rows["BPA"][middle]))
+    pa = float(rows["BPA"][middle])
+    beam = _valid_beam(major, minor, math.degrees(pa) if pa_unit == "radians" else pa)
     if beam and stated and not math.isclose(beam.area_arcsec2, stated.area_arcsec2, rel_tol=0.1):
         ratio = beam.area_arcsec2 / stated.area_arcsec2
         notes.append(
@@ -158,16 +168,19 @@ def _from_table(
     return beam
 
 
+def _angle_unit(label: str | None) -> str | None:
+    start = (label or "").strip().lower()[:4]
+    return next((unit for unit in _ARCSEC if len(start) > 2 and unit.startswith(start)), None)
+
+
 def _table_unit(
     sizes: Floats,
-    label: str | None,
+    written: str | None,
     pixel_arcsec: float | None,
     stated: Beam | None,
     notes: list[str],
 ) -> str:
     """Return the unit in which a table agrees with the header or, failing that, with the pixels."""
-    start = (label or "").strip().lower()[:4]
-    written = next((unit for unit in _ARCSEC if len(start) > 2 and unit.startswith(start)), None)
     usual = written or "arcsec"
 
     def merit(unit: str) -> tuple[bool, float]:
