@@ -169,6 +169,14 @@ def test_the_papers_method_and_disc_2d_fit_no_thick_disc(edge_on):
         linenest.classify(edge_on, disc="3d", fix={"vrot": 100})
 
 
+def test_rings_too_refuse_a_prior_that_the_data_exclude():
+    cube = observe(Galaxy(100, inc=65))
+    options = FIT | {"max_components": 1, "disc": "2d", "fix": {"inc": 30}}
+    result = linenest.fit_cube(cube, mask=source_mask(cube), **options)
+    assert re.search(r"data exclude.*inc is [67]\d", result.rings.reason)
+    assert not result.has_bulk
+
+
 def test_without_a_beam_it_comes_from_the_noise():
     cube = observe(SMALL)
     for key in ("BMAJ", "BMIN", "BPA"):

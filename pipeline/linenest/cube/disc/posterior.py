@@ -78,9 +78,10 @@ def sample(problem: Problem, series: list[Indices], sampling: FitOptions) -> Pos
     samples[:, free] += offsets @ ridge + across
     # A disc tilted past edge-on looks the same as one that falls as far short of it.
     samples[:, INC] = math.pi / 2 - np.abs(math.pi / 2 - samples[:, INC])
-    samples[:, INC] = samples[:, INC].clip(parameters.lower[INC], parameters.upper[INC])
+    rows = np.vstack([mean, samples])
+    rows[:, free] = rows[:, free].clip(parameters.lower[free], parameters.upper[free])
     # The sampler's evidence is for its own box, which is a part of the prior's.
     share = (model.upper - model.lower) / (parameters.upper - parameters.lower)[chosen]
     ln_evidence = float(fits.ln_evidence[0, 0] + np.log(share).sum())
     problem = replace(problem, disc=disc.with_values(best))
-    return Posterior(problem, linear, np.vstack([mean, samples]), ln_evidence, fits.ess[0, 0])
+    return Posterior(problem, linear, rows, ln_evidence, fits.ess[0, 0])

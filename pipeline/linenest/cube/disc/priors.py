@@ -131,7 +131,7 @@ def _curve_rows(radius: Floats) -> Floats:
     return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance)), np.float64)
 
 
-def in_disc_units(name: str, prior: Prior, disc: ThickDisc) -> Prior:
+def _in_disc_units(name: str, prior: Prior, disc: ThickDisc) -> Prior:
     """Return a user's prior as the disc's values count it."""
     turns = round((prior.middle - math.degrees(disc.values[PA])) / 360)
     zeros = {"x0": disc.frame.origin[0], "y0": disc.frame.origin[1], "vsys": disc.zero_kms}
@@ -146,7 +146,7 @@ def with_given(parameters: Parameters, given: Mapping[str, Prior], disc: ThickDi
     lower, upper = parameters.lower.copy(), parameters.upper.copy()
     rows, targets = [parameters.rows], list(parameters.targets)
     for name, stated in given.items():
-        place, prior = PLACES[name], in_disc_units(name, stated, disc)
+        place, prior = PLACES[name], _in_disc_units(name, stated, disc)
         if math.isinf(prior.sigma):
             lower[place], upper[place] = prior.low, prior.high
             continue

@@ -1,26 +1,18 @@
-"""Quality checks of a thick disc: whether the cube shows one, and allows the user's priors."""
+"""Quality checks of a thick disc: whether the cube shows one."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-
 import numpy as np
 
-from linenest.cube.disc.errors import Linearisation
 from linenest.cube.disc.posterior import Posterior
-from linenest.cube.disc.priors import PLACES, in_disc_units
-from linenest.cube.disc.problem import Problem
-from linenest.rings.options import UNITS, Prior
 from linenest_kernels.models.disc.model import ROTATION
 
-UNRESOLVED, EXCLUDED = "Too few beams", "The data exclude what was given"
+UNRESOLVED = "Too few beams"
 NO_DATA = "Too few voxels: the cube is blank, or left out, nearly everywhere around the source."
 MIN_BEAMS_ACROSS = 1.6  # of the part that holds nine tenths of the gas, with the beam removed
 MIN_SIGNIFICANCE = 5.0
 MIN_ROTATION_PER_DISPERSION = 0.7
 MIN_ROTATION_PER_STREAMING = 6.0
-_MOST_SHARPENING = 4.0  # of the likelihood, where the true variance is less than it assumes
 MAX_UNEXPLAINED = 0.5  # of the power of the signal
 
 
@@ -58,37 +50,3 @@ def why_unreliable(posterior: Posterior, *, is_known_disc: bool) -> str:
     if share > MAX_UNEXPLAINED and not is_known_disc:
         return f"A poor fit: the best disc leaves {share:.0%} of the signal unexplained."
     return ""
-
-
-def why_excluded(
-    unbound: Problem, linear: Linearisation, given: Mapping[str, Prior], ln_l_lost: float
-) -> str:
-    """Return which of the user's priors the data exclude, given the ln L that they all cost.
-
-    Published values often differ by more than their errors, so a small offset is let pass.
-    """
-    disc, free = unbound.disc, unbound.parameters.free
-    assumed, true = (np.diag(each) for each in linear.covariances(free))
-    slack_pixels = max(disc.frame.beam_pixels, 0.15 * disc.reach_arcsec / disc.frame.pixel_arcsec)
-    slack = {"x0": slack_pixels, "y0": slack_pixels, "vsys": 0.25 * disc.rotation_kms}
-    slack |= {"pa": math.radians(20), "inc": math.radians(12)}
-    clashes = []
-    for name, stated in given.items():
-        prior, at = in_disc_units(name, stated, disc), np.searchsorted(free, PLACES[name])
-        value = disc.values[PLACES[name]]
-        nearest = prior.mean if math.isfinite(prior.sigma) else np.clip(value, *prior[:2])
-        chi_square = 2 * ln_l_lost * min(assumed[at] / true[at], _MOST_SHARPENING)
-        if abs(value - nearest) > slack[name] and chi_square > MIN_SIGNIFICANCE**2:
-            factor = math.degrees(1) if name in ("pa", "inc") else 1.0
-            found = stated.middle + (value - prior.middle) * factor
-            clashes.append(
-                f"{name} is {found % 360 if name == 'pa' else found:.1f} +- "
-                f"{math.sqrt(true[at]) * factor:.1f} {UNITS[name]}, not {stated.middle:g}"
-            )
-    if not clashes:
-        return ""
-    side = " The pa points to the receding side." if any("pa " in c for c in clashes) else ""
-    return (
-        f"{EXCLUDED}: {'; '.join(clashes)}. So no rotation curve is quoted. "
-        f"Correct --fix or --prior, or leave it out.{side}"
-    )

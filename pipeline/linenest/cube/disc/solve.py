@@ -10,11 +10,12 @@ from linenest.arrays import Indices
 from linenest.cube.disc.choice import Warps, has_lagging_gas
 from linenest.cube.disc.cutout import Cutout, Observation
 from linenest.cube.disc.errors import Linearisation
+from linenest.cube.disc.exclusion import why_disc_excludes
 from linenest.cube.disc.model import ThickDisc
 from linenest.cube.disc.posterior import Posterior, sample
 from linenest.cube.disc.priors import BROAD, LAG, LAGGING, Layer, default_priors, with_given
 from linenest.cube.disc.problem import Problem
-from linenest.cube.disc.quality import NO_DATA, why_excluded
+from linenest.cube.disc.quality import NO_DATA
 from linenest.cube.disc.start import resized
 from linenest.cube.disc.weights import Jitter, first_weights, weigh
 from linenest.cube.options import ClassifyOptions
@@ -64,7 +65,7 @@ def solve(guess: ThickDisc, seen: Observation, options: ClassifyOptions) -> Post
         priors = with_given(priors, given, disc)
         bound = replace(problem, parameters=with_given(problem.parameters, given, disc))
         bound, bound_ln_l = bound.search()
-        if reason := why_excluded(problem, linear, given, ln_l - bound_ln_l):
+        if reason := why_disc_excludes(problem, linear, given, ln_l - bound_ln_l):
             return reason
         problem = bound
     # The weights follow the model, so they are brought up to date twice.

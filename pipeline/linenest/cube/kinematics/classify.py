@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from linenest.cube.disc.exclusion import why_rings_exclude
 from linenest.cube.disc.results import DiscFit, disc_of_rings, write_disc
 from linenest.cube.kinematics.classes import write_classes
 from linenest.cube.kinematics.disc_step import with_thick_disc
@@ -73,14 +74,22 @@ def find_kinematics(
     if given is not None:
         load_kernels(options, quiet=quiet)
         return follow_given(file, header, source, given, options)
-    if reason := why_no_rings(source, header, options):
-        flat = Kinematics.none(shape, reason)
-    else:
+
+    def by_rings(options: ClassifyOptions) -> Kinematics:
+        if reason := why_no_rings(source, header, options):
+            return Kinematics.none(shape, reason)
         load_kernels(options, quiet=quiet)
-        flat = iterate(file, header, source, options)
-    if not options.may_fit_disc:
-        return flat
-    return with_thick_disc(flat, file, source, find_cube, options, quiet=quiet)
+        return iterate(file, header, source, options)
+
+    found = by_rings(options)
+    if options.may_fit_disc:
+        found = with_thick_disc(found, file, source, find_cube, options, quiet=quiet)
+    # A thick disc has tested the user's priors already.
+    if options.priors() and found.rings.trustworthy and not isinstance(found.rings, DiscFit):
+        unbound = options.model_copy(update={"fix": (), "prior": (), "sampler": "native"})
+        if reason := why_rings_exclude(by_rings(unbound).rings, options.priors()):
+            return Kinematics.none(shape, reason)
+    return found
 
 
 def write_derived(

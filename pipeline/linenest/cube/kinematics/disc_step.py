@@ -12,9 +12,10 @@ import numpy as np
 
 from linenest.cube.cubelets import Box
 from linenest.cube.disc.cutout import Observation
+from linenest.cube.disc.exclusion import EXCLUDED
 from linenest.cube.disc.fit import fit_disc, load_kernels
 from linenest.cube.disc.model import ThickDisc
-from linenest.cube.disc.quality import EXCLUDED, UNRESOLVED
+from linenest.cube.disc.quality import UNRESOLVED
 from linenest.cube.disc.results import DiscFit
 from linenest.cube.disc.start import Gas
 from linenest.cube.kinematics.iteration import MAX_PIXELS, REACH, Kinematics
@@ -34,7 +35,7 @@ _JUDGED_BEAMS = 7.0  # a source this long shows in its velocities whether it is 
 # With wings this broad, most gas does not follow the rotation. Rings then do better, since they are
 # fitted to one component of each spectrum.
 _CROWDED_WIDENING = 2.4
-_NOT_A_DISC = "No rotating disc", "No clear rotation", "No rotation"
+_NOT_A_DISC = "No rotating disc", "No clear rotation"
 
 
 def with_thick_disc(
@@ -53,22 +54,21 @@ def with_thick_disc(
         is_asked or not rings.trustworthy or length < SMALL_BEAMS or rings.inc > INCLINED_DEG
     )
     is_cloud = rings.reason.startswith(_NOT_A_DISC) and length > _JUDGED_BEAMS and not is_asked
-    # Only the thick disc is also fitted without the user's priors, and so can test them.
-    if is_cloud or not (is_better or options.priors()):
+    if is_cloud or not is_better:
         return flat
     if (cube := find_cube()) is None:
         note = (
             "The cube was not found, so no thick disc was fitted, though this galaxy needs one. "
             "Say where the cube is with --cube."
         )
-        return _noting(flat, note) if is_better else flat
+        return _noting(flat, note)
 
     load_kernels(options, quiet=quiet)
     fit = _fit(file, header, source, cube, options)
     is_crowded = fit.disc is not None and fit.disc.widening > _CROWDED_WIDENING
     if is_crowded and rings.trustworthy and length > _JUDGED_BEAMS and not is_asked:
         return flat
-    if fit.disc is not None and is_better:
+    if fit.disc is not None:
         reference = _reference_of(fit.disc, header, source, cube.shape[1:])
         grid = Grid.over(reference.grid.box, MAX_PIXELS)
         return _noting(
@@ -76,7 +76,7 @@ def with_thick_disc(
         )
     if is_asked or not rings.trustworthy or fit.reason.startswith((EXCLUDED, UNRESOLVED)):
         return Kinematics(fit, changes_kms=flat.changes_kms)
-    return _noting(flat, f"A thick disc was tried, and is not used. {fit.reason}" * is_better)
+    return _noting(flat, f"A thick disc was tried, and is not used. {fit.reason}")
 
 
 def _fit(
