@@ -37,7 +37,7 @@ def opened_cube(source: Any, options: CubeFitOptions, scratch: Path | None) -> C
     cube = open_cube(source, scratch=scratch, **options.for_reading())
     with naming(cube.name):
         require_enough_channels(cube.shape[0], options)
-    return with_noise(cube, source, options.noise, scratch)
+    return with_noise(cube, source, options, scratch)
 
 
 def open_inputs(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linenest.arrays import Indices
+from linenest.cube.options import CubeFitOptions
 from linenest.errors import InputError
 from linenest.io.cube import Cube, GivenNoise
 from linenest.io.stored import Volume
@@ -28,10 +29,14 @@ POWERS = {name: power for power, names in _NAMES_BY_POWER.items() for name in na
 _REMEDY = "Give the rms in the cube's unit: a map, a spectrum or a cube on the same grid."
 
 
-def with_noise(cube: Cube, source: Any, given: str | None, scratch: PathLike | None = None) -> Cube:
-    """Add the noise that was `given`, or else an extension of the cube's `source`, if any."""
+def with_noise(
+    cube: Cube, source: Any, options: CubeFitOptions, scratch: PathLike | None = None
+) -> Cube:
+    """Add the noise of `--noise`, or else an extension of the cube's `source`, if any."""
+    if options.noise is None and not options.preset.weighs_channels:
+        return cube
     try:
-        return replace(cube, noise=_open_noise(given, source, cube, scratch))
+        return replace(cube, noise=_open_noise(options.noise, source, cube, scratch))
     except InputError:
         cube.close()
         raise

@@ -103,7 +103,7 @@ def _without_blanks(
         left_out[[channel for channel in empty.tolist() if is_blank(channel)]] = True
         _require_channels(left_out, options)
     given: Any = noise.given_channel
-    if sample.sigma is not None and options.preset.weighs_channels:
+    if sample.sigma is not None:
         given = median_of_finite((sample.sigma / median_of_finite(sample.sigma)[:, None]).T)
         given = np.where(np.isfinite(given), given / median_of_finite(given), 1.0).astype(float)
     return replace(noise, channel=np.where(left_out, np.inf, given), given_channel=given)
@@ -145,7 +145,7 @@ def _checked_by_fits(
     trusting = replace(noise, channel=np.where(unproven, noise.given_channel, noise.channel))
     flux, weight = trusting.weigh(pilot.flux, pilot.sigma)
     left = Voxels((flux - fit_lines(pilot, trusting)) * (weight > 0), weight)
-    under_fits = trusting.channel * np.maximum(measure_channel_noise(left)[0], 1)
+    under_fits = trusting.channel * np.maximum(measure_channel_noise(left)[0].round(1), 1)
     # A fit takes up some of the noise too, so what is still uneven keeps its first measure.
     is_even = under_fits**2 < trusting.channel * noise.channel / _MOST_EXCESS
     return replace(noise, channel=np.where(unproven & is_even, under_fits, noise.channel))

@@ -260,4 +260,4 @@ class CubeResult(DiscResult[CubeOptions]):
         if given and not file_of(given) and self.stored.path:  # it may have moved with the result
             beside = str(self.stored.path.with_name(Path(given).name))
             given = beside if file_of(beside) else given
-        return with_noise(cube, source, given)
+        return with_noise(cube, source, self.options.model_copy(update={"noise": given}))
