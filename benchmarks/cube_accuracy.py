@@ -29,6 +29,7 @@ from linenest.samplers import make_sampler
 
 NOISES = {"white": WHITE, "Hanning": HANNING}
 X = channels(80)
+N_LINES = 5000  # for each coverage, whose error is then 0.7 points
 DEFAULT = ProfileOptions()
 # Peak relative to the weakest, centre and sigma in channels: a blend like the paper's figure 1.
 FIVE = np.array([[1.6, -42, 7], [3.2, -18, 4], [2.4, 0, 9], [4.0, 22, 3], [1.0, 42, 6]]).T
@@ -129,9 +130,12 @@ def errors(_: argparse.Namespace) -> list[bool]:
         rate = np.mean(fit(noise(rng, (20_000, 80), rho), rho)["n_gauss"] > 0)
         met.append(report(f"false line, {name}", f"{rate:.2%}", "0.5%", rate <= 0.005))
         for widths in ((1, 2), (2, 4), (4, 8)):
-            peak, centre = 5 * 10 ** rng.uniform(size=(1500, 1)), rng.uniform(-15, 15, (1500, 1))
-            sigma = rng.uniform(*widths, (1500, 1))
-            found = fit(lines(X, peak, centre, sigma) + noise(rng, (1500, 80), rho), rho)
+            peak, centre = (
+                5 * 10 ** rng.uniform(size=(N_LINES, 1)),
+                rng.uniform(-15, 15, (N_LINES, 1)),
+            )
+            sigma = rng.uniform(*widths, (N_LINES, 1))
+            found = fit(lines(X, peak, centre, sigma) + noise(rng, (N_LINES, 80), rho), rho)
             extras.append(np.mean(found["n_gauss"] > 1))
             area = np.sqrt(2 * np.pi) * peak * sigma
             true = {"intensity": area, "peak": peak, "velocity": centre, "dispersion": sigma}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class SpectralNoise:
     def with_baseline(self, baseline: BaselinePrior) -> SpectralNoise:
         return replace(self, baseline=baseline)
 
-    @property
+    @cached_property
     def basis(self) -> Reals:
         return self.baseline.basis(self.velocity_kms)
 

@@ -19,6 +19,9 @@ _CONFUSED_WIDTHS = (
     3.0  # within this many of the disc's dispersions, its gas can pass for foreground
 )
 _CONFUSED_SHARE = 0.25  # the error in how that foreground is told from the galaxy
+_FAINT_SNR = 7.0  # of a pixel's flux; noise does not reach it
+# The most of the empty sky in which noise gives a component, and a place in the moments' mask.
+_CHANCE_SHARES = 0.006, 0.02
 
 
 def write_totals(
@@ -98,13 +101,23 @@ def _sum_map(
     read: Callable[[str, tuple[slice, slice]], Reals],
     pixels_per_beam: float,
 ) -> tuple[float, float, int]:
-    """Return a map's sum, its error and its number of pixels. Pixels in a beam err together."""
-    total = variance = 0.0
-    n_pixels = 0
+    """Return a map's sum, its error and its number of pixels. Pixels in a beam err together.
+
+    The error includes the faint detections that may be peaks of the noise. They do not average out,
+    and in empty sky they are all that there is.
+    """
+    total = variance = faint_total = faint_squares = 0.0
+    n_pixels = n_faint = n_searched = 0
     for box in blocks(file[path].shape, 16 * BLOCK_PIXELS):
         values = read(path, box.slices)
         present = np.isfinite(values)
-        total += values[present].sum()
-        variance += np.nansum(file[f"{path}_err"][box.slices][present].astype(float) ** 2)
-        n_pixels += int(present.sum())
-    return total, math.sqrt(variance * min(pixels_per_beam, n_pixels)), n_pixels
+        values, errors = values[present], file[f"{path}_err"][box.slices][present].astype(float)
+        faint = values[np.abs(values) < _FAINT_SNR * errors]
+        total, variance = total + values.sum(), variance + np.nansum(errors**2)
+        faint_total, faint_squares = faint_total + faint.sum(), faint_squares + faint @ faint
+        n_pixels, n_faint = n_pixels + values.size, n_faint + faint.size
+        n_searched += np.count_nonzero(file["maps/n_gauss"][box.slices] >= 0)
+    n_by_chance = n_searched * _CHANCE_SHARES[path == "maps/moment0"]
+    doubt = min(n_by_chance / max(n_faint, 1), 1.0) ** 2
+    variance = (variance + doubt * faint_squares) * min(pixels_per_beam, n_pixels)
+    return total, math.sqrt(variance + (doubt * faint_total) ** 2), n_pixels

@@ -18,8 +18,8 @@ from linenest_kernels.models.spectrum.screen import MAX_REACH, Filters, new_rows
 
 _WIDTH_STEP = 1.7  # between filters; a line midway loses 2% of its S/N
 # The share of the cut that a filter must reach, by its sigma in channels. The fit finds a better
-# width, and the baseline absorbs much of two broad lines until both are fitted.
-_SIGMAS, _SLACKS = (1.0, 3.0), (0.86, 0.62)
+# width, and a free baseline absorbs much of two broad lines until both are fitted.
+_SIGMAS, _SLACKS, _SLACKS_IF_FIXED = (1.0, 3.0), (0.86, 0.62), (0.86, 0.78)
 _CLEAR = 1.6  # times the cut: noise does not take the matched filters this high
 _REACH_SIGMAS = 3.0
 _KEPT_IN_BINS = 0.98  # of a line's S/N, with two to four bins to a sigma
@@ -82,7 +82,8 @@ def _filters(basis: Floats, rho: Floats) -> Filters:
         energy = _slide(taps**2, np.ones(n_channels), width)
         energy -= sum(_slide(taps, polynomial, width) ** 2 for polynomial in polynomials)
         gain = max(1.0 + 2.0 * np.sum(rho * np.exp(-0.25 * (lags / sigma) ** 2)), 1.0)
-        slack = np.interp(sigma, _SIGMAS, _SLACKS) * (_KEPT_IN_BINS if width > 1 else 1.0)
+        slack = np.interp(sigma, _SIGMAS, _SLACKS if len(basis) else _SLACKS_IF_FIXED)
+        slack *= _KEPT_IN_BINS if width > 1 else 1.0
         filters.bin_channels[row], filters.reach[row] = width, reach
         filters.taps[row, : len(taps)] = taps
         filters.norms[row, : len(energy)] = np.maximum(energy, 1e-3) ** -0.5
