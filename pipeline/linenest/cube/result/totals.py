@@ -21,7 +21,8 @@ _CONFUSED_WIDTHS = (
 _CONFUSED_SHARE = 0.25  # the error in how that foreground is told from the galaxy
 _FAINT_SNR = 7.0  # of a pixel's flux; noise does not reach it
 # The most of the empty sky in which noise gives a component, and a place in the moments' mask.
-_CHANCE_SHARES = 0.006, 0.02
+_CHANCE_COMPONENTS, _CHANCE_MOMENTS = 0.006, 0.02
+_CHANCE_PATCH_SNR = 9.0  # the most that the mask gathers around peaks of the noise
 
 
 def write_totals(
@@ -116,8 +117,11 @@ def _sum_map(
         total, variance = total + values.sum(), variance + np.nansum(errors**2)
         faint_total, faint_squares = faint_total + faint.sum(), faint_squares + faint @ faint
         n_pixels, n_faint = n_pixels + values.size, n_faint + faint.size
-        n_searched += np.count_nonzero(file["maps/n_gauss"][box.slices] >= 0)
-    n_by_chance = n_searched * _CHANCE_SHARES[path == "maps/moment0"]
+        n_searched += int((file["maps/n_gauss"][box.slices] >= 0).sum())
+    n_by_chance = n_searched * _CHANCE_COMPONENTS
+    if path == "maps/moment0":  # Its false patches have both signs, so they do not pile up.
+        is_plain = total**2 > _CHANCE_PATCH_SNR**2 * variance * min(pixels_per_beam, n_pixels)
+        n_by_chance = 0 if is_plain else n_searched * _CHANCE_MOMENTS
     doubt = min(n_by_chance / max(n_faint, 1), 1.0) ** 2
     variance = (variance + doubt * faint_squares) * min(pixels_per_beam, n_pixels)
     return total, math.sqrt(variance + (doubt * faint_total) ** 2), n_pixels
