@@ -57,7 +57,7 @@ class Status:
     __repr__ = summary
 
     def _time_left(self) -> str:
-        if self.state in ("finished", "ready to merge") or self._is_stranded:
+        if self.state in ("finished", "ready to merge") or self._needs_other_version:
             return ""
         if self.time_left_s is None:
             return "not known yet"
@@ -67,11 +67,11 @@ class Status:
         return f"about {clock(self.time_left_s)}{', once all is running' if is_waiting else ''}"
 
     @property
-    def _is_stranded(self) -> bool:
+    def _needs_other_version(self) -> bool:
         return self.other_version is not None and self.state != "running"
 
     def _next_step(self) -> str:
-        if self._is_stranded:
+        if self._needs_other_version:
             return (
                 f"another version of linenest ({self.other_version}) began this run. Finish it "
                 "with that one,\nor start again with --overwrite"

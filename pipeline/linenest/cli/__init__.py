@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import linenest
-from linenest.cli.messages import describe_flag_error
 from linenest.cli.streams import ignore_closed_pipes
 from linenest.errors import InputError
 from linenest.runner import run_command
@@ -46,10 +45,24 @@ def run(arguments: Sequence[str]) -> int:
         try:
             app(arguments)
         except CycloptsError as error:
-            raise InputError(describe_flag_error(error)) from None
+            raise InputError(_describe_flag_error(error)) from None
 
     named = [WORKFLOWS[word] for word in arguments[:1] if word in WORKFLOWS]
     return run_command(parse_and_run, [f"linenest.{w.module}" for w in named if w.has_shards])
+
+
+def _describe_flag_error(error: CycloptsError) -> str:
+    """Name the flag and what is wrong with it, without pydantic's type codes and links."""
+    from pydantic import ValidationError
+
+    from linenest.options.parsing import describe_invalid
+
+    if isinstance(error.__cause__, ValidationError):
+        message = describe_invalid(error.__cause__, as_flags=True)
+    else:
+        message = str(error).rstrip(".")
+    command = " ".join(["linenest", *(error.command_chain or ())])
+    return f"{message}{'' if message.endswith('?') else '.'} See `{command} --help`."
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ import numpy as np
 from linenest.errors import InputError
 from linenest.io.catalogue_columns import read_columns
 from linenest.io.spectra.fits_images import partner_names
-from linenest.io.spectra.mock import MockProfiles, open_mock_profiles
+from linenest.io.spectra.mock import MockFile, open_mock_profiles
 from linenest.io.stored import Closing, ScratchFile
 from linenest.io.tables.text_table import HDF5_START, starts_with
 from linenest.paths import expanded
@@ -168,7 +168,7 @@ def _store(columns: dict[str, list[str]], n_rows: int, path: Path) -> str:
     return digest.hexdigest()
 
 
-def _mock_rows(path: Path, profiles: MockProfiles, required: Sequence[str]) -> Catalogue:
+def _mock_rows(path: Path, profiles: MockFile, required: Sequence[str]) -> Catalogue:
     if missing := [name for name in required if name not in REQUIRED]:
         raise InputError(
             f"{path} holds mock profiles, which have no {missing[0]}. Fit them with `linenest "

@@ -13,7 +13,7 @@ import numpy as np
 from linenest.errors import InputError
 from linenest.io.spectra.arm import Spectrum
 from linenest.io.spectra.cache import contents_of
-from linenest.io.spectra.contents import Columns, Request, Target
+from linenest.io.spectra.contents import Columns, GivenLayout, Target
 from linenest.io.spectra.fits_file import reading
 from linenest.io.spectra.layouts import holds_spectra
 from linenest.io.spectra.memory import is_table, read_object
@@ -57,14 +57,14 @@ def read_arms(
             f"--error-file names one file, for {len(sources)} spectra. Name each pair alike "
             "instead, as q_f.fits and q_e.fits."
         )
-    request = Request(
+    given = GivenLayout(
         (columns[0], columns[1], columns[2]) if columns else None,
         expanded(error_file) if error_file else None,
     )
     name = "" if target is None else str(target).strip()
     # A spreadsheet writes 12 as 12.0; with more than 15 digits it has rounded the number too.
     name = re.sub(r"^(\d{1,15})\.0$", r"\1", name)
-    arms = [arm for item in sources for arm in _read_one(item, request, name or None, medium)]
+    arms = [arm for item in sources for arm in _read_one(item, given, name or None, medium)]
     # If none has data, the fit says so and names the file.
     return tuple([arm for arm in arms if np.isfinite(arm.error).any()] or arms)
 
@@ -72,7 +72,7 @@ def read_arms(
 def list_targets(path: PathLike, columns: Columns | None = None) -> list[Target]:
     """Return the quasars in a file. That of a file of one has an empty name."""
     with _open_files:
-        return contents_of(expanded(path), Request(columns)).targets()
+        return contents_of(expanded(path), GivenLayout(columns)).targets()
 
 
 def is_spectrum_file(path: PathLike, columns: Columns | None = None) -> bool:
@@ -94,14 +94,14 @@ def _is_list_of_spectra(source: Any) -> bool:
 
 
 def _read_one(
-    source: Any, request: Request, target: str | None, medium: str | None
+    source: Any, given: GivenLayout, target: str | None, medium: str | None
 ) -> Sequence[Spectrum]:
     if isinstance(source, Spectrum):
         return [source]  # already in vacuum
     if not isinstance(source, str | os.PathLike):
-        return [in_vacuum(arm, medium) for arm in read_object(source, request.columns)]
+        return [in_vacuum(arm, medium) for arm in read_object(source, given.columns)]
     with _open_files, reading(os.fspath(source)):
-        arms = contents_of(expanded(source), request).arms(target)
+        arms = contents_of(expanded(source), given).arms(target)
     for arm in arms:
         for values in (arm.wave_aa, arm.flux, arm.error, arm.continuum, arm.bright_sky):
             if values is not None:

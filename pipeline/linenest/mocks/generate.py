@@ -18,11 +18,12 @@ from linenest.driver import Request, drive
 from linenest.errors import InputError
 from linenest.io.hdf5 import printable, write_array
 from linenest.mocks.noise import add_noise
-from linenest.mocks.options import LIMITS, UNITS, ProfileOptions, plain
+from linenest.mocks.options import LIMITS, UNITS, MockProfileOptions
 from linenest.mocks.plan import Arrays, Plan
 from linenest.mocks.results import MockProfiles
 from linenest.mocks.shapes import ShapeMaker, stream
 from linenest.options.presets import PRESETS
+from linenest.options.types import value_in
 from linenest.paths import PathLike
 from linenest.runner.progress import Tally, show_progress
 
@@ -46,7 +47,7 @@ def mock_profiles(
     output
         The HDF5 file to write. Without it the profiles are kept in a temporary file.
     options
-        The fields of `ProfileOptions`, which are the flags of `linenest mock profiles`.
+        The fields of `MockProfileOptions`, which are the flags of `linenest mock profiles`.
         `logn`, `snr`, `fwhm` and `dv90` each take a value, a tuple (LO, HI) or an array with a
         value for each profile, and `ion` a name or one for each. `snr=None` adds no noise.
         `model` may be a `ProfileModel`, and `distribution` a table or (dv90, weights).
@@ -73,7 +74,7 @@ def _take_arrays(options: dict[str, Any], n: int | None) -> Arrays:
     for name in ("ion", *LIMITS):
         value = options.get(name)
         try:
-            bare, kind = plain(value, UNITS.get(name, "")), str if name == "ion" else float
+            bare, kind = value_in(value, UNITS.get(name, "")), str if name == "ion" else float
             values: NDArray[Any] = np.asarray(np.ma.array(bare, kind).filled(np.nan))
         except (TypeError, ValueError):
             continue  # the options' validators say what is wrong
@@ -85,7 +86,7 @@ def _take_arrays(options: dict[str, Any], n: int | None) -> Arrays:
 
 
 def run_profiles(
-    request: Request[ProfileOptions], given: Mapping[str, Any] | None = None
+    request: Request[MockProfileOptions], given: Mapping[str, Any] | None = None
 ) -> MockProfiles:
     """Do the work of `mock_profiles`. `given` holds its inputs that are not files."""
     given = given or {}

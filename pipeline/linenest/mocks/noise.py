@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from linenest.arrays import Floats, Singles
-from linenest.mocks.options import ProfileOptions
+from linenest.mocks.options import MockProfileOptions
 from linenest_kernels.backend.cache import cached_jit, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
 from linenest_kernels.mocks import noise
@@ -17,7 +17,11 @@ _add_noise = cached_jit(noise.add_noise, **OPTIONS)
 
 
 def add_noise(
-    clean: Singles, snr: Floats, first: int, options: ProfileOptions, out: tuple[Singles, Singles]
+    clean: Singles,
+    snr: Floats,
+    first: int,
+    options: MockProfileOptions,
+    out: tuple[Singles, Singles],
 ) -> Floats:
     """Fill the flux and error of the profiles numbered from `first`, and return their total S/N."""
     if options.no_noise:

@@ -1,9 +1,9 @@
 """What the user sets to train a model of profiles, and to make mocks from one."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from cyclopts import Parameter
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from linenest.options.fitting import Options
 from linenest.options.paths import File
@@ -35,22 +35,11 @@ def _within(name: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def plain(value: Any, unit: str) -> Any:
-    """Convert a Quantity, a table's column or a sequence of Quantities to numbers in `unit`."""
-    if isinstance(value, tuple | list):
-        return [plain(part, unit) for part in value]
-    if getattr(value, "unit", None) is None:
-        return value
-    return getattr(value, "quantity", value).to_value(unit)
-
-
 Span = Annotated[tuple[float, ...], AS_NUMBERS]
 """One value for all profiles, or the limits of a uniform draw."""
-_KMS = BeforeValidator(lambda value: plain(value, "km/s"))
-_LOG_CM2 = BeforeValidator(lambda value: plain(value, UNITS["logn"]))
 
 
-class ProfileOptions(Options):
+class MockProfileOptions(Options):
     """Which profiles to make, and how they are observed."""
 
     n: Annotated[int | None, Parameter(name=["--n", "-n"])] = Field(None, ge=1, le=10**9)
@@ -61,22 +50,22 @@ class ProfileOptions(Options):
     """Only that line, without its doublet partner or the ion's other lines nearby."""
     z: float = Field(3.0, ge=0, le=20)
     """The redshift of velocity 0."""
-    logn: Annotated[Span, _LOG_CM2, _within("logn")] = (13.0, 15.5)
+    logn: Annotated[Span, in_unit(UNITS["logn"]), _within("logn")] = (13.0, 15.5)
     """Total log column density: one value, or LO HI for a uniform draw."""
     snr: Annotated[Span, _within("snr")] = (2.5, 15.0)
     """S/N of the continuum in a pixel: one value, or LO HI."""
-    fwhm: Annotated[Span, _KMS, _within("fwhm")] = (60.0,)
+    fwhm: Annotated[Span, in_unit("km/s"), _within("fwhm")] = (60.0,)
     """Resolution in km/s: one value, or LO HI. 0 leaves the profiles unconvolved."""
     pixel_kms: Annotated[float, in_unit("km/s")] | None = Field(None, ge=0.1)
     """Width of a pixel (default: 4/15 of the least FWHM; 1 if unconvolved)."""
-    window: Annotated[tuple[float, float], _KMS] | None = None
+    window: Annotated[tuple[float, float], in_unit("km/s")] | None = None
     """Velocities in km/s that the pixels cover (default: all the absorption)."""
     family: Family | None = None
     """Whose delta-v90 distribution to follow (default: that of a trained model's library; else
     low for neutral and singly ionised species, and moderate for the others)."""
     distribution: File | None = None
     """Your own distribution instead: a table of dv90 and weight."""
-    dv90: Annotated[Span, _KMS, _within("dv90")] | None = None
+    dv90: Annotated[Span, in_unit("km/s"), _within("dv90")] | None = None
     """Or the delta-v90 itself in km/s: one value, or LO HI."""
     per_profile: File | None = None
     """A table with a row for each profile: its logn, and any of ion, snr, fwhm_kms and dv90.

@@ -15,7 +15,7 @@ from linenest.errors import InputError
 from linenest.io.tables.named_columns import read_named_columns
 from linenest.mocks.model import open_model
 from linenest.mocks.observe import Observer, Pixels, gaussian, line_reach_kms, offset_kms
-from linenest.mocks.options import LIMITS, ProfileOptions
+from linenest.mocks.options import LIMITS, MockProfileOptions
 from linenest.mocks.shapes import reach_for
 from linenest.mocks.tables import numbers
 from linenest.mocks.widths import Widths, family_of, read_widths
@@ -45,7 +45,7 @@ class Plan:
     `given` holds inputs from memory: `model`, `distribution`, and arrays by option name.
     """
 
-    def __init__(self, options: ProfileOptions, given: Mapping[str, Any]) -> None:
+    def __init__(self, options: MockProfileOptions, given: Mapping[str, Any]) -> None:
         self.options = options
         self.arrays = _read_per_profile(options.per_profile) if options.per_profile else {}
         self.arrays |= {name: given[name] for name in _COLUMNS if name in given}

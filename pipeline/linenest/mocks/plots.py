@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linenest.arrays import Records
-from linenest.mocks.options import ProfileOptions
+from linenest.mocks.options import MockProfileOptions
 from linenest.plotting.figures import styled
 from linenest.results.base import Result
 
@@ -19,7 +19,7 @@ _LABELS = {
 
 
 @styled
-def plot_mocks(mocks: Result[ProfileOptions], n_profiles: int, truth: Records) -> Figure:
+def plot_mocks(mocks: Result[MockProfileOptions], n_profiles: int, truth: Records) -> Figure:
     """Draw the first profiles, above the distributions of the truth."""
     n_shown = min(n_profiles, _N_SHOWN)
     n_rows = 1 + -(-n_shown // 3)
@@ -38,14 +38,14 @@ def plot_mocks(mocks: Result[ProfileOptions], n_profiles: int, truth: Records) -
 
 
 @styled
-def plot_one(mocks: Result[ProfileOptions], index: int) -> Figure:
+def plot_one(mocks: Result[MockProfileOptions], index: int) -> Figure:
     figure, axis = plt.subplots(figsize=(8, 4), layout="constrained")
     _draw_profile(axis, mocks, index)
     axis.legend()
     return figure
 
 
-def _draw_profile(axis: Axes, mocks: Result[ProfileOptions], index: int) -> None:
+def _draw_profile(axis: Axes, mocks: Result[MockProfileOptions], index: int) -> None:
     truth, velocity_kms = mocks.rows("truth", index), mocks["velocity"]
     axis.step(velocity_kms, mocks.rows("flux", index), "0.45", where="mid", lw=0.8, label="mock")
     if mocks.options.keep_native:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from linenest.constants import C_KMS
 from linenest.errors import InputError
-from linenest.mocks.options import ProfileOptions
+from linenest.mocks.options import MockProfileOptions
 from linenest.notices import labelled
 from linenest.paths import PathLike
 from linenest.results.base import Result
@@ -23,10 +23,10 @@ _KEPT_BY = {"native": "keep_native", "noise_free": "keep_noise_free"}
 _N_DESCRIBED, _RUN = 100_000, 500  # profiles that summaries and figures read, and how many at once
 
 
-class MockProfiles(Result[ProfileOptions]):
+class MockProfiles(Result[MockProfileOptions]):
     """Normalised spectra of mock absorbers, and their truth. Each array is read on first use."""
 
-    kind, options_class = "mock_profiles", ProfileOptions
+    kind, options_class = "mock_profiles", MockProfileOptions
 
     @functools.cached_property
     def velocity(self) -> NDArray[np.float64]:

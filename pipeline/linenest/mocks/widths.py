@@ -16,8 +16,9 @@ from linenest.errors import InputError
 from linenest.io.tables import text_table
 from linenest.io.tables.named_columns import read_named_columns
 from linenest.io.tables.number_table import NumberTable
-from linenest.mocks.options import LIMITS, Family, plain
+from linenest.mocks.options import LIMITS, Family
 from linenest.mocks.tables import numbers
+from linenest.options.types import value_in
 
 # The inner five are percentiles of NMF-PM's distributions; the outer two close the tails.
 PERCENTILES = (0.05, 5, 16, 50, 84, 95, 99.95)
@@ -73,7 +74,7 @@ def read_widths(source: Any) -> Widths:
         source, label = Path(source), str(source)
     elif not hasattr(source, "colnames"):
         try:
-            dv90_kms, weights = np.array([plain(source[0], "km/s"), *source[1:]], float)
+            dv90_kms, weights = np.array([value_in(source[0], "km/s"), *source[1:]], float)
         except (TypeError, ValueError, LookupError):
             raise InputError(
                 "Give the distribution as a path, a table, or (dv90, weights) of one length."
@@ -89,9 +90,8 @@ def read_widths(source: Any) -> Widths:
 
 def _unnamed_table(path: Path) -> NumberTable | None:
     """Return a text table of just two columns that are not named, as NMF-PM's are."""
-    if b"\0" in (start := text_table.first_bytes(path, 16)) or start.startswith(
-        text_table.FITS_START
-    ):
+    start = text_table.first_bytes(path, 16)
+    if b"\0" in start or start.startswith(text_table.FITS_START):
         return None
     table = NumberTable.find(text_table.read_lines(path), str(path))
     if table is None or sum(map(bool, table.first_row)) != 2:

@@ -36,7 +36,7 @@ def flattened(values: Iterable[Any]) -> list[Any]:
 
 
 def files_by_option(options: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Return the paths in each option that has any. No other word of an option begins with /."""
+    """Return each option's files. Paths are kept absolute, and no other value starts with /."""
     paths = {
         name: [word for word in flattened([value]) if isinstance(word, str) and word[:1] == "/"]
         for name, value in options.items()

@@ -11,8 +11,12 @@ def in_unit(unit: str) -> BeforeValidator:
 
 
 def value_in(value: Any, unit: str) -> Any:
-    """Return the number of a Quantity in `unit`, and anything else as it is."""
-    return value.to_value(unit) if hasattr(value, "to_value") else value
+    """Convert a Quantity, a table's column or a sequence of Quantities to numbers in `unit`."""
+    if type(value) in (tuple, list):
+        return type(value)(value_in(part, unit) for part in value)
+    if getattr(value, "unit", None) is None:
+        return value
+    return getattr(value, "quantity", value).to_value(unit)
 
 
 def _one_or_more(value: Any) -> Any:

@@ -1,18 +1,6 @@
 """Runs many independent tasks, on local cores or under MPI, and loses none to a kill.
 
-A workflow looks like this::
-
-    def work():
-        with claim_run(path, Command(kind, arguments, options), running, inputs=files) as output:
-            finished = run_tasks(job, sizes, output=output, fingerprint={...}, workers=workers)
-            if output.shard:
-                return
-            with output.writing() as partial:
-                write_result(partial, finished)  # iterates: one dict of arrays per task
-
-    on_root(work)  # from Python; a command line uses sys.exit(run_command(work))
-
-Importing this package imports nothing heavy.
+Workflows reach it through `linenest.driver`. Importing this package imports nothing heavy.
 """
 
 from linenest.runner.command import on_root, run_command

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from linenest.errors import InputError
-from linenest.runner.job import RunError, want_of_room
+from linenest.runner.job import RunError, full_disk_cause
 from linenest.runner.workers import mpi
 from linenest.runner.workers.worker import ONE_THREAD, serve
 
@@ -65,7 +65,7 @@ def _naming_a_full_disk(function: Callable[[], object]) -> None:
     try:
         function()
     except OSError as error:
-        if cause := want_of_room(error):
+        if cause := full_disk_cause(error):
             raise RunError(f"cannot write ({cause}). Make room, then run it again.") from error
         raise
 

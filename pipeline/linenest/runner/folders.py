@@ -1,4 +1,4 @@
-"""Where an unfinished run keeps its work, and how to tell from outside whether it lives.
+"""Where an unfinished run keeps its work, and how to tell whether it is still running.
 
 `OUT.h5.journal` is the folder of a whole run or a merge, and each shard has one like it inside.
 Only the job that holds a folder's lock writes there.
@@ -44,7 +44,7 @@ def has_saved_work(path: Path) -> bool:
 
 
 def is_locked(folder: Path) -> bool:
-    """Whether a living job holds the folder. Those who only ask never block each other."""
+    """Whether a running job holds the folder. The test's lock is shared, so tests never collide."""
     try:
         with (folder / LOCK).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -42,7 +42,7 @@ class RunError(RuntimeError):
 
 def is_machine_fault(error: BaseException | None) -> bool:
     """Tell a want of memory or disk, which a rerun may not meet, from a fault of the data."""
-    return isinstance(error, MemoryError) or want_of_room(error) is not None
+    return isinstance(error, MemoryError) or full_disk_cause(error) is not None
 
 
 def cause_of_failure(error: Exception) -> str:
@@ -56,7 +56,7 @@ def cause_of_failure(error: Exception) -> str:
     return str(error) if is_explained else f"{type(error).__name__}: {error}"
 
 
-def want_of_room(error: BaseException | None) -> str | None:
+def full_disk_cause(error: BaseException | None) -> str | None:
     """Return the system's words if a full disk lies behind an error, however it was wrapped."""
     while error is not None:
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

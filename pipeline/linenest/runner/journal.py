@@ -201,7 +201,10 @@ class OtherRunError(InputError):
 
 
 def agrees(path: Path, fingerprint: Mapping[str, Any], overwrite: bool) -> bool:
-    """Whether a journal has tasks of this run. Those of another raise, or with `overwrite` go."""
+    """Whether a journal has tasks of this run.
+
+    The journal of a different run raises `OtherRunError`, or with `overwrite` is deleted.
+    """
     if len(frames := _first_frames(path)) < 2:
         return False
     new = json.loads(json.dumps(fingerprint, default=str))

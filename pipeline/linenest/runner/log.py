@@ -17,7 +17,7 @@ from linenest.runner.workers.worker import Finished
 
 
 @dataclass(frozen=True)
-class Logged:
+class StageLog:
     """Where one stage of one run stood when it last wrote."""
 
     unit: str
@@ -43,7 +43,9 @@ def open_log(
         def write(line: dict[str, Any]) -> None:
             line |= {"time": round(time.time(), 3), "done": tally.done, "rate": tally.rate()}
             with suppress(OSError):  # the journal reports a full disk
-                file.write(b"\n" + json.dumps(line).encode())  # also ends a torn line
+                file.write(
+                    b"\n" + json.dumps(line).encode()
+                )  # a kill may have cut the last line short
 
         def log(task: Finished) -> None:
             failures = {"task": task.task, "failed": [task.n_failed, task.first_failures]}
@@ -53,16 +55,16 @@ def open_log(
         yield log
 
 
-def read_log(path: Path) -> Logged | None:
+def read_log(path: Path) -> StageLog | None:
     """Return the state at a log's end; None if it has none yet."""
     state: dict[str, Any] = {}
     failures = {}
     with suppress(FileNotFoundError), path.open("rb") as file:
         for text in file:
-            with suppress(ValueError, KeyError, TypeError):  # a torn line
+            with suppress(ValueError, KeyError, TypeError):  # a line that a kill cut short
                 line = json.loads(text)
                 state.setdefault("began", line["time"])
                 if "failed" in line:
                     failures[line.pop("task")] = tuple(line.pop("failed"))
                 state |= line | {"rate": line["rate"] or state.get("rate")}
-    return Logged(**state, failures=failures) if "unit" in state else None
+    return StageLog(**state, failures=failures) if "unit" in state else None

@@ -28,7 +28,7 @@ from linenest.runner.folders import (
     run_folder,
 )
 from linenest.runner.inputs import InputWatch
-from linenest.runner.job import RunError, want_of_room
+from linenest.runner.job import RunError, full_disk_cause
 from linenest.runner.journal import Journal, agrees, has_tasks
 from linenest.runner.shards import is_merging
 
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 Files = Iterable[str | os.PathLike[str] | None]
 
 _PARTIAL = "partial"
-_LOCK_WAIT_S = 0.5  # whoever asks whether the job lives holds the lock for a moment
+_LOCK_WAIT_S = 0.5  # `linenest status` holds the lock for a moment as it tests it
 
 
 class Command(NamedTuple):
@@ -154,7 +154,7 @@ def naming_a_full_disk(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, RunError) or not (cause := want_of_room(error)):
+        if isinstance(error, RunError) or not (cause := full_disk_cause(error)):
             raise
         raise RunError(
             f"{path}: cannot be written ({cause}). Make room, then run the same command again."

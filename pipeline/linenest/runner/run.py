@@ -79,7 +79,7 @@ def run_tasks(
 
 
 class Stage:
-    """The two halves of `run_tasks`, for a workflow that must know its `share` before it runs.
+    """Tasks with one journal. `share` lists those that are this run's to do; `run` does them.
 
     A `private` stage is neither divided between shards nor merged.
     """

@@ -12,8 +12,8 @@ _is_merging = ContextVar("is_merging", default=False)
 def assign_shards(sizes: Sequence[float], n_shards: int) -> list[int]:
     """Return the shard of each task: the largest first, each to the shard with least so far.
 
-    Tasks of one size go out in rounds, so neighbours, which cost alike, part. Each round's order
-    is random, since a fixed one would beat with the rows of a cube.
+    Neighbouring tasks cost about the same, so tasks of one size are dealt to the shards in turn.
+    The order of each round is random, or a shard could get the same columns of every row of a cube.
     """
     draw = random.Random(0).random  # the one method whose sequence Python promises to keep
     loads = [(0.0, 0.0, number) for number in range(n_shards)]

@@ -16,7 +16,7 @@ from linenest.runner.folders import (
     started_shards,
 )
 from linenest.runner.journal import other_version
-from linenest.runner.log import Logged, read_log
+from linenest.runner.log import StageLog, read_log
 
 SHARD_STATES = ("done", "running", "stopped", "not started")
 
@@ -30,16 +30,16 @@ class Count(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class RunState:
     """A shard, or the run that is not one."""
 
     is_live: bool
     record: dict[str, Any]  # the job, if this is a finished shard
-    logs: dict[str, Logged]  # by stage, in the order that they began
+    logs: dict[str, StageLog]  # by stage, in the order that they began
     other_version: str | None  # that which began it, if this one cannot go on
 
     @classmethod
-    def read(cls, folder: Path) -> "Part":
+    def read(cls, folder: Path) -> "RunState":
         is_live = is_locked(folder)
         found = ((file.stem, read_log(file)) for file in folder.glob(f"*{LOG_SUFFIX}"))
         logs = sorted(((name, log) for name, log in found if log), key=lambda pair: pair[1].began)
@@ -64,16 +64,16 @@ class Part:
 class Unfinished:
     """All that lies in the journal folder of an output."""
 
-    whole: Part
-    shards: dict[Shard, Part]
+    whole: RunState
+    shards: dict[Shard, RunState]
 
     @classmethod
     def read(cls, path: Path) -> "Unfinished":
-        shards = {shard: Part.read(run_folder(path, shard)) for shard in started_shards(path)}
-        return cls(Part.read(run_folder(path)), shards)
+        shards = {shard: RunState.read(run_folder(path, shard)) for shard in started_shards(path)}
+        return cls(RunState.read(run_folder(path)), shards)
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[RunState]:
         return [*self.shards.values(), self.whole]
 
     @property
@@ -120,7 +120,7 @@ class Unfinished:
                 left_s += max(left / (rate or statistics.mean(rates)) for left, rate in work)
         return left_s if self._stages() else None
 
-    def _stages(self) -> list[list[Logged]]:
+    def _stages(self) -> list[list[StageLog]]:
         """Return each stage's logs. A whole run counts the work of earlier shards as its own."""
         stages = defaultdict(list)
         for part in self.parts:
@@ -132,5 +132,5 @@ class Unfinished:
         return list(stages.values())
 
 
-def _total(logs: list[Logged]) -> int:
+def _total(logs: list[StageLog]) -> int:
     return logs[0].whole or sum(log.total for log in logs)

@@ -8,13 +8,13 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from pathlib import Path
 
-from linenest.io.spectra.contents import Contents, Request
+from linenest.io.spectra.contents import Contents, GivenLayout
 from linenest.io.spectra.layouts import open_contents
 
 MAX_FILES, MAX_BYTES = 16, 2**27
 _SETTLED_S = 2.0  # a file system's clock may not tell two changes within this time apart
 
-_recent: OrderedDict[tuple[Path, Request], tuple[Hashable, Contents]] = OrderedDict()
+_recent: OrderedDict[tuple[Path, GivenLayout], tuple[Hashable, Contents]] = OrderedDict()
 # A forked process shares its parent's positions in open files, so it must open its own.
 os.register_at_fork(after_in_child=_recent.clear)
 
@@ -30,14 +30,14 @@ def stamp_of(*paths: Path | None) -> Hashable:
     return tuple((s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states)
 
 
-def contents_of(path: Path, request: Request) -> Contents:
-    stamp, contents = _recent.pop((path, request), (None, None))
+def contents_of(path: Path, given: GivenLayout) -> Contents:
+    stamp, contents = _recent.pop((path, given), (None, None))
     if contents is None or stamp != stamp_of(path, contents.error_file):
         before = stamp_of(path)
-        contents = open_contents(path, request)
+        contents = open_contents(path, given)
         stamp = stamp_of(path, contents.error_file) if before == stamp_of(path) else None
     if stamp:
-        _recent[path, request] = stamp, contents
+        _recent[path, given] = stamp, contents
     while len(_recent) > 1 and (
         len(_recent) > MAX_FILES or sum(kept.n_bytes for _, kept in _recent.values()) > MAX_BYTES
     ):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from linenest.errors import InputError
 from linenest.io.spectra.arm import Spectrum
@@ -17,8 +17,7 @@ Columns = tuple[str, str, str]
 """The names of the wavelength, the flux and its 1-sigma error."""
 
 
-@dataclass(frozen=True)
-class Request:
+class GivenLayout(NamedTuple):
     """What the user says about a file's layout."""
 
     columns: Columns | None = None

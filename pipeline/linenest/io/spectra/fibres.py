@@ -11,12 +11,12 @@ import numpy as np
 from linenest.errors import InputError
 from linenest.io.resolution import from_matrix
 from linenest.io.spectra.arm import ASSUMED_VACUUM, Spectrum, error_from_ivar, floats
-from linenest.io.spectra.contents import Contents, ManyTargets, Request, Target, sky_position
+from linenest.io.spectra.contents import Columns, Contents, ManyTargets, Target, sky_position
 from linenest.io.spectra.fits_file import FitsFile, column_names
 from linenest.io.spectra.wavelengths import header_axis, header_medium
 
 
-def read_desi(file: FitsFile, _: Request) -> Contents | None:
+def read_desi(file: FitsFile, _: Columns | None) -> Contents | None:
     hdus = {hdu.name: hdu for hdu in file.hdus}
     cameras = [name.removesuffix("_WAVELENGTH") for name in hdus if name.endswith("_WAVELENGTH")]
     if "FIBERMAP" not in hdus or not cameras:
@@ -46,7 +46,7 @@ def read_desi(file: FitsFile, _: Request) -> Contents | None:
     return ManyTargets(file.label, targets, lambda row: [read_arm(c, row) for c in cameras])
 
 
-def read_weave(file: FitsFile, _: Request) -> Contents | None:
+def read_weave(file: FitsFile, _: Columns | None) -> Contents | None:
     hdus = {hdu.name: hdu for hdu in file.hdus}
     cameras = [camera for camera in ("BLUE", "RED") if f"{camera}_DATA" in hdus]
     if "FIBTABLE" not in hdus or not cameras:

@@ -13,7 +13,7 @@ import numpy as np
 from linenest.arrays import Floats
 from linenest.errors import InputError
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, kinds_of, recognise
-from linenest.io.spectra.contents import Contents, OneTarget, Request
+from linenest.io.spectra.contents import Columns, Contents, OneTarget
 from linenest.io.spectra.fits_file import FitsFile, reading
 from linenest.io.spectra.wavelengths import has_axis, header_axis, header_medium
 from linenest.io.units import aa_per_word
@@ -50,26 +50,32 @@ def vectors(file: FitsFile) -> dict[int, Any]:
     return {i: hdu for i, hdu in file.images().items() if math.prod(hdu.shape[:-1]) == 1}
 
 
-def read_images(file: FitsFile, request: Request) -> Contents | None:
+def read_images(
+    file: FitsFile, chosen: Columns | None, error_file: Path | None = None
+) -> Contents | None:
     if not (images := vectors(file)):
         return None
     hdus, label = list(images.values()), file.label
     names = [f"hdu{i}" if hdu.name in ("", "PRIMARY") else hdu.name for i, hdu in images.items()]
     found = recognise(names)
-    request = _by_name(request, dict(zip((f"hdu{i}" for i in images), names, strict=True)))
-    if not request.columns and "flux" not in found:
+    if chosen:  # an image that has a name may be chosen by its number
+        name_of = dict(zip((f"hdu{i}" for i in images), names, strict=True))
+        parts = (choice.partition(":") for choice in chosen)
+        wave, flux, error = (name_of.get(n.lower(), n) + colon + tag for n, colon, tag in parts)
+        chosen = wave, flux, error
+    if not chosen and "flux" not in found:
         kinds = kinds_of(names)  # the first image of no known kind, whatever it is called
         names[kinds.index(None) if None in kinds else 0] = "flux"
-    has_noise = bool(request.columns or {"error", "ivar", "variance"} & set(found))
-    error_file = request.error_file or (None if has_noise else partner(file.path))
+    has_noise = bool(chosen or {"error", "ivar", "variance"} & set(found))
+    error_file = error_file or (None if has_noise else partner(file.path))
     if not (has_noise or error_file):
         _refuse_lone_image(file)
         return None
-    if request.columns or not {"wavelength", "loglam"} & set(found):
-        names.append("header" if request.columns else "wavelength")
+    if chosen or not {"wavelength", "loglam"} & set(found):
+        names.append("header" if chosen else "wavelength")
     if error_file and not has_noise:
         names.append("error")
-    places = find_columns(names, request.columns, label)
+    places = find_columns(names, chosen, label)
     flux_hdu = hdus[min(places["flux"], len(hdus) - 1)]
     header = flux_hdu.header if has_axis(flux_hdu.header) else file.header
     values = {kind: file.vector(hdus[at]) for kind, at in places.items() if at < len(hdus)}
@@ -83,17 +89,8 @@ def read_images(file: FitsFile, request: Request) -> Contents | None:
         values.pop(noise, None)
         values |= _read_errors(error_file, header, flux_hdu.shape[-1], label)
     facts = file.identity(flux_hdu.header) | {"medium": header_medium(header, file.header)}
-    description = describe_axis(names, places, request.columns)
+    description = describe_axis(names, places, chosen)
     return OneTarget(arms_of(label, values, description, unit_aa=unit_aa, **facts), error_file)
-
-
-def _by_name(request: Request, names: dict[str, str]) -> Request:
-    """Let the user choose by its number an image that has a name."""
-    if not request.columns:
-        return request
-    parts = (choice.partition(":") for choice in request.columns)
-    wave, flux, error = (names.get(name.lower(), name) + colon + tag for name, colon, tag in parts)
-    return Request((wave, flux, error), request.error_file)
 
 
 def _refuse_lone_image(file: FitsFile) -> None:

@@ -18,7 +18,6 @@ from linenest.io.spectra.contents import (
     Contents,
     ManyTargets,
     OneTarget,
-    Request,
     Target,
     sky_position,
 )
@@ -69,12 +68,12 @@ class _Table:
         return arms
 
 
-def read_tables(file: FitsFile, request: Request) -> Contents | None:
+def read_tables(file: FitsFile, chosen: Columns | None) -> Contents | None:
     tables = []
     for hdu in file.tables():
-        chosen = request.columns or _main_columns(hdu)
-        if names_a_spectrum(column_names(hdu), chosen):
-            tables.append(_Table(file, hdu, chosen))
+        columns = chosen or _main_columns(hdu)
+        if names_a_spectrum(column_names(hdu), columns):
+            tables.append(_Table(file, hdu, columns))
     parts = [(table, row) for table in tables for row in range(len(table))]
     if len(parts) <= 1:
         return OneTarget(parts[0][0].arms(0, "")) if parts else None

@@ -8,14 +8,14 @@ from pathlib import Path
 from linenest.errors import InputError
 from linenest.io.spectra import fibres, fits_images, fits_tables, hst, pypeit, sdss, text, uves
 from linenest.io.spectra.columns import names_a_spectrum
-from linenest.io.spectra.contents import Columns, Contents, OneTarget, Request
+from linenest.io.spectra.contents import Columns, Contents, GivenLayout, OneTarget
 from linenest.io.spectra.fits_file import FitsFile, column_names, reading
 from linenest.io.spectra.mock import open_mock_profiles
 from linenest.io.spectra.wavelengths import has_axis
 from linenest.io.tables.text_table import FITS_START, HDF5_START, first_bytes
 
 # The first reader that recognises a file reads it, so the specific ones come first.
-_FITS_READERS: tuple[Callable[[FitsFile, Request], Contents | None], ...] = (
+_FITS_READERS: tuple[Callable[[FitsFile, Columns | None], Contents | None], ...] = (
     sdss.read_spec,
     fibres.read_desi,
     fibres.read_weave,
@@ -29,14 +29,20 @@ _FITS_READERS: tuple[Callable[[FitsFile, Request], Contents | None], ...] = (
 )
 
 
-def open_contents(path: Path, request: Request) -> Contents:
+def open_contents(path: Path, given: GivenLayout) -> Contents:
     start = first_bytes(path, len(FITS_START))
+    if given.error_file:
+        with reading(str(path)):
+            if start == FITS_START and (pair := fits_images.read_images(FitsFile(path), *given)):
+                return pair
+        raise InputError(
+            f"{path} is not a one-dimensional FITS image, so it takes no --error-file. Put its "
+            "errors in a column, and leave the option out."
+        )
     if start == FITS_START:
-        return _open_fits(path, request)
-    if request.error_file:
-        raise _needless_error_file(path)
+        return _open_fits(path, given.columns)
     if not start.startswith(HDF5_START):
-        return OneTarget(text.read_text(path, request.columns))
+        return OneTarget(text.read_text(path, given.columns))
     if profiles := open_mock_profiles(path):
         return profiles
     raise InputError(
@@ -45,29 +51,18 @@ def open_contents(path: Path, request: Request) -> Contents:
     )
 
 
-def _open_fits(path: Path, request: Request) -> Contents:
+def _open_fits(path: Path, chosen: Columns | None) -> Contents:
     with reading(str(path)):
         file = FitsFile(path)
-        if request.error_file:
-            if contents := fits_images.read_images(file, request):
-                return contents
-            raise _needless_error_file(path)
         for read in _FITS_READERS:
-            if contents := read(file, request):
+            if contents := read(file, chosen):
                 return contents
-        sought = f"has no columns {', '.join(request.columns)}" if request.columns else None
+        sought = f"has no columns {', '.join(chosen)}" if chosen else None
         raise InputError(
             f"{path} {sought or 'is in no known layout of spectra'}. It holds {file.describe()}. "
             "Name its columns or images with --columns WAVE FLUX ERROR (WAVE may be `header`), or "
             "a second file of errors with --error-file."
         )
-
-
-def _needless_error_file(path: Path) -> InputError:
-    return InputError(
-        f"{path} is not a one-dimensional FITS image, so it takes no --error-file. Put its errors "
-        "in a column, and leave the option out."
-    )
 
 
 def holds_spectra(path: Path, chosen: Columns | None) -> bool:

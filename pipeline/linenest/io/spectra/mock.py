@@ -19,7 +19,7 @@ _DATASETS = ("velocity", "flux", "error")
 _PER_PROFILE = ("wavelength_aa", "fwhm_kms")
 
 
-class MockProfiles(Contents):
+class MockFile(Contents):
     n_bytes = 2**24  # HDF5's own caches
 
     def __init__(self, path: Path, file: Any) -> None:
@@ -62,7 +62,7 @@ class MockProfiles(Contents):
         return [spectrum]
 
 
-def open_mock_profiles(path: Path) -> MockProfiles | None:
+def open_mock_profiles(path: Path) -> MockFile | None:
     """Return the profiles of an HDF5 file, or None if it holds something else."""
     import h5py
 
@@ -72,7 +72,7 @@ def open_mock_profiles(path: Path) -> MockProfiles | None:
             file = opened.enter_context(h5py.File(opened.enter_context(path.open("rb")), "r"))
             if file.attrs.get("kind") != "mock_profiles":
                 return None
-            profiles = MockProfiles(path, file)
+            profiles = MockFile(path, file)
         except OSError as cause:
             raise InputError(f"{path} is damaged or cut short ({cause}). Make it again.") from None
         weakref.finalize(profiles, opened.pop_all().close)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from linenest.io.spectra.arm import Spectrum, error_from_ivar
-from linenest.io.spectra.contents import Contents, ManyTargets, Request, Target, sky_position
+from linenest.io.spectra.contents import Columns, Contents, ManyTargets, Target, sky_position
 from linenest.io.spectra.fits_file import FitsFile, column_names
 
 # Optimal extraction comes before the boxcar, and calibrated flux before counts.
@@ -16,8 +16,8 @@ def flux_column(table: Any) -> str | None:
     return next((flux for flux in _FLUXES if {f"{flux[:3]}_WAVE", f"{flux}_IVAR"} <= names), None)
 
 
-def read_spec1d(file: FitsFile, request: Request) -> Contents | None:
-    if request.columns or not (tables := [hdu for hdu in file.tables() if flux_column(hdu)]):
+def read_spec1d(file: FitsFile, chosen: Columns | None) -> Contents | None:
+    if chosen or not (tables := [hdu for hdu in file.tables() if flux_column(hdu)]):
         return None
     file.require_whole()
     targets = [

@@ -12,7 +12,7 @@ from linenest.constants import C_KMS, FWHM_PER_SIGMA
 from linenest.io.resolution import Resolution
 from linenest.io.spectra.arm import Spectrum, floats
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns
-from linenest.io.spectra.contents import Contents, OneTarget, Request, sky_position
+from linenest.io.spectra.contents import Columns, Contents, OneTarget, sky_position
 from linenest.io.spectra.fits_file import FitsFile, column_names, first_cells
 
 _PIXEL_KMS = C_KMS * math.log(10.0) * 1e-4
@@ -24,7 +24,7 @@ _DR7_QUASAR_CLASSES = (3, 4)  # QSO and HIZ_QSO
 _MANY_OUTLIERS = 1 << 4  # a warning that bright quasars often get, with a right redshift
 
 
-def read_spec(file: FitsFile, request: Request) -> Contents | None:
+def read_spec(file: FitsFile, chosen: Columns | None) -> Contents | None:
     tables = file.tables()
     coadd = next(tables, None)
     names = [] if coadd is None else column_names(coadd)
@@ -33,12 +33,12 @@ def read_spec(file: FitsFile, request: Request) -> Contents | None:
     rows = file.rows(coadd)
     if rows["FLUX"].ndim != 1:
         return None
-    places = find_columns(names, request.columns, file.label)
+    places = find_columns(names, chosen, file.label)
     mask = rows["AND_MASK"].astype(np.int64)
     arms = arms_of(
         file.label,
         {kind: rows.field(place) for kind, place in places.items()},
-        describe_axis(names, places, request.columns),
+        describe_axis(names, places, chosen),
         is_bad=(mask & _BAD_PIXEL) != 0,
         bright_sky=(mask & _BRIGHT_SKY) != 0,
         resolution=_resolution(rows) if "WDISP" in names else None,
@@ -54,7 +54,7 @@ def is_spspec(file: FitsFile) -> bool:
     return len(shape) == 2 and shape[0] in (4, 5) and {"COEFF0", "COEFF1"} <= set(file.header)
 
 
-def read_spspec(file: FitsFile, _: Request) -> Contents | None:
+def read_spspec(file: FitsFile, _: Columns | None) -> Contents | None:
     """Read the rows of flux, flux less its continuum, error and mask, and perhaps sky."""
     if not is_spspec(file):
         return None
@@ -77,9 +77,9 @@ def read_spspec(file: FitsFile, _: Request) -> Contents | None:
     return OneTarget([arm])
 
 
-def read_images(file: FitsFile, request: Request) -> Contents | None:
+def read_images(file: FitsFile, chosen: Columns | None) -> Contents | None:
     """Read flux, inverse variance, log wavelength and a mask, in that order."""
-    if request.columns or not str(file.header.get("TELESCOP")).startswith("SDSS"):
+    if chosen or not str(file.header.get("TELESCOP")).startswith("SDSS"):
         return None
     images = list(file.images().values())
     if len(images) != 4 or any(len(hdu.shape) != 1 or "EXTNAME" in hdu.header for hdu in images):

@@ -8,7 +8,7 @@ from linenest.arrays import Floats
 from linenest.constants import C_KMS
 from linenest.io.resolution import Resolution
 from linenest.io.spectra.arm import Spectrum, floats
-from linenest.io.spectra.contents import Contents, OneTarget, Request
+from linenest.io.spectra.contents import Columns, Contents, OneTarget
 from linenest.io.spectra.fits_file import FitsFile, column_names
 from linenest.io.spectra.wavelengths import has_axis, header_axis
 
@@ -31,7 +31,7 @@ def is_popler(file: FitsFile) -> bool:
     )
 
 
-def read_popler(file: FitsFile, _: Request) -> Contents | None:
+def read_popler(file: FitsFile, _: Columns | None) -> Contents | None:
     if not is_popler(file):
         return None
     image = file.hdus[0]

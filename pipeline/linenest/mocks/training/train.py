@@ -51,10 +51,8 @@ def run_training(request: Request[TrainOptions]) -> ProfileModel:
     """Do the work of `train_profiles`."""
     with drive(request, ProfileModel) as run:
         library = read_library(run.inputs["library"], run.options)
-        selection, tally = (
-            Selection(library, run.options),
-            Tally(len(library.shapes), 0, "profiles"),
-        )
+        selection = Selection(library, run.options)
+        tally = Tally(len(library.shapes), 0, "profiles")
         with (
             show_progress(tally, quiet=run.running.quiet) as advance,
             threadpool_limits(1),  # the matrices are small, and threads would change their sums

@@ -64,10 +64,8 @@ def run_report(request: Request[ReportOptions]) -> Report:
     """Do the work of `write_report`."""
     assert request.path is not None
     path, cube = expanded(request.path), request.inputs["cube"]
-    result, content = (
-        open_source(request.inputs["result"], cube),
-        Content(1e6 * request.options.max_mb),
-    )
+    result = open_source(request.inputs["result"], cube)
+    content = Content(1e6 * request.options.max_mb)
     with writing_from(result, cube, path, overwrite=request.running.overwrite) as partial:
         for name, table_path in result.table_paths().items():
             # An explorer shows the table of its name itself.
