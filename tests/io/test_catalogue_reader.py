@@ -10,6 +10,7 @@ from astropy.table import Table
 from hypothesis import given
 from hypothesis import strategies as st
 
+import linenest
 from linenest import InputError
 from linenest.io.catalogue import open_catalogue
 from linenest.io.spectrum import read_arms
@@ -99,6 +100,14 @@ def test_z_is_refused_where_another_column_puts_the_absorber_elsewhere(name, tmp
         read(f"{name},{HEADER}3.2,{LINE}", tmp_path)
     for cell in ("3.5003", ""):
         assert read(f"{name},{HEADER}{cell},{LINE}", tmp_path) == [ROW]
+
+
+@pytest.mark.parametrize("run", [linenest.fit_survey, linenest.search])
+def test_a_bare_fwhm_does_not_override_the_option(run, tmp_path):
+    path = tmp_path / "list.csv"
+    path.write_text("spectrum,ion,z_abs,z_qso,FWHM\nq.txt,CIV,2,3,80\n")
+    with pytest.raises(InputError, match="FWHM may be the width of a line"):
+        run(path, fwhm=8)
 
 
 def test_z_is_taken_beside_the_redshift_of_something_else(tmp_path):

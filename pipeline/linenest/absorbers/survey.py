@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import h5py
 
 from linenest.absorbers.job import SurveyJob
-from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions
 from linenest.absorbers.result.results import SurveyResult
 from linenest.absorbers.result.store import write_chunks
 from linenest.absorbers.rooms import share_out
@@ -62,9 +62,12 @@ def fit_survey(
 def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
     """Do the work of `fit_survey`, on the root."""
     request = request.with_options(samples=request.options.samples or _SAMPLES)
+    is_given = any(getattr(request.options, name) for name in NO_RESOLUTION)
     with (
         drive(request, SurveyResult) as run,
-        open_catalogue(run.inputs["catalogue"], run.output.scratch) as catalogue,
+        open_catalogue(
+            run.inputs["catalogue"], run.output.scratch, has_resolution=is_given
+        ) as catalogue,
     ):
         line_list = LineList.load(run.options.line_list, run.options.f_values)
         size = rows_per_task(catalogue, _MOST_ROWS)

@@ -65,7 +65,7 @@ def run_search(request: Request[SearchOptions]) -> SearchResult | None:
         drive(
             request, SearchResult, picture=".completeness.png" * bool(options.completeness)
         ) as run,
-        open_quasars(*sources, options.columns, run.output.scratch) as (catalogue, other_files),
+        open_quasars(*sources, options, run.output.scratch) as (catalogue, other_files),
     ):
 
         def write(file: h5py.File, journal: Journal) -> None:

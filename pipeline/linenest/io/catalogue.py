@@ -125,8 +125,12 @@ def open_catalogue(
     *,
     required: Sequence[str] = REQUIRED,
     optional: Sequence[str] = OPTIONAL,
+    has_resolution: bool = False,
 ) -> Catalogue:
-    """Read a file or an astropy table, whose paths are then relative to the working folder."""
+    """Read a file or an astropy table, whose paths are then relative to the working folder.
+
+    If an option already `has_resolution`, a column that is just called `fwhm` is refused.
+    """
     name, folder = "the table", Path.cwd()
     if isinstance(source, str | os.PathLike):
         source = expanded(source)
@@ -135,7 +139,7 @@ def open_catalogue(
             return _mock_rows(source, profiles, required)
     elif not hasattr(source, "colnames"):
         raise InputError("Give the catalogue as a path or an astropy Table.")
-    columns, notes = read_columns(source, name, required, optional)
+    columns, notes = read_columns(source, name, required, optional, has_resolution)
     if not (n_rows := len(columns[required[0]])):
         raise InputError(f"{name} has no rows. Give one for each absorber or quasar.")
     for column, cells in columns.items():

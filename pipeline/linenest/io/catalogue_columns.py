@@ -34,7 +34,7 @@ _SAME_SYSTEM_KMS = 300.0
 
 
 def read_columns(
-    source: Any, label: str, required: Sequence[str], optional: Sequence[str]
+    source: Any, label: str, required: Sequence[str], optional: Sequence[str], has_resolution: bool
 ) -> tuple[Cells, tuple[str, ...]]:
     """Return a catalogue's columns under their standard names, and notes on how they were read."""
     aliases = dict(_ALIASES)
@@ -43,7 +43,8 @@ def read_columns(
     wanted = [{key: aliases.get(key, ()) for key in keys} for keys in (required, optional)]
     cells = read_named_columns(source, *wanted)
     names = {key: plain_name(title) for key, title in cells.titles.items()}
-    if doubt := _doubtful_column(cells, names) or _rival_redshift(source, cells, names):
+    doubt = _doubtful_column(cells, names, has_resolution) or _rival_redshift(source, cells, names)
+    if doubt:
         key, cause = doubt
         clear_name = "z_abs" if key == "z" else key
         raise InputError(
@@ -63,14 +64,16 @@ def read_columns(
     return cells, tuple(filter(None, notes))
 
 
-def _doubtful_column(cells: Cells, names: dict[str, str]) -> tuple[str, str] | None:
+def _doubtful_column(
+    cells: Cells, names: dict[str, str], has_resolution: bool
+) -> tuple[str, str] | None:
     """Return a column whose name alone does not show what it holds, with the reason for doubt."""
     ignored = set(map(plain_name, cells.ignored))
     lists_absorbers = ignored & {"ion", "species"} and not ignored & set(_Z_ABSORBER)
     if names.get("z_qso") in _Z_BARE and lists_absorbers:
         return "z_qso", "stands beside an ion, so it may be an absorber's redshift"
-    if names.get("fwhm_kms") == "fwhm" and ignored & set(_POWERS):
-        return "fwhm_kms", "stands beside a resolving power, so it may be the width of a line"
+    if names.get("fwhm_kms") == "fwhm" and (has_resolution or ignored & set(_POWERS)):
+        return "fwhm_kms", "may be the width of a line, as the resolution is also given otherwise"
     bare = {}
     for key in ("vmin_kms", "vmax_kms", "fwhm_kms"):
         if key not in names or names[key] in _POWERS:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from linenest.errors import InputError
+from linenest.finder.options import SearchOptions
 from linenest.io.catalogue import Catalogue, open_catalogue
 from linenest.io.spectrum import Columns, is_spectrum_file, list_targets
 from linenest.io.tables.named_columns import read_named_columns
@@ -31,7 +32,7 @@ _SAME_Z = 0.02  # in ln(1 + z)
 
 @contextmanager
 def open_quasars(
-    source: Any, redshifts: Any, columns: Columns | None, scratch: Path | None
+    source: Any, redshifts: Any, options: SearchOptions, scratch: Path | None
 ) -> Iterator[tuple[Catalogue, list[str]]]:
     """Yield a row for each spectrum, and the names of a folder's other files.
 
@@ -44,9 +45,9 @@ def open_quasars(
     if isinstance(source, Path):
         name, folder = str(source), source if source.is_dir() else source.parent
     if isinstance(source, Path) and source.is_dir():
-        cells, others = _list_folder(source, columns)
+        cells, others = _list_folder(source, options.columns)
     else:
-        cells, notes = _read_catalogue(source, scratch, needs_z=redshifts is None)
+        cells, notes = _read_catalogue(source, options, scratch, needs_z=redshifts is None)
     if not (n_rows := len(cells["spectrum"])):
         raise InputError(f"{name} holds no spectra. Give a folder of them, or a catalogue.")
     cells = {column: cells.get(column) or [""] * n_rows for column in _COLUMNS}
@@ -68,11 +69,14 @@ def _as_source(source: Any, what: str) -> Any:
 
 
 def _read_catalogue(
-    source: Any, scratch: Path | None, *, needs_z: bool
+    source: Any, options: SearchOptions, scratch: Path | None, *, needs_z: bool
 ) -> tuple[Cells, tuple[str, ...]]:
     n_required, cells = 1 + needs_z, defaultdict(list)
     required, optional = _GIVEN[:n_required], _GIVEN[n_required:]
-    with open_catalogue(source, scratch, required=required, optional=optional) as catalogue:
+    has_resolution = bool(options.fwhm or options.resolving_power or options.lsf)
+    with open_catalogue(
+        source, scratch, required=required, optional=optional, has_resolution=has_resolution
+    ) as catalogue:
         for first in range(0, catalogue.n_rows, _ROWS_AT_ONCE):
             for row in catalogue.rows(first, first + _ROWS_AT_ONCE):
                 for column, cell in row.items():
