@@ -5,6 +5,7 @@ It depends on each spectrum alone and on the cube's `SpectralNoise`, so it can a
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ HIDDEN_PER_CURVATURE = 3.0
 N_CURVED_TERMS = 2
 _OWN_RATE = 0.003  # of spectra that get their own baseline by chance
 _SUSPECT_SNR = 4.0  # a spectrum under it in every filter is taken to be free of lines
+_SUSPECT_LEVEL = 2.8  # in its own errors, from the prior's centre
 _CLEAR_SNR = 6.0  # of a line that noise does not mimic
 _BATCH_VOXELS = 2**17
 
@@ -149,7 +151,7 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
     rms = scatter(residual, free, len(basis) * k)
     # A line raises this rms, and a broad one shows mostly in the level.
     limit = _SUSPECT_SNR * rms / np.sqrt(1 + _SUSPECT_SNR**2 * k / free.shape[1])
-    suspect = np.abs(terms[:, 0] - noise.baseline.centre[0]) > 2.5 * rms * np.sqrt(
+    suspect = np.abs(terms[:, 0] - noise.baseline.centre[0]) > _SUSPECT_LEVEL * rms * np.sqrt(
         k * inverse[:, 0, 0]
     )
     for _, smoothed in matched_filters(residual, noise.rho):
@@ -176,6 +178,7 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
         drop[suspect] = _drop(
             _snr(some, terms[suspect], rms[suspect], basis), some.weight > 0, found.free, k
         )
+        drop[suspect] = np.hypot(drop[suspect], _troughs(snr, anchor, noise.rho))
     return Levels(terms, k * inverse, rms.astype(float), free, has_line, curvature, error, drop)
 
 
@@ -192,6 +195,20 @@ def _drop(snr: Reals, valid: Bools, free: Bools, k: float) -> Floats:
     limit = LINE_THRESHOLD * np.sqrt(k / width)
     is_crowded = (2 * free.sum(axis=1) < valid.sum(axis=1)) & (mean.max(axis=1) > limit)
     return np.where(is_crowded | (mean[rows, ends].min(axis=0) < -limit), -mean.min(axis=1), 0.0)
+
+
+def _troughs(snr: Reals, anchor: Bools, rho: Floats) -> Floats:
+    """Return how deep the troughs may lie between faint lines that crowd the `anchor` channels.
+
+    Such lines show as more smooth power than noise has.
+    """
+    count, excess = np.maximum(anchor.sum(axis=1), 1), np.zeros(len(snr))
+    for sigma, smoothed in itertools.islice(matched_filters(snr, rho), 2, 4):
+        width = 2 * np.sqrt(np.pi) * sigma  # the channels that a filter averages
+        power = np.square(smoothed * anchor).sum(axis=1) / count
+        chance = 1 + 5 * np.sqrt(2 * (width + correlation_factor(rho)) / count)
+        excess = np.maximum(excess, np.where(power > chance, (power - 1) / width, 0))
+    return np.asarray(2 * HIDDEN_PER_CURVATURE * np.sqrt(excess))
 
 
 def _curvature(snr: Reals, weight: Reals, noise: SpectralNoise) -> tuple[Floats, Floats]:

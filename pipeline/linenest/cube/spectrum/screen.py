@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from linenest.arrays import Floats
-from linenest.cube.noise.level import correlation_factor
-from linenest.cube.noise.look import Look
+from linenest.cube.noise.look import OWN_WIDTH, Look
 from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.model import Axis, least_snr
@@ -37,9 +36,12 @@ def judge(
         level += options.min_peak_snr
     if not options.preset.correlated_channels:
         rho = rho[:0]
-    snr = np.where(weight > 0, look.snr(noise.basis), 0)[:, axis.order]
-    # A term absorbs part of a broad line only if its prior is wider than its error.
-    is_loose = noise.baseline.width**2 * len(axis.x) > correlation_factor(rho)
+    # The filters allow for the terms that are nearly free. Otherwise a broad line may have raised
+    # the level, so they take the lower of that and the prior's.
+    is_loose = noise.baseline.width > OWN_WIDTH
+    level_below = np.minimum(look.terms, look.terms if is_loose[0] else look.centre)[:, 0]
+    lowered = np.column_stack([level_below, look.terms[:, 1:]])
+    snr = np.where(weight > 0, look._replace(terms=lowered).snr(noise.basis), 0)[:, axis.order]
     call = screening(snr, axis.basis[is_loose], rho)
     device.run(call, len(snr))
     # The filters assume even noise, so blank or noisy channels hide a little of a line beside them.
