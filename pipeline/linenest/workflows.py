@@ -92,7 +92,8 @@ _WORKFLOWS = [
         function="cube.classify:classify",
         run="run_classify",
         options="cube.options:ReclassifyOptions",
-        inputs=_RESULT_AND_CUBE | {"result": Input("A file from `linenest cube`.")},
+        inputs=_RESULT_AND_CUBE
+        | {"result": Input("A file from `linenest cube`, of one cube or many.")},
         output=Input(
             "The file to write (default: RESULT is replaced, once the new one is complete).",
             is_optional=True,

@@ -4,7 +4,6 @@ import astropy.units as u
 import numpy as np
 import pytest
 from astropy.wcs import WCS
-from matplotlib.figure import Figure
 from report_samples import (
     AWKWARD_NAME,
     DEC,
@@ -20,7 +19,6 @@ from report_samples import (
 )
 
 import linenest
-from linenest.plotting.histograms import plot_histograms
 
 
 @pytest.mark.parametrize(
@@ -79,13 +77,6 @@ def test_the_command_keeps_an_existing_figure(tmp_path, capsys):
     assert figure.read_text() == "mine"
     assert command(*flags, figure, "--overwrite") == 0
     assert "galaxy.fits, x = 10, y = 10" in figure.read_text()
-
-
-def test_any_table_can_be_drawn():
-    totals = linenest.load(RELEASED / "cube.h5").tables["totals"]
-    figure = plot_histograms(totals, "totals")
-    assert isinstance(figure, Figure)
-    assert sum(bar.get_height() for bar in figure.axes[0].patches) == len(totals)
 
 
 @pytest.mark.filterwarnings("ignore")

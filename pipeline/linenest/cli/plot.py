@@ -14,6 +14,7 @@ def plot(
     *,
     output: Annotated[Path, Parameter(name=OUTPUT_NAMES, help="The file to write.")],
     show: str | None = None,
+    page: int | None = None,
     pixel: tuple[int, int] | None = None,
     system: int | None = None,
     corner: bool = False,
@@ -27,7 +28,10 @@ def plot(
     result
         A file that linenest wrote.
     show
-        For a cube: maps (the default), components, rings, or one map such as bulk_velocity.
+        For a cube: maps (the default), components, rings, pv, profile, super-profiles, sheet, or
+        one map such as bulk_velocity. For many cubes: sheet.
+    page
+        For many cubes: the page of the contact sheet, counted from 1.
     pixel
         For a cube: the fit at X Y, counted from 0.
     system
@@ -40,6 +44,7 @@ def plot(
     from linenest.report.figure import run_plot
 
     flags = {"show": show, "pixel": pixel, "system": system, "corner": corner or None, "cube": cube}
+    flags["page"] = page
     given = {name: value for name, value in flags.items() if value is not None}
     run_plot(result, output, given, overwrite=overwrite)
     print(output)

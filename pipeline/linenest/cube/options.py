@@ -85,6 +85,8 @@ class ClassOptions(RingOptions):
     disc: Literal["auto", "2d", "3d"] = "auto"
     """What gives the rings: a fit to the bulk velocity field (`2d`), or a thick disc fitted to the
     cube (`3d`). `auto` takes the disc if the galaxy is small or inclined, or the rings fail."""
+    pa_either_side: bool = False
+    """A given `pa` may point to either end of the major axis, as one from an image does."""
     max_iterations: int = Field(8, ge=2, le=100)
     """Most ring fits in that iteration."""
     bulk_within: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0)
@@ -104,7 +106,7 @@ class ClassOptions(RingOptions):
     hot: Limits | None = None
     """Add a hot class in the same way; baygaud-PI uses 40,999."""
     distance: Annotated[float, in_unit("Mpc")] | None = Field(None, gt=0)
-    """Distance in Mpc, which adds HI masses to the totals."""
+    """Luminosity distance in Mpc, which adds HI masses, radii in kpc and a dynamical mass."""
 
     @model_validator(mode="after")
     def _suits_a_thick_disc(self) -> Self:

@@ -5,18 +5,28 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.job import CubeJob, unfitted
-from linenest.cube.kinematics.classify import find_kinematics, write_derived
+from linenest.cube.kinematics.classes import DERIVED_PATHS
+from linenest.cube.kinematics.classify import (
+    check_options,
+    find_kinematics,
+    given_field,
+    write_derived,
+)
 from linenest.cube.kinematics.iteration import Kinematics
 from linenest.cube.kinematics.reference import GivenField
-from linenest.cube.options import CubeOptions
+from linenest.cube.options import ClassifyOptions, ClassOptions, CubeOptions
 from linenest.cube.plan import CubePlan
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.results import CubeResult
 from linenest.cube.spectrum.layout import RecordMaps, write_maps
+from linenest.errors import naming
+from linenest.io.cube import Cube
 from linenest.io.hdf5 import printable
 from linenest.options.paths import IN_MEMORY
 from linenest.runner import TaskArrays
@@ -78,7 +88,7 @@ def _classify_or_say_why(
     """Keep the decomposition whatever the ring step does. A kill leaves it in the journal."""
     try:
         kinematics = find_kinematics(file, options, given, lambda: job.cube, quiet=job.quiet)
-        write_derived(file, kinematics, options, given)
+        write_derived(file, kinematics, options, given, lambda: job.cube)
     except Exception as error:
         if is_machine_fault(error):
             raise
@@ -88,4 +98,38 @@ def _classify_or_say_why(
             "components are kept, and `linenest classify` repeats that step alone."
         )
         nothing = Kinematics.none(file["maps/n_gauss"].shape, reason)
-        write_derived(file, nothing, options, None, failed=True)
+        write_derived(file, nothing, options, None, lambda: None, failed=True)
+
+
+def write_classed_again(
+    file: h5py.File, old: CubeResult, options: ClassifyOptions, named: Any, *, quiet: bool
+) -> None:
+    """Fill a new file with a result's decomposition, and all that follows from it by new options.
+
+    `named` is the cube that was fitted, if the user said where it is.
+    """
+    shape = old.n_gauss.shape
+    with naming(str(old.stored.path or old.name)):
+        check_options(options, old.header, shape)
+    given = given_field(options, old.header, shape, quiet=quiet)
+    cube = None if named is None else old.input_cube(named)
+
+    def find_cube() -> Cube | None:
+        return cube or old.cube_if_found()
+
+    with old.stored.open() as before:
+        _copy_decomposition(before, file)
+    changed = options.model_dump(include=set(ClassOptions.model_fields))
+    file.attrs["options"] = old.options.model_copy(update=changed).model_dump_json()
+    kinematics = find_kinematics(file, options, given, find_cube, quiet=quiet)
+    write_derived(file, kinematics, options, given, find_cube)
+
+
+def _copy_decomposition(source: h5py.File, target: h5py.File) -> None:
+    """Copy all that classes do not change. HDF5 would not reuse the space of what is deleted."""
+    target.attrs.update(source.attrs)
+    for name, item in source.items():
+        paths = [f"{name}/{child}" for child in item] if name in ("maps", "components") else [name]
+        for path in paths:
+            if path.partition(".")[0] not in DERIVED_PATHS:
+                source.copy(path, target, path)

@@ -6,15 +6,18 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import h5py
 import numpy as np
+from astropy.table import Column, Table
 from numpy.lib import recfunctions
 from numpy.typing import ArrayLike
 
 from linenest.arrays import Floats, Records
 from linenest.constants import C_KMS, FWHM_PER_SIGMA
+from linenest.io.hdf5 import read_table, write_table
 
 _FIRST_INPUTS = {"cube": "cube", "calibration": "cube", "rings": "field"} | {
     "absorber": "spectrum",
@@ -24,6 +27,9 @@ _FIRST_LEVELS = (0.8, 1.2)  # the limits of 0.1.0's continuum by default
 _AREA_KMS_CM2 = 2.6540e-15  # a line's optical depth over velocity, per unit N f wavelength
 _MODEL_STEP_KMS = 0.25
 _TENTATIVE = 8192  # a flag of 0.2.0's search
+_GALAXY_UNITS = {"w50": "km/s", "w20": "km/s", "hi_radius_arcsec": "arcsec", "vflat": "km/s"} | {
+    "dynamical_mass": "solMass"
+}
 
 
 def upgrade(file: h5py.File) -> None:
@@ -39,6 +45,8 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
     if "rings" in file:
         # With no redshift, the speeds are understood to be those along the spectral axis.
         file["rings"].attrs.update(method="2d", redshift=math.nan, ln_odds_rotation=math.nan)
+    if "rings/model" in file:
+        file["rings/model/drift_kms"] = 0.0
     if kind in ("cube", "cubes", "rings"):
         # An order of 0 was the default, which is now to choose by evidence.
         options = json.loads(file.attrs["options"])
@@ -48,6 +56,9 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         file["components/class"].attrs["by_model"] = False
         reference = file["maps/reference"].attrs
         reference["foreground_ranges_kms"] = np.outer(reference.get("foreground_kms", []), [1, 1])
+        _add_blank_galaxy(file)
+    if kind == "cubes":
+        _add_blank_columns(file, "cubes", _GALAXY_UNITS, quality="", method="")
     if kind in ("cube", "profile", "calibration"):
         _add_noise_model(file)
     if kind in ("absorber", "survey", "mock_profiles"):  # so that its job gives the same columns
@@ -71,6 +82,36 @@ def _absorbers_from_0_2_0(file: h5py.File) -> None:
     add_columns(file, "absorbers", logn_limit=limit, logn_sys=math.nan, dv90_err=math.nan)
     direct = "logn_aod", "logn_aod_err", "ew_direct", "ew_direct_err", "vmin_kms", "vmax_kms"
     add_columns(file, "lines", **dict.fromkeys(direct, math.nan), aod_is_limit=False)
+
+
+def _add_blank_galaxy(file: h5py.File) -> None:
+    """The galaxy as a whole was not measured. `linenest classify` does that."""
+    _add_blank_columns(file, "rings/table", {"radius_kpc": "kpc"}, has_errors=False)
+    _add_blank_columns(file, "rings/table", {"surface_density": "solMass / pc2", "vcirc": "km/s"})
+    profile = Table({"velocity": file["spectral_axis"][()]}, units={"velocity": "km/s"})
+    for name in ("flux", "flux_err", "model"):
+        profile[name] = math.nan
+    write_table(file, "profile", profile)
+    file["profile"].attrs["origin"] = "none"
+    write_table(file, "galaxy", Table({"quality": [""]}))
+    _add_blank_columns(file, "galaxy", _GALAXY_UNITS | {"flux_profile": None})
+
+
+def _add_blank_columns(
+    file: h5py.File,
+    path: str,
+    units: Mapping[str, str | None],
+    *,
+    has_errors: bool = True,
+    **texts: str,
+) -> None:
+    table = read_table(file, path)
+    for name, unit in units.items():
+        for column in (name, f"{name}_err") if has_errors else (name,):
+            table[column] = Column(np.full(len(table), math.nan), unit=unit)
+    for name, text in texts.items():
+        table[name] = text
+    write_table(file, path, table)
 
 
 def _add_noise_model(file: h5py.File) -> None:

@@ -17,8 +17,10 @@ from linenest.rings.evidence import ln_odds_of_rotation
 from linenest.rings.field import Field, Frame
 from linenest.rings.galaxy import MIN_PIXELS, Galaxy, find_galaxy
 from linenest.rings.initial_fit import InitialDisc, fit_initial_disc, half_span, robust_rms
-from linenest.rings.model.cells import bin_galaxy
+from linenest.rings.model.cells import Cells, bin_galaxy
 from linenest.rings.model.disc import Disc
+from linenest.rings.model.lopsided import Drift
+from linenest.rings.model.posterior import Posterior
 from linenest.rings.model.priors import plan_parameters, plan_rings
 from linenest.rings.model.problem import Problem
 from linenest.rings.model.smearing import Patches
@@ -73,26 +75,18 @@ def fit_field(
         return RingFit.blank(usable.shape, reason)
     velocity_kms = np.where(usable, field.velocity_kms, np.nan).astype(np.float64)
     frame = Frame.of(field, usable)
-    open_angles = _open_angles(options, sampling)
-    is_warped = bool(options.pa_order or options.inc_order or open_angles)
+    is_warped = bool(options.pa_order or options.inc_order or _open_angles(options, sampling))
     stated, start = options.stated(), _initial_disc_of(hint, frame)
     galaxy = find_galaxy(velocity_kms, frame, stated, is_warped=is_warped, start=start)
     if reason := why_hopeless(field, galaxy.pixels):
         return RingFit.blank(usable.shape, reason)
-    build = _model_builder(field, frame, galaxy)
-    alternatives, width_arcsec = build(options)
-    warps = None
-    if open_angles and alternatives.general.disc.splines.places(ROTATION).size >= _WARP_KNOTS:
-        freest = build(_with_orders(options, {each: MAX_ORDERS[each] for each in open_angles}))[0]
-        warps = Warps.of(freest.general, open_angles, freest.smearing_err)
-        alternatives = build(_with_orders(options, warps.likeliest))[0]
-    posterior = solve(alternatives, sampling, quick=quick)
-    if warps is not None:
-        posterior = warps.widen(posterior, sampling.seed)
+    posterior, cells, width_arcsec = _solve(
+        _model_builder(field, frame, galaxy), options, sampling, quick
+    )
     problem = posterior.problem
     table = ring_table(posterior, galaxy.pixels, width_arcsec)
     found = whole_disc(posterior, np.asarray(table["radius_arcsec"]))
-    residual_kms, cells = posterior.linear.residual_kms, problem.cells
+    residual_kms = posterior.linear.residual_kms
     ln_odds = ln_odds_of_rotation(cells, problem.disc.frame, field.dispersion_kms)
     rotation_kms, scatter_kms = (
         half_span(cells.velocity_kms - residual_kms),
@@ -152,6 +146,34 @@ def _initial_disc_of(hint: RingFit | None, frame: Frame) -> InitialDisc | None:
     return fit_initial_disc(frame.to_sky(x, y), hint.model_field(x, y))
 
 
+def _solve(
+    build: Callable[[RingOptions], tuple[Alternatives, float]],
+    options: RingOptions,
+    sampling: FitOptions,
+    quick: bool,
+) -> tuple[Posterior, Cells, float]:
+    """Choose the warp and lopsidedness; return the posterior, the data and the ring width."""
+    alternatives, width_arcsec = build(options)
+    cells, n_knots = (
+        alternatives.general.cells,
+        alternatives.general.disc.splines.places(ROTATION).size,
+    )
+    if not sampling.preset.warps_by_evidence or n_knots < _WARP_KNOTS:
+        return solve(alternatives, sampling, quick=quick), cells, width_arcsec
+    angles = _open_angles(options, sampling)
+    freest = build(_with_orders(options, {each: MAX_ORDERS[each] for each in angles}))[0].general
+    drift, best = Drift.of(freest, freest.search(freest.parameters.start[None])[0])
+    warps = (
+        Warps.of(drift.applied(freest), best, angles, alternatives.smearing_err) if angles else None
+    )
+    chosen = build(_with_orders(options, warps.likeliest))[0] if warps else alternatives
+    chosen = replace(
+        chosen, general=drift.applied(chosen.general), solid=drift.applied(chosen.solid)
+    )
+    posterior = drift.widen(solve(chosen, sampling, quick=quick), sampling.seed)
+    return warps.widen(posterior, sampling.seed) if warps else posterior, cells, width_arcsec
+
+
 def _open_angles(options: RingOptions, sampling: FitOptions) -> list[int]:
     """Return the angles whose order is left to the evidence."""
     fixed = [name for name, prior in options.priors().items() if prior.low == prior.high]
@@ -199,6 +221,7 @@ def _model_builder(
 def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> list[str]:
     n_left_out = int((field.usable & ~fit.galaxy).sum())
     foregrounds = " and ".join(f"{each.velocity_kms:.0f}" for each in galaxy.foregrounds)
+    drift_kms = fit.disc.drift_kms if fit.disc else 0.0
     notes = {
         "The field has no sky WCS: north is taken as up, east as left and a pixel as one arcsec.": (
             field.wcs is None
@@ -215,6 +238,10 @@ def _notes(fit: RingFit, field: Field, galaxy: Galaxy, options: RingOptions) -> 
         "out.": n_left_out > 0.05 * fit.galaxy.sum(),
         f"The rings were widened to {fit.ring_width_arcsec:.3g} arcsec to limit their number.": (
             fit.ring_width_arcsec > (options.ring_width or math.inf)
+        ),
+        f"The disc is lopsided: its systemic velocity drifts by {drift_kms:+.2g} km/s from the "
+        "centre, where vsys holds, to the edge. vrot is the mean of the two sides.": bool(
+            drift_kms
         ),
         "This field barely separates inclination from rotation, so vrot is uncertain. If the "
         "inclination is known, give it with --fix or --prior.": fit.inc_err > _LOOSE_INC_DEG,

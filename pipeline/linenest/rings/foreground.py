@@ -16,9 +16,9 @@ from scipy import ndimage
 from linenest.arrays import Bools, Floats, Reals
 from linenest.rings.initial_fit import fit_plane
 
-LEAST_RIM_SHARE = 0.15  # that all foregrounds together cover
+LEAST_RIM_SHARE, LEAST_ONE_SIDED_SHARE = 0.05, 0.3  # that the main foreground covers
 LEAST_RIM_PIXELS = 12
-_LEAST_COVER = 0.01  # of the rim at one velocity; noise peaks cover less
+_LEAST_COVER = 0.004  # of the rim at one velocity; noise peaks cover less
 _LEAST_RIM_BRIGHTNESS = 0.65  # over that of the whole field; a galaxy fades more
 _MARGIN = 1.5  # by which gas inside the field may be brighter or wider than on the rim
 
@@ -91,9 +91,18 @@ def find_foregrounds(lines: Lines, rim: Bools, channel_kms: float) -> list[Foreg
             members.append(member)
     found = [(member, _describe(lines, member, rim, reach_kms)) for member in members]
     found = [(member, gas) for member, gas in found if not _fades_at_rim(gas, lines, member)]
-    if not found or np.any([member for member, _ in found], axis=(0, 1)).sum() < least:
+    if not any(_surrounds(np.asarray(member.any(axis=0)), rim) for member, _ in found):
         return []
     return [gas for _, gas in found]
+
+
+def _surrounds(pixels: Bools, rim: Bools) -> bool:
+    """Whether gas lies on three sides or along much of the rim, as no one part of a disc does."""
+    y, x = np.array(np.nonzero(pixels)) - np.mean(np.nonzero(rim), axis=1)[:, None]
+    share = pixels.sum() / rim.sum()
+    by_side = np.bincount(2 * (y > x) + (y > -x), minlength=4)
+    is_around = np.sum(by_side > 0.05 * pixels.sum()) >= 3 and share >= LEAST_RIM_SHARE
+    return bool(pixels.sum() >= LEAST_RIM_PIXELS and (is_around or share >= LEAST_ONE_SIDED_SHARE))
 
 
 def _ranges(lines: Lines, chosen: Bools, reach_kms: float) -> list[Bools]:
@@ -132,6 +141,9 @@ def _fades_at_rim(gas: Foreground, lines: Lines, member: Bools) -> bool:
     return bool(is_narrow and np.median(lines.intensity[member]) < _LEAST_RIM_BRIGHTNESS * overall)
 
 
-def rim_of(searched: Bools) -> Bools:
+def rim_of(searched: Bools, depth: int = 1) -> Bools:
     """Return the outermost of the pixels in which lines were sought."""
-    return np.asarray(searched & ~ndimage.binary_erosion(ndimage.binary_fill_holes(searched)))
+    inner = ndimage.minimum_filter(
+        ndimage.binary_fill_holes(searched), 2 * depth + 1, mode="constant"
+    )
+    return np.asarray(searched & ~inner)

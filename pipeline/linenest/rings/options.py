@@ -93,6 +93,18 @@ class RingOptions(Options):
             raise ValueError("a ring parameter is fixed or given a prior twice. Name each once")
         return priors
 
+    def with_priors(self, changes: Mapping[str, Prior]) -> Self:
+        """Return these options with other priors on some parameters."""
+        fix, prior = [], []
+        for name, (low, high, mean, sigma) in (self.priors() | dict(changes)).items():
+            if low == high:
+                fix.append(f"{name}={low}")
+            else:
+                prior.append(
+                    f"{name}={mean},{sigma}" if sigma < math.inf else f"{name}={low}:{high}"
+                )
+        return self.model_copy(update={"fix": tuple(fix), "prior": tuple(prior)})
+
     def stated(self) -> dict[str, float]:
         """Return the middle of what `fix` and `prior` allow, by parameter."""
         return {name: prior.middle for name, prior in self.priors().items()}

@@ -31,6 +31,8 @@ LEAST_BEAMS = 3.0
 LEAST_ORDER = 0.4  # share of a disc's variance in velocity that a plane explains
 LEAST_SHARE_OF_MASK = 0.25
 DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
+_RIM_DEPTH = 0.1  # of the image's side
+_CLEAR_RIM = 0.02  # the share of it that the galaxy may cover
 _MAX_JOINS = 4
 _LEAST_FRAGMENT = 0.15  # of the source; smaller pieces cannot show that they are part of it
 
@@ -61,15 +63,21 @@ class Finder:
 
     def find(self) -> Choice | None:
         """Return the disc behind any foreground, or else the best source in all the gas."""
-        foregrounds = find_foregrounds(self.lines, rim_of(self.searched), self.channel_kms)
         least = LEAST_BEAMS * self.pixels_per_beam
         if self.is_masked and "x0" not in self.known:
             # A face-on galaxy fills the rim of its mask and can be taken for a foreground. The
             # clouds that are then left must not be taken for the disc.
             least = max(least, LEAST_SHARE_OF_MASK * self.searched.sum())
-        behind = self._best(foregrounds) if foregrounds else None
-        if behind and behind.order >= LEAST_ORDER and behind.footprint.sum() >= least:
-            return behind
+        # A deep rim shows more of a patchy foreground, unless the galaxy reaches into it.
+        deep = 1 if self.is_masked else math.ceil(_RIM_DEPTH * min(self.searched.shape))
+        for depth in dict.fromkeys((deep, 1)):
+            rim = rim_of(self.searched, depth)
+            foregrounds = find_foregrounds(self.lines, rim, self.channel_kms)
+            behind = self._best(foregrounds) if foregrounds else None
+            if not behind or behind.order < LEAST_ORDER or behind.footprint.sum() < least:
+                continue
+            if depth == 1 or (behind.footprint & rim).sum() < _CLEAR_RIM * rim.sum():
+                return behind
         return self._best([])
 
     def _best(self, foregrounds: list[Foreground]) -> Choice | None:

@@ -82,6 +82,9 @@ def ring_table(posterior: Posterior, galaxy: Bools, width_arcsec: float) -> Tabl
         columns[name] = np.where(is_seen, columns["vrot"] + change_kms, np.nan)
         error_kms = np.sqrt(columns["vrot_err"] ** 2 + added_variance)
         columns[f"{name}_err"] = np.where(is_seen, error_kms, np.nan)
+    # Either side of a lopsided disc may be the disturbed one: this is a quarter of their gap.
+    drift_kms = disc.drift_kms * disc.drift_shape(middles) / np.sin(np.radians(columns["inc"]))
+    columns["vrot_err"] = np.hypot(columns["vrot_err"], drift_kms / 2 * (columns["vrot_err"] > 0))
     if disc.splines.places(EXPANSION).size:
         columns |= estimate("vexp", posterior.profile(EXPANSION, middles))
     # The spline bridges a ring that has no gas, or has it only near the minor axis, where rotation
@@ -101,7 +104,12 @@ def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[F
     curve = np.isin(linear.places, splines.places(ROTATION))
     if not curve.any():
         return np.zeros(radius_arcsec.size), np.zeros(radius_arcsec.size)
-    azimuth = problem.disc.view(posterior.values, cells.x, cells.y, smeared=False)[2]
+    disc = problem.disc
+    _, radius, azimuth = disc.view(posterior.values, cells.x, cells.y, smeared=False)
+    # About one systemic velocity, a lopsided disc's drift makes its two sides differ.
+    residuals = (
+        linear.residual_kms + disc.drift_kms * disc.drift_shape(radius)
+    ) * linear.inverse_noise
     slopes, prior = linear.slopes[curve], linear.prior_precision[np.ix_(curve, curve)]
     half = slopes * (sign * np.cos(np.radians(azimuth)) > 0)
     one_side, both = (
@@ -113,8 +121,8 @@ def _one_side(posterior: Posterior, sign: int, radius_arcsec: Floats) -> tuple[F
     change = np.zeros(len(half))
     for _ in range(_N_REWEIGHTINGS):
         # The Student-t's weights, for residuals in units of the Gaussian-equivalent noise.
-        weighted = half * 2 / (1 + 0.5 * (linear.residuals - change @ half) ** 2) / problem.temper
-        change = np.linalg.solve(weighted @ half.T + prior, weighted @ linear.residuals)
+        weighted = half * 2 / (1 + 0.5 * (residuals - change @ half) ** 2) / problem.temper
+        change = np.linalg.solve(weighted @ half.T + prior, weighted @ residuals)
     return change @ design, np.sum(design * ((one_side - both) @ design), axis=0).clip(0)
 
 

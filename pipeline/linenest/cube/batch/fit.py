@@ -29,9 +29,9 @@ def run_cubes(request: Request[CubeOptions]) -> CubesResult | None:
         raise InputError("Each of many cubes gets a result file. Give an output to put them by.")
     source = request.inputs["cube"]
     with drive(request, CubesResult) as run:
-        sources = find_sources(source, request.inputs["mask"])
+        sources = find_sources(source, request.inputs["mask"], quiet=run.running.quiet)
         run.also_reads(file_of(name) or name for each in sources for name in (each.cube, each.mask))
-        folder = _claim_results_folder(run.output, sources)
+        folder = claim_results_folder(run.output, sources)
         stamps = {each.id: _stamp(each) for each in sources}
         listed = {"cubes": stamps, "order": _digest(list(stamps))}
         costs = [(stamp["cube"] or [0])[0] + _FIXED_COST_BYTES for stamp in stamps.values()]
@@ -84,7 +84,7 @@ def _plan_and_fit(
     return replace(finish, plans=plans, fits=dict(fits))
 
 
-def _claim_results_folder(output: Output, sources: list[Source]) -> Path:
+def claim_results_folder(output: Output, sources: list[Source]) -> Path:
     assert output.path is not None
     folder = results_folder(output.path)
     try:
@@ -105,7 +105,7 @@ def _claim_results_folder(output: Output, sources: list[Source]) -> Path:
 
 def _stamp(source: Source) -> dict[str, Any]:
     files = {"cube": size_and_time(source.cube), "mask": size_and_time(source.mask)}
-    return files | {"distance_mpc": source.distance_mpc}
+    return files | {"distance_mpc": source.distance_mpc, "geometry": json.dumps(source.geometry)}
 
 
 def _digest(values: list[Any]) -> str:

@@ -13,18 +13,20 @@ from typing import Any
 import numpy as np
 
 from linenest.cube.batch.listing import Source
+from linenest.cube.batch.priors import listed_priors
 from linenest.cube.batch.results import describe_cube
 from linenest.cube.cubelets import TASK_S, seconds_per_line
 from linenest.cube.disc.fit import load_kernels as load_disc_kernels
 from linenest.cube.inputs import open_inputs
 from linenest.cube.job import CubeJob, load_kernels
 from linenest.cube.kinematics.classify import given_field
-from linenest.cube.options import CubeOptions
+from linenest.cube.options import ClassifyOptions, CubeOptions
 from linenest.cube.plan import CubePlan, plan_cube
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.results import CubeResult
 from linenest.cube.store import write_cube
 from linenest.errors import InputError
+from linenest.io.cube import Cube
 from linenest.io.hdf5 import printable
 from linenest.io.tables.text_table import cell_number
 from linenest.options.parsing import parse_options
@@ -46,20 +48,30 @@ class Cubes:
     scratch: Path | None
     quiet: bool
 
-    def options_of(self, source: Source) -> CubeOptions:
-        distance_mpc = cell_number(source.distance_mpc, "distance_mpc")
-        if np.isnan(distance_mpc):
-            return self.options
-        return parse_options(CubeOptions, dict(self.options) | {"distance": distance_mpc})
+    def options_of(self, source: Source, cube: Cube) -> CubeOptions:
+        """Return the options with what the list says of one cube in place of the job's."""
+        priors, changes = listed_priors(source.geometry, cube, cube.shape[1:]), dict[str, Any]()
+        if not np.isnan(distance_mpc := cell_number(source.distance_mpc, "distance_mpc")):
+            changes["distance"] = distance_mpc
+        if "pa" in priors:
+            changes["pa_either_side"] = True
+        options = self.options.with_priors(priors) if priors else self.options
+        return parse_options(CubeOptions, dict(options) | changes) if priors or changes else options
 
     def open(self, place: int, saved_plan: SavedTask) -> tuple[CubeJob, CubePlan]:
-        source, arrays = self.sources[place], _unless_failed(saved_plan.read())
-        plan, options = CubePlan.from_arrays(arrays), self.options_of(source)
-        cube, mask = open_inputs(source.cube, source.mask, options, self.scratch)
-        return plan.job(cube, mask, options, quiet=True), plan
+        source, plan = self.sources[place], CubePlan.from_arrays(_unless_failed(saved_plan.read()))
+        cube, mask = open_inputs(source.cube, source.mask, self.options, self.scratch)
+        return plan.job(cube, mask, self.options_of(source, cube), quiet=True), plan
 
 
-def _failing_alone(work: Callable[[], TaskArrays]) -> TaskArrays:
+def warm_up_kinematics(options: ClassifyOptions, *, quiet: bool) -> None:
+    if options.reference != "none":
+        load_ring_kernels(options, quiet=quiet)
+    if options.may_fit_disc:
+        load_disc_kernels(options, quiet=quiet)
+
+
+def failing_alone(work: Callable[[], TaskArrays]) -> TaskArrays:
     """Return what `work` does, or a `message` if its cube is at fault."""
     try:
         return work()
@@ -86,15 +98,15 @@ class PlanJob:
         pass
 
     def run_task(self, index: int) -> TaskArrays:
-        return _failing_alone(lambda: self._plan(self.cubes.sources[self.places[index]]))
+        return failing_alone(lambda: self._plan(self.cubes.sources[self.places[index]]))
 
     def failures(self, index: int, arrays: TaskArrays) -> list[str]:
         name = self.cubes.sources[self.places[index]].id
         return [f"{name}: {arrays['message']}"] if "message" in arrays else []
 
     def _plan(self, source: Source) -> TaskArrays:
-        options = self.cubes.options_of(source)
-        cube, mask = open_inputs(source.cube, source.mask, options, self.cubes.scratch)
+        cube, mask = open_inputs(source.cube, source.mask, self.cubes.options, self.cubes.scratch)
+        options = self.cubes.options_of(source, cube)
         plan, _ = plan_cube(cube, mask, options, quiet=True)
         # A small cube has small cubelets, and opening it for each would cost more than the fits.
         line_share = max(plan.noise.line_share, 0.05) if mask is None else 1.0
@@ -117,7 +129,7 @@ class FitJob:
         load_kernels(self.cubes.options, quiet=self.cubes.quiet)
 
     def run_task(self, index: int) -> TaskArrays:
-        return _failing_alone(lambda: self._fit(*self.batches[index]))
+        return failing_alone(lambda: self._fit(*self.batches[index]))
 
     def _fit(self, place: int, cubelets: range) -> TaskArrays:
         if (job := self._last.get(place)) is None:
@@ -136,17 +148,14 @@ class FinishJob:
     folder: Path
 
     def warm_up(self) -> None:
-        if self.cubes.options.reference != "none":
-            load_ring_kernels(self.cubes.options, quiet=self.cubes.quiet)
-        if self.cubes.options.may_fit_disc:
-            load_disc_kernels(self.cubes.options, quiet=self.cubes.quiet)
+        warm_up_kinematics(self.cubes.options, quiet=self.cubes.quiet)
 
     def path_of(self, place: int) -> Path:
         return self.folder / f"{self.cubes.sources[place].id}.h5"
 
     def run_task(self, place: int) -> TaskArrays:
         path = self.path_of(place)
-        arrays = _failing_alone(lambda: {"row": np.array(json.dumps(self._finish(place, path)))})
+        arrays = failing_alone(lambda: {"row": np.array(json.dumps(self._finish(place, path)))})
         if "message" in arrays:
             path.unlink(missing_ok=True)  # from the run that --overwrite replaces
         return arrays

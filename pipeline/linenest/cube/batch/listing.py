@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from linenest.cube.batch import priors
 from linenest.errors import InputError
 from linenest.io.tables import text_table
 from linenest.io.tables.named_columns import read_named_columns
 from linenest.io.tables.text_table import FITS_START, SEPARATORS, holds_data, plain_name
+from linenest.notices import print_notes
 from linenest.options.paths import absolute
 from linenest.paths import file_of
 
@@ -21,7 +23,7 @@ _BY_PRODUCT = re.compile(r"_(spec|noise|filtered)$", re.IGNORECASE)
 _HAS_FITS = re.compile(r"\.(fits?|fts)\b", re.IGNORECASE)
 _LIST_SUFFIXES = {".txt", ".lis", ".list", ".lst", ".dat", ".cat", ".csv", ".tsv", ".ecsv"}
 _CUBE_COLUMN = ("cube", "cubelet", "file", "filename", "path")
-_OPTIONAL_COLUMNS = {"mask": (), "id": ("name",), "distance_mpc": ("distance",)}
+_OPTIONAL_COLUMNS = {"mask": (), "id": ("name",), "distance_mpc": ("distance",)} | priors.COLUMNS
 _MAX_ID_LETTERS = 60  # of up to four bytes each, in a file name of up to 255
 
 
@@ -33,6 +35,7 @@ class Source:
     cube: str
     mask: str | None
     distance_mpc: str = ""  # as the list has it, so that a bad one fails only its own cube
+    geometry: dict[str, tuple[str, str]] = field(default_factory=dict)  # cells, with their units
 
 
 def is_many(source: Any) -> bool:
@@ -45,14 +48,14 @@ def is_many(source: Any) -> bool:
     return os.path.isdir(path)  # noqa: PTH112 (Path's can raise)
 
 
-def find_sources(source: Any, mask: Any) -> list[Source]:
+def find_sources(source: Any, mask: Any, *, quiet: bool = True) -> list[Source]:
     """Return the cubes in order. `mask` is None, a folder of masks, or one mask for all."""
     given = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(path, str | os.PathLike) for path in [*given, *[mask] * bool(mask)]):
         raise InputError("Many cubes and their masks must be files. Give their paths.")
     if mask and not (os.path.isdir(mask := absolute(mask)) or file_of(mask)):  # noqa: PTH112
         raise InputError(f"{mask} is neither a mask nor a folder of masks. Check the path.")
-    rows = _only_cubes([row for path in given for row in _rows_of(Path(absolute(path)))])
+    rows = _only_cubes([row for path in given for row in _rows_of(Path(absolute(path)), quiet)])
     if not rows:
         raise InputError(
             f"{', '.join(map(str, given[:3])) or 'The list'} holds no FITS cube. Give SoFiA's "
@@ -65,15 +68,16 @@ def find_sources(source: Any, mask: Any) -> list[Source]:
             row["cube"],
             row.get("mask") or masks.of(row["cube"]),
             row.get("distance_mpc", ""),
+            {name: (row[name], row[f"{name} unit"]) for name in priors.COLUMNS if row.get(name)},
         )
         for row in rows
     ]
     return list(_with_unique_ids(sources))
 
 
-def _rows_of(path: Path) -> list[dict[str, str]]:
+def _rows_of(path: Path, quiet: bool) -> list[dict[str, str]]:
     if is_many(path) and path.is_file():
-        return list(_read_list(path))
+        return list(_read_list(path, quiet))
     files = _fits_files(path) if is_many(path) else [path]
     return [{"cube": str(file)} for file in files]
 
@@ -102,13 +106,16 @@ def _fits_files(folder: Path) -> list[Path]:
     return sorted(files, key=by_number)
 
 
-def _read_list(path: Path) -> Iterator[dict[str, str]]:
+def _read_list(path: Path, quiet: bool) -> Iterator[dict[str, str]]:
     """Yield the rows of a table with named columns, or of bare lines: a cube, then its mask."""
     lines = text_table.read_lines(path)
     if any(_is_header(lines[n], names) for n, _, names in text_table.possible_headers(lines)):
         columns = read_named_columns(path, {"cube": _CUBE_COLUMN[1:]}, _OPTIONAL_COLUMNS)
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        rows = [row | {"is_named": ""} for row in rows]  # a cube, whatever its file is called
+        units = {f"{name} unit": priors.unit_in(title) for name, title in columns.titles.items()}
+        rows = [row | units | {"is_named": ""} for row in rows]  # a cube, whatever it is called
+        if unused := ", ".join(name[:40] for name in columns.ignored[:30]):
+            print_notes([f"{path.name}: these columns are not used: {unused}."], quiet=quiet)
     else:
         rows = [_bare_row(line, path, n) for n, line in enumerate(lines, 1) if holds_data(line)]
     for row in rows:
@@ -130,7 +137,7 @@ def _bare_row(line: str, path: Path, number: int) -> dict[str, str]:
     if file_of(absolute(whole := line.strip(' \t"\xa0'), path.parent)):
         return {"cube": whole}
     for separator in SEPARATORS if _HAS_FITS.search(line) else ():
-        fields = [field for field in text_table.split_fields(line, separator) if field]
+        fields = list(filter(None, text_table.split_fields(line, separator)))
         if len(fields) == len(_HAS_FITS.findall(line)) <= 2 and all(map(_FITS.search, fields)):
             return dict(zip(("cube", "mask"), fields, strict=False))
     raise InputError(

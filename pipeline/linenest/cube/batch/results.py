@@ -13,13 +13,15 @@ import numpy as np
 from astropy.table import Table
 
 from linenest.cube.batch.listing import Source
+from linenest.cube.galaxy.write import UNITS as GALAXY_UNITS
 from linenest.cube.options import ClassOptions, CubeOptions
+from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.results import CubeResult
 from linenest.cube.spectrum.records import Flag
 from linenest.errors import InputError
 from linenest.io.hdf5 import printable
 from linenest.notices import labelled
-from linenest.paths import file_of
+from linenest.paths import PathLike, file_of
 from linenest.results.base import Outcome, Result
 from linenest.rings.options import GEOMETRY
 from linenest.runner import TaskArrays
@@ -42,6 +44,7 @@ _NUMBERS = {
             "hi_mass": "solMass",
             **GEOMETRY,
             "vrot_outer": "km/s",
+            **GALAXY_UNITS,
         }.items()
         for suffix in ("", "_err")
     },
@@ -50,6 +53,7 @@ _BLANK_ROW: dict[str, Any] = {
     **dict.fromkeys(("id", "status", "message"), ""),
     **dict.fromkeys(("n_pixels", "n_lines", "n_blends", "n_failed"), 0),
     "has_bulk": False,
+    **dict.fromkeys(("quality", "method"), ""),
     **dict.fromkeys(_NUMBERS, math.nan),
     **dict.fromkeys(("flux_unit", "convention", "result", "cube", "mask", "checksum"), ""),
 }
@@ -63,7 +67,7 @@ def results_folder(path: Path) -> Path:
 def describe_cube(result: CubeResult) -> dict[str, Any]:
     """Return the measured part of a cube's row."""
     n_gauss, rings, totals = result.n_gauss, result.rings, result.totals
-    attributes = result.stored.attributes
+    attributes, galaxy = result.stored.attributes, result.galaxy[0]
     notes = [rings.reason, *rings.notes, *attributes["notes"].splitlines()]
     row = {
         "status": "failed" if result.all_failed else "fitted",
@@ -76,6 +80,8 @@ def describe_cube(result: CubeResult) -> dict[str, Any]:
         "flux_unit": str(totals["flux"].unit or ""),
         "convention": result.header.convention,
         "checksum": attributes["input_checksum"],
+        "quality": galaxy["quality"],
+        "method": rings.method if rings.trustworthy else "",
         **_centroid(result),
     }
     by_name = {total["name"]: dict(total) for total in totals}
@@ -83,6 +89,7 @@ def describe_cube(result: CubeResult) -> dict[str, Any]:
         row |= {f"flux_{n}{suffix}": by_name[n][f"flux{suffix}"] for n in _FLUXES if n in by_name}
         row[f"hi_mass{suffix}"] = by_name["data"].get(f"hi_mass{suffix}", math.nan)
         row |= {name + suffix: getattr(rings, name + suffix) for name in GEOMETRY}
+        row |= {name + suffix: galaxy[name + suffix] for name in GALAXY_UNITS}
         if len(rings.table):
             row[f"vrot_outer{suffix}"] = rings.table[f"vrot{suffix}"][-1]
     return {name: type(_BLANK_ROW[name])(value) for name, value in row.items()}
@@ -90,8 +97,8 @@ def describe_cube(result: CubeResult) -> dict[str, Any]:
 
 def _centroid(result: CubeResult) -> dict[str, float]:
     """Return the means of the components' places and velocities, weighted by intensity."""
-    weights = result["components/intensity"].astype(float)
-    present = np.isfinite(weights)
+    weights, codes = result["components/intensity"].astype(float), result["components/class"]
+    present = np.isfinite(weights) & (codes & int(ComponentClass.FOREGROUND) == 0)
     if not present.any():
         return {}
     _, y, x = np.nonzero(present)
@@ -171,10 +178,22 @@ class CubesResult(Result[CubeOptions]):
         lines["Table"] = f"/cubes in {self.stored.path}"
         return labelled(f"{self.name}: {len(table):,} cubes", lines)
 
-    def _figure(self) -> Figure:
-        from linenest.plotting.histograms import plot_histograms
+    def figures(self) -> dict[str, dict[str, Any]]:
+        return {"Contact sheet": {}}
 
-        return plot_histograms(self.table, self.name)
+    def plot(self, path: PathLike | None = None, *, show: str = "sheet", page: int = 1) -> Figure:
+        """Draw a page of the contact sheet, and save it to `path` if there is one."""
+        from linenest.cube.batch.plots import plot_contact_sheet
+        from linenest.plotting.figures import finish
+
+        if show != "sheet":
+            raise InputError(
+                f"The result of many cubes has only --show sheet. Draw '{show}' from the result "
+                "of one of them."
+            )
+        return finish(
+            plot_contact_sheet(self.table, lambda name: self[name].shown(), self.name, page), path
+        )
 
 
 def _describe_fitted(table: Table) -> dict[str, str]:
@@ -186,5 +205,10 @@ def _describe_fitted(table: Table) -> dict[str, str]:
         "Velocity": f"{' and '.join(sorted(set(table['convention'])))} convention",
         "Spectra": f"{n_spectra:,}; {n_lines:,} with lines, {n_blends:,} with two or more",
         "Bulk": f"{table['has_bulk'].sum():,} cubes have a bulk field",
+        "Curves": ", ".join(
+            f"{count:,} {name}"
+            for name in ("good", "fair", "poor")
+            if (count := np.sum(table["quality"] == name))
+        ),
         "Results": f"one for each cube in {Path(table['result'][0]).parent}, beside the table",
     }

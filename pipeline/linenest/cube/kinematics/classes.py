@@ -35,6 +35,7 @@ _MOST_LAGGING = 0.4  # share of a bulk component that a lagging layer may accoun
 DERIVED_PATHS = {
     *(f"maps/{name.lower()}" for name in ComponentClass.__members__),
     *("maps/reference", "maps/beam_smearing", "components/class", "totals", "rings"),
+    "galaxy",  # the profile is replaced too, but may lend its sums to the next
 }
 _KINEMATIC = ["bulk", "non_circular", "high_velocity"]
 

@@ -1,5 +1,6 @@
 """All that follows the decomposition: the ring step, the classes and their tables. No refit."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,15 @@ import numpy as np
 
 from linenest.cube.disc.exclusion import why_rings_exclude
 from linenest.cube.disc.results import DiscFit, disc_of_rings, write_disc
+from linenest.cube.galaxy.aperture import Aperture
+from linenest.cube.galaxy.write import in_physical_units, write_galaxy
 from linenest.cube.kinematics.classes import write_classes
 from linenest.cube.kinematics.disc_step import with_thick_disc
 from linenest.cube.kinematics.iteration import Kinematics, follow_given, iterate, why_no_rings
 from linenest.cube.kinematics.radial import blank_profiles, radial_profiles
 from linenest.cube.kinematics.reference import GivenField, read_given_field
-from linenest.cube.kinematics.source import find_source
+from linenest.cube.kinematics.ring_step import field_on
+from linenest.cube.kinematics.source import Source, find_source
 from linenest.cube.options import ClassifyOptions, ClassOptions
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
@@ -23,8 +27,10 @@ from linenest.io.cube import Cube, CubeFacts
 from linenest.io.hdf5 import printable, write_array
 from linenest.notices import print_notes
 from linenest.options.fitting import FitOptions
+from linenest.rings.field import Frame
 from linenest.rings.fit import load_kernels
-from linenest.rings.options import UNITS
+from linenest.rings.initial_fit import fit_plane
+from linenest.rings.options import UNITS, Prior
 
 
 def check_options(options: ClassOptions, cube: CubeFacts, shape: tuple[int, ...]) -> None:
@@ -71,6 +77,38 @@ def find_kinematics(
     if source is None:
         return Kinematics.none(shape, "No line was found.")
 
+    options = _towards_receding_side(options, source, header) if options.pa_either_side else options
+    return replace(_fit_source(file, source, options, given, find_cube, quiet=quiet), source=source)
+
+
+def _towards_receding_side(
+    options: ClassifyOptions, source: Source, header: CubeHeader
+) -> ClassifyOptions:
+    """Return the options with any position angle turned to the end of its axis that recedes."""
+    patch, footprint = source.patch, source.footprint
+    velocity_kms = patch.mean(patch.velocity, source.member)
+    y, x = np.nonzero(footprint)
+    sky = Frame.of(field_on(header, patch.grid, velocity_kms), footprint).to_sky(x, y)
+    receding = math.atan2(*fit_plane(sky, velocity_kms[footprint].astype(float))[0])
+    if (
+        "pa" not in (priors := options.priors())
+        or math.cos(math.radians(priors["pa"].middle) - receding) >= 0
+    ):
+        return options
+    low, high, mean, sigma = priors["pa"]
+    return options.with_priors({"pa": Prior(low + 180, high + 180, mean + 180, sigma)})
+
+
+def _fit_source(
+    file: h5py.File,
+    source: Source,
+    options: ClassifyOptions,
+    given: GivenField | None,
+    find_cube: Callable[[], Cube | None],
+    *,
+    quiet: bool,
+) -> Kinematics:
+    header, shape = CubeHeader.read(file), file["maps/n_gauss"].shape
     if given is not None:
         load_kernels(options, quiet=quiet)
         return follow_given(file, header, source, given, options)
@@ -97,10 +135,11 @@ def write_derived(
     kinematics: Kinematics,
     options: ClassifyOptions,
     given: GivenField | None,
+    find_cube: Callable[[], Cube | None],
     *,
     failed: bool = False,
 ) -> None:
-    """Write the classes, their maps, the totals and `/rings`."""
+    """Write the classes, their maps, the totals, `/rings`, `/profile` and `/galaxy`."""
     rings, reference = kinematics.rings, kinematics.reference
     write_classes(file, reference, options)
     profiles = blank_profiles(file.attrs["data_unit"], len(rings.table))
@@ -114,22 +153,32 @@ def write_derived(
             column[:] = table.columns.pop(name)
         table[name] = column
     rings = replace(rings, table=table)
-    rings.in_rest_frame(CubeHeader.read(file).convention).write(group)
+    header = CubeHeader.read(file)
+    converged = rings.converged and kinematics.settled
+    physical = replace(in_physical_units(rings, header, options.distance), converged=converged)
+    physical.write(group)
     if not isinstance(rings, DiscFit) and rings.trustworthy and reference:
         write_disc(group, disc_of_rings(rings, reference.dispersion_kms))
     write_array(group, "residuals", np.array(kinematics.changes_kms, float), "km/s")
     group.attrs.update(
-        converged=rings.converged and kinematics.settled,
         settled=kinematics.settled,
         failed=failed,
         sampling=options.model_dump_json(include=set(FitOptions.model_fields)),
     )
     attributes = file["maps/reference"].attrs
     attributes["origin"] = "none" if reference is None else "given" if given else "rings"
+    foregrounds = kinematics.source.foregrounds if kinematics.source else []
+    ranges_kms = [(each.low_kms, each.high_kms) for each in foregrounds]
+    attributes["foreground_ranges_kms"] = np.reshape(ranges_kms, (-1, 2))
     if reference is not None:
         attributes["dispersion_kms"] = reference.dispersion_kms
         attributes["foreground_kms"] = [each.velocity_kms for each in reference.foregrounds]
-        ranges = [(each.low_kms, each.high_kms) for each in reference.foregrounds]
-        attributes["foreground_ranges_kms"] = np.reshape(ranges, (-1, 2))
     if given is not None:
         attributes.update(name=printable(Path(given.name).name), checksum=given.checksum)
+    if source := kinematics.source:
+        # A foreground is measured on the sky around the galaxy, and may hide a side of it.
+        room = 0.6 if foregrounds else 0.15
+        aperture = Aperture.around(file, header, source.patch, source.member, room=room)
+        write_galaxy(file, physical, aperture, find_cube())
+    else:
+        write_galaxy(file, physical, None, None)

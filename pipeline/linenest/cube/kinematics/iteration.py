@@ -42,6 +42,7 @@ class Kinematics:
     changes_kms: list[float] = field(default_factory=list)
     settled: bool = False
     grid: Grid | None = None  # on which the rings were fitted
+    source: Source | None = None
 
     @classmethod
     def none(cls, shape: tuple[int, int], reason: str) -> Kinematics:

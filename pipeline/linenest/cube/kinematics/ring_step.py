@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +16,7 @@ from linenest.cube.result.patch import Grid
 from linenest.rings.field import Field, Frame
 from linenest.rings.fit import fit_field
 from linenest.rings.model.smearing import gaussian_nodes
-from linenest.rings.options import RingOptions
+from linenest.rings.options import Prior, RingOptions
 from linenest.rings.results import RingFit
 from linenest_kernels.models.rings.model import X0, Y0
 
@@ -69,21 +68,15 @@ class RingFitter:
 
     def _ring_options(self) -> RingOptions:
         """Return the options with any centre that they give in the pixels of the grid."""
-        fix, prior = [], []
-        for name, given in self.options.priors().items():
-            corner = {"x0": self.grid.box.x0, "y0": self.grid.box.y0}.get(name)
-            zero, unit = (0, 1) if corner is None else (corner, self.grid.step)
-            low, high, mean = (
-                (value - zero) / unit for value in (given.low, given.high, given.mean)
+        corners, step = {"x0": self.grid.box.x0, "y0": self.grid.box.y0}, self.grid.step
+        on_grid = {
+            name: Prior._make(
+                [*((end - corners[name]) / step for end in given[:3]), given.sigma / step]
             )
-            if low == high:
-                fix.append(f"{name}={low}")
-            elif math.isfinite(given.sigma):
-                prior.append(f"{name}={mean},{given.sigma / unit}")
-            else:
-                prior.append(f"{name}={low}:{high}")
-        settings = self.options.model_dump(include=set(RingOptions.model_fields))
-        return RingOptions(**settings | {"fix": fix, "prior": prior})
+            for name, given in self.options.priors().items()
+            if name in corners
+        }
+        return self.options.with_priors(on_grid)
 
 
 def field_on(header: CubeHeader, grid: Grid, velocity_kms: Reals) -> Field:

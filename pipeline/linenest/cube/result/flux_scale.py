@@ -12,9 +12,11 @@ from linenest.cube.spectrum.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
 from linenest.io.units import mend_brightness
-from linenest.rings.rest_frame import RestFrame
+from linenest.rings.rest_frame import RestFrame, kpc_per_arcsec
 
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
+NHI_CM2_PER_K_KMS = 1.823e18
+NHI_CM2_PER_MSUN_PC2 = 1.248e20
 _ANTENNA_LABEL = re.compile(r" \(T.*\)$")
 
 
@@ -45,9 +47,7 @@ def flux_scale(
             f"--distance needs a flux in Jy, but {_why_no_jansky(cube)}. Mend that, or leave out "
             "--distance."
         )
-    if cube.rest_frequency_hz and not math.isclose(
-        cube.rest_frequency_hz, HI_REST_HZ, rel_tol=1e-3
-    ):
+    if cube.rest_frequency_hz and not _is_hi(cube):
         raise InputError(
             f"--distance gives an HI mass, but the rest frequency is "
             f"{cube.rest_frequency_hz / 1e6:.3f} MHz, not HI's {HI_REST_HZ / 1e6:.3f}. Leave out "
@@ -56,6 +56,32 @@ def flux_scale(
     radio_per_kms = frame.stretch / (1 + frame.redshift)
     mass_msun = HI_MSUN_PER_JY_KMS_MPC2 * distance_mpc**2 * jansky * radio_per_kms
     return FluxScale(jansky, "Jy km s-1", mass_msun)
+
+
+def hi_msun_pc2(
+    cube: CubeFacts, distance_mpc: float | None, vsys_kms: float | None
+) -> float | None:
+    """Return the HI surface density of a unit of intensity; None if it cannot be known.
+
+    The line is HI if its rest frequency says so or, where there is none, if a distance is given.
+    """
+    if not (_is_hi(cube) if cube.rest_frequency_hz else distance_mpc):
+        return None
+    frame, unit = (
+        _rest_frame(cube, vsys_kms),
+        u.Unit(mend_brightness(cube.unit), parse_strict="silent"),
+    )
+    if unit.is_equivalent(u.K):
+        column_cm2 = NHI_CM2_PER_K_KMS * unit.to(u.K) * (1 + frame.redshift) * frame.stretch
+        return float(column_cm2 / NHI_CM2_PER_MSUN_PC2)
+    if _why_no_jansky(cube) or cube.pixel_arcsec is None:
+        return None
+    pixel_pc = 1e3 * kpc_per_arcsec(1.0, frame.redshift) * cube.pixel_arcsec
+    return (flux_scale(cube, 1.0, vsys_kms).hi_mass_msun or 0.0) / pixel_pc**2
+
+
+def _is_hi(cube: CubeFacts) -> bool:
+    return math.isclose(cube.rest_frequency_hz or 0.0, HI_REST_HZ, rel_tol=1e-3)
 
 
 def flux_notes(cube: CubeFacts) -> list[str]:

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from astropy.wcs import WCS
     from matplotlib.figure import Figure
 
+    from linenest.cube.result.figures.galaxy import ShownGalaxy
+
 
 class CubeResult(DiscResult[CubeOptions]):
     """A decomposed cube. `result["maps/cold/velocity"]` reads any array of the result file."""
@@ -59,6 +61,16 @@ class CubeResult(DiscResult[CubeOptions]):
     def totals(self) -> Table:
         """The flux of the data, of the model and of each class, with errors."""
         return self.read_table("totals")
+
+    @property
+    def galaxy(self) -> Table:
+        """One row: the galaxy's line widths, HI radius, flat speed, mass and quality."""
+        return self.read_table("galaxy")
+
+    @property
+    def global_profile(self) -> Table:
+        """The galaxy's summed spectrum, with the disc's."""
+        return self.read_table("profile")
 
     @property
     def wcs(self) -> WCS | None:
@@ -117,7 +129,10 @@ class CubeResult(DiscResult[CubeOptions]):
         return {"components": lambda: self.components} | super().derived_tables()
 
     def figures(self) -> dict[str, dict[str, Any]]:
-        rings = {"Rotation curve and convergence": {"show": "rings"}}
+        rings = {
+            "The galaxy": {"show": "sheet"},
+            "Rotation curve and convergence": {"show": "rings"},
+        }
         return {"Maps": {}} | (rings if self.rings.disc is not None else {})
 
     @property
@@ -186,7 +201,8 @@ class CubeResult(DiscResult[CubeOptions]):
         Parameters
         ----------
         show
-            `maps` (the default), `components`, `rings`, or one map such as `bulk_velocity`.
+            `maps` (the default), `components`, `rings`, `pv`, `profile`, `super-profiles`,
+            `sheet`, or one map such as `bulk_velocity`.
         pixel
             Draw instead the fit at this x, y or SkyCoord, or with `corner` its posterior.
         cube
@@ -195,7 +211,7 @@ class CubeResult(DiscResult[CubeOptions]):
         from linenest.plotting.figures import finish
 
         if pixel is None and not corner:
-            return finish(self._draw(show or "maps"), path)
+            return finish(self._draw(show or "maps", cube), path)
         if pixel is None or show:
             raise InputError("Give either --show, or --pixel X Y with or without --corner.")
         x, y = self.pixel_at(pixel) if hasattr(pixel, "frame") else pixel
@@ -208,12 +224,35 @@ class CubeResult(DiscResult[CubeOptions]):
         """Open the cube that was fitted: `source`, or where it was, or beside the result."""
         return self._input if source is None else self._open_input(source)
 
-    def _draw(self, show: str) -> Figure:
+    def cube_if_found(self) -> Cube | None:
+        """Open the cube that was fitted, if it is where it was or beside the result."""
+        try:
+            return self._input
+        except InputError:
+            return None
+
+    def shown(self) -> ShownGalaxy:
+        """Return what the figures of the galaxy are drawn from."""
+        from linenest.cube.result.figures.galaxy import ShownGalaxy
+
+        return ShownGalaxy(self, self.header, self.disc)
+
+    def _draw(self, show: str, cube: Any) -> Figure:
         from linenest.cube.result import plots
+        from linenest.cube.result.figures import position_velocity, sheet, spectra
         from linenest.rings.plots import plot_rings
 
         if show in ("maps", "components"):
             return plots.plot_maps(self) if show == "maps" else plots.plot_components(self)
+        if show == "pv":
+            return position_velocity.plot_pv(self.shown(), self.input_cube(cube))
+        if show == "profile":
+            return spectra.plot_profile(self.shown())
+        if show.replace("_", "-") == "super-profiles":
+            return spectra.plot_super_profiles(self.shown(), self.input_cube(cube))
+        if show == "sheet":
+            found = self.cube_if_found() if cube is None else self.input_cube(cube)
+            return sheet.plot_sheet(self.shown(), found)
         if show == "rings":
             if (rings := self.rings).disc is None:
                 raise InputError(f"{self.name} has no ring fit to draw. {rings.reason}")
@@ -225,8 +264,8 @@ class CubeResult(DiscResult[CubeOptions]):
         if short_name(show) not in paths:
             names = ", ".join(name for name in paths if not name.endswith("_err"))
             raise InputError(
-                f"{self.name} has no '{show}' to draw. Choose maps, components, rings, or one "
-                f"map: {names}."
+                f"{self.name} has no '{show}' to draw. Choose maps, components, rings, pv, "
+                f"profile, super-profiles, sheet, or one map: {names}."
             )
         return plots.plot_map(self, paths[short_name(show)])
 

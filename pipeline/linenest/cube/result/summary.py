@@ -59,6 +59,7 @@ def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
         ),
         "Flagged": _wrapped(flagged(_WORTH_A_LOOK)),
         **_kinematics(result),
+        "Galaxy": _galaxy(result, header),
         **_totals(result),
         "Cold, warm": _classes(result),
         "Result": str(result.stored.path or ""),
@@ -156,6 +157,27 @@ def _kinematics(result: DiscResult[CubeOptions]) -> dict[str, str]:
         "Foreground": foregrounds
         and _wrapped(f"gas at {foregrounds} km/s runs past the field's edge, and is set aside"),
     }
+
+
+def _galaxy(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
+    table = result.read_table("galaxy")
+    parts = [
+        f"{name.removesuffix('_arcsec')} {table[name][0]:.4g} +- {table[f'{name}_err'][0]:.2g} "
+        + unit_text(table[name].unit)
+        for name in ("w50", "w20", "vflat", "hi_radius_arcsec", "dynamical_mass")
+        if np.isfinite(table[name][0])
+    ]
+    if not parts:
+        return ""
+    parts.append(f"quality {table['quality'][0]}")
+    lines = [",\n".join(", ".join(parts[first : first + 3]) for first in range(0, len(parts), 3))]
+    with result.stored.open() as file:
+        if file["profile"].attrs["origin"] == "components":
+            lines.append("The cube was not found, so the widths are those of the components alone.")
+    if np.isfinite(table["vflat"][0]) and not result.options.distance:
+        also = "" if header.rest_frequency_hz else ", and takes the line for HI"
+        lines.append(f"--distance adds masses and radii in kpc{also}.")
+    return "\n".join(lines)
 
 
 def _wrapped(text: str) -> str:

@@ -1,8 +1,6 @@
 """The table of total fluxes."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import h5py
 import numpy as np
@@ -10,14 +8,13 @@ from astropy.table import Table
 from astropy.units import Unit
 
 from linenest.arrays import Reals
-from linenest.cube.cubelets import BLOCK_PIXELS, blocks
+from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.patch import Grid
 from linenest.io.hdf5 import write_table
 
-_CONFUSED_WIDTHS = (
-    3.0  # within this many of the disc's dispersions, its gas can pass for foreground
-)
+_CONFUSED_WIDTHS = 3.0  # dispersions from the disc, within which its gas can pass for foreground
 _CONFUSED_SHARE = 0.25  # the error in how that foreground is told from the galaxy
 _FAINT_SNR = 7.0  # of a pixel's flux; noise does not reach it
 # The most of the empty sky in which noise gives a component, and a place in the moments' mask.
@@ -38,14 +35,13 @@ def write_totals(
         name: f"maps/{name}/intensity" for name in ("single", *class_names)
     }
     has_foreground = "foreground" in class_names
-    read = partial(without_foreground if has_foreground else _as_stored, file)
-    sums = [
-        _sum_map(file, path, read, header.pixels_per_independent_beam) for path in paths.values()
-    ]
+    sums = [_sum_map(file, path, header.pixels_per_independent_beam) for path in paths.values()]
     total, error, n_pixels = (np.array(column) for column in zip(*sums, strict=True))
     if has_foreground:
         is_shared = np.isin(list(paths), ["data", "model", "single", "bulk", "foreground"])
         error = np.hypot(error, is_shared * _CONFUSED_SHARE * _confused(file))
+        unfitted = n_pixels[0] * _unfitted_foreground(file)
+        total[0], error[0] = total[0] - unfitted, math.hypot(error[0], unfitted / 2)
     table = Table({"name": list(paths), "n_pixels": n_pixels})
     scales = {"flux": (scale.flux, scale.flux_unit), "hi_mass": (scale.hi_mass_msun, "solMass")}
     for name, (factor, unit) in scales.items():
@@ -53,9 +49,8 @@ def write_totals(
             for column, values in ((name, total), (f"{name}_err", error)):
                 table[column] = factor * values
                 table[column].unit = Unit(unit, parse_strict="silent")
-    if (
-        has_foreground and scale.hi_mass_msun is not None
-    ):  # it does not lie at the galaxy's distance
+    # The foreground does not lie at the galaxy's distance.
+    if has_foreground and scale.hi_mass_msun is not None:
         for column in ("hi_mass", "hi_mass_err"):
             table[column][table["name"] == "foreground"] = np.nan
     write_table(file, "totals", table)
@@ -64,19 +59,32 @@ def write_totals(
 
 def without_foreground(file: h5py.File, path: str, where: tuple[slice, slice]) -> Reals:
     """Return part of a map of intensity as the galaxy alone would give it."""
-    values = _as_stored(file, path, where)
-    if path not in ("maps/moment0", "maps/total/intensity", "maps/single/intensity"):
+    values = np.asarray(file[path][where], float)
+    is_mixed = path in ("maps/moment0", "maps/total/intensity", "maps/single/intensity")
+    if not is_mixed or "maps/foreground" not in file:
         return values
     in_front = np.nan_to_num(file["maps/foreground/intensity"][where])
     galaxy = file["maps/total/intensity"][where] - in_front
     if path == "maps/single/intensity":
         return np.where(galaxy > in_front, np.fmin(values, galaxy), np.nan)
-    # Foreground too faint for a component is everywhere, so only pixels with other gas count.
-    return np.where(galaxy > 1e-4 * in_front, values - in_front, np.nan)
+    # Foreground too faint for a component is everywhere, so only the disc and other gas count.
+    counts = galaxy > 1e-4 * in_front
+    if path == "maps/moment0":
+        counts |= np.isfinite(file["maps/reference"][where])
+    return np.where(counts, values - in_front, np.nan)
 
 
-def _as_stored(file: h5py.File, path: str, where: tuple[slice, slice]) -> Reals:
-    return np.asarray(file[path][where], float)
+def _unfitted_foreground(file: h5py.File) -> float:
+    """Return the usual moment 0 beside the galaxy that the foreground's components do not hold."""
+    grid = Grid.over(Box(0, len(file["maps/n_gauss"]), 0, file["maps/n_gauss"].shape[1]), 512**2)
+    beside = np.isnan(without_foreground(file, "maps/total/intensity", grid.slices))
+    beside &= np.isnan(grid.read(file["maps/reference"]))
+    beside &= grid.read(file["maps/n_gauss"]) >= 0
+    moment0, fitted = (
+        np.nan_to_num(grid.read(file[f"maps/{name}"]))
+        for name in ("moment0", "foreground/intensity")
+    )
+    return float(np.median((moment0 - fitted)[beside])) if beside.mean() > 0.1 else 0.0
 
 
 def _confused(file: h5py.File) -> float:
@@ -96,12 +104,7 @@ def _confused(file: h5py.File) -> float:
     return float(total)
 
 
-def _sum_map(
-    file: h5py.File,
-    path: str,
-    read: Callable[[str, tuple[slice, slice]], Reals],
-    pixels_per_beam: float,
-) -> tuple[float, float, int]:
+def _sum_map(file: h5py.File, path: str, pixels_per_beam: float) -> tuple[float, float, int]:
     """Return a map's sum, its error and its number of pixels. Pixels in a beam err together.
 
     The error includes the faint detections that may be peaks of the noise. They do not average out,
@@ -110,7 +113,7 @@ def _sum_map(
     total = variance = faint_total = faint_squares = 0.0
     n_pixels = n_faint = n_searched = 0
     for box in blocks(file[path].shape, 16 * BLOCK_PIXELS):
-        values = read(path, box.slices)
+        values = without_foreground(file, path, box.slices)
         present = np.isfinite(values)
         values, errors = values[present], file[f"{path}_err"][box.slices][present].astype(float)
         faint = values[np.abs(values) < _FAINT_SNR * errors]

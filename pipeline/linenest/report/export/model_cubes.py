@@ -13,7 +13,7 @@ import numpy as np
 from astropy.io import fits
 from numpy.typing import NDArray
 
-from linenest.cube.cubelets import BLOCK_PIXELS
+from linenest.cube.cubelets import BLOCK_PIXELS, Box
 from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.results import CubeResult
@@ -30,6 +30,8 @@ from linenest.report.export.fits_files import (
 
 WHOLE = ""
 """Stands for all components and the baseline, where the name of a class would."""
+DISC = "disc"
+"""Stands for the rotating disc that the rings describe."""
 # What describes the axes and the observation stays true of a model; other cards may not.
 _KEPT = re.compile(
     r"(C(TYPE|UNIT|RVAL|RPIX|DELT|ROTA)|D(RVAL|UNIT|TYPE))\d|(PC|CD|PV|PS)\d+_\d+|PC\d{6}"
@@ -52,6 +54,7 @@ def write_cubes(result: CubeResult, cube: Cube, parts: Sequence[str], folder: Pa
     shape = tuple(1 if axis in axes.planes else n for axis, n in enumerate(lengths))[::-1]
     file_order = np.argsort([-axes.spectral, -axes.y, -axes.x])
     header, line = _header(result, cube, axes), result.options.line_model
+    disc = result.disc
     with result.stored.open() as file, ExitStack() as stack:
         images = {
             name: stack.enter_context(ImageFile(folder / name, shape, np.float32, header))
@@ -61,7 +64,11 @@ def write_cubes(result: CubeResult, cube: Cube, parts: Sequence[str], folder: Pa
         for rows, fitted in _strips(file, line, cube.shape):
             data = cube.read(y=rows)
             for part in parts:
-                model = _model(line, fitted, result.header.noise, part)
+                if part == DISC and disc is not None:
+                    box = Box(rows.start, rows.stop, 0, cube.shape[2])
+                    model = disc.cube(result.header.velocity_kms, box)
+                else:
+                    model = _model(line, fitted, result.header.noise, part)
                 for name, values in zip(cube_names(part), (model, data - model), strict=True):
                     # Where the spectral axis is not the slowest, the file is one plane of rows.
                     strip = values if file_order[0] == 0 else values.transpose(file_order)[None]

@@ -16,8 +16,9 @@ from linenest.errors import InputError
 from linenest.paths import file_of
 from linenest.report.export import barolo
 from linenest.report.export.chains import chain_names, write_chain, write_system_chains
+from linenest.report.export.column_density import column_density_paths, write_column_density
 from linenest.report.export.fits_files import provenance_cards, sky_cards, write_dataset
-from linenest.report.export.model_cubes import WHOLE, cube_names, write_cubes
+from linenest.report.export.model_cubes import DISC, WHOLE, cube_names, write_cubes
 from linenest.report.export.table_files import write_table_file
 from linenest.report.export.vpfit import vpfit_names, write_vpfit
 from linenest.report.options import ExportOptions
@@ -84,6 +85,9 @@ class Plan:
 
         for name, path in self.result.map_paths().items():
             yield Item([f"{name}.fits"], partial(write, path, f"{name}.fits"))
+        if "cubes" in self.result.exports:
+            for name, path in column_density_paths(self.result).items():
+                yield Item([name], partial(write_column_density, self.result, path, name, header))
 
     def _cubes(self) -> Iterator[Item]:
         try:
@@ -93,7 +97,7 @@ class Plan:
                 raise
             self.notes.append(f"The model and residual cubes are left out. {error}")
             return
-        parts = [WHOLE]
+        parts = [WHOLE] if self.result.disc is None else [WHOLE, DISC]
         if self.options.classes:
             rows = self.result.totals["name"]
             parts += [name for name in rows if name.upper() in ComponentClass.__members__]

@@ -96,6 +96,11 @@ class Disc:
     zero_kms: float
     """The kernels' velocities count from this."""
     flat_beyond_arcsec: float = math.inf
+    drift_kms: float = 0.0
+    """The change in systemic velocity from the centre to the reach. The kernels leave it out."""
+
+    def drift_shape(self, radius_arcsec: Floats) -> Floats:
+        return np.minimum(radius_arcsec / self.splines.reach_arcsec, 1) ** 2
 
     def layout(self) -> kernel.Layout:
         splines = self.splines
@@ -132,6 +137,7 @@ class Disc:
             part = slice(first, first + _POINTS_AT_ONCE)
             points = self.points(x[part], y[part], FINE_CIRCLES * smeared)
             (velocity,), (radius, cosine, sine) = self.predict(points, values[None])
+            velocity += self.drift_kms * self.drift_shape(radius)
             result[:, part] = self.zero_kms + velocity, radius, np.degrees(np.arctan2(sine, cosine))
         return result
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
 from linenest.arrays import Floats, Indices
 from linenest.options.fitting import FitOptions
@@ -25,13 +26,17 @@ class Linearisation:
     residual_kms: Floats
     slopes: Floats
     """Shape (parameters, cells): derivatives of the model, over the noise."""
-    residuals: Floats
-    """The residuals, over the noise."""
+    inverse_noise: Floats
+    scores: Floats
+    """The slope of ln L in each cell's velocity, times the noise."""
     prior_precision: Floats
     score_covariance: Floats
 
     @classmethod
-    def about(cls, best: Floats, problem: Problem) -> Linearisation:
+    def about(
+        cls, best: Floats, problem: Problem, pattern_kms: Floats | None = None
+    ) -> Linearisation:
+        """`pattern_kms` adds a last parameter: its amplitude, with a unit normal prior."""
         parameters, cells = problem.parameters, problem.cells
         places = parameters.free[parameters.step[parameters.free] > 0]
         stepped = best + np.diag(parameters.step)[places]
@@ -46,11 +51,16 @@ class Linearisation:
         scores = weight * ratio / root
         rows, width = parameters.rows[:, places], (parameters.upper - parameters.lower)[places]
         prior = rows.T @ rows + np.diag(12 / width**2)
+        if pattern_kms is not None:
+            slopes, prior = (
+                np.vstack([slopes, pattern_kms * root / scale]),
+                linalg.block_diag(prior, 1),
+            )
         hat = np.linalg.solve(
             np.linalg.cholesky(slopes @ slopes.T + problem.temper * prior), slopes
         )
         covariance = score_covariance(scores, slopes, hat, cells, problem.disc.frame)
-        return cls(places, residual_kms, slopes, ratio * root, prior, covariance)
+        return cls(places, residual_kms, slopes, root / scale, scores, prior, covariance)
 
     def covariances(self, temper: float) -> tuple[Floats, Floats]:
         """Return the covariance of the tempered posterior, and the true (sandwich) one."""
@@ -64,7 +74,7 @@ class Linearisation:
         chosen = np.isin(self.places, [VSYS, *splines.places(PA), *splines.places(INC)])
         if not chosen.any():
             return problem.temper
-        influence = self.covariances(problem.temper)[0][chosen]
+        influence = self.covariances(problem.temper)[0][np.flatnonzero(chosen)]
         true, white = (
             np.diag(influence @ middle @ influence.T)
             for middle in (self.score_covariance, self.slopes @ self.slopes.T)

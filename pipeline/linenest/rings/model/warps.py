@@ -41,9 +41,9 @@ class Warps:
     """These turn unit normals into the scatter that comes from terms which the likeliest lacks."""
 
     @classmethod
-    def of(cls, freest: Problem, profiles: list[int], smearing_err: float) -> Warps:
-        """Weigh every order of some of a disc's angles, up to those of `freest`."""
-        best, splines = freest.search(freest.parameters.start[None])[0], freest.disc.splines
+    def of(cls, freest: Problem, best: Floats, profiles: list[int], smearing_err: float) -> Warps:
+        """Weigh every order of some of a disc's angles, given the best fit with the freest."""
+        splines = freest.disc.splines
         freest = _with_uncertain_smearing(freest, best, smearing_err)
         linear = Linearisation.about(best, freest)
         covariance = np.zeros((best.size,) * 2)

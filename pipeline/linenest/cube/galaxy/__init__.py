@@ -1,0 +1,1 @@
+"""What is measured of a galaxy as a whole: its global profile, its sizes, speeds and masses."""

@@ -1,0 +1,1 @@
+"""The figures of a galaxy that an HI paper needs."""

@@ -1,0 +1,119 @@
+"""A galaxy on one page, and the small panels that a contact sheet has of each."""
+
+from __future__ import annotations
+
+import textwrap
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from linenest.cube.result.figures.galaxy import ShownGalaxy, with_error
+from linenest.cube.result.figures.position_velocity import draw_pv
+from linenest.cube.result.figures.spectra import draw_profile
+from linenest.cube.result.totals import without_foreground
+from linenest.io.cube import Cube
+from linenest.io.units import unit_text
+from linenest.plotting.figures import COLOURS, styled
+from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, add_colour_bar, place
+
+_MAP_IN, _ACROSS_IN, _LEFT_IN, _PLOT_IN, _BELOW_IN = 2.9, 4.5, 1.2, 2.7, 0.65
+_FACTS = {"w50": "W50", "hi_radius_arcsec": "HI radius", "vflat": "vflat"} | {
+    "dynamical_mass": "Dynamical mass"
+}
+
+
+@styled
+def plot_sheet(galaxy: ShownGalaxy, cube: Cube | None) -> Figure:
+    """Draw the maps, the major axis, the profile and the radial curves, with the main numbers."""
+    view, up_in = galaxy.view, _PLOT_IN + _BELOW_IN + 0.25
+    maps_in = 2 * up_in + _BELOW_IN
+    top_in = maps_in + max(_MAP_IN * view.aspect, 2.6)
+    figure = plt.figure(figsize=(_LEFT_IN + 3 * _ACROSS_IN - 0.5, top_in + 0.6))
+    figure.suptitle(galaxy.result.name, parse_math=False, y=1 - 0.15 / (top_in + 0.6))
+    with galaxy.result.stored.open() as file:
+        moment0 = without_foreground(file, "maps/moment0", galaxy.grid.slices)
+    velocity_kms = galaxy.map(f"{galaxy.group}/velocity")
+    brightness = Scale.spanning(f"Moment 0 ({galaxy.header.unit} km/s)", "magma_r", moment0, 0.2)
+    speeds = Scale.spanning("Velocity (km/s)", VELOCITY_COLOURS, velocity_kms, 1)
+    for column, (values, scale) in enumerate(((moment0, brightness), (velocity_kms, speeds))):
+        axes = view.panel(
+            figure, (_LEFT_IN + column * _ACROSS_IN, maps_in), _MAP_IN, "x" if column else "xy"
+        )
+        add_colour_bar(axes, view.show(axes, values, scale), scale)
+        draw_outline(axes, galaxy)
+    view.contour(axes, velocity_kms, speeds)
+    corner = place(figure, _LEFT_IN + 2 * _ACROSS_IN - 0.3, top_in, 0, 0)[:2]
+    figure.text(*corner, _facts(galaxy), va="top", parse_math=False, linespacing=1.4)
+
+    def panel(row: int, column: int) -> Axes:
+        corner_in = _LEFT_IN + column * _ACROSS_IN, (1 - row) * up_in + _BELOW_IN
+        return figure.add_axes(place(figure, *corner_in, _ACROSS_IN - 0.95, _PLOT_IN))
+
+    for column, is_major in enumerate((True, False)) if cube else ():
+        assert cube is not None
+        draw_pv(panel(0, column), galaxy, cube, is_major=is_major)
+    if not draw_profile(axes := panel(0, 2), galaxy):
+        axes.remove()
+    if galaxy.has_curve:
+        has_density = np.isfinite(galaxy.rings.table["surface_density"]).any()
+        curves = {
+            "Speed": {"vrot": "rotation", "vcirc": "with asymmetric drift"},
+            "Surface density" if has_density else "Face-on brightness": {
+                "surface_density" if has_density else "surface_brightness": ""
+            },
+            "Dispersion": {"dispersion_corrected": "less beam smearing", "dispersion": "observed"},
+        }
+        for column, (label, names) in enumerate(curves.items()):
+            draw_curves(axes := panel(1, column), galaxy, names)
+            unit = unit_text(galaxy.rings.table[next(iter(names))].unit)
+            axes.set_xlabel("Radius (arcsec)")
+            axes.set_ylabel(f"{label} ({unit})", parse_math=False)
+            if len(names) > 1:
+                axes.legend()
+    return figure
+
+
+def draw_outline(axes: Axes, galaxy: ShownGalaxy) -> None:
+    """Mark on a map the centre, and the last ring with its receding half axis."""
+    if not galaxy.has_curve:
+        return
+    ring = galaxy.rings.table[-1]
+    turn = np.append(np.linspace(0, 2 * np.pi, 65), 0)
+    in_plane = np.cos(turn) + 1j * np.sin(turn) * np.cos(np.radians(ring["inc"]))
+    sky = ring["radius_arcsec"] * np.exp(1j * np.radians(ring["pa"])) * in_plane
+    sky[-1] = 0
+    x, y = galaxy.axis[0][:, None] + np.linalg.solve(galaxy.view.to_sky, [sky.imag, sky.real])
+    axes.plot(x, y, "k--", linewidth=0.6)
+    axes.plot(*galaxy.axis[0], "k+", markersize=5)
+
+
+def draw_curves(axes: Axes, galaxy: ShownGalaxy, names: dict[str, str]) -> None:
+    """Draw some columns of the table of rings, each with its label, against the radius."""
+    table, top = galaxy.rings.table, 0.0
+    radius = np.asarray(table["radius_arcsec"])
+    for (name, label), colour in zip(names.items(), ("black", *COLOURS), strict=False):
+        value, error = np.asarray(table[name]), np.asarray(table[f"{name}_err"])
+        axes.plot(radius, value, "o-", color=colour, markersize=2.5, linewidth=1, label=label)
+        axes.fill_between(radius, value - error, value + error, color=colour, alpha=0.15, lw=0)
+        top = np.nanmax(value, initial=top)
+    axes.set(xlim=(0, 1.05 * radius[-1]), ylim=(0, 1.3 * top or 1))
+
+
+def _facts(galaxy: ShownGalaxy) -> str:
+    rings, table = galaxy.rings, galaxy.result.read_table("galaxy")
+    lines = [f"Quality: {galaxy.row['quality'] or 'not graded'}"]
+    if galaxy.has_curve:
+        lines[0] += f", by a {rings.method.upper()} fit"
+        lines += [
+            f"{name}  {with_error(getattr(rings, name), getattr(rings, f'{name}_err'))} {unit}"
+            for name, unit in (("vsys", "km/s"), ("pa", "deg"), ("inc", "deg"))
+        ]
+    lines += [
+        f"{label}  {with_error(galaxy.row[name], galaxy.row[f'{name}_err'])} "
+        + unit_text(table[name].unit)
+        for name, label in (_FACTS | {"flux_profile": "Flux"}).items()
+        if np.isfinite(galaxy.row[name])
+    ]
+    return "\n".join([*lines, *textwrap.wrap(rings.reason, 52)])
