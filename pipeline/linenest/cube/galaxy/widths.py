@@ -50,7 +50,7 @@ def line_widths(profile: Table, rho: Reals) -> dict[str, float]:
         # The correction is only as good as the template's edges.
         found |= {
             name: float(value - bias),
-            f"{name}_err": math.hypot(scatter, bias / 2, floor_kms),
+            f"{name}_err": math.hypot(scatter, bias / 4, floor_kms),
         }
     return found
 
