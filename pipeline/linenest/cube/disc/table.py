@@ -25,7 +25,7 @@ from linenest_kernels.models.disc.model import (
 )
 
 _LAST_RING_SHARE = 0.98  # of the gas lies within the last ring
-_LEAST_RING_SNR = 4.0
+_LEAST_RING_SNR = 3.0
 _NEAR_MAJOR_AXIS = 0.5  # least |cos(azimuth)| at which gas shows a ring's rotation
 
 
@@ -108,8 +108,8 @@ def _detected(posterior: Posterior, middles: Floats, sign: int) -> Bools:
     clouds, (major, minor) = problem.renderer.clouds(problem.disc.values), problem.renderer.places()
     radius = np.hypot(major, minor)
     is_near = (sign * major if sign else np.abs(major)) > _NEAR_MAJOR_AXIS * radius
-    # The curve is smooth over a beam, so gas that close measures it too.
-    reach = max(middles[0], problem.disc.frame.beam_arcsec / 2, problem.disc.reach_arcsec / 20)
+    # The curve is smooth, so gas that close measures it too.
+    reach = max(middles[0], problem.disc.frame.beam_arcsec / 2, problem.disc.reach_arcsec / 12)
     rings = (clouds[:, is_near & (np.abs(radius - middle) < reach)] for middle in middles)
     snr = [problem.weights.signal_to_noise(problem.renderer.add(ring)) for ring in rings]
     return np.array(snr) > _LEAST_RING_SNR

@@ -86,14 +86,13 @@ def correlated_products(
 
 def first_weights(cutout: Cutout, guess: Singles) -> Weights:
     """Return weights for a search from far off, under which no bright stray gas can dominate."""
-    near = ndimage.maximum_filter(guess.sum(axis=2), 3) > 1e-3 * guess.sum(axis=2).max()
-    is_quiet = np.broadcast_to(
-        (guess.sum(axis=2) < 0.03 * guess.sum(axis=2).max())[..., None], guess.shape
-    )
+    column = guess.sum(axis=2, keepdims=True) / guess.sum(axis=2).max()
+    is_near = np.broadcast_to(ndimage.maximum_filter(column, 3) > 1e-3, guess.shape)
+    is_quiet = np.broadcast_to(column < 0.03, guess.shape)
     noise = _noise(cutout, cutout.data, is_quiet)
     envelope = np.abs(ndimage.gaussian_filter(cutout.data, (0.6, 0.6, 1.5)))
-    variance = noise**2 + (0.25 * envelope) ** 2 + (0.3 * guess.max() / 6) ** 2
-    spectra = _compared(cutout, np.broadcast_to(near[..., None], guess.shape), variance**-0.5)
+    variance = noise**2 + (0.25 * envelope) ** 2 + (0.05 * guess.max()) ** 2
+    spectra = _compared(cutout, is_near, variance**-0.5)
     return Weights(spectra, spectra.weight, _neighbours(cutout.data / noise, is_quiet, noise))
 
 
@@ -121,6 +120,7 @@ def weigh(cutout: Cutout, model: Singles, wider: Singles, jitter: Jitter) -> Wei
     # What the modes leave of a bright line is an error in its shape, in proportion to its height.
     squares, height = whitened(spectra.weight)[1] ** 2, envelope.ravel()[index] * spectra.weight
     variances = 1 + np.outer(_SHAPE_ERRORS, height).astype(np.float32) ** 2
+    # The cost is minus twice the ln L of a Student-t with 8 degrees of freedom.
     costs = np.sum(np.log(variances) + 9 * np.log1p(squares / (7 * variances)), axis=1)
     weight = spectra.weight / np.sqrt(variances[costs.argmin()])
     # Absorption, companions and fast clouds are no part of the disc.
