@@ -1,6 +1,6 @@
-"""The thick disc and the classes, through the whole pipeline with default settings.
+"""The thick disc and the classes, with default settings.
 
-    python benchmarks/disc_accuracy.py [survey] [classes] [real --data FOLDER]
+    python benchmarks/disc_accuracy.py [alone] [survey] [classes] [real --data FOLDER]
 
 `--data` is a folder with `cubes/` and SPARC's `curves/`. Decompositions found in `--output` are
 kept, and only classified again. The exit status is 1 if a target is missed. `--quick` only shows
@@ -14,13 +14,51 @@ from pathlib import Path
 
 import numpy as np
 from astropy.table import Table
-from disc_mocks import Galaxy, observe, random_galaxy, source_mask
+from disc_mocks import CHANNEL_KMS, VSYS_KMS, Galaxy, observe, random_galaxy, source_mask
 from table import report
 
 import linenest
+from linenest.cube.disc.cutout import Observation
+from linenest.cube.disc.fit import fit_disc
+from linenest.cube.disc.start import Gas
+from linenest.cube.options import ClassifyOptions
+from linenest.rings.field import Frame
 
 SPARC_INC = {"ngc2403": 63, "ngc2903": 66, "ngc6946": 38}
 OTHERS = "eso121-g6", "ngc4324", "eridanus9", "eridanus20"
+
+
+def fit_alone(galaxy, change=lambda data: data, **options):
+    """Fit a disc from the moments of its cube, with no decomposition."""
+    cube = observe(galaxy)
+    data, mask = change(cube.data), source_mask(cube).data > 0
+    velocity = VSYS_KMS + CHANNEL_KMS * (np.arange(len(data)) - (len(data) - 1) / 2)
+    footprint = (mask & np.isfinite(data)).sum(axis=0) > 2
+    lines, (y, x) = (np.abs(np.nan_to_num(data)) * mask)[:, footprint], np.nonzero(footprint)
+    flux = lines.sum(axis=0, dtype=float)
+    mean = velocity @ lines / flux
+    width = np.sqrt(velocity**2 @ lines / flux - mean**2)
+    frame = Frame(np.array([x.mean(), y.mean()]), np.diag([-6.0, 6.0]), np.eye(2) * 12.74**2)
+    noise = np.where(np.isnan(data), np.inf, np.nanmax(data) / 10).astype(np.float32)
+
+    def read(y, x):
+        return np.nan_to_num(data[:, y, x]), noise[:, y, x]
+
+    seen = Observation(velocity, CHANNEL_KMS, footprint.shape, read)
+    gas = Gas(x * 1.0, y * 1.0, mean, width, flux * CHANNEL_KMS)
+    return fit_disc(gas, footprint, frame, seen, ClassifyOptions(**options))
+
+
+def speed_miss(rings, galaxy):
+    """Return the error of the speed at 0.7 of the radius and its quoted size, both as shares."""
+    if not rings.trustworthy:
+        return np.nan, np.nan
+    radius, table = 0.7 * galaxy.radius_arcsec, rings.table
+    speed, error = (
+        np.interp(radius, table["radius_arcsec"], table[c], right=np.nan)
+        for c in ("vrot", "vrot_err")
+    )
+    return speed / galaxy.speed(radius) - 1, error / galaxy.speed(radius)
 
 
 def fitted(name: str, cube, mask, arguments: argparse.Namespace, **options):
@@ -34,35 +72,28 @@ def fitted(name: str, cube, mask, arguments: argparse.Namespace, **options):
     return result, time.process_time() - start_s
 
 
-def measure(name: str, galaxy: Galaxy, arguments: argparse.Namespace) -> dict:
-    cube = observe(galaxy)
-    result, seconds = fitted(name, cube, source_mask(cube), arguments)
-    rings, radius = result.rings, 0.7 * galaxy.radius_arcsec
-    speed, error = (
-        np.interp(radius, rings.table["radius_arcsec"], rings.table[column], right=np.nan)
-        if rings.trustworthy
-        else np.nan
-        for column in ("vrot", "vrot_err")
-    )
-    flux = dict(result.totals.iterrows("name", "flux"))
-    return galaxy._asdict() | {
-        "method": rings.method,
-        "speed_miss": speed / galaxy.speed(radius) - 1,
-        "speed_err": error / galaxy.speed(radius),
-        "inc_miss": rings.inc - galaxy.inc,
-        "inc_err": rings.inc_err,
-        "non_circular": flux.get("non_circular", np.nan) / flux["model"],
-        "cold": flux["cold"] / flux["model"],
+def scores(rings, galaxy: Galaxy, seconds: float) -> dict:
+    miss, error = speed_miss(rings, galaxy)
+    found = {
+        "speed_miss": miss,
+        "speed_err": error,
         "seconds": seconds,
         "reason": rings.reason[:60],
     }
+    return galaxy._asdict() | found | {"inc_miss": rings.inc - galaxy.inc, "inc_err": rings.inc_err}
 
 
-def survey(arguments: argparse.Namespace) -> bool:
-    """Clumpy and lopsided discs, 3 to 9 beams across and inclined 35 degrees or more."""
-    seeds = range(2 if arguments.quick else arguments.count)
-    table = Table([measure(f"disc-{seed}", random_galaxy(seed), arguments) for seed in seeds])
-    table.write(arguments.output / "survey.ecsv", overwrite=True)
+def measure(name: str, galaxy: Galaxy, arguments: argparse.Namespace) -> dict:
+    cube = observe(galaxy)
+    result, seconds = fitted(name, cube, source_mask(cube), arguments)
+    flux = dict(result.totals.iterrows("name", "flux"))
+    shares = {kind: flux.get(kind, np.nan) / flux["model"] for kind in ("non_circular", "cold")}
+    quality = str(result.read_table("galaxy")["quality"][0])
+    return scores(result.rings, galaxy, seconds) | shares | {"quality": quality}
+
+
+def judged(table: Table, path: Path) -> bool:
+    table.write(path, overwrite=True)
     share = np.mean(np.abs(table["speed_miss"]) < 0.1)
     met = [report("Speed at 0.7 R within 10%", f"{share:.0%} of {len(table)}", "90%", share >= 0.9)]
     for name in ("speed", "inc"):
@@ -70,10 +101,26 @@ def survey(arguments: argparse.Namespace) -> bool:
         is_met = 0.6 <= share <= 0.76
         met.append(report(f"True {name} within one error", f"{share:.0%}", "60% to 76%", is_met))
     seconds = np.median(table["seconds"])
-    met.append(
-        report("CPU for both fits and the classes", f"{seconds:.2f} s", "1.5", seconds < 1.5)
-    )
-    return all(met)
+    return all([*met, report("Median CPU time", f"{seconds:.2f} s", "1.5 s", seconds < 1.5)])
+
+
+def alone(arguments: argparse.Namespace) -> bool:
+    """200 clumpy and lopsided discs, each started from its moments. The time includes making it."""
+    rows = []
+    for galaxy in map(random_galaxy, range(100, 102 if arguments.quick else 300)):
+        start_s = time.process_time()
+        rows.append(scores(fit_alone(galaxy), galaxy, time.process_time() - start_s))
+    return judged(Table(rows), arguments.output / "alone.ecsv")
+
+
+def survey(arguments: argparse.Namespace) -> bool:
+    """Other such discs, through the whole pipeline. The time is that of `classify`."""
+    seeds = range(2 if arguments.quick else arguments.count)
+    table = Table([measure(f"disc-{seed}", random_galaxy(seed), arguments) for seed in seeds])
+    good = np.abs(table["speed_miss"][table["quality"] == "good"])
+    worst = good.max(initial=0)
+    is_met = report(f"The worst of {good.size} good ones", f"{worst:.1%}", "15%", worst < 0.15)
+    return judged(table, arguments.output / "survey.ecsv") and is_met
 
 
 def classes(arguments: argparse.Namespace) -> bool:
@@ -141,19 +188,19 @@ def real(arguments: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parts = {"survey": survey, "classes": classes, "real": real}
+    parts = {"alone": alone, "survey": survey, "classes": classes, "real": real}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("-o", "--output", type=Path, default=Path("build/disc-accuracy"))
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--count", type=int, default=200, help="discs in the survey")
+    parser.add_argument("--count", type=int, default=48, help="discs in the survey")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--quick", action="store_true", help="fit only a few of the cubes")
     arguments = parser.parse_args()
     if "real" in arguments.parts and not arguments.data:
         parser.error("the real cubes need --data")
     arguments.output.mkdir(parents=True, exist_ok=True)
-    chosen = arguments.parts or list(parts)[: 3 if arguments.data else 2]
+    chosen = arguments.parts or list(parts)[: 4 if arguments.data else 3]
     met = [parts[name](arguments) for name in chosen]
     return 0 if all(met) else 1
 

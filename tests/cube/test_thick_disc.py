@@ -5,50 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
-from disc_mocks import CHANNEL_KMS, VSYS_KMS, Galaxy, observe, random_galaxy, source_mask
+from disc_accuracy import fit_alone, speed_miss
+from disc_mocks import VSYS_KMS, Galaxy, observe, random_galaxy, source_mask
 
 import linenest
 from linenest.cli import run
 from linenest.cube.cubelets import Box
-from linenest.cube.disc.cutout import Observation
-from linenest.cube.disc.fit import fit_disc
-from linenest.cube.disc.start import Gas
-from linenest.cube.options import ClassifyOptions
-from linenest.rings.field import Frame
 
 SMALL = Galaxy(radius_arcsec=60, inc=60, vmax=90)
 EDGE_ON = Galaxy(radius_arcsec=70, inc=88, vmax=110, brightness=2)
 FIT = {"max_components": 3, "workers": 1, "quiet": True, "effort": 0.25}
-
-
-def fit_alone(galaxy, change=lambda data: data, **options):
-    """Fit a disc from the moments of its cube, with no decomposition."""
-    cube = observe(galaxy)
-    data, mask = change(cube.data), source_mask(cube).data > 0
-    velocity = VSYS_KMS + CHANNEL_KMS * (np.arange(len(data)) - (len(data) - 1) / 2)
-    footprint = (mask & np.isfinite(data)).sum(axis=0) > 2
-    lines, (y, x) = (np.abs(np.nan_to_num(data)) * mask)[:, footprint], np.nonzero(footprint)
-    flux = lines.sum(axis=0, dtype=float)
-    mean = velocity @ lines / flux
-    width = np.sqrt(velocity**2 @ lines / flux - mean**2)
-    frame = Frame(np.array([x.mean(), y.mean()]), np.diag([-6.0, 6.0]), np.eye(2) * 12.74**2)
-    noise = np.where(np.isnan(data), np.inf, np.nanmax(data) / 10).astype(np.float32)
-
-    def read(y, x):
-        return np.nan_to_num(data[:, y, x]), noise[:, y, x]
-
-    seen = Observation(velocity, CHANNEL_KMS, footprint.shape, read)
-    gas = Gas(x * 1.0, y * 1.0, mean, width, flux * CHANNEL_KMS)
-    return fit_disc(gas, footprint, frame, seen, ClassifyOptions(**options))
-
-
-def speed_miss(rings, galaxy):
-    """Return the error of the speed at 0.7 of the radius and its quoted size, both as shares."""
-    radius, table = 0.7 * galaxy.radius_arcsec, rings.table
-    speed, error = (
-        np.interp(radius, table["radius_arcsec"], table[c]) for c in ("vrot", "vrot_err")
-    )
-    return speed / galaxy.speed(radius) - 1, error / galaxy.speed(radius)
 
 
 def test_disturbed_discs_of_a_few_beams_get_their_speeds_with_honest_errors():

@@ -68,8 +68,8 @@ def solve(guess: ThickDisc, seen: Observation, options: ClassifyOptions) -> Post
         if reason := why_disc_excludes(problem, linear, given, ln_l - bound_ln_l):
             return reason
         problem = bound
-    # The weights follow the model, so they are brought up to date twice.
-    for _ in range(2):
+    # The weights follow the model, so they are brought up to date twice; a layer's fit was once.
+    for _ in range(1 if found else 2):
         problem = refit(problem.disc, jitter)[0]
     # The spline can stand in for the turnover, and the curve is linear without it.
     parameters = problem.parameters.fixing([LN_TURNOVER], problem.disc.values)
