@@ -206,7 +206,7 @@ def _troughs(snr: Reals, anchor: Bools, rho: Floats) -> Floats:
     for sigma, smoothed in itertools.islice(matched_filters(snr, rho), 2, 4):
         width = 2 * np.sqrt(np.pi) * sigma  # the channels that a filter averages
         power = np.square(smoothed * anchor).sum(axis=1) / count
-        chance = 1 + 5 * np.sqrt(2 * (width + correlation_factor(rho)) / count)
+        chance = 1 + 3.5 * np.sqrt(2 * (width + correlation_factor(rho)) / count)
         excess = np.maximum(excess, np.where(power > chance, (power - 1) / width, 0))
     return np.asarray(2 * HIDDEN_PER_CURVATURE * np.sqrt(excess))
 

@@ -57,6 +57,7 @@ def measure_baseline_prior(
 
     variance = np.einsum("nii->ni", levels.covariance)
     hidden = _hidden_emission(levels, variance[:, 0], n_sharing)
+    hidden = max(hidden, float(np.quantile(levels.drop, 0.75)) / 2)  # many lines crowd the band
     doubt = hidden_variance(levels, hidden)[:, None]
     centre = _centre(levels, variance, hidden, n_sharing)
     # Where most spectra have lines, a slightly raised level may be their wings: let the fits tell.
