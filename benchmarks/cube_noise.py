@@ -67,6 +67,7 @@ def _faults(plain: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     yield "zero padding", padded
     yield "continuum sources", plain + _sources(plain.shape, 2)
     yield "one ripple", plain + 0.7 * _ripple(n, 3.7, 1.0)
+    yield "a slow ripple", plain + _ripple(n, 1.1, 2.0)
     yield "a ripple of any phase", plain + 1.5 * _ripple(n, 2.2, rng.uniform(0, 7, plain.shape[1:]))
 
 

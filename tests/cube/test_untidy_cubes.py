@@ -110,6 +110,11 @@ def test_a_ripple_is_part_of_the_baseline(tmp_path):
     np.testing.assert_allclose(model, ripple.ravel(), atol=0.1)
 
 
+def test_a_curve_that_the_whole_sky_shares_is_part_of_the_baseline():
+    gas = galaxy(SKY, radius=0.2)[0]
+    assert_flux(fit(noise(SKY) + gas + np.sin(3.5 * ACROSS + 1), **QUICK), gas, 0.05)
+
+
 @pytest.mark.parametrize("hanning", [False, True])
 def test_lines_that_fill_the_band_are_neither_baseline_nor_noise(hanning):
     shape = 96, 7, 7

@@ -190,6 +190,9 @@ def _with_correlation(
         under_lines, most = correlation_under_lines(voxels, n_sharing)
         if options.rho is None and correlation_factor(rho) > _MOST_EXCESS * most:
             rho = under_lines
+            noise = noise.with_baseline(
+                replace(noise.baseline, hidden=max(noise.baseline.hidden, 1.0))
+            )
         sharpness = max(sharpness, usual_sharpness(rho))
     return replace(noise, rho=rho.astype(float), sharpness=sharpness)
 

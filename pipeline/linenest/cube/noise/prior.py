@@ -7,7 +7,14 @@ import numpy as np
 from scipy import optimize
 
 from linenest.arrays import Bools, Floats
-from linenest.cube.noise.baseline import BaselineKind, BaselinePrior, fit_baseline, solve_baseline
+from linenest.cube.noise.baseline import (
+    BaselineKind,
+    BaselinePrior,
+    baseline_basis,
+    fit_baseline,
+    solve_baseline,
+)
+from linenest.cube.noise.level import correlation_factor
 from linenest.cube.noise.look import (
     OWN_WIDTH,
     Levels,
@@ -15,12 +22,15 @@ from linenest.cube.noise.look import (
     is_raised,
     measure_levels,
 )
-from linenest.cube.noise.model import SpectralNoise, Voxels
+from linenest.cube.noise.model import SpectralNoise, Voxels, median_of_finite
 
 LEAST_INDEPENDENT = 8  # spectra, to measure anything that they share
 _MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; relative, of one draw
-# Raised baselines that are this curved, in rms over their level, are all emission. L1448 has 0.2.
-_CLOUD_CURVATURE, _CLOUD_MARGIN = 0.15, 1.5
+# Raised baselines that are this curved, in rms over their level, are all emission.
+_CLOUD_CURVATURE, _CLOUD_MARGIN = 0.08, 1.5
+_MOST_FILLED = 3.0  # in rms: lines that pass for noise raise the level by no more
+_MOST_ORDER = 5
+_LEAST_CURVE = 0.1  # in rms
 _LEAST_CYCLES = 1.5  # of a ripple in the band; a slower one cannot be told from a broad line
 _OVERSAMPLING = 8
 _PEAK_WIDTH = 1.5  # in cycles across the band
@@ -38,10 +48,11 @@ def measure_baseline_prior(
     """Return the prior that a sample of spectra shows.
 
     `n_sharing` of them share their noise, and `unseen` is the part of the cube that they leave out.
-    With no `order`, a baseline may have a slope.
+    With no `order`, a baseline may have a slope, and any curve that the empty sky shares.
     """
     if kind == "zero" or (kind == "free" and order is not None):
         return BaselinePrior.about_zero(kind, order or 0)
+    is_filled = noise.baseline.hidden > 0
     noise = noise.with_baseline(BaselinePrior.about_zero("auto", 1 if order is None else order))
     levels = measure_levels(voxels, noise)
     if kind == "auto" and (period_kms := _find_ripple(voxels, levels, noise, n_sharing)):
@@ -50,6 +61,13 @@ def measure_baseline_prior(
             levels = measure_levels(voxels, noise.with_baseline(with_ripple))
             period_kms = _find_ripple(voxels, levels, noise, n_sharing) or period_kms
         noise = noise.with_baseline(with_ripple)
+    elif (
+        kind == "auto"
+        and order is None
+        and (curved := _shared_order(voxels, levels, noise, n_sharing))
+    ):
+        noise = noise.with_baseline(BaselinePrior.about_zero("auto", curved))
+        levels = measure_levels(voxels, noise)
     usable = levels.rms > 0
     levels = Levels._make(np.asarray(column)[usable] for column in levels)
     if not usable.any():
@@ -58,6 +76,9 @@ def measure_baseline_prior(
     variance = np.einsum("nii->ni", levels.covariance)
     hidden = _hidden_emission(levels, variance[:, 0], n_sharing)
     hidden = max(hidden, float(np.quantile(levels.drop, 0.75)) / 2)  # many lines crowd the band
+    if is_filled:
+        level = float(np.median(levels.terms[:, 0] / levels.rms))
+        hidden = max(hidden, _CLOUD_MARGIN * level * (level < _MOST_FILLED))
     doubt = hidden_variance(levels, hidden)[:, None]
     centre = _centre(levels, variance, hidden, n_sharing)
     # Where most spectra have lines, a slightly raised level may be their wings: let the fits tell.
@@ -77,12 +98,40 @@ def measure_baseline_prior(
     n_witnesses = levels.has_line.sum() / n_sharing
     if n_witnesses < LEAST_INDEPENDENT and hidden < OWN_WIDTH:
         width[0] = math.hypot(width[0], OWN_WIDTH * math.sqrt(unseen / (1 + n_witnesses)))
-    if noise.baseline.order > 1 and (n_witnesses < LEAST_INDEPENDENT or hidden > OWN_WIDTH):
+    if (order or 0) > 1 and (n_witnesses < LEAST_INDEPENDENT or hidden > OWN_WIDTH):
         # Whoever asks for a curved baseline has seen one, though it cannot be measured here.
         width = np.hypot(width, OWN_WIDTH + np.sqrt(np.mean(offset**2)))
-    return BaselinePrior(
-        "auto", noise.baseline.order, noise.baseline.ripple_kms, centre, width, hidden
-    )
+    n_powers, period_kms = noise.baseline.order + 1, noise.baseline.ripple_kms
+    if not (centre[n_powers:].any() or width[n_powers:].any()):
+        centre, width, period_kms = centre[:n_powers], width[:n_powers], 0.0
+    return BaselinePrior("auto", noise.baseline.order, period_kms, centre, width, hidden)
+
+
+def _shared_order(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing: float) -> int:
+    """Return the order of a curve that the spectra share and that no emission gives; else zero."""
+    is_empty = (levels.rms > 0) & ~levels.has_line
+    if (n_independent := is_empty.sum() / n_sharing) < 2 * LEAST_INDEPENDENT:
+        return 0
+    flux, weight = voxels.rows(is_empty)
+    usual = median_of_finite(np.where(weight > 0, flux, np.nan).T) / np.median(levels.rms[is_empty])
+    known = np.isfinite(usual)
+    if known.sum() < 6 * _MOST_ORDER:
+        return 0
+    usual, velocity_kms = usual[known].astype(float), noise.velocity_kms[known]
+    precision = noise.channel[None, known] ** -2
+    curves = [
+        fit_baseline(usual[None], precision, baseline_basis(velocity_kms, order))[0]
+        for order in range(1, _MOST_ORDER + 1)
+    ]
+    left = np.array([np.mean(precision * (usual - curve) ** 2) for curve in curves])
+    gain, low, high = left[0] - left[-1], curves[-1].min(), curves[-1].max()
+    chance = 40 * correlation_factor(noise.rho) / n_independent / known.sum()
+    is_smooth = left[-1] < 2 / n_independent + gain / 4
+    # Emission only adds, and absorption only takes. A bandpass does both, or bends a continuum.
+    is_bandpass = min(-low, high) > (high - low) / 4 or low > 3 * (high - low)
+    if gain < max(_LEAST_CURVE**2, chance) or not (is_smooth and is_bandpass):
+        return 0
+    return 1 + int(np.argmax(left - left[-1] < gain / 100 + chance / 4))
 
 
 def _hidden_emission(levels: Levels, variance: Floats, n_sharing: float) -> float:

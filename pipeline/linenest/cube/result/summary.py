@@ -32,6 +32,7 @@ _WORTH_A_LOOK = {
     Flag.INFINITE: "with infinite values",
 }
 _MOST_RANGES = 6
+_CHANCE_DIPS = 0.005
 _FAILURES = {
     Failure.HUNG: "the sampler hung",
     Failure.RAISED: "the sampler raised an error",
@@ -44,7 +45,10 @@ def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
     n_gauss, flags, failure = (result[f"maps/{name}"] for name in ("n_gauss", "flags", "failure"))
 
     def flagged(labels: dict[Flag, str]) -> str:
-        return _counts({text: np.count_nonzero(flags & int(bit)) for bit, text in labels.items()})
+        counts = {bit: np.count_nonzero(flags & int(bit)) for bit in labels}
+        if counts.get(Flag.ABSORPTION, np.inf) < _CHANCE_DIPS * np.count_nonzero(n_gauss >= 0):
+            labels = labels | {Flag.ABSORPTION: "with a dip left out (noise can give as many)"}
+        return _counts({labels[bit]: count for bit, count in counts.items()})
 
     n_with = {n: np.count_nonzero(n_gauss == n) for n in range(result.options.max_components + 1)}
     lines = {
