@@ -30,6 +30,7 @@ _MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; rel
 _CLOUD_CURVATURE, _CLOUD_MARGIN = 0.08, 1.5
 _MOST_FILLED = 3.0  # in rms: lines that pass for noise raise the level by no more
 _MOST_ORDER = 5
+_SLOW_CYCLES = 0.7, 1.7  # of a ripple that is looked for only in the median spectrum
 _LEAST_CURVE = 0.1  # in rms
 _LEAST_CYCLES = 1.5  # of a ripple in the band; a slower one cannot be told from a broad line
 _OVERSAMPLING = 8
@@ -64,9 +65,9 @@ def measure_baseline_prior(
     elif (
         kind == "auto"
         and order is None
-        and (curved := _shared_order(voxels, levels, noise, n_sharing))
+        and (curved := _shared_curve(voxels, levels, noise, n_sharing))
     ):
-        noise = noise.with_baseline(BaselinePrior.about_zero("auto", curved))
+        noise = noise.with_baseline(curved)
         levels = measure_levels(voxels, noise)
     usable = levels.rms > 0
     levels = Levels._make(np.asarray(column)[usable] for column in levels)
@@ -107,16 +108,18 @@ def measure_baseline_prior(
     return BaselinePrior("auto", noise.baseline.order, period_kms, centre, width, hidden)
 
 
-def _shared_order(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing: float) -> int:
-    """Return the order of a curve that the spectra share and that no emission gives; else zero."""
+def _shared_curve(
+    voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing: float
+) -> BaselinePrior | None:
+    """Return the terms for a slow curve that the spectra share and that no emission gives."""
     is_empty = (levels.rms > 0) & ~levels.has_line
     if (n_independent := is_empty.sum() / n_sharing) < 2 * LEAST_INDEPENDENT:
-        return 0
+        return None
     flux, weight = voxels.rows(is_empty)
     usual = median_of_finite(np.where(weight > 0, flux, np.nan).T) / np.median(levels.rms[is_empty])
     known = np.isfinite(usual)
     if known.sum() < 6 * _MOST_ORDER:
-        return 0
+        return None
     usual, velocity_kms = usual[known].astype(float), noise.velocity_kms[known]
     precision = noise.channel[None, known] ** -2
     curves = [
@@ -130,8 +133,17 @@ def _shared_order(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharin
     # Emission only adds, and absorption only takes. A bandpass does both, or bends a continuum.
     is_bandpass = min(-low, high) > (high - low) / 4 or low > 3 * (high - low)
     if gain < max(_LEAST_CURVE**2, chance) or not (is_smooth and is_bandpass):
-        return 0
-    return 1 + int(np.argmax(left - left[-1] < gain / 100 + chance / 4))
+        return None
+    order = 1 + int(np.argmax(left - left[-1] < chance / 4))
+    periods_kms = np.ptp(velocity_kms) / np.linspace(*_SLOW_CYCLES, 100)
+    waves = [
+        fit_baseline(usual[None], precision, baseline_basis(velocity_kms, 1, period_kms))[0]
+        for period_kms in periods_kms
+    ]
+    left_by_wave = np.mean(precision * (usual - np.array(waves)) ** 2, axis=1)
+    if order > 2 and left_by_wave.min() < left[-1] + chance / 4:
+        return BaselinePrior.about_zero("auto", 1, float(periods_kms[left_by_wave.argmin()]))
+    return BaselinePrior.about_zero("auto", order)
 
 
 def _hidden_emission(levels: Levels, variance: Floats, n_sharing: float) -> float:
