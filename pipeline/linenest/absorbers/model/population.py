@@ -1,4 +1,4 @@
-"""The one prior on where absorbers lie, for components and interlopers alike.
+"""The one prior on where absorbers lie, for components and interlopers, fits and searches.
 
 All absorption comes in clumps. Each line of a clump may be followed by another, after a gap
 of the same distribution. The system is a clump near the stated redshift; interlopers are clumps
@@ -17,6 +17,7 @@ from linenest.arrays import Floats
 from linenest.atomic.lines import Transition
 
 FOLLOWED = 0.15  # the chance that a line of a clump has another after it
+TYPICAL_AREA_KMS = 20.0  # the median optical depth of a line, integrated over velocity
 GAP_KMS = 70.0  # the mean gap within a clump
 _FAR_SHARE, _FAR_GAP_KMS = 0.15, 1000.0  # these gaps, and errors of z, are far wider
 _Z_ERROR_KMS = 50.0
@@ -55,11 +56,23 @@ def ln_system_density(sources: Floats, window_kms: Pair) -> Floats:
 def interloper_rate(region: Region) -> float:
     """Return how often a clump of interlopers lies in a region, from the lines around it.
 
-    Half of those lines follow another. In a forest they blend, and counting misses most.
+    In a forest they blend, and counting misses most.
     """
     if region.dimming > FOREST_DIMMING:
         return 1.0 / _FOREST_SPACING_KMS
-    return (1.0 + 0.5 * region.n_dips) / (_CLEAR_SPACING_KMS + region.searched_kms)
+    return counted_rate(region.n_dips, region.searched_kms)
+
+
+def counted_rate(n_lines: int, length_kms: float) -> float:
+    """Return the rate of clumps where some lines lie in a length. Half of them follow another."""
+    return (1.0 + 0.5 * n_lines) / (_CLEAR_SPACING_KMS + length_kms)
+
+
+def strength_density(area_kms: Floats) -> Floats:
+    """Return the density of a line's ln(area), which is the kernels' prior on log N."""
+    offset_dex = np.log10(area_kms / TYPICAL_AREA_KMS)
+    square = (2.0 * offset_dex / (1.0 + np.sqrt(1.0 + 4.0 * offset_dex**2))) ** 2
+    return np.asarray((1.0 - square) ** 2 / (1.0 + square) / (2.0 * math.log(10.0)))
 
 
 def rarity(width_kms: Floats) -> Floats:

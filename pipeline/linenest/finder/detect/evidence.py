@@ -40,8 +40,6 @@ def judge(candidate: Candidate, known: Surroundings) -> Verdict:
     components = terms.components(chosen)
     if dips.is_blended(candidate, components):  # then only the other line speaks for it
         return NO_DOUBLET
-    if known.accounts_for(components[0], candidate.doublet.spacing_kms):
-        return NO_DOUBLET
     ln_singles, _ = terms.explain([], terms.singles)
     return Verdict(
         ln_doublet,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.absorbers.model.population import GAP_KMS
 from linenest.arrays import Bools, Floats
 from linenest.finder.detect.companions import (
     expected_lines,
@@ -23,15 +24,13 @@ from linenest.finder.detect.surroundings import NEIGHBOURHOOD_KMS, Surroundings,
 
 _LEAST_SNR = 2.0  # of either line
 _MAX_ROUNDS = 3
-_LN_CHANCE_SUPPORT = 5.0  # support up to this only settles rivals
-_SYSTEM_KMS = 400.0
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
     candidate: Candidate
     verdict: Verdict
-    ln_support: float  # from the lines of other ions
+    ln_support: float  # from the lines of other ions; it only settles rivals
 
     @property
     def ln_merit(self) -> float:
@@ -123,30 +122,13 @@ class Identifier:
 
     def _holds(self, found: Found) -> bool:
         verdict, quasar_kms = found.verdict, self._sightline.quasar_kms
-        # The odds of a guided doublet already count the lines of other ions.
-        ln_help = max(found.ln_support - _LN_CHANCE_SUPPORT, 0.0) * (not found.candidate.is_guided)
         return (
-            verdict.ln_odds + ln_help > self._least_ln_odds
+            verdict.ln_odds > self._least_ln_odds
             and min(verdict.snr) > (0.0 if found.candidate.is_guided else _LEAST_SNR)
-            and not self._is_substructure(found)
             and not is_oxygen_and_silicon(
                 found.candidate.doublet, verdict.components[0], self._scan, quasar_kms
             )
         )
-
-    def _is_substructure(self, found: Found) -> bool:
-        """Say whether both lines lie among stronger doublets, or among one system's other lines."""
-        candidate, is_among = found.candidate, np.zeros(2, bool)
-        for other, expected in self._accepted.items():
-            if other.candidate.doublet.spacing_kms != candidate.doublet.spacing_kms:
-                is_near = _is_near(candidate.members_kms, other.candidate, _SYSTEM_KMS)
-                is_among |= is_near & (_area(other) > _area(found))
-            lines = expected[usual_lines().ion != candidate.doublet.ion].ravel()
-            lines_kms = lines["position_kms"][lines["depth"] * lines["sigma_kms"] > _area(found)]
-            is_among |= np.all(
-                np.any(np.abs(lines_kms - candidate.members_kms[:, None]) < _SYSTEM_KMS, axis=1)
-            )
-        return bool(is_among.all())
 
     def _judge(self, candidate: Candidate) -> Found:
         """Weigh a candidate, unless nothing that bears on it has changed since the last time."""
@@ -193,20 +175,20 @@ class Identifier:
         is_known &= features["area_kms"][:, None] < 6.0 * lines["depth"] * lines["sigma_kms"]
         near = lines[_is_near(lines["position_kms"], candidate, reach_kms)]
         near = near[near["depth"] > 0.3 / np.sqrt(pixels["weight"].sum())]
-        is_in_system = any(
-            found.candidate.doublet == candidate.doublet
-            and abs(found.candidate.position_kms - candidate.position_kms) < _SYSTEM_KMS
+        system_kms = [
+            at_kms
             for found in self._accepted
+            if found.candidate.doublet == candidate.doublet
+            for at_kms in found.verdict.components["position_kms"].tolist()
+            if abs(at_kms - candidate.position_kms) < reach_kms + 4.0 * GAP_KMS
+        ]
+        return Surroundings(
+            pixels, explained, near, features[~is_known.any(axis=1)], np.sort(system_kms)
         )
-        return Surroundings(pixels, explained, near, features[~is_known.any(axis=1)], is_in_system)
 
 
 def _rank(found: Found) -> tuple[float, float]:
     return found.ln_merit, found.candidate.position_kms
-
-
-def _area(found: Found) -> float:
-    return float(found.verdict.components["depth"] @ found.verdict.components["sigma_kms"])
 
 
 def _is_rival(one: Candidate, other: Candidate) -> bool:

@@ -12,12 +12,12 @@ from linenest.arrays import Floats
 from linenest.atomic.lines import LineList
 from linenest.constants import C_KMS
 
-# For each ion: its doublets per km/s of path and per e-fold of equivalent width, at a width of
-# 100 km/s; and two spacings in km/s that lie near the true one, but near that of no common pair.
+# For each ion: its clumps per km/s of path; and two spacings in km/s that lie near the true one,
+# but near that of no common pair.
 _SOUGHT = {
-    "CIV": (2e-5, (400.0, 635.0)),
-    "MgII": (1e-5, (650.0, 870.0)),
-    "SiIV": (8e-6, (1750.0, 2150.0)),
+    "CIV": (3e-4, (400.0, 635.0)),
+    "MgII": (1.5e-4, (650.0, 870.0)),
+    "SiIV": (1.2e-4, (1750.0, 2150.0)),
 }
 N_WRONG_SPACINGS = 2
 INFALL_KMS = 3000.0  # how far beyond the quasar its absorbers may seem to lie

@@ -12,7 +12,7 @@ from linenest.arrays import Floats
 from linenest.finder.detect.scan import Candidate
 
 _BIN = 0.4  # of the candidate's width
-NEIGHBOURHOOD_KMS = 4000.0  # unexplained lines this near raise the rate of those of their strength
+NEIGHBOURHOOD_KMS = 4000.0  # unexplained lines this near set the rate of interlopers
 # Real lines are not Gaussian. This error, relative to their depth, holds a line's S/N under 15.
 _SHAPE_ERROR = 0.14
 _LEAST_CONTINUUM_ERROR = 0.002
@@ -31,18 +31,11 @@ class Surroundings:
     explained: Floats  # the depth that other doublets account for, in each pixel
     expected: NDArray[np.void]
     unexplained: NDArray[np.void]  # the features of the neighbourhood
-    is_in_system: bool  # a doublet of the same kind lies close by
-
-    def accounts_for(self, main: np.void, spacing_kms: float) -> bool:
-        """Say whether known systems should have a line, about as deep, at both of a doublet's."""
-        lines_kms = main["position_kms"] + np.array([[0.0], [spacing_kms]])
-        depths = main["depth"] * np.array([[1.0], [main["ratio"]]])
-        is_there = np.abs(self.expected["position_kms"] - lines_kms) < self.expected["sigma_kms"]
-        return bool(np.all(np.any(is_there & (depths < 2.5 * self.expected["depth"]), axis=1)))
+    system_kms: Floats  # where accepted doublets of the same kind lie close by
 
     def digest(self) -> bytes:
         """Return what tells this apart from the same pixels at another stage of the search."""
-        arrays = self.explained, self.expected, self.unexplained, np.array(self.is_in_system)
+        arrays = self.explained, self.expected, self.unexplained, self.system_kms
         return b"".join(array.tobytes() for array in arrays)
 
 

@@ -1,6 +1,7 @@
 """Accounts of some pixels as sums of Gaussians in depth, from a grid of positions and widths.
 
-Depths are integrated analytically, and positions and widths by summing over the grid.
+Depths are integrated analytically, and positions and widths by summing over the grid. The prior
+is that of the fit, in `absorbers.model.population`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from linenest.absorbers.model import population
+from linenest.absorbers.model.priors import MOST_USUAL_B_KMS
 from linenest.arrays import Floats
 from linenest.finder.detect.scan import Candidate
 from linenest.finder.detect.surroundings import (
@@ -33,15 +36,10 @@ _THIN_SHARES, _THICK_SHARES, _SATURATION_KMS = (
     np.array([0.25, 0.4, 0.35]),
     50.0,
 )
-_TYPICAL_SIGMA_KMS = 20.0
-# Lines per km/s of path and per e-fold of equivalent width at 100 km/s; the power of that width.
-_UNRELATED_RATE, _WIDTH_POWER = 8e-6, -0.7
-_LN_AREAS = np.linspace(-2.0, 8.0, 41)
 _SKY_RATE_FACTOR = 4.0
 _EXPECTED_SHARE = 0.3  # of systems that have a given line about as strong as expected
 _INDEPENDENT = 0.1  # terms less correlated than this do not move each other
 _NEGLIGIBLE_CHI2 = 30.0
-_CLUSTERING = 10.0  # how much likelier a doublet is beside another
 _MAX_LINES = 10
 _LN_SQRT_2PI = 0.5 * math.log(2.0 * math.pi)
 
@@ -69,9 +67,8 @@ class Terms:
         # Noise spikes can be narrower than the resolution, but absorbers cannot.
         is_real = sigma_kms > 0.87 * bins.resolution_kms
         is_real &= sigma_kms < max(0.6 * spacing_kms, 1.2 * bins.resolution_kms)
-        doublet_rate = candidate.doublet.rate_per_kms * _CLUSTERING**known.is_in_system
         pairs = strong[is_real] + _RATIOS[:, None, None] * weak[is_real]
-        pair_prior = np.outer(np.ones(len(_RATIOS)), share[is_real] * doublet_rate)
+        pair_prior = np.outer(np.ones(len(_RATIOS)), share[is_real])
 
         self._data = whitening @ bins.depth
         self._shapes = np.vstack([np.vstack([strong, weak])[is_single], *pairs])
@@ -80,8 +77,16 @@ class Terms:
             [np.tile(sigma_kms, 2)[is_single], np.tile(sigma_kms[is_real], len(_RATIOS))]
         )
         self._shares = np.repeat([_THIN_SHARES, _THICK_SHARES], is_real.sum(), axis=1)
-        self._on_sky = on_sky.ravel()[is_single]
-        self._rates = _unrelated_rates(known.unexplained, spacing_kms)
+        self._at_kms = np.append(
+            centre_kms.ravel()[is_single], [centre_kms[0, is_real]] * len(_RATIOS)
+        )
+        is_sky, span_kms = known.unexplained["is_sky"], 2.0 * NEIGHBOURHOOD_KMS
+        clear, sky = (
+            population.counted_rate(int(n), span_kms) for n in (sum(~is_sky), 2 * sum(is_sky))
+        )
+        self._rate = np.full(len(self._prior), candidate.doublet.rate_per_kms)
+        self._rate[: is_single.sum()] = clear + _SKY_RATE_FACTOR * sky * on_sky.ravel()[is_single]
+        self._system_kms = known.system_kms
         self._signal = self._shapes @ self._data
         self._norm = np.einsum("ij,ij->i", self._shapes, self._shapes)
         n_singles = int(is_single.sum())
@@ -117,7 +122,7 @@ class Terms:
         for kind in kinds:
             if len(chosen) + sum(term >= len(self.singles) for term in chosen) >= _MAX_LINES:
                 break
-            term, ln_gain, ln_factor = self._best(kind, chosen)
+            term, ln_gain, ln_factor = self._best(kind, chosen, chosen)
             if len(chosen) >= len(required) and ln_gain < 0.0:
                 ln_more = math.log1p(math.exp(ln_gain))
                 break
@@ -146,7 +151,9 @@ class Terms:
         for _ in range(2):
             before = list(chosen)
             for i in range(len(chosen)):
-                term, ln_gain, ln_factor = self._best(kinds[i], chosen[:i] + chosen[i + 1 :])
+                term, ln_gain, ln_factor = self._best(
+                    kinds[i], chosen[:i] + chosen[i + 1 :], chosen[:i]
+                )
                 if math.isfinite(ln_gain):
                     chosen[i], ln_occam[i] = term, ln_factor
             if chosen == before:
@@ -160,8 +167,13 @@ class Terms:
             row /= math.sqrt(row @ row) + 1e-30
         return np.asarray(basis.T)
 
-    def _best(self, kind: NDArray[np.intp], others: list[int]) -> tuple[int, float, float]:
-        """Return the best further term, ln of the evidence that one adds, and its Occam factor."""
+    def _best(
+        self, kind: NDArray[np.intp], others: list[int], earlier: list[int]
+    ) -> tuple[int, float, float]:
+        """Return the best further term, ln of the evidence that one adds, and its Occam factor.
+
+        It is fitted beside the `others`, and may follow one of the `earlier` in a clump.
+        """
         if not kind.size:
             return -1, -math.inf, -math.inf
         basis = self._basis(others)
@@ -177,13 +189,21 @@ class Terms:
             return -1, -math.inf, -math.inf
         kind, error, snr = kind[is_apt], error[is_apt], snr[is_apt]
         depth = snr * error
-        ln_area = np.log(depth * self._sigma_kms[kind]) + _LN_SQRT_2PI
-        density = self._prior[kind] / depth * np.exp(_WIDTH_POWER * (ln_area - math.log(100.0)))
-        n = np.searchsorted(kind, len(self.singles))
-        clear, sky = (np.interp(ln_area[:n], _LN_AREAS, rate) for rate in self._rates)
-        density[:n] *= clear + sky * self._on_sky[kind[:n]]
+        area_kms = depth * self._sigma_kms[kind] * math.exp(_LN_SQRT_2PI)
+        rate, n_singles = self._rate[kind] * population.rarity(area_kms), len(self.singles)
+        n = np.searchsorted(kind, n_singles)
+        singles_kms = [self._at_kms[term] for term in earlier if term < n_singles]
+        pairs_kms = [
+            *(self._at_kms[term] for term in earlier if term >= n_singles),
+            *self._system_kms,
+        ]
+        for part, like_kms in ((slice(n), singles_kms), (slice(n, None), pairs_kms)):
+            if like_kms:
+                gap_kms = np.abs(self._at_kms[kind[part], None] - like_kms).min(axis=1)
+                rate[part] += population.FOLLOWED * population.gap_density(gap_kms)
+        density = self._prior[kind] * rate * population.strength_density(area_kms) / depth
         thin, thick = self._shares[:, kind[n:] - len(self.singles)]
-        density[n:] *= thick + (thin - thick) / (1.0 + np.exp(ln_area[n:]) / _SATURATION_KMS)
+        density[n:] *= thick + (thin - thick) / (1.0 + area_kms[n:] / _SATURATION_KMS)
         if self._expected_depth.size:
             falling = np.exp(-depth / self._expected_depth) / self._expected_depth
             density += np.sum(self._expected_prior[:, kind] * falling, axis=0)
@@ -193,23 +213,9 @@ class Terms:
         return int(kind[best]), ln_gain, ln_gain - 0.5 * float(snr[best]) ** 2
 
 
-def _unrelated_rates(features: NDArray[np.void], spacing_kms: float) -> tuple[Floats, Floats]:
-    """Return the rate of unrelated lines over its usual fall with width, and what sky adds."""
-    ln_spread = 0.5
-    counts = gaussian((_LN_AREAS - np.log(features["area_kms"])[:, None]) / ln_spread)
-    span_kms = 2.0 * NEIGHBOURHOOD_KMS + spacing_kms
-    usual = np.exp(_WIDTH_POWER * (_LN_AREAS - math.log(100.0)))
-    rates = counts / (ln_spread * math.sqrt(2.0 * math.pi) * span_kms * usual)
-    clear, sky = (
-        _UNRELATED_RATE + rates[features["is_sky"] == is_sky].sum(axis=0)
-        for is_sky in (False, True)
-    )
-    return clear, _SKY_RATE_FACTOR * sky
-
-
 def _ln_width_density(sigma_kms: Floats, resolution_kms: float) -> Floats:
     """Return the prior of ln(width): flat up to a typical line's, and then falling."""
-    knee_kms = max(resolution_kms, _TYPICAL_SIGMA_KMS)
+    knee_kms = max(resolution_kms, MOST_USUAL_B_KMS / math.sqrt(2.0))
     return np.asarray(
         np.minimum(knee_kms / sigma_kms, 1.0) / (1.0 + math.log(knee_kms / resolution_kms))
     )
