@@ -23,7 +23,7 @@ _COMMON_ION = re.compile(r"(H|D|He|C|N|O)I{1,3}\**")
 LN_B_SCALE = 0.4
 # The usual b of a metal in each stage of ionisation, where blends under 25 km/s count as one line.
 _B_BY_STAGE_KMS = {"I": 15.0, "II": 15.0, "III": 20.0, "IV": 22.0}
-MOST_USUAL_B_KMS = 30.0  # of higher stages, and of hydrogen
+HOT_B_KMS = 30.0  # of higher stages, and of hydrogen
 B_RANGE_KMS = (1.0, 150.0)
 RATIO_SCALE = 0.5  # in dex, of an ion's column over the first ion's
 
@@ -32,8 +32,8 @@ def usual_b_kms(ion: str) -> float:
     """Return the median b of an ion's components. Two in three lie within a factor of 2 of it."""
     stage = re.fullmatch(r"[A-Z][a-z]?([IVX]+)\**", ion)
     if ion in ("HI", "DI"):
-        return MOST_USUAL_B_KMS
-    return _B_BY_STAGE_KMS.get(stage[1] if stage else "II", MOST_USUAL_B_KMS)
+        return HOT_B_KMS
+    return _B_BY_STAGE_KMS.get(stage[1] if stage else "II", HOT_B_KMS)
 
 
 @dataclass(frozen=True)

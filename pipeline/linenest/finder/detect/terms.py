@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from linenest.absorbers.model import population
-from linenest.absorbers.model.priors import MOST_USUAL_B_KMS
+from linenest.absorbers.model.priors import HOT_B_KMS
 from linenest.arrays import Floats
 from linenest.finder.detect.scan import Candidate
 from linenest.finder.detect.surroundings import (
@@ -215,7 +215,7 @@ class Terms:
 
 def _ln_width_density(sigma_kms: Floats, resolution_kms: float) -> Floats:
     """Return the prior of ln(width): flat up to a typical line's, and then falling."""
-    knee_kms = max(resolution_kms, MOST_USUAL_B_KMS / math.sqrt(2.0))
+    knee_kms = max(resolution_kms, HOT_B_KMS / math.sqrt(2.0))
     return np.asarray(
         np.minimum(knee_kms / sigma_kms, 1.0) / (1.0 + math.log(knee_kms / resolution_kms))
     )
