@@ -15,6 +15,7 @@ from scipy import ndimage
 
 from linenest.absorbers.prepare.continuum import Spline
 from linenest.absorbers.prepare.filters import (
+    DIP_SIGMAS,
     STEPS_PER_SIGMA,
     LineFilter,
     find_dips,
@@ -99,7 +100,7 @@ class Background:
     level: Floats  # the continuum
     weight: Floats  # that each had in the continuum; none in a line
     is_line: Bools
-    is_strong: Bools  # in a line that noise cannot make
+    is_feature: Bools  # in a dip or a bump that Gaussian noise cannot make
     is_bright: Bools  # in emission that the continuum does not follow
     is_airglow: Bools  # in such emission that towers over it
     is_sky: Bools  # its error stands out, as on sky lines and telluric lines
@@ -138,7 +139,10 @@ class Background:
                 is_line = is_line if found.all() else found
                 break
             is_line = found
-        is_strong = find_dips(-snr, STRAY_SIGMAS)[line.step] & is_line
+        # Residuals of the sky go both ways, so each bump stands for a dip that is no absorber.
+        is_feature = (find_dips(-snr, DIP_SIGMAS + 1.0) | find_dips(snr, DIP_SIGMAS + 1.0))[
+            line.step
+        ]
         is_bright = is_airglow | (find_dips(snr, STRAY_SIGMAS)[line.step] & ~is_hidden)
         is_clear = ~(is_line | is_hidden | find_dips(snr)[line.step])
         raised = stretch.error / running_quantile(
@@ -153,7 +157,7 @@ class Background:
                 is_clear &= ~is_suspect
             error, noise = _measured(stretch, level, error, is_clear, line, spline)
         return cls(
-            spline, level, clear, is_line, is_strong, is_bright, is_airglow, is_sky, error, noise
+            spline, level, clear, is_line, is_feature, is_bright, is_airglow, is_sky, error, noise
         )
 
 

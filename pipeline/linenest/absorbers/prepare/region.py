@@ -116,7 +116,7 @@ def cut_region(
     pixels["fwhm_kms"] = fwhm_kms[rows]
     if is_real:
         pixels["error"] = np.hypot(pixels["error"], _instrument_error(pixels) / noise.scale)
-    begins_dip = seen.is_strong[1:] & ~seen.is_strong[:-1]
+    begins_dip = seen.is_feature[1:] & ~seen.is_feature[:-1]
     return Region(
         pixels,
         resolution,
