@@ -16,7 +16,7 @@ from linenest.absorbers.model.population import (
 )
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.region import Region
-from linenest.absorbers.prepare.system import Companion, System
+from linenest.absorbers.prepare.system import MARGIN_KMS, Companion, System
 from linenest.arrays import Floats
 from linenest.atomic import lyman
 from linenest.atomic.instrument import SIGMA_PER_FWHM, footprint, pixel_weights, weight_series
@@ -190,7 +190,13 @@ class Grid:
             (line, line.wavelength_aa * (1.0 + known.z), cells)
             for line in known.lines
             for cells in self.cells
-            if cells.meets(line.wavelength_aa * (1.0 + known.z), system.window_kms, slack_kms)
+            if cells.meets(
+                line.wavelength_aa * (1.0 + known.z),
+                system.window_kms,
+                min(slack_kms, MARGIN_KMS)
+                if line.is_minor and line not in system.used
+                else slack_kms,
+            )
         ]
 
 

@@ -38,9 +38,8 @@ from linenest.absorbers.prepare.noise import (
 )
 from linenest.arrays import Bools, Floats
 
-WIDEST_DIP_KMS = (
-    2000.0  # a wider one is a trough (Weymann et al. 1991), which the continuum follows
-)
+# A dip that is wider and deeper than this is a trough (Weymann et al. 1991), not an absorber.
+WIDEST_DIP_KMS, TROUGH_DEPTH = 2000.0, 0.1
 _LINE_SIGMA_KMS = 14.0  # of a usual component, before the instrument
 _WIDE = 4.0  # a second filter is this many times as wide
 _SKY_EXCESS = 1.25  # of an error over those around it

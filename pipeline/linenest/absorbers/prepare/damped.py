@@ -12,14 +12,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linenest.absorbers.prepare.background import Stretch
+from linenest.absorbers.prepare.background import TROUGH_DEPTH, Stretch
 from linenest.absorbers.prepare.continuum import KNOT_KMS, Continuum, Spline
 from linenest.absorbers.prepare.filters import DIP_SIGMAS, LineFilter
 from linenest.arrays import Bools, Floats
 from linenest.constants import C_KMS
 
 _N_ROUNDS = 8
-_LEAST_MASKED = 0.15  # the depth of a line; a shallower one may be a misfit of the wing
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,8 @@ def _forest(near: Stretch, model: Floats, is_lit: Bools, is_maskable: Bools) -> 
     spread = line.precision(weight)[line.step] / total
     is_lit = is_lit | (not is_lit.any())
     top = float(np.percentile(smoothed[is_lit], 70))
-    cut = np.where(is_maskable, top - np.maximum(DIP_SIGMAS * spread, _LEAST_MASKED), -np.inf)
+    # A dip that is shallower than a trough may be a misfit of the wing.
+    cut = np.where(is_maskable, top - np.maximum(DIP_SIGMAS * spread, TROUGH_DEPTH), -np.inf)
     cut = np.minimum(cut, np.percentile(cut[is_lit], 50, method="lower"))
 
     cell = ((near.position_kms[is_lit] - near.position_kms[0]) / (4.0 * KNOT_KMS)).astype(np.intp)

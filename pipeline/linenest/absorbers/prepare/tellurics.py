@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from linenest.absorbers.prepare.background import TROUGH_DEPTH
 from linenest.absorbers.prepare.filters import DIP_SIGMAS, median
 from linenest.arrays import Floats
 from linenest.io.spectrum import Spectrum
@@ -20,7 +21,6 @@ TELLURIC_BANDS_AA = (
 OPAQUE_AIR_AA = ((7570.0, 7720.0), (13_200.0, 15_100.0), (17_700.0, 19_900.0))
 """The deepest of those bands, with their flanks."""
 _N_PARTS = 8  # of a band. One absorber, however strong, darkens no more than half of them.
-_LEAST_LEVEL = 0.9  # of the flux beside a band, under which its own continuum does not fall
 
 
 def is_uncorrected(arm: Spectrum, wave_aa: float) -> bool:
@@ -47,7 +47,7 @@ def _is_dark(arm: Spectrum, band_aa: tuple[float, float]) -> bool:
     levels = [median(np.concatenate([flux for flux, _ in side])) for side in sides if side]
     if not levels:
         return False
-    lost = np.array([_lost(*part, _LEAST_LEVEL * min(levels)) for part in parts])
+    lost = np.array([_lost(*part, (1.0 - TROUGH_DEPTH) * min(levels)) for part in parts])
     lost -= [DIP_SIGMAS * error / math.sqrt(flux.size) for flux, error in parts]
     if np.mean(lost > 0.0) <= 0.5:
         return False

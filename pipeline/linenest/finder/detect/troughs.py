@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from linenest.absorbers.prepare.background import WIDEST_DIP_KMS, Stretch
+from linenest.absorbers.prepare.background import TROUGH_DEPTH, WIDEST_DIP_KMS, Stretch
 from linenest.absorbers.prepare.continuum import KNOT_KMS
+from linenest.absorbers.prepare.noise import STRAY_SIGMAS
 from linenest.absorbers.prepare.tellurics import OPAQUE_AIR_AA
 from linenest.arrays import Bools, Floats
 from linenest.finder.detect.spans import NOWHERE, inside, runs
 from linenest.finder.detect.species import INFALL_KMS, doublet, position_kms, rest_kms
 
-_LEAST_DEPTH = 0.1  # as in the balnicity index of Weymann et al. (1991)
 _SOLID_DEPTH = 0.18  # over three quarters of a trough, which a row of narrow lines is not
-_LEAST_SNR = 8.0
 MARGIN_KMS = 400.0
 _FASTEST_OUTFLOW_KMS = 30_000.0
 _EMISSION_AA = ((1200, 1265), (1385, 1415), (1520, 1580), (1870, 1930), (2760, 2840), (4800, 5030))
@@ -72,10 +71,10 @@ class Troughs:
         depth = 1.0 - np.divide(bins.flux, level, out=np.ones_like(level), where=level > 0)
         weight = bins.weight * level**2
         blurred = _smooth(weight * depth, 1.0) / (_smooth(weight, 1.0) + 1e-300)
-        dips, found = runs(np.where(weight > 0, blurred, depth) > _LEAST_DEPTH), []
+        dips, found = runs(np.where(weight > 0, blurred, depth) > TROUGH_DEPTH), []
         for first, end in dips[np.diff(dips)[:, 0] * KNOT_KMS >= WIDEST_DIP_KMS]:
             part = slice(first, end)
-            is_sure = weight[part] @ depth[part] > _LEAST_SNR * np.sqrt(weight[part].sum())
+            is_sure = weight[part] @ depth[part] > STRAY_SIGMAS * np.sqrt(weight[part].sum())
             is_solid = np.percentile(_smooth(depth[part], 0.5), 25) > _SOLID_DEPTH
             if is_sure and is_solid and np.mean(weight[part] > 0) > 0.5:
                 found.append(bins.centre_kms[[first, end - 1]] + [-MARGIN_KMS, MARGIN_KMS])
@@ -87,7 +86,7 @@ class Troughs:
         for name in _ECHOING_LINES:
             for span_kms in outflows_kms + quasar_kms + rest_kms(name):
                 depth = self.depth[slice(*np.searchsorted(self.bins.centre_kms, span_kms))]
-                if depth.size and np.median(depth) > _LEAST_DEPTH:
+                if depth.size and np.median(depth) > TROUGH_DEPTH:
                     found.append(span_kms)
         return np.reshape(found, (-1, 2))
 
