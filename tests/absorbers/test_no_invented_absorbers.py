@@ -118,3 +118,11 @@ def test_a_wide_complex_of_magnesium_is_not_one_damped_line():
         result = linenest.fit_absorber(spectrum, "MgII", 1.0, fwhm=75, max_components=4, samples=99)
         lowest.append(result.absorbers["logn_total_lo"][0] - np.log10(np.sum(10 ** clouds[:, 0])))
     assert max(lowest) < 1.0, lowest
+
+
+def test_a_damped_line_is_not_its_own_interloper_when_its_redshift_is_a_little_off(forest):
+    flux = forest * np.exp(-twin.depth(FOREST_AA, HI, Z_HI, [(21.2, 380, 30)]))
+    flux += np.random.default_rng(3).normal(size=flux.size) / 10
+    row = linenest.fit_absorber((FOREST_AA, flux, 0.1), "HI", Z_HI, fwhm=60).absorbers[0]
+    assert row["logn_total"] == pytest.approx(21.2, abs=0.1)
+    assert row["status"] != "upper_limit"

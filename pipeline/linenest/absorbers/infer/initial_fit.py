@@ -201,7 +201,11 @@ class InitialFitter:
     def search(self) -> InitialFit:
         """Return the likeliest account that adding, dropping and relabelling sources leads to."""
         blank = self.blank()
-        fit = self._grow(blank)
+        fit, system = self._grow(blank), self.model.system
+        if system.is_damped and system.ions[0] == "HI" and not fit.n_components:
+            # A window that is black throughout shows no dip to start from.
+            damped = np.array([[20.5, aim_kms(system.window_kms), 30.0]])
+            fit = _preferred(fit, self._grow(self.without(blank, added=damped)))
         if fit.model.kernel.n_fillers and not fit.n_components:
             # Neighbours may have taken the system's lines, one at a time.
             first = self.more_components(blank, 2)

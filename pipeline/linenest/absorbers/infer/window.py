@@ -27,6 +27,7 @@ from linenest.absorbers.prepare.transitions import BLENDED, can_spare, span_abou
 from linenest.arrays import Bools, Floats
 from linenest.atomic.lines import LineList, Transition
 from linenest.constants import C_KMS
+from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 
 DEFAULT_WINDOW_KMS = (-300.0, 300.0)
@@ -231,10 +232,15 @@ def _is_damped(
     column = float(np.sum(10.0 ** fit.sources[:, fit.model.system.ions.index("HI"), 0]))
     if column < 10.0**_DAMPED_LOGN:
         return False
-    series = cut_system(arms, Plan(("HI",), plan.z, plan.window_kms), line_list, options)
+    without_alpha = {line_list.by_ion["HI"][0]: "fitted already"}
+    try:
+        higher = Plan(("HI",), plan.z, plan.window_kms, left_out=without_alpha)
+        series = cut_system(arms, higher, line_list, options)
+    except InputError:  # no higher line can be seen
+        return True
     pixels = series.pixels
     step_kms = C_KMS * np.log(pixels["wave_high"] / pixels["wave_low"])
-    for line in series.used[1:]:
+    for line in series.used:
         # Its wings alone give a line this width, and the forest can only add to it.
         least_kms = 2.0 * math.sqrt(column * line.area_kms_cm2 * line.damping_kms)
         near = series.near(line)

@@ -12,7 +12,7 @@ import numpy as np
 
 from linenest.absorbers.model.grid import Cells, Grid, Zone, roaming_limits
 from linenest.absorbers.model.population import ln_system_density
-from linenest.absorbers.model.priors import Layout, SourcePrior
+from linenest.absorbers.model.priors import TYPICAL_AREA_KMS, Layout, SourcePrior
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.system import System
 from linenest.arrays import Floats
@@ -80,6 +80,11 @@ class Model:
             system.fwhm_kms[0],
             options.preset,
         )
+        if system.is_damped and options.finds_neighbours and not options.filler_logn_range:
+            # A damped line just outside the window is this one, moved by the forest on its flanks.
+            least, most = filler_prior.logn_range
+            most = min(most, math.log10(1e6 * TYPICAL_AREA_KMS / strongest[0].area_kms_cm2))
+            filler_prior = replace(filler_prior, logn_range=(least, most))
         lines, (fillers, zones) = grid.place_lines(system), grid.place_fillers(system)
         basis, boxes = _levels(system, options)
         if system.fwhm_range_kms:

@@ -24,6 +24,7 @@ _LOOSEST = 1e-6  # on the narrowest emission lines
 _MEMORY_KMS = 5000.0  # of the slope
 LEVEL_PRIOR = 0.3  # the relative error of a level that no pixel shows
 _NEAR, _FAR = gaussian(5.0), gaussian(15.0)  # over which a peak, and its feet, loosen the spline
+_WING = 2e-10, 1500.0  # the looseness at Lyman-alpha, and the km/s in which it falls by e
 _IDLE_MODE = 0.25  # in S/N: a smaller uncertainty changes nothing
 
 
@@ -47,6 +48,11 @@ class Continuum:
 
 def looks_normalised(level: float) -> bool:
     return math.isclose(level, 1.0, abs_tol=0.2)
+
+
+def beside_lyman_alpha(offset_kms: Floats) -> Floats:
+    """Return the looseness at the foot of a quasar's Lyman-alpha, whose peak may not be in view."""
+    return np.asarray(_WING[0] * np.exp(-np.minimum(np.abs(offset_kms) / _WING[1], 50.0)))
 
 
 class Spline:

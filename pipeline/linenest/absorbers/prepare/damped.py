@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linenest.absorbers.prepare.background import TROUGH_DEPTH, Stretch
-from linenest.absorbers.prepare.continuum import KNOT_KMS, Continuum, Spline
+from linenest.absorbers.prepare.continuum import KNOT_KMS, Continuum, Spline, beside_lyman_alpha
 from linenest.absorbers.prepare.filters import DIP_SIGMAS, LineFilter
 from linenest.arrays import Bools, Floats
 from linenest.constants import C_KMS
@@ -28,6 +28,7 @@ class DampedLine:
     centre_aa: float
     slack_kms: float  # how far from there it may lie
     wings_kms: float  # how far its wings are fitted, which is about 4 times their half width
+    emission_kms: float  # how far to the red the quasar's own Lyman-alpha lies; infinite if unknown
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,13 @@ def under_wings(near: Stretch, line: DampedLine, is_fitted: Bools, is_maskable: 
     passed = _wings(velocity_kms / half_kms)[0]
     usual = float(np.sum(passed * flux / variance) / np.sum(passed**2 / variance))
     level = guess = np.full(len(flux), max(usual, 0.1 * near.error.min()))
-    spline = Spline(near.position_kms, guess)
+    spline = Spline(near.position_kms, guess, beside_lyman_alpha(velocity_kms - line.emission_kms))
     for n_done in range(_N_ROUNDS):
-        forest = _forest(near, level * passed, passed > 0.5, is_maskable & (n_done > 1))
+        forest = _forest(near, level * passed, passed > 0.5, is_maskable & (n_done > 2))
         total = (variance + forest.variance * (level * passed) ** 2) * forest.doubt**2
         seen = np.maximum(passed * forest.mean, 1e-30)
         weight = forest.is_kept * seen**2 / total
-        if n_done == _N_ROUNDS // 2:
+        if n_done <= _N_ROUNDS // 2:
             # Only the far wings say how the continuum may bend, or it would follow a misfit.
             spline.fit(flux / seen, weight * (passed > 0.8))
         level = np.maximum(spline.refit(flux / seen, weight), 0.05 * guess)

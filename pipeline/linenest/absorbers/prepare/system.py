@@ -72,6 +72,7 @@ class System:
     fwhm_range_kms: Pair | None = None  # if the resolution is fitted
     forest_edge_aa: float = 0.0
     companions: tuple[Companion, ...] = ()
+    is_damped: bool = False  # its Lyman-alpha has wings, on which the forest counts as noise
 
     @functools.cached_property
     def used(self) -> list[Transition]:
@@ -204,6 +205,7 @@ def cut_system(
         options.fwhm_range,
         edge_aa,
         plan.companions,
+        is_damped=plan.wings_kms > 0.0,
     )
 
 
@@ -239,7 +241,9 @@ def _cut_regions(
     damped = None
     if plan.wings_kms:
         centre_aa = LYMAN_ALPHA_AA * (1.0 + plan.z) * math.exp(aim_kms(plan.window_kms) / C_KMS)
-        damped = DampedLine(centre_aa, 0.5 * (high - low), plan.wings_kms)
+        beyond_kms = C_KMS * math.log(max(forest_edge_aa(arms, plan.z, options) / centre_aa, 1.0))
+        emission_kms = beyond_kms if beyond_kms > high - low else math.inf
+        damped = DampedLine(centre_aa, 0.5 * (high - low), plan.wings_kms, emission_kms)
     limit_aa = lyman.edge_aa((choice.line for choice, _ in centres_aa), plan.z)
     regions, n_pixels = [], 0
     for index, arm in enumerate(arms):

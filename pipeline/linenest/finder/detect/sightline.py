@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from linenest.absorbers.prepare.background import WIDEST_DIP_KMS, Background, Stretch
-from linenest.absorbers.prepare.continuum import LEVEL_PRIOR
+from linenest.absorbers.prepare.continuum import LEVEL_PRIOR, beside_lyman_alpha
 from linenest.absorbers.prepare.filters import median
 from linenest.absorbers.prepare.tellurics import uncorrected_bands_aa
 from linenest.arrays import Floats
@@ -24,7 +24,6 @@ from linenest.io.spectrum import Spectrum
 LYMAN_ALPHA_KMS = float(position_kms(1215.67))
 _LEAST_PIXELS = 30
 _FOREST_MARGIN_KMS = 1000.0
-_WING = 2e-10, 1500.0  # the continuum's looseness beside Lyman-alpha, and how far in km/s it holds
 
 PIXEL = np.dtype(
     [
@@ -104,9 +103,8 @@ def _is_usable(stretch: Stretch) -> bool:
 
 
 def _normalise(arm: Spectrum, stretch: Stretch, lyman_alpha_kms: float) -> NDArray[np.void]:
-    # The red wing of Lyman-alpha bends sharply, and its peak is not there to show it.
-    offset = np.minimum((stretch.position_kms - lyman_alpha_kms) / _WING[1], 10.0)
-    seen = Background.of(stretch, least_looseness=_WING[0] * np.exp(-0.5 * offset**2))
+    least = beside_lyman_alpha(stretch.position_kms - lyman_alpha_kms)
+    seen = Background.of(stretch, least_looseness=least)
     error = seen.error * seen.noise.line_scale(stretch.blur_kms / stretch.pixel_kms)
     pixels = np.zeros(stretch.flux.size, PIXEL)
     pixels["position_kms"] = stretch.position_kms
