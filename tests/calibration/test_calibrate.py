@@ -28,7 +28,9 @@ def noise_cube(n_pixels=24, **changes):
 
 def pool_of(hdu):
     with open_cube(hdu) as cube:
-        return collect_noise(cube, measure_cube_noise(cube, CubeFitOptions())), cube.velocity_kms
+        options = CubeFitOptions()
+        noise = measure_cube_noise(cube, options)
+        return collect_noise(cube, noise, options.line_model), cube.velocity_kms
 
 
 def line(centre, sigma):

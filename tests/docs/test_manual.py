@@ -21,7 +21,9 @@ def walk_through(name):
     return re.findall(r"^```(sh|python)\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["cubes.md", "absorbers.md", "mock-profiles.md", "clusters.md"])
+@pytest.mark.parametrize(
+    "name", ["cubes.md", "lines.md", "absorbers.md", "mock-profiles.md", "clusters.md"]
+)
 def test_a_walk_through_runs_in_an_empty_folder(name, tmp_path):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in walk_through(name):

@@ -27,7 +27,7 @@ class LorentzianLine(LineModel):
     extras = MappingProxyType({"skew": (-1.5, 1.5)})
     derived = ("intensity", "full/dispersion")  # the second is the full width at half maximum
 
-    def kernel_shape(self, channel_kms):
+    def kernel_shape(self, channel_kms, middle_kms):
         return Lorentzian()
 
     def profile(self, offset_kms, values):
@@ -138,5 +138,5 @@ def test_it_is_injected():
 
 
 def test_an_unknown_shape_is_refused_with_the_known_ones():
-    with pytest.raises(InputError, match="gaussian, lorentzian"):
+    with pytest.raises(InputError, match="gaussian, hermite, lorentzian, NH3-11"):
         linenest.fit_profile(VELOCITY_KMS, spectrum(**TRUTH), line="voigt")

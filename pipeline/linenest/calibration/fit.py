@@ -12,7 +12,7 @@ from linenest.calibration.injections import MEASURED, CalibrateJob, plan_trials,
 from linenest.calibration.noise_pool import collect_noise
 from linenest.calibration.options import CalibrateOptions
 from linenest.calibration.results import CalibrationResult
-from linenest.cube.inputs import opened_cube, prepare_fits
+from linenest.cube.inputs import open_inputs, prepare_fits
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.spectrum.layout import unit_of
 from linenest.driver import Request, Run, drive
@@ -55,9 +55,9 @@ def run_calibration(request: Request[CalibrateOptions]) -> CalibrationResult:
 
 
 def _inject_and_refit(run: Run[CalibrateOptions, CalibrationResult]) -> CalibrationResult:
-    with opened_cube(run.inputs["cube"], run.options, run.output.scratch) as cube:
+    with open_inputs(run.inputs["cube"], None, run.options, run.output.scratch)[0] as cube:
         options, noise, notes = prepare_fits(cube, run.options, quiet=run.running.quiet)
-        pool = collect_noise(cube, noise)
+        pool = collect_noise(cube, noise, options.line_model)
         checksum, run.options = cube.checksum(), options
     trials = plan_trials(pool, cube.velocity_kms, options)
     tasks = split_trials(trials, options)

@@ -24,6 +24,7 @@ from linenest.cube.noise.model import CubeNoise
 from linenest.cube.noise.sample import read_box
 from linenest.errors import InputError
 from linenest.io.cube import Cube
+from linenest.lines.model import LineModel
 
 MAX_VOXELS = 2_000_000
 TILE_VOXELS = 150_000
@@ -43,7 +44,7 @@ class NoisePool:
     flux: NDArray[np.float32]
     sigma: Reals | None  # the noise that was given for them
     rms: Reals
-    stretch: NDArray[np.intp]  # (n, 2): the longest run of channels, as start and stop
+    stretch: NDArray[np.intp]  # (n, 2): the longest run where a line may lie, as start and stop
     pixel: NDArray[np.intp]  # (n, 2): y and x
     cell: NDArray[np.intp]  # spectra in different cells have nearly independent noise
     is_whole: bool  # no spectrum had a line cut out of it
@@ -54,7 +55,7 @@ class NoisePool:
         return np.asarray(np.isfinite(self.flux).mean(axis=1))
 
 
-def collect_noise(cube: Cube, noise: CubeNoise) -> NoisePool:
+def collect_noise(cube: Cube, noise: CubeNoise, line: LineModel) -> NoisePool:
     """Return whole empty spectra or, if there are too few, the line-free parts of all."""
     most = max(MAX_VOXELS // cube.shape[0], 2 * ENOUGH_WHOLE_SPECTRA)
     parts, n_whole, n_seen = [], 0, 0
@@ -75,7 +76,9 @@ def collect_noise(cube: Cube, noise: CubeNoise) -> NoisePool:
     valid, basis = weight > 0, spectral.basis
     residual = (filled - fit_baseline(filled, weight**2, basis)) * weight
     rms = scatter(residual, valid, len(basis) * correlation_factor(spectral.rho))
-    stretch = longest_runs(valid)
+    x = np.sort(cube.velocity_kms) / cube.channel_kms
+    low_kms, high_kms = np.multiply(line.limits(x, cube.channel_kms, 0.0)[1], cube.channel_kms)
+    stretch = longest_runs(valid & (cube.velocity_kms >= low_kms) & (cube.velocity_kms <= high_kms))
     usable = np.isfinite(rms) & (np.diff(stretch)[:, 0] >= LEAST_STRETCH_CHANNELS)
     if (usable & ~had_line).sum() >= min(ENOUGH_WHOLE_SPECTRA, usable.sum() / 2):
         usable &= ~had_line

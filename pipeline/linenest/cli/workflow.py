@@ -12,6 +12,8 @@ from linenest.options.running import RunOptions, ShardOptions
 from linenest.runner import RunError
 from linenest.workflows import WORKFLOWS, Input, Workflow, imported
 
+_TYPED = r"^(?!line_table$)"  # the options that have flags; that one only records what a fit found
+
 
 def __getattr__(command: str) -> App:
     """Make a command when it is asked for by name, so that only its own options are imported."""
@@ -53,7 +55,7 @@ def _arguments(workflow: Workflow) -> list[Argument]:
         else:
             arguments.append(input_flag(name, each, consume_multiple=each.type == list[str]))
     options = imported(workflow.options)
-    flattened = Parameter(name="*", consume_multiple=workflow.takes_lists)
+    flattened = Parameter(name="*", consume_multiple=workflow.takes_lists, parse=_TYPED)
     arguments.append(flag("options", Annotated[options, flattened], options()))
     if workflow.has_shards:
         return [*arguments, flag("running", Sharding, ShardOptions())]

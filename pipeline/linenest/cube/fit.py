@@ -33,7 +33,7 @@ def fit_cube(
     shard: Any = None,
     **options: Any,
 ) -> CubeResult | CubesResult | None:
-    """Split every spectrum of a cube into Gaussians.
+    """Split every spectrum of a cube into components.
 
     Under an MPI launcher every rank must call this; all but the root get None.
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from linenest.arrays import Reals
+from linenest.cube.band import place_in_cube
 from linenest.cube.job import load_kernels
 from linenest.cube.noise.blanks import excluded_channels
 from linenest.cube.noise.given import with_noise
@@ -24,6 +26,7 @@ from linenest.cube.spectrum.records import lines_of
 from linenest.errors import naming
 from linenest.io.cube import Cube, open_cube
 from linenest.io.mask import Mask, open_mask
+from linenest.io.quality import with_quality
 from linenest.notices import print_notes
 
 Given = TypeVar("Given", bound=CubeFitOptions)
@@ -32,24 +35,29 @@ SUSPECT_CORRELATION_FACTOR = 5.0  # twice Hanning-smoothed noise has 3.7
 _NOTABLE_FACTOR = 1.2  # between the given noise and the measured one
 
 
-def opened_cube(source: Any, options: CubeFitOptions, scratch: Path | None) -> Cube:
-    """Open a cube that has enough channels for these options, and any noise that comes with it."""
-    cube = open_cube(source, scratch=scratch, **options.for_reading())
-    with naming(cube.name):
-        require_enough_channels(cube.shape[0], options)
-    return with_noise(cube, source, options, scratch)
-
-
 def open_inputs(
     source: Any, mask_source: Any, options: CubeFitOptions, scratch: Path | None
 ) -> tuple[Cube, Mask | None]:
-    """Open a cube and its mask. Unpacked copies go when these are closed or dropped."""
-    cube = opened_cube(source, options, scratch)
-    return cube, None if mask_source is None else open_mask(mask_source, cube, scratch=scratch)
+    """Open the channels to fit of a cube, with its noise, and its mask.
+
+    Unpacked copies go when these are closed or dropped.
+    """
+    options = options.model_copy(update={"line_table": None})  # it may be another cube's
+    whole = open_cube(source, scratch=scratch, **options.for_reading())
+    whole = with_quality(with_noise(whole, source, options, scratch), source, scratch)
+    cube = place_in_cube(whole, options)
+    with naming(cube.name):
+        require_enough_channels(cube.shape[0], options.model_copy(update=cube.settled))
+    if mask_source is None:
+        return cube, None
+    mask = open_mask(mask_source, whole, scratch=scratch)
+    channels = mask.lookup[0][cube.first_channel :][: cube.shape[0]]
+    return cube, replace(mask, lookup=(channels, *mask.lookup[1:]))
 
 
 def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, CubeNoise, list[str]]:
-    """Return the options with their baseline order, the noise and the notes."""
+    """Return the settled options, the noise and the notes."""
+    options = options.model_copy(update=cube.settled)
 
     def fit_lines(sample: Sample, noise: SpectralNoise) -> Reals:
         quick = options.model_copy(update={"sampler": "native", "effort": 0.25, "seed": 0})
@@ -62,7 +70,7 @@ def prepare_fits(cube: Cube, options: Given, *, quiet: bool) -> tuple[Given, Cub
         noise = measure_cube_noise(cube, options, fit_lines)
     notes = [*cube.notes, *_notes(cube, options, noise)]
     print_notes(notes, quiet=quiet)
-    return with_order(options, noise.spectral.baseline.order), noise, notes
+    return settled(options, cube, noise), noise, notes
 
 
 def _notes(cube: Cube, options: CubeFitOptions, cube_noise: CubeNoise) -> Iterator[str]:
@@ -97,6 +105,7 @@ def _notes(cube: Cube, options: CubeFitOptions, cube_noise: CubeNoise) -> Iterat
         )
 
 
-def with_order(options: Given, baseline_order: int) -> Given:
-    """Return the options with their baseline order settled."""
-    return options.model_copy(update={"baseline_order": baseline_order})
+def settled(options: Given, cube: Cube, noise: CubeNoise) -> Given:
+    """Return the options with all that the data decide: the lines' place, and the baseline."""
+    order = noise.spectral.baseline.order
+    return options.model_copy(update=cube.settled | {"baseline_order": order})

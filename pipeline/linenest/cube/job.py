@@ -77,7 +77,12 @@ class CubeJob:
         moments, rows = blank_moments(len(keys)), emission.any(axis=1) & (records["n_gauss"] >= 0)
         fits = records[rows]
         fitted = baseline_of(fits, noise), lines_of(fits, options.line_model, noise.velocity_kms)
-        moments[rows] = measure_moments(look.rows(rows), emission[rows], fits, fitted, noise)
+        as_one = None
+        if options.line_model.is_multiplet:
+            as_one = lines_of(fits, options.line_model, noise.velocity_kms, as_one=True)
+        moments[rows] = measure_moments(
+            look.rows(rows), emission[rows], fits, fitted, noise, as_one
+        )
         arrays = unfitted(box.shape, options)
         arrays["records"][chosen], arrays["moments"][chosen] = records, moments
         return arrays

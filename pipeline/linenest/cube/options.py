@@ -1,7 +1,9 @@
 """What the user sets for a cube or a single spectrum."""
 
+import math
 import operator
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,7 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+from linenest.constants import C_KMS, FWHM_PER_SIGMA
 from linenest.options.fitting import FitOptions
+from linenest.options.line_table import Line, LineTable
 from linenest.options.paths import as_file
 from linenest.options.types import AS_NUMBERS, AS_TEXT, BeamShape, in_unit, value_in
 from linenest.rings.options import GEOMETRY, RingOptions
@@ -24,34 +28,92 @@ if TYPE_CHECKING:
 
 
 class ProfileOptions(FitOptions):
-    """How one spectrum is split into Gaussians."""
+    """How one spectrum is split into components."""
 
     line: str = "gaussian"
-    """The shape of each component."""
+    """What a component is: `gaussian`, `hermite` (Gauss-Hermite), one of the multiplets `NH3-11`,
+    `N2H+-10`, `HCN-10`, `halpha` and `oiii`, or a table of lines."""
     max_components: int = Field(4, ge=1, le=12)
-    """Most Gaussians tried in a spectrum."""
+    """Most components tried in a spectrum."""
     baseline_order: int = Field(0, ge=0, le=5)
     """Order of the polynomial baseline."""
     select: Literal["bic", "evidence"] = "bic"
-    """What chooses the number of Gaussians."""
+    """What chooses the number of components."""
     min_snr: float | None = Field(None, ge=0)
     """Least matched-filter S/N of a component (default: the level that noise passes in 0.3% of
     spectra, about 4.6). With `--method paper` it is the least peak S/N (default 3)."""
+    z: float | None = Field(None, gt=-0.01, le=30)
+    """The redshift about which velocities are counted (default: none, but for optical lines, whose
+    redshift is found in the summed spectrum)."""
+    fwhm: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0, le=1e4)
+    """The instrument's FWHM in km/s. With it dispersions are intrinsic, and lines are integrated
+    over each channel."""
+    resolving_power: float | None = Field(None, ge=30)
+    """The wavelength over that FWHM."""
+    opacity: Literal["auto", "on", "off"] = "auto"
+    """Whether a multiplet's optical depth is fitted. `auto` fits it for a table of frequencies with
+    fixed ratios."""
+    window: Annotated[float, in_unit("km/s")] | None = Field(None, gt=0, le=3e4)
+    """Fit only the channels within this many km/s of a line (default: 2500 for optical lines, and
+    otherwise the whole band)."""
+    medium: Literal["air", "vacuum"] | None = None
+    """What the wavelengths are in (default: what the header says, or else vacuum)."""
+    line_table: LineTable | None = Field(None, repr=False)
+    """The lines as they lie in the band. The fit sets it, for its result to keep."""
 
-    @field_validator("line")
+    @field_validator("line", mode="before")
     @classmethod
-    def _is_known(cls, name: str) -> str:
-        from linenest.lines import LINES  # on use, so that --help needs no NumPy
+    def _is_known(cls, name: Any, info: ValidationInfo) -> str:
+        from linenest.lines import LINES, MULTIPLETS, known_lines  # so that --help needs no NumPy
 
-        if name.lower() not in LINES:
-            raise ValueError(f"give one of {', '.join(LINES)}")
-        return name.lower()
+        if isinstance(name, str) and name.strip().lower() in (*LINES, *MULTIPLETS):
+            return name.strip().lower()
+        path = as_file(name, info)
+        if os.sep not in os.fspath(name) and not Path(path).is_file():
+            raise ValueError(f"give one of {known_lines()}, or the path of a table of lines")
+        return path
+
+    @model_validator(mode="after")
+    def _suits_the_line(self) -> Self:
+        if self.fwhm and self.resolving_power:
+            raise ValueError("give only one of --fwhm and --resolving-power")
+        if self.instrument_kms or self.opacity == "on":
+            from linenest.lines import LINES
+
+            if self.line in LINES and (self.line != "gaussian" or self.opacity == "on"):
+                flag = "--opacity on" if self.opacity == "on" else "--fwhm or --resolving-power"
+                raise ValueError(f"{flag} does not apply to --line {self.line}: leave it out")
+        return self
+
+    @property
+    def instrument_kms(self) -> float:
+        """The sigma of the line-spread function; 0 if it was not given."""
+        return (self.fwhm or C_KMS / (self.resolving_power or math.inf)) / FWHM_PER_SIGMA
 
     @property
     def line_model(self) -> "LineModel":
         from linenest.lines import LINES
+        from linenest.lines.multiplet import multiplet_line
 
-        return LINES[self.line]
+        if self.line in LINES and not self.instrument_kms:
+            return LINES[self.line]
+        table = self.line_table or self.unplaced_table()
+        return multiplet_line(table, self.instrument_kms, self.is_thick(table))
+
+    def unplaced_table(self) -> LineTable:
+        """Read the table that `line` names. A single line's has one row, of any frequency."""
+        from linenest.lines import LINES
+        from linenest.lines.table import line_table
+
+        if self.line in LINES:
+            return LineTable(lines=(Line(name="line", frequency_hz=1.0, weight=1.0),))
+        return line_table(self.line)
+
+    def is_thick(self, table: LineTable) -> bool:
+        is_usual = not table.is_optical and not any(line.limits for line in table.lines)
+        return self.opacity == "on" or (
+            self.opacity == "auto" and is_usual and len(table.lines) > 1
+        )
 
     @property
     def min_peak_snr(self) -> float | None:
@@ -199,7 +261,12 @@ class CubeFitOptions(SpectrumOptions):
 
     def for_reading(self) -> dict[str, Any]:
         """Return the keywords of `open_cube`."""
-        return self.model_dump(include={"convention", "rest_frequency", "beam"})
+        from linenest.lines import LINES
+
+        keywords = self.model_dump(include={"convention", "rest_frequency", "beam"})
+        if self.line not in LINES:
+            keywords["line_hz"] = (self.line_table or self.unplaced_table()).lines[0].frequency_hz
+        return keywords
 
 
 class CubeOptions(ClassifyOptions, CubeFitOptions):

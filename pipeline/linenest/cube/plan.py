@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linenest.cube.cubelets import Box, plan_cubelets
-from linenest.cube.inputs import prepare_fits, with_order
+from linenest.cube.inputs import prepare_fits, settled
 from linenest.cube.job import CubeJob
 from linenest.cube.kinematics.classify import check_options, given_field
 from linenest.cube.kinematics.reference import GivenField
@@ -33,7 +33,7 @@ class CubePlan:
     notes: list[str]
 
     def job(self, cube: Cube, mask: Mask | None, options: CubeOptions, *, quiet: bool) -> CubeJob:
-        options = with_order(options, self.noise.spectral.baseline.order)
+        options = settled(options, cube, self.noise)
         return CubeJob(cube, mask, self.noise, self.cubelets, options, quiet)
 
     def to_arrays(self) -> TaskArrays:

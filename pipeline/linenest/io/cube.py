@@ -121,6 +121,12 @@ class Cube(CubeFacts, Closing):
     """The header as it was read. A pickled copy lacks it, so that workers need no astropy."""
     noise: GivenNoise | None = None
     """The noise that came with it, if that was opened too."""
+    axis_kind: str = "velocity"
+    """What the file's axis holds: `velocity`, `frequency`, or wavelengths in `air` or `vacuum`."""
+    first_channel: int = 0
+    """The file's channel that is the first here."""
+    settled: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Options that were settled when its channels were chosen."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"image": None}
@@ -147,7 +153,7 @@ class Cube(CubeFacts, Closing):
         return self.volume.stored.checksum()
 
     def close(self) -> None:
-        self.volume.stored.close()
+        self.volume.close()
         if self.noise is not None:
             self.noise.close()
 
@@ -157,6 +163,7 @@ def open_cube(
     *,
     convention: str | None = None,
     rest_frequency: Any = None,
+    line_hz: float | None = None,
     beam: Any = None,
     scratch: PathLike | None = None,
 ) -> Cube:
@@ -171,6 +178,8 @@ def open_cube(
         axis becomes radio velocity and a wavelength axis optical velocity.
     rest_frequency
         Replaces the header's: a number in Hz, text such as `1420.405MHz`, or a Quantity.
+    line_hz
+        The rest frequency, should there be no other.
     beam
         Replaces the header's: major and minor FWHM in arcsec, and position angle in degrees.
     scratch
@@ -189,7 +198,7 @@ def open_cube(
                 f"it has no spectral axis with several channels ({describe_axes(image)}). Give a "
                 "cube with an axis whose CTYPE is a frequency, velocity or wavelength."
             )
-        spectral = read_spectral_axis(image, axes.spectral, convention, rest_frequency)
+        spectral = read_spectral_axis(image, axes.spectral, convention, rest_frequency, line_hz)
         notes = [*axes.notes, *spectral.notes]
         unit = mend_brightness(image.cards.get("BUNIT", ""))
         volume, unit = _in_float32_range(axes.volume(image), unit, notes)
@@ -211,6 +220,7 @@ def open_cube(
             notes=tuple(notes),
             volume=volume,
             image=image,
+            axis_kind=spectral.kind,
         )
 
 

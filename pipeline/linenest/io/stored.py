@@ -7,7 +7,7 @@ import os
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -109,6 +109,14 @@ class Volume:
         start = sum(steps[axis] * plane for axis, plane in planes.items())
         shape = (n_channels, lengths[y], lengths[x])
         return cls(stored, shape, (channel_step, steps[y], steps[x]), start)
+
+    def channels(self, first: int, stop: int) -> Self:
+        """Return a view of a run of channels."""
+        start = self.start + first * self.strides[0]
+        return replace(self, shape=(stop - first, *self.shape[1:]), start=start)
+
+    def close(self) -> None:
+        self.stored.close()
 
     @np.errstate(over="ignore", invalid="ignore")
     def block(

@@ -37,6 +37,11 @@ _JANSKY = re.compile(
     rf"(?i)(?P<prefix>[muµμ]?)jy(?:(?:/|per)(?P<over>{'|'.join(_AREAS)})"
     r"|(?P<times>(?:beam|bm|pixel|pix|sr)-1|arcsec-2))"
 )
+PER_ANGSTROM = "erg/(s cm2 Angstrom)"
+_FLUX_DENSITY = re.compile(
+    r"(?i)(?:(?:10\*\*|10\^|10|1(?:\.0*)?e)(?P<power>[+-]\d+)\*?)?ergs?"
+    r"(?:/?s(?:-1)?|/?cm(?:\*\*|\^)?-?2|/?(?P<per>angstroms?|ang|aa|a|å)(?:-1)?|\*){3,6}(?:/(?:spaxel|pix(?:el)?))?"
+)
 _UNITS = {word: unit for unit, words in _UNIT_SPELLINGS.items() for word in words.split()}
 
 
@@ -64,7 +69,17 @@ def mend_brightness(text: object) -> str:
         if prefix in ("m", "M") and "Jy" not in text:  # its letter case means nothing
             prefix = "M" if per == "sr" else "m"
         return f"{prefix}Jy/{per}"
-    return re.sub(r"(?i)/beam$", "/beam", text)
+    return _mend_flux_density(re.sub(r"(?i)/beam$", "/beam", text))
+
+
+def _mend_flux_density(text: str) -> str:
+    """Return the standard spelling of an optical cube's BUNIT, or the text itself."""
+    found = _FLUX_DENSITY.fullmatch(
+        re.sub(r"[\s(){}]|\.(?!\d*[eE])|(?:\*\*|\^)(?=\(?-1\b)", "", text)
+    )
+    if not (found and found["per"] and "cm" in text.lower()) or text.endswith(PER_ANGSTROM):
+        return text
+    return (f"1e{int(found['power'])} " if found["power"] else "") + PER_ANGSTROM
 
 
 def aa_per_word(word: str) -> float | None:
@@ -91,3 +106,15 @@ def unit_text(unit: Any) -> str:
     if (powers.get(u.km), powers.get(u.s)) == (1, -1):
         return f"{unit_text(unit / (u.km / u.s))} km/s".strip()
     return str(unit).replace(" / ", "/")
+
+
+def times(text: str, factor: str) -> str:
+    """Return the product of two units, spelt out if the first is not one that astropy knows."""
+    import astropy.units as u
+
+    unit = u.Unit(text, parse_strict="silent")
+    return (
+        f"{text} {factor}"
+        if isinstance(unit, u.UnrecognizedUnit)
+        else unit_text(unit * u.Unit(factor))
+    )

@@ -11,7 +11,7 @@ class GaussianLine(LineModel):
     noun = "Gaussian"
     reach_sigmas = 5.0
 
-    def kernel_shape(self, channel_kms: float) -> Any:
+    def kernel_shape(self, channel_kms: float, middle_kms: float) -> Any:
         from linenest_kernels.models.spectrum.shapes.gaussian import Gaussian
 
         return Gaussian()

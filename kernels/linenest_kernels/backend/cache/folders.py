@@ -38,14 +38,20 @@ def classes_in(value: Any) -> tuple[type, ...]:
 
 
 def _sources(definitions: Iterable[Callable[..., Any]]) -> list[Path]:
-    """List the shared kernels, and each definition's whole folder, or its file if not ours."""
+    """List the shared kernels, and each definition's folder, or its file if not ours.
+
+    A folder with a `protocol.py` holds alternatives, such as line shapes. Only the one in use
+    counts, so that a new or changed one recompiles no other.
+    """
     sources = {source for name in _SHARED_FOLDERS for source in (_PACKAGE / name).glob("*.py")}
     for definition in definitions:
         file = Path(inspect.getfile(definition)).resolve()
         if not file.is_relative_to(_PACKAGE):
             sources.add(file)
+        elif (protocol := file.with_name("protocol.py")).exists():
+            sources.update([file, protocol])
         elif file.parent.name not in _SHARED_FOLDERS:
-            sources.update(file.parent.rglob("*.py"))
+            sources.update(file.parent.glob("*.py"), file.parent.glob("*/protocol.py"))
     # Ours come first, so that the hash does not depend on where the package is installed.
     return sorted(sources, key=lambda path: (_PACKAGE not in path.parents, path))
 

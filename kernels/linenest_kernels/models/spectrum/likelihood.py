@@ -29,8 +29,8 @@ from linenest_kernels.models.spectrum.shapes.protocol import (
     LN_SIGMA,
     PEAK,
     fill_slopes,
+    four_profiles,
     prepare,
-    profile_at,
     reach,
 )
 from linenest_kernels.numerics.linalg import GROUP, gram
@@ -88,11 +88,9 @@ def _four_residuals(
             break
         if near >> component & 1:
             at = n_parameters(model, component)
-            peak, centre = load(theta, at + PEAK, lane), load(theta, at + CENTRE, lane)
-            a -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i] - centre)
-            b -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i + 1] - centre)
-            c -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i + 2] - centre)
-            d -= peak * profile_at(model.shape, theta, lanes, at, lane, x[i + 3] - centre)
+            peak = load(theta, at + PEAK, lane)
+            at_a, at_b, at_c, at_d = four_profiles(model.shape, theta, lanes, at, lane, x, i)
+            a, b, c, d = a - peak * at_a, b - peak * at_b, c - peak * at_c, d - peak * at_d
     return a, b, c, d
 
 

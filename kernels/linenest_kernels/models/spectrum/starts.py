@@ -12,7 +12,14 @@ from linenest_kernels.models.spectrum.model import (
     Spectrum,
     subtract_model,
 )
-from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, FIRST_EXTRA, LN_SIGMA, PEAK
+from linenest_kernels.models.spectrum.shapes.protocol import (
+    CENTRE,
+    FIRST_EXTRA,
+    LN_SIGMA,
+    PEAK,
+    stack_lines,
+    start_extras,
+)
 from linenest_kernels.numerics.random import Stream, uniform
 from linenest_kernels.sampler.optimise import copy
 from linenest_kernels.sampler.protocol import Scratch, limits, n_parameters, propose
@@ -33,6 +40,7 @@ def _add_at_bump(
     """
     n, x = model.n_channels, model.x
     highest, found, width = -math.inf, -1, 1
+    lowest_centre, room = limits(model, at + CENTRE)
     while 3 * width < 2 * n:
         norm, ln_sigma = 1.0 / math.sqrt(width + 0.3), _ln_sigma_of_box(width)
         stride = (width + 3) // 4
@@ -40,7 +48,8 @@ def _add_at_bump(
             first = step * stride
             height = (running[first + width] - running[first]) * norm
             if height > highest:
-                centre, is_new = 0.5 * (x[first] + x[first + width - 1]), True
+                centre = 0.5 * (x[first] + x[first + width - 1])
+                is_new = 0.0 <= centre - lowest_centre <= room
                 for row in serial(earlier.shape[0]):
                     other = earlier[row, at + LN_SIGMA]
                     apart = abs(earlier[row, at + CENTRE] - centre)
@@ -97,9 +106,12 @@ def _propose(
     else:
         subtract_model(model, m - 1, parent, scratch)
         for _ in alone():
-            running[0] = total = f32(0.0)
             for i in serial(n):
-                running[i + 1] = total = total + residual[i] * min(model.weight[i], f32(1.0))
+                running[i + 1] = residual[i] = residual[i] * min(model.weight[i], f32(1.0))
+            stack_lines(model.shape, model.x[:n], residual, running[1:])
+            running[0] = total = f32(0.0)
+            for i in serial(1, n + 1):
+                running[i] = total = total + running[i]
         # The first starts are at bumps. The rest split a component, or else redraw near one.
         n_bumps = n_starts if m == 1 else (n_starts + 2) // 3
         for row in range(n_starts):
@@ -110,6 +122,8 @@ def _propose(
                 for i in each(at + FIRST_EXTRA, at + model.block_size):
                     lower, width = limits(model, i)
                     start[i] = lower + 0.5 * width
+                for _ in alone():
+                    start_extras(model.shape, start[at:])
                 continue
             source = n_parameters(model, _pick(model, m - 1, parent, turn % (m - 1)))
             copy(start[source:], model.block_size, start[at:])

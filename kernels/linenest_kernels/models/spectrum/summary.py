@@ -27,7 +27,7 @@ from linenest_kernels.models.spectrum.selection import (
     n_free_channels,
     noise_rms,
 )
-from linenest_kernels.models.spectrum.shapes.protocol import AREA, LN_SIGMA, derived
+from linenest_kernels.models.spectrum.shapes.protocol import LN_SIGMA, denominator, derived
 from linenest_kernels.numerics.linalg import cholesky, solve
 from linenest_kernels.sampler.choice import choose
 from linenest_kernels.sampler.labels import rank_blocks, relabel
@@ -50,7 +50,7 @@ class Summaries(NamedTuple):
     bic: Doubles  # (n, M + 1)
     rms: Doubles
     top: Doubles  # the highest point of the components' sum
-    errors: Doubles  # (n, M + 1, columns); row M holds the error of the summed area
+    errors: Doubles  # (n, M + 1, columns); row M holds those of the derived values' totals
     single_errors: Doubles  # (n, 2, columns), the same for one component
 
 
@@ -61,10 +61,9 @@ class SummaryWorkspace(NamedTuple):
     labels: Labels
     factor: Doubles  # of the normal matrix
     direction: Doubles  # the gradient of the quantity being measured
-    nudged: Doubles  # a block, with one parameter moved
-    values: Singles  # that quantity, by sample like the next two
+    nudged: Doubles  # the best fit, with one parameter moved
+    values: Singles  # that quantity, by sample like the next
     sigmas: Singles
-    total_area: Singles
 
 
 def new_summaries(n_spectra: int, max_components: int, n_columns: int) -> Summaries:
@@ -80,16 +79,15 @@ def new_summaries(n_spectra: int, max_components: int, n_columns: int) -> Summar
 
 def new_summary_workspace(batch: Spectra, fits: Fits) -> SummaryWorkspace:
     _, n_models, size, n_samples = fits.samples.shape
-    values, sigmas, total_area = np.zeros((3, max(n_samples, N_SAMPLES)), np.float32)
+    values, sigmas = np.zeros((2, max(n_samples, N_SAMPLES)), np.float32)
     return SummaryWorkspace(
         scratch=new_scratch(size, batch.rows_shape(size)),
         labels=new_labels(size, n_models),
         factor=np.zeros((size, size)),
         direction=np.zeros(size),
-        nudged=np.zeros(batch.block_size),
+        nudged=np.zeros(size),
         values=values,
         sigmas=sigmas,
-        total_area=total_area,
     )
 
 
@@ -172,24 +170,34 @@ def _match_samples(
 
 
 @kernel
+def _total(model: Spectrum, which: int, first: int, last: int, point: Doubles | Singles) -> float:
+    """Return a derived value of the components from `first` up to `last`, taken together."""
+    above, below = 0.0, 0.0
+    for component in serial(first, last):
+        block = point[n_parameters(model, component) :]
+        sigma = math.exp(block[LN_SIGMA])
+        share = denominator(model.shape, which, block, sigma)
+        above += derived(model.shape, which, block, sigma) * (share if share > 0.0 else 1.0)
+        below += share
+    return above / below if below > 0.0 else above
+
+
+@kernel
 def _derive(
     model: Spectrum, which: int, first: int, last: int, best: Doubles, work: SummaryWorkspace
 ) -> float:
-    """Sum a derived value over the components from `first` up to `last`, and write its gradient."""
+    """Return `_total` at the best fit, and write its gradient."""
     _point_along(-1, 0.0, work.direction)
-    total, nudged = 0.0, work.nudged
-    for component in serial(first, last):
-        at = n_parameters(model, component)
-        copy(best[at:], model.block_size, nudged)
-        total += derived(model.shape, which, nudged, math.exp(nudged[LN_SIGMA]))
-        for _ in alone():
-            for k in serial(model.block_size):
-                for sign in range(-1, 2, 2):
-                    nudged[k] = best[at + k] + sign * _NUDGE
-                    value = derived(model.shape, which, nudged, math.exp(nudged[LN_SIGMA]))
-                    work.direction[at + k] += sign * value / (2.0 * _NUDGE)
-                nudged[k] = best[at + k]
-    return total
+    nudged, stop = work.nudged, n_parameters(model, last)
+    copy(best, stop, nudged)
+    for _ in alone():
+        for k in serial(n_parameters(model, first), stop):
+            for sign in range(-1, 2, 2):
+                nudged[k] = best[k] + sign * _NUDGE
+                value = _total(model, which, first, last, nudged)
+                work.direction[k] += sign * value / (2.0 * _NUDGE)
+            nudged[k] = best[k]
+    return _total(model, which, first, last, best)
 
 
 @kernel
@@ -206,9 +214,6 @@ def _measure(
         _match_samples(model, m, best, samples, work)
     n_samples, n_spared, block_size = samples.shape[1], 0.0, model.block_size
     values, sigmas = work.values[:n_samples], work.sigmas[:n_samples]
-    total_area = work.total_area[:n_samples]
-    for column in each(n_samples):
-        total_area[column] = 0.0
     for component in range(m):
         at = n_parameters(model, component)
         blocks, ln_sigmas = samples[at : at + block_size], samples[at + LN_SIGMA]
@@ -221,14 +226,16 @@ def _measure(
             error, ratio = _sandwich(model, m, width, work)
             put(errors[component], k, error)
             n_spared += model.noise.temper * (1.0 - ratio)
-        for which in range(errors.shape[1] - block_size):
+    for which in range(errors.shape[1] - block_size):
+        for row in range(m + 1 if m > 1 else 1):  # the last is for all components together
+            first, last = (row, row + 1) if row < m else (0, m)
             for column in each(n_samples):
-                values[column] = derived(model.shape, which, blocks[:, column], sigmas[column])
-                total_area[column] += values[column] if which == AREA else f32(0.0)
-            width = half_width(values, _derive(model, which, component, component + 1, best, work))
-            put(errors[component], block_size + which, _sandwich(model, m, width, work)[0])
-    width = half_width(total_area, _derive(model, AREA, 0, m, best, work))
-    put(errors[-1], block_size + AREA, _sandwich(model, m, width, work)[0])
+                values[column] = _total(model, which, first, last, samples[:, column])
+            width = half_width(values, _derive(model, which, first, last, best, work))
+            error = _sandwich(model, m, width, work)[0]
+            if row < m:
+                put(errors[row], block_size + which, error)
+            put(errors[-1], block_size + which, error)
     # Narrow lines also absorb less of the noise than the posterior of its scale allows for.
     n_free = n_free_channels(model, m)
     for row in each(errors.shape[0]):

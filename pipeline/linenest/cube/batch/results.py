@@ -158,7 +158,8 @@ class CubesResult(Result[CubeOptions]):
         assert self.stored.path is not None
         path = self.stored.path.resolve().parent / rows["result"][0]
         result, options = CubeResult.at(path), self.options
-        free = {*ClassOptions.model_fields, "baseline_order"}  # by `classify`, and by each cube
+        # These are set by `classify`, or settled by each cube.
+        free = {*ClassOptions.model_fields, "baseline", "baseline_order", "z", "line_table"}
         is_same = result.options.model_dump(exclude=free) == options.model_dump(exclude=free)
         if not is_same or result.stored.attributes["input_checksum"] != rows["checksum"][0]:
             raise InputError(

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-from linenest.arrays import Bools, Floats
-from linenest.constants import FWHM_PER_SIGMA
-from linenest.cube.mock.options import MockCubeOptions
+from linenest.arrays import Bools, Floats, Singles
+from linenest.constants import C_KMS, FWHM_PER_SIGMA
+from linenest.cube.mock.options import MAX_VOXELS, MockCubeOptions
 from linenest.cube.mock.truth import TrueMaps
+from linenest.errors import InputError
+from linenest.lines.table import line_table
 
 # The ranges of Oh et al. (2019), section 3.1, relative to the disc's line.
 PEAK_RANGE = (0.2, 2.0)
@@ -61,6 +63,22 @@ def add_lines(data: NDArray[np.float32], velocity_kms: Floats, gas: TrueMaps) ->
     peak, centre, sigma = gas.peak[present], gas.velocity[present], gas.dispersion[present]
     for plane, velocity in zip(data, velocity_kms, strict=True):
         plane[present] += peak * np.exp(-0.5 * ((velocity - centre) / sigma) ** 2)
+
+
+def as_multiplet(data: Singles, velocity_kms: Floats, name: str) -> tuple[Singles, Floats]:
+    """Repeat a cube's line at each of a multiplet's, in a band that is wider by their span."""
+    table = line_table(name)
+    weights = {line.name: line.weight for line in table.lines}
+    channel_kms, main_hz = velocity_kms[1] - velocity_kms[0], table.lines[0].frequency_hz
+    shifts = [C_KMS * math.log(main_hz / line.frequency_hz) / channel_kms for line in table.lines]
+    before, after = math.ceil(-min(shifts)), math.ceil(max(shifts))
+    if (length := before + len(data) + after) * data[0].size > MAX_VOXELS:
+        raise InputError(f"{name} would need {length} channels. Give a larger --channel-kms.")
+    heights = [line.weight * weights.get(line.relative_to or "", 1) for line in table.lines]
+    cycles = np.outer(np.fft.rfftfreq(length), np.add(shifts, before))
+    transfer = np.exp(-2j * np.pi * cycles) @ heights
+    wider = np.fft.irfft(np.fft.rfft(data, length, 0) * transfer[:, None, None], length, 0)
+    return wider.astype(np.float32), velocity_kms[0] + channel_kms * (np.arange(length) - before)
 
 
 def _uniform_field(shape: tuple[int, ...], size_pixels: float, rng: np.random.Generator) -> Floats:

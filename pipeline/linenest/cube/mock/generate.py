@@ -12,7 +12,13 @@ from scipy import fft
 from linenest.arrays import Floats
 from linenest.constants import FWHM_PER_SIGMA
 from linenest.cube.mock.disc import face_on_brightness, orientation_deg, render_disc, rotation_kms
-from linenest.cube.mock.gas import add_lines, displaced_gas, foreground_gas, random_motions
+from linenest.cube.mock.gas import (
+    add_lines,
+    as_multiplet,
+    displaced_gas,
+    foreground_gas,
+    random_motions,
+)
 from linenest.cube.mock.options import MockCubeOptions
 from linenest.cube.mock.truth import MockCube, TrueMaps
 from linenest.driver import Request
@@ -53,6 +59,8 @@ def mock_cube(options: MockCubeOptions | None = None, /, **changes: Any) -> Mock
         companion = _observe_disc(_companion(options), velocity_kms)
         data += companion.data
         added["companion"] = companion.maps
+    if options.line != "hi":
+        data, velocity_kms = as_multiplet(data, velocity_kms, options.line)
     if options.noise != "none":
         _add_noise(data, options, noise_rng)
     x0, y0 = _centre(options)

@@ -1,12 +1,13 @@
 """What the user sets for a mock cube."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from linenest.options.fitting import Options
 
 MAX_VOXELS = 2**28
+_LOWER = BeforeValidator(lambda name: str(name).lower())
 
 
 class MockCubeOptions(Options):
@@ -30,6 +31,8 @@ class MockCubeOptions(Options):
     """Position angle of the beam's major axis, in degrees."""
     no_smearing: bool = False
     """Smooth only the noise by the beam, and leave the disc sharp."""
+    line: Annotated[Literal["hi", "nh3-11", "n2h+-10", "hcn-10", "halpha", "oiii"], _LOWER] = "hi"
+    """The line. A multiplet is optically thin with its usual ratios, and widens the band."""
     noise: Literal["white", "hanning", "none"] = "white"
     """The noise along the spectrum."""
     rms: float = Field(1e-3, ge=1e-20, le=1e20)

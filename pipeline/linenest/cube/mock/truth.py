@@ -11,8 +11,10 @@ from astropy.table import Table
 from numpy.typing import NDArray
 
 from linenest.arrays import Floats
-from linenest.constants import HI_REST_HZ
+from linenest.constants import C_KMS, HI_REST_HZ
 from linenest.cube.mock.options import MockCubeOptions
+from linenest.lines.table import line_table
+from linenest.options.line_table import LineTable
 from linenest.paths import PathLike
 
 
@@ -56,19 +58,25 @@ class MockCube:
     """The file that the command wrote it to."""
 
     @property
+    def _table(self) -> LineTable | None:
+        return None if self.options.line == "hi" else line_table(self.options.line)
+
+    @property
     def unit(self) -> str:
+        if table := self._table:
+            return "1e-17 erg/(s cm2 Angstrom)" if table.is_optical else "K"
         return "Jy/beam" if self.options.beam_arcsec else "Jy/pixel"
 
     def summary(self) -> str:
         options, band_kms = self.options, self.velocity_kms[[0, -1]]
         text = (
-            f"{options.n_pixels} x {options.n_pixels} pixels, {options.n_channels} channels from "
+            f"{options.n_pixels} x {options.n_pixels} pixels, {len(self.data)} channels from "
             f"{band_kms[0]:g} to {band_kms[1]:g} km/s; a disc with a {options.rotation_curve} "
             f"rotation curve, inclination {options.inc:g} and position angle {options.pa:g}."
         )
         bulk = self.maps["bulk"]
         reach_kms = (np.abs(bulk.velocity - options.vsys) + 2 * bulk.dispersion)[self.disc].max()
-        if reach_kms > np.ptp(band_kms) / 2:
+        if reach_kms > (options.n_channels - 1) * options.channel_kms / 2:
             text += " Its lines run off the spectrum; more channels would hold them."
         return f"{self.name}: {text}" if self.name else text
 
@@ -108,4 +116,11 @@ class MockCube:
         header = self._sky_header(self.unit)
         header.update(CTYPE3="VRAD", CUNIT3="m/s", CRPIX3=1.0, CRVAL3=1e3 * self.velocity_kms[0])
         header.update(CDELT3=1e3 * self.options.channel_kms, RESTFRQ=HI_REST_HZ, SPECSYS="BARYCENT")
+        if table := self._table:
+            header["RESTFRQ"] = table.lines[0].frequency_hz
+        if table and table.is_optical:
+            # The channels are even in the logarithm of wavelength, as MaNGA's are.
+            first_aa = 1e13 * C_KMS / header.pop("RESTFRQ") * math.exp(self.velocity_kms[0] / C_KMS)
+            header.update(CTYPE3="WAVE-LOG", CUNIT3="Angstrom", CRVAL3=first_aa)
+            header["CDELT3"] = first_aa * self.options.channel_kms / C_KMS
         return header

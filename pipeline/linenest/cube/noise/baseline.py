@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -27,6 +28,8 @@ class BaselinePrior:
     centre: Floats  # in the cube's unit
     width: Floats  # in units of a spectrum's noise; zero fixes a term and infinity frees it
     hidden: float = 0.0  # the usual level of emission in channels that seem free of it, likewise
+    windows_kms: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    """Ranges that each have a polynomial of their own, one after another among the terms."""
 
     @classmethod
     def about_zero(cls, kind: BaselineKind, order: int, ripple_kms: float = 0.0) -> BaselinePrior:
@@ -34,8 +37,26 @@ class BaselinePrior:
         zeros = np.zeros(order + 1 + 2 * bool(ripple_kms))
         return cls(kind, order, ripple_kms, zeros, zeros + (np.inf if kind == "free" else 0.0))
 
+    def in_windows(self, windows_kms: Sequence[tuple[float, float]]) -> BaselinePrior:
+        """Return this prior, which has no ripple, for each of several windows."""
+        if len(windows_kms) < 2:
+            return self
+        centre, width = np.tile([self.centre, self.width], len(windows_kms))
+        return replace(self, centre=centre, width=width, windows_kms=np.array(windows_kms))
+
+    @property
+    def n_powers(self) -> int:
+        """How many of the terms are polynomials."""
+        return (self.order + 1) * max(len(self.windows_kms), 1)
+
     def basis(self, velocity_kms: Reals) -> Reals:
-        return baseline_basis(velocity_kms, self.order, self.ripple_kms)
+        if not len(self.windows_kms):
+            return baseline_basis(velocity_kms, self.order, self.ripple_kms)
+        low, high = self.windows_kms.T
+        window = np.searchsorted((high[:-1] + low[1:]) / 2, velocity_kms)
+        place = np.clip(2 * (velocity_kms - low[window]) / (high - low)[window] - 1, -1, 1)
+        terms = np.polynomial.legendre.legvander(place, self.order).T
+        return np.vstack([terms * (window == each) for each in range(len(low))])
 
 
 def baseline_basis(velocity_kms: Reals, order: int, ripple_kms: float = 0.0) -> Reals:

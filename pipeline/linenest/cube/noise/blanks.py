@@ -1,7 +1,7 @@
 """Which voxels hold no data though they are not NaN: zeros, and what a mask took away."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -38,6 +38,11 @@ def was_masked(flux: Reals, zero_run: int) -> bool:
         and gaps[:, live].mean() > _LEAST_RAGGED
         and np.mean(flux[~gaps] < 0) < _MOST_NEGATIVE
     )
+
+
+def between_windows(velocity_kms: Reals, windows_kms: Sequence[tuple[float, float]]) -> Bools:
+    """Mark the channels that lie in none of the windows, if there are any."""
+    return ~excluded_channels(velocity_kms, windows_kms or [(-math.inf, math.inf)])
 
 
 def excluded_channels(velocity_kms: Reals, ranges_kms: Iterable[tuple[float, float]]) -> Bools:

@@ -9,7 +9,12 @@ import numpy as np
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.cube.noise.baseline import BaselinePrior
-from linenest.cube.noise.blanks import excluded_channels, shortest_zero_run, was_masked
+from linenest.cube.noise.blanks import (
+    between_windows,
+    excluded_channels,
+    shortest_zero_run,
+    was_masked,
+)
 from linenest.cube.noise.channels import LEAST_SPECTRA, measure_channel_noise
 from linenest.cube.noise.correlation import (
     correlation_under_lines,
@@ -93,15 +98,19 @@ def _without_blanks(
     noise = SpectralNoise.even(
         velocity_kms, WHITE, BaselinePrior.about_zero("auto", 1 if order is None else order)
     )
-    noise = replace(noise, zero_run=zero_run)
+    is_optical = options.line_table is not None and options.line_table.is_optical
+    noise = replace(noise, zero_run=zero_run, finds_dips=not is_optical)
+    windows_kms = options.line_model.windows_kms
     left_out = excluded_channels(velocity_kms, options.exclude)
+    left_out |= between_windows(velocity_kms, windows_kms)
     _require_channels(left_out, options)
     if is_blank and was_masked(sample.flux[:, ~left_out], zero_run):
         noise = _of_masked_cube(sample, noise, options)
     elif is_blank:
-        (empty,) = np.nonzero(~np.nan_to_num(sample.flux).any(axis=0))
+        (empty,) = np.nonzero(~np.nan_to_num(sample.flux).any(axis=0) & ~left_out)
         left_out[[channel for channel in empty.tolist() if is_blank(channel)]] = True
         _require_channels(left_out, options)
+    noise = noise.with_baseline(noise.baseline.in_windows(windows_kms))
     given: Any = noise.given_channel
     if sample.sigma is not None:
         given = median_of_finite((sample.sigma / median_of_finite(sample.sigma)[:, None]).T)
@@ -163,7 +172,7 @@ def _complete(
     prior = measure_baseline_prior(
         voxels, noise, kind, options.baseline_order, n_sharing=n_sharing, unseen=1 - sample.share
     )
-    noise = noise.with_baseline(prior)
+    noise = noise.with_baseline(prior.in_windows(options.line_model.windows_kms))
     if prior.ripple_kms:
         noise = _with_correlation(voxels, noise, options, n_sharing)
     levels = measure_levels(voxels, noise)

@@ -25,13 +25,15 @@ def measure_moments(
     records: NDArray[Any],
     fitted: tuple[Reals, Reals],
     noise: SpectralNoise,
+    as_one: Reals | None = None,
 ) -> NDArray[np.void]:
     """Return the moments of each spectrum over its channels `inside`, unclipped.
 
     `records` are the fits to the same spectra, and `fitted` their baselines and their lines in each
     channel. Those lines stand in for blank channels, and for noisy ones that the mask misses.
     Moments 1 and 2 are NaN where noise leaves them meaningless: a sum that is not positive, a
-    centre outside the band, a negative variance.
+    centre outside the band, a negative variance. For those two, a multiplet's fitted lines are
+    replaced by `as_one`, the same components as single lines, and only its channels count.
     """
     (baseline, lines), velocity_kms = fitted, noise.velocity_kms
     has_fit = (records["n_gauss"] > 0)[:, None]
@@ -45,7 +47,10 @@ def measure_moments(
     from_model = np.where(filled, lines, 0.0) * width_kms
     area = np.where(inside, look.flux - baseline, 0.0) * width_kms + from_model
     total = area.sum(axis=1)
-    positive = np.where(total > 0, total, np.nan)
+    if as_one is not None:
+        is_near = as_one > 1e-3 * as_one.max(axis=1, keepdims=True, initial=0)
+        area = (np.where(inside, look.flux - baseline - lines, 0.0) + as_one) * width_kms * is_near
+    positive = np.where(area.sum(axis=1) > 0, area.sum(axis=1), np.nan)
     centre_kms = (area * velocity_kms).sum(axis=1) / positive
     centre_kms[(centre_kms < velocity_kms.min()) | (centre_kms > velocity_kms.max())] = np.nan
     variance = (area * (velocity_kms - centre_kms[:, None]) ** 2).sum(axis=1) / positive

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linenest.arrays import Reals
+from linenest.cube.band import Band, channels_to_fit, place_lines
 from linenest.cube.noise.level import MIN_FREE_CHANNELS
 from linenest.cube.options import SpectrumOptions
 from linenest.cube.profile.fitted import FittedSpectrum
@@ -19,6 +20,9 @@ from linenest.cube.spectrum.layout import read_noise, read_record, write_noise, 
 from linenest.cube.spectrum.records import record_dtype
 from linenest.errors import InputError
 from linenest.io.hdf5 import write_array
+from linenest.lines import LINES
+from linenest.lines.doppler import velocity_of
+from linenest.notices import print_notes
 from linenest.options.parsing import parse_options
 from linenest.paths import PathLike
 from linenest.results.base import Result
@@ -58,7 +62,15 @@ class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
         return finish(figure, path)
 
     def table_paths(self) -> dict[str, str]:
-        return {name: name for name in ("components", "models", "spectrum")}
+        return {
+            name: name
+            for name in (
+                "components",
+                "models",
+                "spectrum",
+                *["lines"] * bool(self.options.line_model.totals),
+            )
+        }
 
     def read_table(self, path: str) -> Table:
         return getattr(self, path)
@@ -81,9 +93,7 @@ class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
     def read(cls, stored: ResultFile) -> ProfileResult:
         with stored.open() as file:
             options = SpectrumOptions.model_validate_json(file.attrs["options"])
-            dtype = record_dtype(
-                options.line_model, options.max_components, len(file["baseline"]) - 1
-            )
+            dtype = record_dtype(options.line_model, options.max_components, len(file["baseline"]))
             return cls(
                 velocity_kms=file["spectral_axis"][()],
                 flux=file["flux"][()],
@@ -104,8 +114,10 @@ class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
             return f"ProfileResult: not fitted{flags}"
         rms = f"{self.rms:.3g} {self.unit}".strip()
         heading = f"ProfileResult: n_gauss {self.n_gauss}, rms {rms}, S/N {self.snr:.1f}{flags}"
-        rows = self.components.pformat(max_width=-1) if self.n_gauss else []
-        return "\n".join([heading, *rows])
+        components, lines = self.components, self.lines
+        components.remove_columns([name for name in components.colnames if "/" in name])
+        tables = [table for table in (components, lines) if len(table) and self.n_gauss]
+        return "\n".join([heading, *(row for each in tables for row in each.pformat(max_width=-1))])
 
 
 def fit_profile(
@@ -121,13 +133,14 @@ def fit_profile(
     Parameters
     ----------
     velocity
-        In km/s unless it is a Quantity; rising or falling.
+        In km/s unless it is a Quantity; rising or falling. For the lines of a table it may
+        also be a Quantity of wavelengths or frequencies.
     flux
         In any unit. NaN, masked channels and exact zeros are left out.
     noise
         The rms of each channel. It sets their weights; the scale is still fitted.
     quiet
-        Do not announce the one-off compilation.
+        Do not print notes, or announce the one-off compilation.
     options
         The fields of `SpectrumOptions`. One spectrum shows only a strong correlation between
         channels, so give `rho` if it is known.
@@ -139,18 +152,24 @@ def fit_profile(
     from linenest.cube.spectrum.decompose import decompose
 
     parsed = parse_options(SpectrumOptions, options)
-    velocity_kms, values = _as_floats(_in_kms(velocity), "velocity"), _as_floats(flux, "flux")
-    _require_spectrum(velocity_kms, values)
+    unit = getattr(flux, "unit", None)
+    unit_text = "" if unit is None else str(unit).replace(" / ", "/")
+    band, values = _as_band(velocity, unit_text, parsed), _as_floats(flux, "flux")
+    _require_spectrum(band.velocity_kms, values)
     require_enough_channels(len(values), parsed)
     sigma = None if noise is None else _as_noise(noise, flux, len(values))
+    relative = np.ones(len(values)) if sigma is None else sigma
+    settled, notes = place_lines(band, parsed, lambda: [(values, relative)])
+    print_notes(notes, quiet=quiet)
+    parsed = parsed.model_copy(update=settled)
+    velocity_kms, channels, _ = channels_to_fit(band, parsed)
+    values, sigma = values[channels], None if sigma is None else sigma[channels]
     sample = Sample(values[None], None if sigma is None else sigma[None])
     model = measure_spectrum_noise(sample, velocity_kms, parsed)
     parsed = parsed.model_copy(update={"baseline_order": model.baseline.order})
     load_kernels(parsed, quiet=quiet)
     look, keys = first_look(sample.flux, model, sample.sigma), np.zeros(1, np.int64)
     records = decompose(look, keys, model, parsed, skip_empty=False)
-    unit = getattr(flux, "unit", None)
-    unit_text = "" if unit is None else str(unit).replace(" / ", "/")
     return ProfileResult(
         velocity_kms, values, unit_text, model, records[0], parsed, given_noise=sigma
     )
@@ -179,16 +198,24 @@ def _as_noise(noise: Any, flux: Any, n_channels: int) -> Reals:
     return np.where(np.isfinite(sigma), sigma, np.nan) * np.ones(n_channels)
 
 
-def _in_kms(velocity: Any) -> Any:
-    if getattr(velocity, "unit", None) is None:
-        return velocity
-    try:
-        return u.Quantity(velocity).to_value(u.km / u.s)
-    except u.UnitsError:
+def _as_band(axis: Any, unit: str, options: SpectrumOptions) -> Band:
+    """Return the channels. Those of a table's lines may be wavelengths or frequencies."""
+    table, axis_unit = options.unplaced_table(), getattr(axis, "unit", None)
+    line_hz = None if options.line in LINES else table.lines[0].frequency_hz
+    convention = "optical" if table.is_optical else "radio"
+    if axis_unit is None or axis_unit.is_equivalent(u.km / u.s):
+        kms = axis if axis_unit is None else u.Quantity(axis).to_value(u.km / u.s)
+        return Band(_as_floats(kms, "velocity"), convention, line_hz, "velocity", unit)
+    if line_hz is None or not axis_unit.is_equivalent(u.Hz, u.spectral()):
         raise InputError(
-            f"velocity is in '{velocity.unit}', which is not a velocity. Convert it first, with "
+            f"velocity is in '{axis_unit}', which is not a velocity. Convert it first, with "
             "astropy.units.doppler_radio or doppler_optical."
-        ) from None
+        )
+    frequency_hz = _as_floats(
+        u.Quantity(axis, dtype=float).to_value(u.Hz, u.spectral()), "velocity"
+    )
+    kind = "vacuum" if axis_unit.is_equivalent(u.m) else "frequency"
+    return Band(velocity_of(frequency_hz / line_hz, convention), convention, line_hz, kind, unit)
 
 
 def _as_floats(values: Any, name: str) -> NDArray[np.float64]:

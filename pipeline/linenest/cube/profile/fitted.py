@@ -14,6 +14,8 @@ from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.options import SpectrumOptions
 from linenest.cube.spectrum.layout import unit_of
 from linenest.cube.spectrum.records import Flag, baseline_of
+from linenest.io.units import times
+from linenest.lines.model import label_of
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -73,6 +75,31 @@ class FittedSpectrum:
     def components(self) -> Table:
         """A row per component, by velocity: intensity, peak, velocity, dispersion and errors."""
         return self._table(self.options.line_model.fields, max(self.n_gauss, 0))
+
+    @property
+    def lines(self) -> Table:
+        """A row for each line and usual ratio of a multiplet, of all components together.
+
+        A line's value is its flux if it is optical, and otherwise its intensity.
+        """
+        from astropy.table import Table
+
+        line, rows = self.options.line_model, []
+        for name in line.totals:
+            factor, unit = 1.0, unit_of(name, self.unit)
+            if unit and (per_kms := line.flux_per_kms()):
+                factor, unit = per_kms[0], times(self.unit, per_kms[1])
+            value, error = (
+                factor * float(self.record[f"total_{name}{end}"]) for end in ("", "_err")
+            )
+            rows.append((label_of(name), value, error, unit))
+        table = Table(
+            rows=rows or None,
+            names=("name", "value", "error", "unit"),
+            dtype=(str, float, float, str),
+        )
+        table["value"].format, table["error"].format = ".6g", ".2g"
+        return table
 
     @property
     def models(self) -> Table:

@@ -50,7 +50,8 @@ def _plot_spectrum(axis: Axes, fit: FittedSpectrum) -> None:
     curves = fit.curves(fine_kms)
     axis.plot(fine_kms, baseline + curves.sum(axis=0), "k", lw=1.3, label="model", zorder=3)
     for index, (curve, row) in enumerate(zip(curves, fit.components, strict=True)):
-        label = f"{row['velocity']:.1f} km/s, $\\sigma$ = {row['dispersion']:.3g}"
+        places = 1 if row["dispersion"] > 1 else 2
+        label = f"{row['velocity']:.{places}f} km/s, $\\sigma$ = {row['dispersion']:.3g}"
         label += f" ({fit.classes[index]})" if fit.classes and fit.classes[index] else ""
         colour = COLOURS[index % len(COLOURS)]
         axis.fill_between(

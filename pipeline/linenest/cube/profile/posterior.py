@@ -57,7 +57,7 @@ def sample_profile(fit: FittedSpectrum) -> Table:
         for number, block in enumerate(by_velocity, 1)
         for quantity in line.quantities
     }
-    terms, n_powers = baseline_terms(samples, scaled).T, noise.baseline.order + 1
+    terms, n_powers = baseline_terms(samples, scaled).T, noise.baseline.n_powers
     for index in range(len(terms)):
         label = f"baseline_{index}" if index < n_powers else f"ripple_{index - n_powers}"
         columns[label] = terms[index]

@@ -11,7 +11,7 @@ from linenest.constants import HI_REST_HZ
 from linenest.cube.spectrum.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
-from linenest.io.units import mend_brightness
+from linenest.io.units import PER_ANGSTROM, mend_brightness
 from linenest.rings.rest_frame import RestFrame, kpc_per_arcsec
 
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
@@ -39,6 +39,9 @@ def flux_scale(
     frame = _rest_frame(cube, vsys_kms)
     jansky = _jansky_per_value(cube, frame.redshift)
     if distance_mpc is None:
+        if cube.unit.endswith(PER_ANGSTROM) and cube.rest_frequency_hz:
+            aa_per_kms = 1e13 / cube.rest_frequency_hz  # at the line, where the velocity is near 0
+            return FluxScale(aa_per_kms, cube.unit.replace(" Angstrom", ""), None)
         if jansky is None:
             return FluxScale(1.0, _summed_unit(cube), None)
         return FluxScale(jansky, "Jy km s-1", None)
@@ -87,7 +90,11 @@ def _is_hi(cube: CubeFacts) -> bool:
 def flux_notes(cube: CubeFacts) -> list[str]:
     """Say why the totals are not in Jy km/s, if they are not."""
     cause = _why_no_jansky(cube)
-    return [f"Totals are sums over pixels, not fluxes in Jy km/s: {cause}."] if cause else []
+    return (
+        [f"Totals are sums over pixels, not fluxes in Jy km/s: {cause}."]
+        if cause and not cube.unit.endswith(PER_ANGSTROM)
+        else []
+    )
 
 
 def _summed_unit(cube: CubeFacts) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -13,23 +14,23 @@ from linenest.arrays import Reals
 from linenest.cube.cubelets import Box
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.patch import Grid, bounding_box
+from linenest.cube.spectrum.layout import line_of
+from linenest.lines.model import label_of
 from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, SkyView
 
-GROUP_TITLES = {"single": "Single Gaussian", "non_circular": "Non-circular"} | {
-    "high_velocity": "High-velocity"
-}
 ROWS = ("intensity", "velocity", "dispersion")
 MOMENTS = ("maps/moment0", "maps/moment1", "maps/moment2")
 _SAME_AS = {"moment0": "intensity", "moment1": "velocity", "moment2": "dispersion"} | {
     "reference": "velocity",
     "beam_smearing": "dispersion",
 }
-_LABELS = {"n_gauss": "Number of Gaussians", "snr": "Peak S/N", "rms": "rms"}
-
-
-def title_of(name: str) -> str:
-    """Return a heading for a class or a map."""
-    return (GROUP_TITLES | _LABELS).get(name, name.replace("_", " ").capitalize())
+_TITLES = {
+    "single": "Single {}",
+    "non_circular": "Non-circular",
+    "high_velocity": "High-velocity",
+    "n_gauss": "Number of {}s",
+    "snr": "Peak S/N",
+} | {name: name for name in ("rms", "tau", "h3", "h4")}
 
 
 def quantity_of(path: str) -> str:
@@ -43,6 +44,7 @@ class ShownMaps:
 
     def __init__(self, file: h5py.File, max_side: int) -> None:
         self._file, self._header = file, CubeHeader.read(file)
+        self.line = line_of(file)
         fitted = file["maps/n_gauss"][()] >= 0
         box = Box(0, fitted.shape[0], 0, fitted.shape[1])
         if fitted.any():
@@ -56,13 +58,30 @@ class ShownMaps:
         values = self.grid.read(self._file[path]).astype(np.float32)
         return np.where(values < 0, np.nan, values) if path == "maps/n_gauss" else values
 
+    def title_of(self, name: str) -> str:
+        """Return a heading for a class or a map."""
+        return _TITLES.get(name, name.replace("_", " ").capitalize()).format(self.line.noun)
+
+    def of_line(self) -> dict[str, str]:
+        """Return the maps that only this kind of line has, with their headings."""
+        line = self.line
+        singles = (name for name in (*line.extras, *line.derived[1:]) if not line.totals)
+        paths = {f"maps/single/{name}": name for name in singles}
+        paths |= {f"maps/total/{name}": name for name in line.totals}
+        return {path: label_of(name) for path, name in paths.items()}
+
     def scale(self, path: str, spanned: Sequence[Reals] = ()) -> Scale:
         """Return the colours for a map, or those that suit some maps like it."""
         quantity = quantity_of(path)
         unit = self._file[path].attrs.get("unit", "")
         if quantity.startswith(("intensity", "moment0")):
             unit = f"{self._header.unit} km/s".strip()
-        label = title_of(quantity).replace(" err", " error") + (f" ({unit})" if unit else "")
+        title = (
+            label_of(path[path.index("ratios/") :])
+            if "ratios/" in path
+            else self.title_of(quantity)
+        )
+        label = re.sub("( /)? err$", " error", title) + (f" ({unit})" if unit else "")
         if quantity == "n_gauss":
             return Scale(label, "YlGnBu", -0.5, len(self._file["components/peak"]) + 0.5, True)
         if quantity == "velocity":

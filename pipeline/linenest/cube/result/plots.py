@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from linenest.arrays import Reals
-from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, title_of
+from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of
+from linenest.errors import InputError
 from linenest.plotting.figures import styled
 from linenest.plotting.sky_axes import Scale, SkyView, add_colour_bar
 from linenest.rings.results import DiscResult
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
 _PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.25, 0.65
-_SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single Gaussian")  # these get contours
+_SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single")  # these get contours
 
 
 @styled
@@ -35,7 +37,7 @@ def plot_maps(result: DiscResult[Any], truth: TrueMaps | None = None) -> Figure:
         groups = [*(("bulk", "non_circular") if has_bulk else ("single",)), "cold", "warm"]
         maps = ShownMaps(file, MAX_SIDE_PIXELS)
         columns = {"Moments": [maps[path] for path in MOMENTS]} | {
-            title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
+            maps.title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
         }
         widths = [maps[f"maps/{group}/dispersion"] for group in ("single", "cold", "warm")]
         brightest = [columns["Moments"][0], maps["maps/single/intensity"]]
@@ -60,7 +62,7 @@ def plot_maps(result: DiscResult[Any], truth: TrueMaps | None = None) -> Figure:
 
 @styled
 def plot_components(result: DiscResult[Any]) -> Figure:
-    """Draw a column for each Gaussian, by increasing velocity, as in figure 2 of Oh et al."""
+    """Draw a column for each component, by increasing velocity, as in figure 2 of Oh et al."""
     with result.stored.open() as file:
         maps = ShownMaps(file, MAX_SIDE_PIXELS)
         stacks = [maps[f"components/{row}"] for row in ROWS]
@@ -68,6 +70,31 @@ def plot_components(result: DiscResult[Any]) -> Figure:
     n_used = max(1, int(np.isfinite(stacks[0]).any(axis=(1, 2)).sum()))
     columns = {f"Component {m + 1}": [stack[m] for stack in stacks] for m in range(n_used)}
     return _plot_grid(maps.view, result.name, columns, scales, [])
+
+
+@styled
+def plot_lines(result: DiscResult[Any]) -> Figure:
+    """Draw what only this kind of line has: line intensities and ratios, tau, or h3 and h4."""
+    with result.stored.open() as file:
+        maps = ShownMaps(file, MAX_SIDE_PIXELS)
+        panels = [(title, maps[path], maps.scale(path)) for path, title in maps.of_line().items()]
+    if not panels:
+        raise InputError(f"{result.name} was fitted with lines that have no maps of their own.")
+    n_columns, view = min(len(panels), 3), maps.view
+    n_rows = math.ceil(len(panels) / n_columns)
+    across_in, up_in = _PANEL_IN + _BAR_IN + 0.2, _PANEL_IN * view.aspect + 0.5
+    height_in = _BOTTOM_IN + n_rows * up_in + 0.35
+    figure = plt.figure(figsize=(_LEFT_IN + n_columns * across_in, height_in))
+    figure.suptitle(result.name, parse_math=False, y=1 - 0.1 / height_in, size="medium")
+    for index, (title, values, scale) in enumerate(panels):
+        row, column = divmod(index, n_columns)
+        corner_in = _LEFT_IN + column * across_in, _BOTTOM_IN + (n_rows - 1 - row) * up_in
+        labelled = "x" * (row == n_rows - 1) + "y" * (column == 0)
+        axes = view.panel(figure, corner_in, _PANEL_IN, labelled)
+        scale = scale._replace(label=scale.label.partition("(")[2][:-1])  # the unit alone
+        add_colour_bar(axes, view.show(axes, values, scale), scale)
+        axes.set_title(title, y=1)
+    return figure
 
 
 @styled
@@ -108,7 +135,7 @@ def _plot_grid(
             corner_in = _LEFT_IN + column * across_in, bottom_in
             axes = view.panel(figure, corner_in, _PANEL_IN, below + "y" * (column == 0))
             image = view.show(axes, maps[row], scale)
-            if ROWS[row] == "velocity" and heading in _SMOOTH_FIELDS:
+            if ROWS[row] == "velocity" and heading.startswith(_SMOOTH_FIELDS):
                 view.contour(axes, maps[row], scale)
             axes.set_title(heading if row == 0 else "", y=1)
         add_colour_bar(axes, image, scale)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.cube.band import fitted_part
 from linenest.cube.disc.model import ThickDisc
 from linenest.cube.disc.results import read_disc, read_rings
 from linenest.cube.failures import describe_failed_pixels
@@ -25,6 +26,7 @@ from linenest.cube.spectrum.records import Flag, record_dtype
 from linenest.errors import InputError
 from linenest.io.cube import Cube, open_cube
 from linenest.io.hdf5 import short_name
+from linenest.io.quality import with_quality
 from linenest.paths import PathLike, file_of
 from linenest.results.base import Outcome, Sky
 from linenest.rings.results import DiscResult, RingFit
@@ -133,11 +135,12 @@ class CubeResult(DiscResult[CubeOptions]):
             "The galaxy": {"show": "sheet"},
             "Rotation curve and convergence": {"show": "rings"},
         }
-        return {"Maps": {}} | (rings if self.rings.disc is not None else {})
+        lines = {"Lines": {"show": "lines"}} if self.options.line_model.extras else {}
+        return {"Maps": {}} | lines | (rings if self.rings.disc is not None else {})
 
     @property
     def components(self) -> Table:
-        """A row for each Gaussian of each pixel, with its sky position and classes."""
+        """A row for each component of each pixel, with its sky position and classes."""
         with self.stored.open() as file:
             return component_table(file, self.wcs, self.options.line_model)
 
@@ -169,9 +172,7 @@ class CubeResult(DiscResult[CubeOptions]):
                     f"{nx - 1} and y from 0 to {ny - 1}."
                 )
             x, y = int(x), int(y)
-            dtype = record_dtype(
-                options.line_model, options.max_components, len(file["baseline"]) - 1
-            )
+            dtype = record_dtype(options.line_model, options.max_components, len(file["baseline"]))
             record, codes = read_record(file, dtype, y, x), file["components/class"][:, y, x]
         flux, sigma, _ = read_spectra(self.input_cube(cube), y, x)
         return ProfileResult(
@@ -201,7 +202,7 @@ class CubeResult(DiscResult[CubeOptions]):
         Parameters
         ----------
         show
-            `maps` (the default), `components`, `rings`, `pv`, `profile`, `super-profiles`,
+            `maps` (the default), `components`, `lines`, `rings`, `pv`, `profile`, `super-profiles`,
             `sheet`, or one map such as `bulk_velocity`.
         pixel
             Draw instead the fit at this x, y or SkyCoord, or with `corner` its posterior.
@@ -244,6 +245,8 @@ class CubeResult(DiscResult[CubeOptions]):
 
         if show in ("maps", "components"):
             return plots.plot_maps(self) if show == "maps" else plots.plot_components(self)
+        if show == "lines":
+            return plots.plot_lines(self)
         if show == "pv":
             return position_velocity.plot_pv(self.shown(), self.input_cube(cube))
         if show == "profile":
@@ -264,8 +267,8 @@ class CubeResult(DiscResult[CubeOptions]):
         if short_name(show) not in paths:
             names = ", ".join(name for name in paths if not name.endswith("_err"))
             raise InputError(
-                f"{self.name} has no '{show}' to draw. Choose maps, components, rings, pv, "
-                f"profile, super-profiles, sheet, or one map: {names}."
+                f"{self.name} has no '{show}' to draw. Choose maps, components, lines, rings, "
+                f"pv, profile, super-profiles, sheet, or one map: {names}."
             )
         return plots.plot_map(self, paths[short_name(show)])
 
@@ -299,4 +302,5 @@ class CubeResult(DiscResult[CubeOptions]):
         if given and not file_of(given) and self.stored.path:  # it may have moved with the result
             beside = str(self.stored.path.with_name(Path(given).name))
             given = beside if file_of(beside) else given
-        return with_noise(cube, source, self.options.model_copy(update={"noise": given}))
+        cube = with_noise(cube, source, self.options.model_copy(update={"noise": given}))
+        return fitted_part(with_quality(cube, source), self.options)

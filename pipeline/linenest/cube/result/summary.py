@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from linenest.arrays import Bools, Reals
+from linenest.cube.noise.blanks import between_windows
 from linenest.cube.noise.level import correlation_factor
 from linenest.cube.noise.model import LITTLE_WEIGHT, SpectralNoise
 from linenest.cube.options import CubeOptions
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.spectrum.records import Flag
 from linenest.io.units import unit_text
+from linenest.lines import MULTIPLETS
 from linenest.notices import labelled
 from linenest.rings.results import DiscResult
 from linenest.samplers.protocol import Failure
@@ -53,8 +57,9 @@ def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
     n_with = {n: np.count_nonzero(n_gauss == n) for n in range(result.options.max_components + 1)}
     lines = {
         "Velocity": _velocity(header),
+        "Lines": _wrapped(_lines(result.options)),
         "Noise": _noise(header, result["maps/noise"]),
-        "Channels": _wrapped(_weak_channels(header.noise)),
+        "Channels": _wrapped(_weak_channels(header.noise, result.options.line_model.windows_kms)),
         "Baseline": _wrapped(_baseline(header, np.count_nonzero(flags & int(Flag.OWN_BASELINE)))),
         "Components": _counts({f"with {n or 'none'}": count for n, count in n_with.items()}),
         "Not fitted": flagged(_NOT_FITTED),
@@ -84,6 +89,23 @@ def _velocity(header: CubeHeader) -> str:
     )
 
 
+def _lines(options: CubeOptions) -> str:
+    """Say what a multiplet's velocities, dispersions and intensities mean."""
+    table = options.line_table
+    if table is None:
+        return ""
+    parts = [MULTIPLETS.get(options.line) or Path(options.line).name]
+    if options.z is not None:
+        parts.append(f"velocities are about z = {options.z:g}")
+    if options.instrument_kms:
+        parts.append("dispersions are intrinsic")
+    elif table.is_optical:
+        parts.append("dispersions include the instrument's (give --fwhm or --resolving-power)")
+    if per_kms := options.line_model.flux_per_kms():
+        parts.append("for fluxes, multiply intensities by {:.6g} {} per km/s".format(*per_kms))
+    return "; ".join(parts)
+
+
 def _noise(header: CubeHeader, rms: Reals) -> str:
     rms = rms[np.isfinite(rms)]
     level = f"median rms {np.median(rms):.3g} {header.unit}".strip() + "; " if rms.size else ""
@@ -93,10 +115,11 @@ def _noise(header: CubeHeader, rms: Reals) -> str:
     )
 
 
-def _weak_channels(noise: SpectralNoise) -> str:
+def _weak_channels(noise: SpectralNoise, windows_kms: Sequence[tuple[float, float]]) -> str:
     """Name the channels that count for little or nothing."""
     is_out, is_noisy = np.isinf(noise.channel), np.isfinite(noise.channel)
     is_noisy &= noise.channel >= LITTLE_WEIGHT
+    is_out &= ~between_windows(noise.velocity_kms, windows_kms)
     parts = [f"left out: {_ranges(is_out, noise.velocity_kms)}"] if is_out.any() else []
     if is_noisy.any():
         factor = f"up to {noise.channel[is_noisy].max():.1f} times the usual noise"
@@ -119,9 +142,9 @@ def _ranges(chosen: Bools, velocity_kms: Reals) -> str:
 def _baseline(header: CubeHeader, n_own: int | np.integer) -> str:
     prior = header.noise.baseline
     if prior.kind != "auto":
-        return (
-            "fixed at zero" if prior.kind == "zero" else f"order {prior.order}, with a flat prior"
-        )
+        each = f" in each of {len(prior.windows_kms)} windows" * bool(len(prior.windows_kms))
+        free = f"order {prior.order}{each}, with a flat prior"
+        return "fixed at zero" if prior.kind == "zero" else free
     centre, width, n_powers = prior.centre, prior.width, prior.order + 1
     level = f"{centre[0]:.3g} {header.unit}".strip() if centre[0] else "zero"
     parts = [f"{level}, give or take {width[0]:.2g} rms" if width[0] else f"{level}, as measured"]

@@ -7,17 +7,18 @@ from linenest.arrays import Reals, Singles
 from linenest.cube.noise.baseline import evaluate_baseline
 from linenest.cube.noise.look import first_look
 from linenest.cube.noise.sample import read_box
-from linenest.cube.spectrum.layout import read_noise
+from linenest.cube.spectrum.layout import line_of, read_noise
 from linenest.io.cube import ALL, Cube
 
 
 def read_voxels(
-    file: h5py.File, cube: Cube, y: slice = ALL, x: slice = ALL
+    file: h5py.File, cube: Cube, y: slice = ALL, x: slice = ALL, *, as_observed: bool = False
 ) -> tuple[Singles, Singles]:
     """Return the data less the fitted baseline, and the noise, both (n_channels, ny, nx).
 
     Where a voxel is left out the data are zero and the noise is infinite. A pixel that was not
-    fitted, as outside a mask, takes the baseline and the noise of its line-free channels.
+    fitted, as outside a mask, takes the baseline and the noise of its line-free channels. Unless
+    they are wanted `as_observed`, fitted multiplets are replaced by `LineModel.as_one_line`.
     """
     model = read_noise(file)
     flux, sigma, _ = read_box(cube, y, x)
@@ -30,7 +31,15 @@ def read_voxels(
     noise = file["maps/noise"][y, x].ravel()
     noise = np.where(np.isnan(noise), np.fmin(look.known_rms, look.rms), noise)[:, None]
     weight = np.where(noise > 0, look.fitted_weight, 0)
-    left = np.where(weight > 0, look.flux - baseline, 0)
+    left, line = look.flux - baseline, line_of(file)
+    if (line.is_multiplet or line.blur_kms) and not as_observed:
+        stacks = {name: file[f"components/{name}"][:, y, x] for name in line.parameters}
+        for index, peak in enumerate(stacks["peak"]):
+            at = np.isfinite(peak)
+            values = {name: stack[index][at, None] for name, stack in stacks.items()}
+            left[at.ravel()] += line.as_one_line(model.velocity_kms, values)
+            left[at.ravel()] -= line.evaluate(model.velocity_kms, values)
+    left = np.where(weight > 0, left, 0)
     noise = np.where(weight > 0, noise / np.where(weight > 0, weight, 1), np.inf)
 
     def as_cube(values: Reals) -> Singles:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Records
 from linenest.cube.noise.baseline import BaselinePrior
+from linenest.cube.noise.blanks import between_windows
 from linenest.cube.noise.level import has_data
 from linenest.cube.noise.look import Look
 from linenest.cube.noise.model import SpectralNoise, Voxels
@@ -38,9 +39,9 @@ _TOUCHING = 0.01  # of their peak: lines this high in absorbed channels may be c
 
 def blank_records(n_spectra: int, options: ProfileOptions) -> Records:
     """Return the records of spectra that were not fitted."""
-    records = np.zeros(
-        n_spectra, record_dtype(options.line_model, options.max_components, options.baseline_order)
-    )
+    line = options.line_model
+    n_powers = (options.baseline_order + 1) * max(len(line.windows_kms), 1)
+    records = np.zeros(n_spectra, record_dtype(line, options.max_components, n_powers))
     for name in records.dtype.names or ():
         if records[name].dtype.kind == "f":
             records[name] = np.nan
@@ -90,7 +91,7 @@ def decompose(
     """
     options = options.model_copy(update={"baseline_order": noise.baseline.order})
     records = blank_records(len(keys), options)
-    records["flags"] = _flags_of_data(look, options)
+    records["flags"] = _flags_of_data(look, noise, options)
     (usable,) = np.nonzero((records["flags"] & (Flag.BLANK | Flag.CONSTANT)) == 0)
     if not usable.size:
         return records
@@ -181,16 +182,17 @@ def summarise(
     return summaries
 
 
-def _flags_of_data(look: Look, options: ProfileOptions) -> NDArray[np.uint16]:
+def _flags_of_data(look: Look, noise: SpectralNoise, options: ProfileOptions) -> NDArray[np.uint16]:
     """Return the flags that the data alone decide."""
     is_fitted = look.fitted_weight > 0
-    is_blank = is_fitted.sum(axis=1) < options.baseline_order + 1 + _MIN_FREE_CHANNELS
+    wanted = ~between_windows(noise.velocity_kms, options.line_model.windows_kms)
+    is_blank = is_fitted.sum(axis=1) < noise.baseline.n_powers + _MIN_FREE_CHANNELS
     is_constant = ~has_data(np.where(is_fitted, look.flux, np.nan))
     flags = (
         is_blank * int(Flag.BLANK)
         + (is_constant & ~is_blank) * int(Flag.CONSTANT)
         + look.has_infinity * int(Flag.INFINITE)
-        + (~is_blank & (look.weight == 0).any(axis=1)) * int(Flag.CHANNELS_MISSING)
+        + (~is_blank & ((look.weight == 0) & wanted).any(axis=1)) * int(Flag.CHANNELS_MISSING)
         + look.absorbed.any(axis=1) * int(Flag.ABSORPTION)
         + (look.is_own & ~is_blank & ~is_constant) * int(Flag.OWN_BASELINE)
     )

@@ -1,5 +1,8 @@
 """Where each field of a spectrum's record lies in the result file, and its unit."""
 
+import functools
+import json
+import re
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any
@@ -10,9 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from linenest.cube.cubelets import BLOCK_PIXELS, Box
 from linenest.cube.noise.model import SpectralNoise
+from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.records import Flag
 from linenest.io.hdf5 import describe_codes, write_array
-from linenest.lines.model import unit_powers
+from linenest.lines.model import LineModel, unit_powers
 from linenest.samplers.protocol import Failure, Method
 
 _GZIP_LEVEL = 1
@@ -25,6 +29,18 @@ _UNIT_POWERS = (
     | dict.fromkeys(("rms", "noise", "baseline", "ripple"), (1, 0))
     | dict.fromkeys(("moment1", "moment2", "reference", "beam_smearing"), (0, 1))
 )
+
+
+def line_of(file: h5py.File) -> LineModel:
+    """Return the line that a result was fitted with."""
+    return _line_of(file.attrs["options"])
+
+
+@functools.lru_cache(4)
+def _line_of(options: str) -> LineModel:
+    wanted = ProfileOptions.model_fields.keys() - {"baseline_order"}
+    values = {name: value for name, value in json.loads(options).items() if name in wanted}
+    return ProfileOptions(**values).line_model
 
 
 def path_of(field: str, dtype: np.dtype[np.void]) -> str:
@@ -44,7 +60,8 @@ def unit_of(path: str, data_unit: str) -> str:
     of_flux, of_kms = _UNIT_POWERS.get(name) or unit_powers(name)
     if of_flux and of_kms:
         # astropy reads all that follows a slash as the divisor, so km/s cannot follow Jy/beam.
-        return f"km s-1 {data_unit}" if "/" in data_unit else f"{data_unit} km s-1".strip()
+        in_front = re.sub(r"^(\d[\d.e+-]* )?", r"\1km s-1 ", data_unit)  # but after any number
+        return in_front if "/" in data_unit else f"{data_unit} km s-1".strip()
     return "km/s" if of_kms else data_unit if of_flux else ""
 
 

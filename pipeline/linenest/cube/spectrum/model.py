@@ -76,7 +76,8 @@ def normalise(look: Look, axis: Axis, noise: SpectralNoise) -> Scaled:
     if noise.baseline.kind == "free":
         ranked = np.sort(np.where(weight > 0, flux, np.nan), axis=1)  # blanks go last
         middle = (np.count_nonzero(weight, axis=1) - 1) // 2
-        centre[:, 0] = ranked[np.arange(len(flux)), middle]
+        levels = slice(0, noise.baseline.n_powers, noise.baseline.order + 1)
+        centre[:, levels] = ranked[np.arange(len(flux)), middle, None]
     flux = np.where(weight > 0, flux - evaluate_baseline(centre, axis.basis), 0.0)
     span = np.maximum(flux.max(axis=1), 0) - np.minimum(flux.min(axis=1), 0)
     # The zeros of a masked cube have no scatter, so the fit must be told that there is noise.
@@ -109,12 +110,17 @@ def as_spectra(scaled: Scaled, axis: Axis, rho: Floats, options: ProfileOptions)
 
     line = options.line_model
     box = np.array(
-        [(np.log(MIN_SCALE), np.log(2.0)), *[(-1.0, 1.0)] * n_terms, *line.limits(axis.x)]
+        [
+            (np.log(MIN_SCALE), np.log(2.0)),
+            *[(-1.0, 1.0)] * n_terms,
+            *line.limits(axis.x, axis.channel_kms, axis.middle_kms),
+        ]
     )
     lower, upper = np.repeat(box.T[:, None], n_spectra, axis=1)
     # Blank channels at the ends of the band take their room from the centre's prior.
-    centre, lost = 1 + n_terms + CENTRE, axis.x[channels[:, [0, -1]]] - axis.x[[0, -1]]
-    lower[:, centre], upper[:, centre] = (box[centre] + lost)[pattern].T
+    centre = 1 + n_terms + CENTRE
+    (low, high), ends = box[centre], axis.x[channels[:, [0, -1]]] + [-0.5, 0.5]
+    lower[:, centre], upper[:, centre] = np.clip(ends, [low, low + 1], [high - 1, high])[pattern].T
     noise = noise_model(options, rho)
     least_scale = np.clip(scaled.least_rms * noise.tails.scale_per_rms, MIN_SCALE, None)
     lower[:, LN_SCALE] = np.log(least_scale)
@@ -138,7 +144,7 @@ def as_spectra(scaled: Scaled, axis: Axis, rho: Floats, options: ProfileOptions)
         min_snr=least_snr(options, n_valid, rho),
         quick_test=np.full(n_spectra, CLEAR),
         noise=noise,
-        shape=line.kernel_shape(axis.channel_kms),
+        shape=line.kernel_shape(axis.channel_kms, axis.middle_kms),
     )
 
 

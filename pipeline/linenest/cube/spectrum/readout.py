@@ -9,7 +9,7 @@ from linenest.cube.spectrum.model import Axis, Scaled, baseline_terms
 from linenest.cube.spectrum.records import Flag
 from linenest.lines.model import LineModel, unit_powers
 from linenest_kernels.models.spectrum.model import Spectra
-from linenest_kernels.models.spectrum.shapes.protocol import AREA, CENTRE, LN_SIGMA, PEAK
+from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, LN_SIGMA, PEAK
 from linenest_kernels.models.spectrum.summary import Summaries
 from linenest_kernels.sampler.workspace import Fits
 
@@ -53,9 +53,10 @@ def fill_records(
 
     line, blocks = options.line_model, blocks_of(best, batch)
     is_kept = (np.arange(n_models - 1) < chosen[:, None]) & has_line[:, None]
+    is_narrow = (blocks[..., LN_SIGMA] < 0.0) & (line.blur_kms == 0)
     if options.min_peak_snr is not None:
         is_kept &= blocks[..., PEAK] >= options.min_peak_snr * summaries.rms[:, None]
-        is_kept &= blocks[..., LN_SIGMA] >= 0.0
+        is_kept &= ~is_narrow
         records["n_gauss"][has_line] = is_kept.sum(axis=1)[has_line]
     by_velocity = np.argsort(np.where(is_kept, blocks[..., CENTRE], np.inf), axis=1)
     for name, values in _measured(line, blocks, summaries.errors[:, :-1], axis, span).items():
@@ -65,11 +66,14 @@ def fill_records(
     single = blocks_of(fits.best[:, 1], batch)[:, :1]
     for name, values in _measured(line, single, summaries.single_errors[:, :1], axis, span).items():
         records[f"single_{name}"] = np.where(has_line, values[:, 0], np.nan)
-    total_err = summaries.errors[:, -1, batch.block_size + AREA] * span * axis.channel_kms
-    records["total_intensity_err"] = np.where(has_line, total_err, np.nan)
+    total_errors = _errors(line, summaries.errors[:, -1:], axis, span)
+    for name in ("intensity", *line.totals):
+        records[f"total_{name}_err"] = np.where(has_line, total_errors[f"{name}_err"][:, 0], np.nan)
+    for name, values in line.total({name: records[name] for name in line.parameters}).items():
+        records[f"total_{name}"] = values
     records["snr"][has_line] = summaries.top[has_line] / summaries.rms[has_line]
 
-    raise_flag(records, Flag.NARROW, np.any(is_kept & (blocks[..., LN_SIGMA] < 0.0), axis=1))
+    raise_flag(records, Flag.NARROW, np.any(is_kept & is_narrow, axis=1))
     raise_flag(records, Flag.AT_EDGE, np.any(is_kept & _is_at_edge(blocks, batch), axis=1))
     raise_flag(records, Flag.AT_MAX_COMPONENTS, has_line & (chosen == n_models - 1))
     raise_flag(records, Flag.POORLY_SAMPLED, has_line & (fits.ess[rows, chosen] < _MIN_ESS))
@@ -94,7 +98,11 @@ def in_physical_units(
 def _measured(
     line: LineModel, blocks: Floats, errors: Floats, axis: Axis, span: Floats
 ) -> dict[str, Floats]:
-    by_name = in_physical_units(line, blocks, axis, span)
+    return in_physical_units(line, blocks, axis, span) | _errors(line, errors, axis, span)
+
+
+def _errors(line: LineModel, errors: Floats, axis: Axis, span: Floats) -> dict[str, Floats]:
+    by_name = {}
     for column, name in enumerate((*line.parameters, *line.derived)):
         of_flux, of_kms = unit_powers(name)
         unit = span[:, None] ** of_flux * axis.channel_kms**of_kms

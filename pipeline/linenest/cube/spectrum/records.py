@@ -38,21 +38,24 @@ def baseline_of(records: Any, noise: SpectralNoise, velocity_kms: Reals | None =
     return evaluate_baseline(terms[..., : len(basis)].astype(float), basis)
 
 
-def lines_of(records: Records, line: LineModel, velocity_kms: Reals) -> Floats:
-    """Return the sum of each record's components, shape (n, n_channels)."""
+def lines_of(
+    records: Records, line: LineModel, velocity_kms: Reals, *, as_one: bool = False
+) -> Floats:
+    """Return the sum of each record's components, shape (n, n_channels), or each `as_one` line."""
     total = np.zeros((len(records), len(velocity_kms)))
     for index in range(records["n_gauss"].max(initial=0)):
         rows = records["n_gauss"] > index
         values = {name: records[name][rows, index, None] for name in line.parameters}
-        total[rows] += line.evaluate(velocity_kms, values)
+        total[rows] += (line.as_one_line if as_one else line.evaluate)(velocity_kms, values)
     return total
 
 
-def record_dtype(line: LineModel, max_components: int, baseline_order: int) -> np.dtype[np.void]:
+def record_dtype(line: LineModel, max_components: int, n_powers: int) -> np.dtype[np.void]:
     """Return the layout of one spectrum's result. Missing values are NaN.
 
     Components come by increasing velocity. `baseline` holds Legendre coefficients in the
-    cube's unit, on the velocity axis mapped from its lowest and highest value to -1 and 1.
+    cube's unit, on the velocity axis mapped from its lowest and highest value to -1 and 1; with
+    several windows, those of each in turn.
     """
     per_component, per_model = (max_components,), (max_components + 1,)
     return np.dtype(
@@ -63,11 +66,12 @@ def record_dtype(line: LineModel, max_components: int, baseline_order: int) -> n
             ("snr", "f4"),
             ("rms", "f4"),
             ("noise", "f4"),
-            ("baseline", "f4", (baseline_order + 1,)),
+            ("baseline", "f4", (n_powers,)),
             ("ripple", "f4", (2,)),  # the amplitudes of its cosine and sine
             *[(name, "f4", per_component) for name in line.fields],
             *[(f"single_{name}", "f4") for name in line.fields],
             ("total_intensity_err", "f4"),  # of the components' sum, with their covariance
+            *[(f"total_{name}{suffix}", "f4") for name in line.totals for suffix in ("", "_err")],
             ("bic", "f4", per_model),
             ("ln_likelihood", "f4", per_model),
             ("ln_evidence", "f4", per_model),

@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from linenest.arrays import Floats
+from linenest.cube.noise.blanks import between_windows
 from linenest.cube.noise.look import OWN_WIDTH, Look
 from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.model import Axis, least_snr
+from linenest.lines.model import Pattern
 from linenest.samplers.devices import Call, Device
 from linenest_kernels.backend.jit import Ints
 from linenest_kernels.backend.primitives import PACK_LANES
@@ -22,6 +24,10 @@ _SIGMAS, _SLACKS, _SLACKS_IF_FIXED = (1.0, 3.0), (0.86, 0.62), (0.86, 0.78)
 _CLEAR = 1.6  # times the cut: noise does not take the matched filters this high
 _REACH_SIGMAS = 3.0
 _KEPT_IN_BINS = 0.98  # of a line's S/N, with two to four bins to a sigma
+
+Bumps = tuple[Floats, Floats]
+"""The places in channels and the heights of the lines that were stacked."""
+_ONE_LINE: Bumps = np.zeros(1), np.ones(1)
 
 
 def judge(
@@ -42,23 +48,46 @@ def judge(
     level_below = np.minimum(look.terms, look.terms if is_loose[0] else look.centre)[:, 0]
     lowered = np.column_stack([level_below, look.terms[:, 1:]])
     snr = np.where(weight > 0, look._replace(terms=lowered).snr(noise.basis), 0)[:, axis.order]
-    call = screening(snr, axis.basis[is_loose], rho)
-    device.run(call, len(snr))
+    line, velocity_kms = options.line_model, noise.velocity_kms[axis.order]
+    wanted = ~between_windows(velocity_kms, line.windows_kms)
+    # A multiplet's lines are stacked. Its ratios may be unusual, so each line is tried alone too.
+    tried = [(snr, _ONE_LINE)]
+    if line.is_multiplet:
+        scale, shift_kms, height = line.pattern
+        bumps = shift_kms / scale / axis.channel_kms, height
+        tried.append((_stacked(snr, velocity_kms, line.pattern), bumps))
+    best = np.zeros(len(snr))
+    for spectra, bumps in tried:
+        call = screening(spectra[:, wanted], axis.basis[is_loose][:, wanted], rho, bumps)
+        device.run(call, len(snr))
+        best = np.maximum(best, call.output)
+    weight = weight[:, axis.order[wanted]]
     # The filters assume even noise, so blank or noisy channels hide a little of a line beside them.
     is_even = weight.min(axis=1) > 0.8 * weight.max(axis=1)
-    least = level * np.where(is_even, 1.0, 0.9 * n_valid / len(axis.x))
-    return np.select(
-        [call.output >= _CLEAR * level, call.output >= least], [CLEAR, DOUBTFUL], EMPTY
-    )
+    least = level * np.where(is_even, 1.0, 0.9 * n_valid / wanted.sum())
+    return np.select([best >= _CLEAR * level, best >= least], [CLEAR, DOUBTFUL], EMPTY)
 
 
-def screening(snr: Floats, basis: Floats, rho: Floats) -> Call:
+def _stacked(snr: Floats, velocity_kms: Floats, pattern: Pattern) -> Floats:
+    """Return the S/N of the pattern, were its main line in each channel."""
+    total, squares = np.zeros_like(snr), np.zeros(len(velocity_kms))
+    for scale, shift_kms, height in zip(*pattern, strict=True):
+        place = np.interp(
+            (velocity_kms - shift_kms) / scale, velocity_kms, np.arange(len(squares)), -1, -1
+        )
+        share = np.where(place >= 0, height, 0.0)
+        total += share.astype(snr.dtype) * snr[:, np.rint(place).astype(int)]
+        squares += share**2
+    return np.asarray(total / np.sqrt(np.maximum(squares, 1e-30)).astype(snr.dtype))
+
+
+def screening(snr: Floats, basis: Floats, rho: Floats, bumps: Bumps = _ONE_LINE) -> Call:
     """Return the call whose output is a generous estimate of each spectrum's best S/N."""
-    inputs = np.ascontiguousarray(snr, np.float32), _filters(basis, rho)
+    inputs = np.ascontiguousarray(snr, np.float32), _filters(basis, rho, bumps)
     return Call(screen_range, new_rows(snr.shape[1]), inputs, np.zeros(len(snr)))
 
 
-def _filters(basis: Floats, rho: Floats) -> Filters:
+def _filters(basis: Floats, rho: Floats, bumps: Bumps) -> Filters:
     """Return matched filters from a third of a channel to a quarter of the band.
 
     They allow for the part of a broad line that the baseline absorbs.
@@ -84,6 +113,9 @@ def _filters(basis: Floats, rho: Floats) -> Filters:
         energy = _slide(taps**2, np.ones(n_channels), width)
         energy -= sum(_slide(taps, polynomial, width) ** 2 for polynomial in polynomials)
         gain = max(1.0 + 2.0 * np.sum(rho * np.exp(-0.25 * (lags / sigma) ** 2)), 1.0)
+        # Under a wide filter, the lines of a stack share their noise.
+        overlap = np.exp(-0.25 * (np.subtract.outer(bumps[0], bumps[0]) / sigma) ** 2)
+        gain *= np.sum(np.outer(bumps[1], bumps[1]) * overlap) / np.sum(bumps[1] ** 2)
         slack = np.interp(sigma, _SIGMAS, _SLACKS if len(basis) else _SLACKS_IF_FIXED)
         slack *= _KEPT_IN_BINS if width > 1 else 1.0
         filters.bin_channels[row], filters.reach[row] = width, reach

@@ -248,7 +248,17 @@ def _cards(hdu: Any, hdus: Any) -> Cards:
     """Return the cards of `hdu`, which inherits the beam and line of an empty primary header."""
     cards = _parse(hdu.header)
     if hdus[0] is not hdu and not hdus[0].shape:
-        shared = ("BMAJ", "BMIN", "BPA", "RESTFRQ", "RESTFREQ", "RESTWAV", "SPECSYS", "OBJECT")
+        shared = (
+            "BMAJ",
+            "BMIN",
+            "BPA",
+            "RESTFRQ",
+            "RESTFREQ",
+            "RESTWAV",
+            "SPECSYS",
+            "OBJECT",
+            "TELESCOP",
+        )
         cards = {k: v for k, v in _parse(hdus[0].header).items() if k in shared} | cards
     return cards
 

@@ -38,6 +38,11 @@ _ANY_REST_HZ = 1e9
 _LEAST_REST_HZ = 1e6
 # With no unit, a step under this many m/s is as likely to be that many km/s.
 _LEAST_UNITLESS_STEP_MS = 60.0
+AIR_NOTE = "Air wavelengths were put in vacuum; the rest wavelength is a vacuum one."
+FAR_NOTE = (
+    "The channels lie over 10% from the rest frequency, so widths differ from those in the "
+    "source's frame. For those, give the redshifted line as --rest-frequency."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class SpectralAxis:
     frame: str | None
     rest_frequency_hz: float | None
     notes: tuple[str, ...]
+    kind: str  # `velocity`, `frequency`, `air` or `vacuum`
 
 
 def parse_rest_frequency(value: Any) -> float:
@@ -75,7 +81,11 @@ def convert_convention(velocity_kms: Floats, source: str, target: str) -> Floats
 
 
 def read_spectral_axis(
-    image: FitsImage, axis: int, convention: str | None = None, rest_frequency: Any = None
+    image: FitsImage,
+    axis: int,
+    convention: str | None = None,
+    rest_frequency: Any = None,
+    line_hz: float | None = None,
 ) -> SpectralAxis:
     """Evaluate the WCS at every channel, so that a non-linear axis is exact."""
     if convention is not None and convention not in _DOPPLER:
@@ -85,9 +95,11 @@ def read_spectral_axis(
     given = rest_frequency is not None
     rest_hz = parse_rest_frequency(rest_frequency) if given else header_rest_hz(cards)
     ctype = _standard_type(cards, axis, convention, notes)
+    kind = {"AWAV": "air", "WAVE": "vacuum"}.get(ctype[:4], "frequency")
+    rest_hz = rest_hz or line_hz
     world = _world_values(image, axis, ctype, rest_hz)
     if stated := _VELOCITY_TYPES.get(ctype[:4]):
-        is_fraction = world.unit == u.one
+        kind, is_fraction = "velocity", world.unit == u.one
         velocity_kms = world.value * C_KMS if is_fraction else world.to_value(u.km / u.s)
         if not np.all(np.abs(velocity_kms) < C_KMS):
             raise InputError(
@@ -104,7 +116,7 @@ def read_spectral_axis(
     else:
         if ctype.startswith("AWAV"):
             world = air_to_vacuum(world.to_value(u.AA)) * u.AA
-            notes.append("Air wavelengths were put in vacuum; the rest wavelength is a vacuum one.")
+            notes.append(AIR_NOTE)
         if gipsy := _GIPSY.fullmatch(axis_type(cards, axis)):
             stated = "optical" if gipsy[1] == "O" else "radio"
             world, convention = (
@@ -116,7 +128,7 @@ def read_spectral_axis(
     if not str(cards.get(f"CUNIT{axis + 1}", "")).strip() and world.unit != u.one:
         _check_assumed_unit(world, axis, notes)
     _check_steps(velocity_kms, axis)
-    return SpectralAxis(velocity_kms, convention, _frame(cards, axis), rest_hz, tuple(notes))
+    return SpectralAxis(velocity_kms, convention, _frame(cards, axis), rest_hz, tuple(notes), kind)
 
 
 def header_rest_hz(cards: Cards) -> float | None:
@@ -232,10 +244,7 @@ def _line_velocities(
             f"frequency of {rest_hz:.6g} Hz. Check the axis's CUNIT, or give --rest-frequency."
         )
     if np.abs(ratio - 1).min() > 0.1:
-        notes.append(
-            "The channels lie over 10% from the rest frequency, so widths differ from those in "
-            "the source's frame. For those, give the redshifted line as --rest-frequency."
-        )
+        notes.append(FAR_NOTE)
     return _to_velocity(frequency, rest_hz, convention)
 
 

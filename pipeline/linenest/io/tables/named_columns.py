@@ -14,7 +14,9 @@ Aliases = Mapping[str, tuple[str, ...]]
 """Other names of each column, the best first. Its own comes before them, unless it is listed."""
 
 _NAME_COLUMNS = {"id", "spectrum", "target"}  # text, however much they look like numbers
-_UNIT_CELL = re.compile(r"(?i)|-+|[(\[].*[)\]]|km ?/?s(-1)?|deg|a|aa|å|angstroms?|s-1|1/s")
+_UNIT_CELL = re.compile(
+    r"(?i)|-+|[(\[].*[)\]]|km ?/?s(-1)?|deg|a|aa|å|angstroms?|s-1|1/s|[kmg]?hz|[nuµ]m"
+)
 _MAX_LINES_IN_CELL = 100
 
 

@@ -51,6 +51,7 @@ def write_cubes(result: CubeResult, cube: Cube, parts: Sequence[str], folder: Pa
     """Write a model and a residual for each of `parts`. The two add up to the input."""
     axes, lengths = find_axes(cube.image), cube.image.lengths
     assert axes.spectral is not None
+    lengths = tuple(cube.shape[0] if axis == axes.spectral else n for axis, n in enumerate(lengths))
     shape = tuple(1 if axis in axes.planes else n for axis, n in enumerate(lengths))[::-1]
     file_order = np.argsort([-axes.spectral, -axes.y, -axes.x])
     header, line = _header(result, cube, axes), result.options.line_model
@@ -80,9 +81,16 @@ def write_cubes(result: CubeResult, cube: Cube, parts: Sequence[str], folder: Pa
 
 def _header(result: CubeResult, cube: Cube, axes: Axes) -> fits.Header:
     kept = {key: value for key, value in cube.image.cards.items() if _KEPT.fullmatch(key)}
-    for axis, plane in axes.planes.items():
+    cut = (
+        {axes.spectral: cube.first_channel}
+        if axes.spectral is not None and cube.first_channel
+        else {}
+    )
+    for axis, plane in (axes.planes | cut).items():
         kept[f"CRPIX{axis + 1}"] = (cube.image.number(f"CRPIX{axis + 1}") or 0.0) - plane
-    if result.options.rest_frequency is not None:
+    # A velocity axis keeps its values, and with them its own rest frequency.
+    is_placed = result.options.line_table is not None
+    if cube.axis_kind != "velocity" if is_placed else result.options.rest_frequency is not None:
         kept |= {"RESTFRQ": cube.rest_frequency_hz, "RESTFREQ": None, "RESTWAV": None}
     header = cards(kept | {"BUNIT": cube.unit}) + beam_cards(cube.beam)
     header.update(provenance_cards(result.stored.attributes))

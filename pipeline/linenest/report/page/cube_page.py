@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from linenest.cube.result.catalogue import class_names
-from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, title_of
+from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of
 from linenest.cube.result.results import CubeResult
 from linenest.cube.spectrum.records import Flag
 from linenest.errors import InputError
@@ -95,7 +95,7 @@ def _with_error(value: float, error: float) -> str:
 def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[str, Any]]:
     """Pack each map that is not blank; return the menu of them."""
     menu: dict[str, Any] = {
-        title_of(name): [f"maps/{name}/{row}" for row in ROWS]
+        maps.title_of(name): [f"maps/{name}/{row}" for row in ROWS]
         for name in ("single", *_CLASSES)
         if name in file["maps"]
     }
@@ -104,6 +104,7 @@ def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[s
         | menu
         | {"Fit": ["maps/n_gauss", "maps/snr", "maps/rms", "maps/noise"]}
     )
+    menu["Lines"] = of_line = maps.of_line()
     menu["Ring model"] = ["maps/reference", "maps/beam_smearing"]
     groups = []
     for title, paths in menu.items():
@@ -118,7 +119,8 @@ def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[s
                 path, to_step(values, step) if quantity == "velocity" else to_bits(values, 11)
             )
             colours = scale.colour_map()
-            entry = {"block": path, "name": title_of(quantity), **scale._asdict()}
+            name = of_line.get(path) or maps.title_of(quantity)
+            entry = {"block": path, "name": name, **scale._asdict()}
             entries.append(entry | {"colours": list(map(to_hex, colours(range(colours.N))))})
         groups += [{"title": title, "maps": entries}] if entries else []
     return groups

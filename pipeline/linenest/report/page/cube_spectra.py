@@ -12,7 +12,7 @@ from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.result.patch import Grid
 from linenest.io.cube import Cube
 from linenest.lines.formula import formula_steps
-from linenest.lines.model import LineModel, unit_powers
+from linenest.lines.model import LineModel, label_of, unit_powers
 from linenest.report.page.content import Content
 from linenest.report.page.packing import TEXT_PER_BYTE, to_bits, to_step
 
@@ -29,12 +29,20 @@ _BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "b
 def describe_line(line: LineModel, unit: str) -> dict[str, Any]:
     """Return what the script needs to draw and list components."""
     listed = dict.fromkeys(["velocity", "dispersion", *line.parameters, *line.derived])
+    # The lines' own intensities and the usual ratios say all that the fitted ratios do.
+    listed = {name: None for name in listed if not name.endswith("/ratio")}
     units = {(0, 0): "", (0, 1): "km/s", (1, 0): unit, (1, 1): f"{unit} km/s"}
     return {
         "noun": line.noun,
         "reach": line.reach_sigmas,
+        "span": list(map(float, line.span_kms)),
+        "blur": line.blur_kms,
+        "windows": line.windows_kms,
         "steps": formula_steps(line),
-        "columns": [{"name": name, "unit": units[unit_powers(name)]} for name in listed],
+        "columns": [
+            {"key": name, "name": label_of(name), "unit": units[unit_powers(name)]}
+            for name in listed
+        ],
     }
 
 

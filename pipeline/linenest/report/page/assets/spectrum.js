@@ -35,10 +35,14 @@ function curveOf(line, fit, m, velocities) {
 
 /** Return the baseline, each component and their sum at some velocities. */
 function curvesOf({ line, ripple_kms: period }, fit, velocities, [lowest, highest]) {
+  const windows = line.windows.length > 1 ? line.windows : [[lowest, highest]];
+  const nPowers = fit.baseline.length / windows.length;
   const baseline = velocities.map((v) => {
-    const t = (2 * (v - lowest)) / (highest - lowest) - 1;
+    const window = windows.findIndex(([, high], i) => i === windows.length - 1 || 2 * v < high + windows[i + 1][0]);
+    const [low, high] = windows[window];
+    const t = clamp((2 * (v - low)) / (high - low) - 1, -1, 1);
     let [sum, before, legendre] = [0, 0, 1];
-    fit.baseline.forEach((coefficient, n) => {
+    fit.baseline.slice(window * nPowers, (window + 1) * nPowers).forEach((coefficient, n) => {
       sum += coefficient * legendre;
       [before, legendre] = [legendre, ((2 * n + 1) * t * legendre - n * before) / (n + 1)];
     });
@@ -52,8 +56,8 @@ function curvesOf({ line, ripple_kms: period }, fit, velocities, [lowest, highes
 
 /** Return the velocities that hold the lines and some channels to either side. */
 function aroundLines(line, fit, band, channelKms) {
-  const reach = (m) => line.reach * fit.dispersion[m] + 12 * channelKms;
-  const [low, high] = extent(range(fit.n_gauss[0]).map((m) => [fit.velocity[m] - reach(m), fit.velocity[m] + reach(m)]));
+  const reach = (m) => line.reach * Math.hypot(fit.dispersion[m], line.blur) + 12 * channelKms;
+  const [low, high] = extent(range(fit.n_gauss[0]).map((m) => [fit.velocity[m] + line.span[0] - reach(m), fit.velocity[m] + line.span[1] + reach(m)]));
   return [Math.max(low, band[0]), Math.min(high, band[1])];
 }
 
@@ -122,7 +126,7 @@ function listComponents(cube, fit) {
   const { columns } = cube.line;
   const rows = range(fit.n_gauss[0]).map((m) => [
     [swatch(m), cube.classes[fit.class[m]]],
-    ...columns.map(({ name }) => withError(fit[name][m], fit[`${name}_err`][m])),
+    ...columns.map(({ key }) => withError(fit[key][m], fit[`${key}_err`][m])),
   ]);
   if (rows.length) byId("components").append(plainTable([{ name: "class", isText: true }, ...columns], rows));
 }

@@ -1,0 +1,32 @@
+"""A table of lines, and where they lie in one band. A result keeps this among its options."""
+
+from linenest.options.fitting import Options
+
+
+class Line(Options):
+    name: str
+    frequency_hz: float
+    weight: float
+    """Its flux or optical depth: the usual one if it has `limits`, and otherwise fixed."""
+    limits: tuple[float, float] | None = None
+    relative_to: str | None = None
+    """The line of whose flux the weight is a multiple; None for the table's common scale."""
+
+
+class LineTable(Options):
+    """The lines, with the main one first. The other fields are settled from the data."""
+
+    lines: tuple[Line, ...] = ()
+    is_optical: bool = False
+    """Given as wavelengths: such lines are thin, lie on a continuum and have a redshift."""
+    reference_hz: float | None = None
+    """The frequency whose velocity is zero, if it is known."""
+    convention: str = "radio"
+    channel_kms: float = 1.0
+    per_frequency: bool = False
+    """Whether the data are a density per unit of frequency, and not of wavelength."""
+    centre_kms: float = 0.0
+    """Roughly the velocity of the main line."""
+    window_kms: float | None = None
+    """How far to either side of a line the channels are fitted; None for the whole band."""
+    windows_kms: tuple[tuple[float, float], ...] = ()

@@ -1,0 +1,183 @@
+"""Optical and molecular cubes as they come, and Gauss-Hermite lines, from the file to the maps."""
+
+import re
+import shutil
+
+import astropy.units as u
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.wcs import WCS
+from line_mocks import C_KMS, CASES, OPTICAL_AA, REDSHIFT
+
+import linenest
+from linenest.errors import InputError
+
+HALPHA, GAS = CASES["halpha"], (30.0, 0.0, 70.0, 0.6, 0.3, 0.8)
+QUICK = {"workers": 1, "quiet": True, "reference": "none", "max_components": 2}
+UNIT = "10**(-20)*erg/s/cm**2/Angstrom"
+
+
+def optical_cube(kind):
+    """Return 4 x 6 spectra with lines, in a wide band, laid out as an instrument's are."""
+    noise = np.pad(HALPHA.noise(), 100, constant_values=1)[:, None, None] * np.ones((4, 6))
+    flux = np.pad(HALPHA.curve(GAS), 100)[:, None, None] + 8
+    flux = flux + noise * np.random.default_rng(0).normal(size=noise.shape)
+    first_aa = HALPHA.axis[0] - 125
+    cards = HALPHA.cards | {"CRVAL3": first_aa, "BUNIT": UNIT}
+    is_bad = np.zeros(flux.shape, bool)
+    is_bad[150:161, 1, 2] = kind != "MUSE"
+    flux[is_bad] = 500
+    if kind == "MUSE":
+        cards |= {"CTYPE3": "AWAV", "CRVAL3": first_aa / 1.0002762, "CDELT3": 1.25 / 1.000273}
+        images = {"DATA": flux, "STAT": noise**2}
+    elif kind == "MaNGA":
+        images = {"FLUX": flux, "IVAR": noise**-2, "MASK": np.int32(1024) * is_bad}
+    else:
+        cards |= {"CUNIT3": "um", "CRVAL3": first_aa / 1e4, "CDELT3": 1.25e-4}
+        images = {"SCI": flux, "ERR": noise, "DQ": np.uint32(np.where(is_bad, 513, 4))}
+    hdus = [fits.ImageHDU(data, fits.Header(cards), name) for name, data in images.items()]
+    return fits.HDUList([fits.PrimaryHDU(header=fits.Header({"TELESCOP": kind})), *hdus])
+
+
+@pytest.fixture(scope="module")
+def muse(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("muse")
+    optical_cube("MUSE").writeto(folder / "in.fits")
+    linenest.fit_cube(folder / "in.fits", folder / "out.h5", line="Halpha", fwhm=115, **QUICK)
+    return linenest.load(folder / "out.h5")
+
+
+def assert_honest(result, truth, path="components/{}"):
+    for name, value in truth.items():
+        found, error = (result[path.format(name) + end] for end in ("", "_err"))
+        pulls = ((found - value) / error).reshape(-1, *result.n_gauss.shape)[0]
+        assert abs(pulls.mean()) < 0.7, name
+        assert 0.55 < pulls.std() < 1.45, name
+
+
+def test_a_muse_cube_needs_only_the_line(muse):
+    assert muse.options.z == pytest.approx(REDSHIFT, abs=3e-5)
+    assert (muse.n_gauss == 1).all()
+    assert len(muse.header.velocity_kms) < 260
+    assert muse["baseline"].mean(axis=(1, 2)) == pytest.approx([8, 0, 8, 0], abs=0.2)
+    truth = HALPHA.measured(GAS) | {"velocity": C_KMS * ((1 + REDSHIFT) / (1 + muse.options.z) - 1)}
+    assert_honest(muse, truth)
+    assert_honest(muse, {name: truth[name] for name in truth if "/" in name}, "maps/total/{}")
+    assert np.mean(muse["maps/moment1"]) == pytest.approx(truth["velocity"], abs=3)
+    assert np.mean(muse["maps/moment2"]) == pytest.approx(GAS[2], rel=0.1)
+    totals = dict(muse.totals.iterrows("name", "flux"))
+    assert totals["model"] == pytest.approx(24 * 1.25 * HALPHA.curve(GAS).sum(), rel=0.02)
+    assert muse.totals["flux"].unit == u.Unit("1e-20 erg/(s cm2)")
+
+
+@pytest.mark.parametrize("kind", ["MaNGA", "JWST"])
+def test_flagged_voxels_are_left_out(kind):
+    result = linenest.fit_cube(optical_cube(kind), line="halpha", z=REDSHIFT, fwhm=115, **QUICK)
+    assert (result.n_gauss == 1).all()
+    assert np.argwhere(result["maps/flags"] & 8).tolist() == [[1, 2]]
+    assert (
+        np.isinf(result.profile(2, 1).noise).sum()
+        == np.isinf(result.profile(0, 0).noise).sum() + 11
+    )
+    assert_honest(result, HALPHA.measured(GAS))
+
+
+def test_exports_keep_the_wavelengths(muse, tmp_path):
+    linenest.export(muse, tmp_path)
+    model, header = fits.getdata(tmp_path / "model.fits", header=True)
+    air_aa = 1e10 * WCS(header).spectral.wcs_pix2world(np.arange(len(model)), 0)[0]
+    twin = np.interp(air_aa * 1.0002759, HALPHA.axis, HALPHA.curve(GAS)) + 8
+    np.testing.assert_allclose(model.mean(axis=(1, 2)), twin, atol=1)
+    (ratio,) = tmp_path.glob("total_ratios_NII_Halpha.fits")
+    assert fits.getdata(ratio).mean() == pytest.approx(GAS[3], rel=0.03)
+
+
+@pytest.mark.needs("chromium")
+def test_the_page_draws_every_line_and_both_baselines(muse, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    linenest.write_report(muse, tmp_path / "page.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto((tmp_path / "page.html").as_uri())
+        page.locator("#close-up").uncheck()
+        path = page.locator("#spectrum .model").get_attribute("d")
+        assert "nii / halpha" in page.locator("#components").inner_text().lower()
+    x, y = np.array(re.findall(r"[ML]([^,]+),([^ML]+)", path), float).T
+    model = muse.profile(*np.unravel_index(muse["maps/snr"].argmax(), (4, 6))[::-1]).model
+    assert np.corrcoef(np.interp(np.linspace(x[0], x[-1], len(model)), x, -y), model)[0, 1] > 0.999
+
+
+def test_a_result_needs_the_users_table_no_more(tmp_path):
+    table = tmp_path / "mine.csv"
+    rows = [
+        "name,wavelength (nm),weight,min,max",
+        "Ha,656.4608,1,,",
+        "N2,658.527,1,0,2",
+        "N1,654.986,1,0,2",
+    ]
+    table.write_text("\n".join([*rows, "far,900,1,0,2"]))
+    flux = (HALPHA.curve(GAS) + np.random.default_rng(1).normal(0, 0.1, len(HALPHA.axis))) * u.Unit(
+        "W/nm"
+    )
+    fit = linenest.fit_profile(HALPHA.axis * u.AA, flux, line=table, fwhm=115, quiet=True)
+    fit.save(tmp_path / "fit.h5")
+    table.unlink()
+    lines = linenest.load(tmp_path / "fit.h5").lines
+    aa_per_kms = OPTICAL_AA[1] * (1 + REDSHIFT) / C_KMS
+    assert list(lines["name"]) == ["Ha", "N2", "N1"]
+    truth = HALPHA.halpha(GAS) * aa_per_kms * np.array([1, 0.6, 0.204])
+    np.testing.assert_allclose(lines["value"], truth, rtol=0.03)
+
+
+def test_the_redshift_is_not_that_of_a_brighter_line():
+    wave_aa = np.arange(4750, 9350, 1.25)
+    flux = np.random.default_rng(2).normal(20, 1, len(wave_aa))
+    for rest_aa, height in (
+        (5008.24, 300),
+        (4960.3, 105),
+        (4862.7, 30),
+        *zip(OPTICAL_AA, (4, 90, 12, 9, 7), strict=True),
+    ):
+        flux += height * np.exp(-0.5 * ((wave_aa - 1.36 * rest_aa) / 2) ** 2)
+    for line in ("halpha", "oiii"):
+        fit = linenest.fit_profile(wave_aa * u.AA, flux, line=line, max_components=1, quiet=True)
+        assert fit.options.z == pytest.approx(0.36, abs=1e-4)
+    with pytest.raises(InputError, match="Give --z"):
+        linenest.fit_profile(wave_aa[3900 // 2 :][:600] * u.AA, flux[1950:][:600], line="halpha")
+    with pytest.raises(InputError, match="holds none of the lines of halpha"):
+        linenest.fit_profile(wave_aa * u.AA, flux, line="halpha", z=0.6)
+
+
+def test_velocities_are_the_main_lines_whichever_the_header_names():
+    case, truth = CASES["N2H+-10"], (12.0, 0.7, 0.25, 4.0)
+    flux = case.curve(truth)[:, None, None] + np.random.default_rng(3).normal(size=(360, 4, 6))
+    # The isolated line, 8 km/s to the blue, is often given as the rest frequency.
+    cards = case.cards | {"RESTFRQ": 93176.2479e6, "CRVAL3": case.axis[0] + 7.993}
+    result = linenest.fit_cube(fits.PrimaryHDU(flux, fits.Header(cards)), line="n2h+-10", **QUICK)
+    assert (result.n_gauss == 1).all()
+    assert_honest(result, case.measured(truth))
+
+
+def test_the_quick_test_stacks_lines_that_are_too_faint_alone():
+    case = CASES["N2H+-10"]
+    flux = np.random.default_rng(4).normal(size=(360, 4, 10))
+    flux[:, :2] += case.curve((2.0, 0.7, 0.1, 35.0))[:, None, None]
+    result = linenest.fit_cube(
+        fits.PrimaryHDU(flux, fits.Header(case.cards)), line="N2H+-10", **QUICK
+    )
+    assert np.mean(result.n_gauss[:2] == 1) > 0.9
+    assert (result.n_gauss[2:] == 0).all()
+    assert np.mean(result["maps/flags"][2:] & 32 > 0) > 0.7
+
+
+def test_the_velocity_of_a_hermite_line_is_that_of_its_peak():
+    case, truth = CASES["hermite"], (40.0, 10.0, 15.0, 0.15, 0.05)
+    flux = case.curve(truth)[:, None, None] + np.random.default_rng(5).normal(size=(100, 4, 6))
+    result = linenest.fit_cube(
+        fits.PrimaryHDU(flux, fits.Header(case.cards)), line="hermite", **QUICK
+    )
+    assert (result.n_gauss == 1).all()
+    assert_honest(result, case.measured(truth) | {"gaussian/velocity": 10.0}, "maps/single/{}")
+    assert "Single Gauss-Hermite line" in [axes.get_title() for axes in result.plot().axes]
