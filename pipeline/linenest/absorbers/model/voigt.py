@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linenest.absorbers.model.grid import Cells, Grid, Zone, roaming_limits
-from linenest.absorbers.model.population import ln_system_density
-from linenest.absorbers.model.priors import TYPICAL_AREA_KMS, Layout, SourcePrior
+from linenest.absorbers.model.population import TYPICAL_AREA_KMS, ln_system_density
+from linenest.absorbers.model.priors import Layout, SourcePrior
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.system import System
 from linenest.arrays import Floats
