@@ -47,6 +47,10 @@ def test_a_tables_angle_may_be_in_radians():
     assert open_cube(fits.HDUList([cube_hdu(), table])).beam.pa_deg == pytest.approx(30)
 
 
+def test_a_label_in_bunit_outranks_tempscal():
+    assert open_cube(cube_hdu(BUNIT="K (Tmb)", TEMPSCAL="TA*")).unit == "K"
+
+
 def test_a_beam_that_may_be_in_arcmin_is_named():
     assert not open_cube(cube_hdu(**BEAM)).notes
     (note,) = open_cube(cube_hdu(BMAJ=0.5, BMIN=0.5)).notes
@@ -100,6 +104,7 @@ def test_brightness_becomes_jansky(text, jansky):
     [
         (BEAM | {"BUNIT": "K (Ta*)"}, "pix K km s-1", "efficiency"),
         (BEAM | {"BUNIT": "K (T_A^*)"}, "pix K km s-1", "efficiency"),
+        (BEAM | {"BUNIT": "K", "TEMPSCAL": "TA*"}, "pix K km s-1", "efficiency"),
         (BEAM | {"BUNIT": "W.U."}, "pix W.U. km s-1", "'W.U.'"),
         (BEAM | {"BUNIT": None}, "pix km s-1", "missing"),
         ({}, "pix km s-1 Jy/beam", "--beam"),

@@ -52,6 +52,7 @@ def open_inputs(
         return cube, None
     mask = open_mask(mask_source, whole, scratch=scratch)
     channels = mask.lookup[0][cube.first_channel :][: cube.shape[0]]
+    cube = replace(cube, notes=(*cube.notes, *mask.notes))
     return cube, replace(mask, lookup=(channels, *mask.lookup[1:]))
 
 

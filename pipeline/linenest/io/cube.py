@@ -200,7 +200,7 @@ def open_cube(
             )
         spectral = read_spectral_axis(image, axes.spectral, convention, rest_frequency, line_hz)
         notes = [*axes.notes, *spectral.notes]
-        unit = mend_brightness(image.cards.get("BUNIT", ""))
+        unit = mend_brightness(image.cards.get("BUNIT", ""), str(image.cards.get("TEMPSCAL", "")))
         volume, unit = _in_float32_range(axes.volume(image), unit, notes)
         sky = read_sky_header(image, axes)
         pixel_arcsec = pixel_size_arcsec(sky, volume.shape[1:])

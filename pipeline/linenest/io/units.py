@@ -50,16 +50,17 @@ def mend_unit(text: object) -> str:
     return _UNITS.get(str(text).replace(" ", "").lower(), str(text).strip())
 
 
-def mend_brightness(text: object) -> str:
+def mend_brightness(text: object, scale: str = "") -> str:
     """Return the standard spelling of a cube's BUNIT, or the text itself.
 
     A brightness temperature is plain K. An antenna temperature keeps its label, as `K (Ta*)`.
+    `scale` is the card TEMPSCAL, which labels a bare K.
     """
     text = str(text).strip()
     plain = re.sub(r"[\s.^_{}()\[\]]|\*\*", "", text)
     if kelvin := _KELVIN.fullmatch(plain):
         unit = f"{kelvin['prefix']}K".replace("M", "m")
-        label = (kelvin["before"] or kelvin["after"] or "").capitalize()
+        label = (kelvin["before"] or kelvin["after"] or scale.strip()).capitalize()
         return f"{unit} ({label})" if label.startswith(("Ta", "Tr*")) else unit
     if jansky := _JANSKY.fullmatch(re.sub(r"(?i)^(\w+-[12])(.?jy)$", r"\2\1", plain)):
         per = _AREAS[
