@@ -10,7 +10,6 @@ import numpy as np
 
 from linenest.constants import C_KMS
 from linenest.io.resolution import Resolution
-from linenest.io.spectra import fourmost
 from linenest.io.spectra.arm import Spectrum, cover_the_same
 from linenest.io.spectra.columns import arms_of, describe_axis, find_columns, names_a_spectrum
 from linenest.io.spectra.contents import (
@@ -22,6 +21,7 @@ from linenest.io.spectra.contents import (
     sky_position,
 )
 from linenest.io.spectra.fits_file import FitsFile, column_names
+from linenest.io.spectra.instruments import fourmost
 from linenest.io.spectra.wavelengths import aa_per_unit, header_medium, stated_medium
 
 # ESO marks the main columns with these; further fluxes have the prefix `eso:`.

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from linenest.errors import InputError
-from linenest.io.spectra import fibres, fits_images, fits_tables, hst, pypeit, sdss, text, uves
+from linenest.io.spectra import fits_images, fits_tables, text
 from linenest.io.spectra.columns import names_a_spectrum
 from linenest.io.spectra.contents import Columns, Contents, GivenLayout, OneTarget
 from linenest.io.spectra.fits_file import FitsFile, column_names, reading
+from linenest.io.spectra.instruments import fibres, hst, pypeit, sdss, uves
 from linenest.io.spectra.mock import open_mock_profiles
 from linenest.io.spectra.wavelengths import has_axis
 from linenest.io.tables.text_table import FITS_START, HDF5_START, first_bytes

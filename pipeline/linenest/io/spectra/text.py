@@ -13,8 +13,8 @@ from linenest.errors import InputError
 from linenest.io.spectra import columns as named
 from linenest.io.spectra.arm import Spectrum
 from linenest.io.spectra.contents import Columns
+from linenest.io.spectra.instruments.uves import is_popler_text
 from linenest.io.spectra.memory import read_table
-from linenest.io.spectra.uves import is_popler_text
 from linenest.io.spectra.wavelengths import UNCLEAR, stated_medium
 from linenest.io.tables import number_table, text_table
 from linenest.io.tables.formats import ipac_names, remarks_of, table_or_lines

@@ -1,0 +1,1 @@
+"""The layouts that are particular to one instrument, survey or pipeline."""
