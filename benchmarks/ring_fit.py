@@ -187,6 +187,52 @@ def clouds(n_clouds=40):
         print(f"A cloud that {label} passes for a disc in {n_passed} of {n_clouds}")
 
 
+def discs(n_discs=60):
+    """Count the fields of true discs, 4 to 8 beams in radius, that are trusted."""
+    rng, curves = np.random.default_rng(5), {"flat": 200, "rising": 120, "solid": 60}
+    n_trusted = dict.fromkeys(curves, 0)
+    for curve, vmax in list(curves.items()) * (n_discs // 3):
+        shape = {"inc": rng.uniform(30, 70), "pa": rng.uniform(0, 360), "rotation_curve": curve}
+        cube = mock(4 * 2 ** rng.random(), vmax=vmax, n_channels=8, noise="none", **shape)
+        field = replace(noisy_field(cube, rng, smeared=True), intensity=None)
+        n_trusted[curve] += fit_field(field, RingOptions(), FitOptions(), quick=True).trustworthy
+    print(f"Discs trusted from velocities alone, of {n_discs // 3} each:", n_trusted)
+
+
+def warps(n_discs=30):
+    print("Outer rings within one error of the truth, and their rms miss: pa, inc, vrot")
+    rng, results = np.random.default_rng(6), {}
+    for index in range(n_discs):
+        warp = {"warp_pa": rng.normal(0, 12), "warp_inc": rng.normal(0, 5)} if index % 2 else {}
+        cube = mock(
+            rng.uniform(7, 12),
+            inc=rng.uniform(45, 65),
+            thickness_arcsec=0,
+            n_channels=8,
+            noise="none",
+            **warp,
+        )
+        field = noisy_field(cube, rng, smeared=True)
+        for label, orders in (("by evidence", {}), ("constant", {"pa_order": 0, "inc_order": 0})):
+            table = fit(field, **orders).table
+            table = table[np.abs(table["radius_arcsec"] / cube.options.radius_arcsec - 0.75) < 0.25]
+            row = []
+            for name in ("pa", "inc", "vrot"):
+                truth = np.interp(
+                    table["radius_arcsec"], cube.rings["radius_arcsec"], cube.rings[name]
+                )
+                miss = table[name].value - truth
+                row += [np.mean(np.abs(miss) < table[f"{name}_err"].value), np.nanmean(miss**2)]
+            results.setdefault(f"{'warped' if warp else 'flat'}, {label}", []).append(row)
+    for label, rows in results.items():
+        means = np.mean(rows, axis=0).reshape(3, 2)
+        print(
+            f"  {label:22}",
+            *(f"{share:.0%} {square**0.5:.1f}" for share, square in means),
+            sep="   ",
+        )
+
+
 def plain_least_squares(field, cube):
     """The baseline: SciPy fits an arctangent disc from the truth, with no beam and no posterior."""
     y, x = np.nonzero(np.isfinite(field.velocity_kms))
@@ -222,6 +268,9 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (coverage, smearing, clouds, real, samplers, speed)}
+    parts = {
+        part.__name__: part
+        for part in (coverage, smearing, warps, clouds, discs, real, samplers, speed)
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

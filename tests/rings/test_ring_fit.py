@@ -79,6 +79,51 @@ def test_a_twist_and_expansion_are_recovered():
     np.testing.assert_allclose(found.table["vexp"][3:], 15, atol=3)
 
 
+def test_the_evidence_finds_a_twist_and_invents_none():
+    table = fit(disc(twist=20)[0] + noise(beams=1), beam=True, quick=True).table[2:]
+    np.testing.assert_allclose(table["pa"], 50 + table["radius_arcsec"] / 14, atol=1.5)
+    plain, constant = (
+        fit(disc()[0] + noise(beams=1), beam=True, quick=True, pa_order=order).table
+        for order in (None, 0)
+    )
+    assert np.ptp(plain["pa"]) == np.ptp(plain["inc"]) == 0
+    assert np.ptp(constant["pa_err"]) < 1e-6 < np.ptp(plain["pa_err"])  # it allows for the choice
+
+
+def test_disturbed_outskirts_move_neither_vsys_nor_the_curve():
+    velocity, radius = disc()
+    velocity = velocity + 25 * (radius / 280) ** 2 + noise()
+    found = fit(np.where((velocity < VSYS - 105) & (radius > 150), np.nan, velocity), quick=True)
+    assert_recovers(found)
+    table = found.table[found.table["radius_arcsec"] > 60]
+    np.testing.assert_allclose(table["vrot"], flat_curve(table["radius_arcsec"].value), rtol=0.03)
+    assert np.nanstd(found.model_field() - velocity) < 2.5
+    assert any("lopsided" in note for note in found.notes)
+
+
+def test_a_ring_with_gas_only_near_the_minor_axis_has_no_speed():
+    velocity, radius = disc()
+    is_gap = (np.abs(radius - 165) < 22) & (np.abs(velocity - VSYS) > 40)
+    table = fit(np.where(is_gap, np.nan, velocity) + noise(), beam=True, quick=True).table
+    assert list(np.flatnonzero(np.isnan(table["vrot"]))) == [5]
+    assert table["n_beams"][5] > 3
+
+
+def test_turbulence_with_an_outline_is_no_disc_unless_its_geometry_is_given():
+    rng, k = np.random.default_rng(0), np.hypot(*np.meshgrid(*[np.fft.fftfreq(3 * SIZE)] * 2))
+    k[0, 0], n_trusted = np.inf, 0
+    for _ in range(8):
+        modes = np.fft.fft2(rng.standard_normal(k.shape)) * k ** (-11 / 6)
+        cloud = smooth(np.fft.ifft2(modes).real[:SIZE, :SIZE])
+        cloud = np.where(disc(inc=30, radius=150)[1] < 150, 10 * cloud / cloud.std(), np.nan)
+        found = fit(cloud + noise(rms=0.3), beam=True, quick=True)
+        n_trusted += found.trustworthy
+    assert n_trusted <= 1
+    given = fit(cloud, beam=True, quick=True, fix={"pa": found.pa, "inc": 40})
+    assert given.trustworthy
+    assert "would be refused" in given.notes[0]
+
+
 def test_parameters_can_be_fixed_or_given_priors():
     velocity = disc(pa=2)[0] + noise()
     fixed = fit(velocity, fix=["inc=60", "pa=-1"])

@@ -23,8 +23,14 @@ from linenest.rings.model.lopsided import Drift
 from linenest.rings.model.posterior import Posterior
 from linenest.rings.model.priors import plan_parameters, plan_rings
 from linenest.rings.model.problem import Problem
-from linenest.rings.model.smearing import Patches
-from linenest.rings.model.solve import SMEARING_GUESSED, SMEARING_MAPPED, Alternatives, solve
+from linenest.rings.model.smearing import Patches, brightness_if_deep
+from linenest.rings.model.solve import (
+    CLEAR_GAIN,
+    SMEARING_GUESSED,
+    SMEARING_MAPPED,
+    Alternatives,
+    solve,
+)
 from linenest.rings.model.warps import MAX_ORDERS, Warps
 from linenest.rings.options import FieldOptions, RingOptions
 from linenest.rings.quality import (
@@ -44,6 +50,7 @@ MIN_ESS = 30.0
 _LOOSE_INC_DEG = 10.0
 _ANGLES = {PA: "pa", INC: "inc"}
 _WARP_KNOTS = 5  # a curve with fewer coefficients has too few rings to show a warp
+_Builder = Callable[[RingOptions], tuple[Alternatives, float]]
 
 # Threads change the order of sums, and so the last digits.
 _on_one_thread: ContextDecorator = threadpool_limits.wrap(limits=1)
@@ -81,7 +88,7 @@ def fit_field(
     if reason := why_hopeless(field, galaxy.pixels):
         return RingFit.blank(usable.shape, reason)
     posterior, cells, width_arcsec = _solve(
-        _model_builder(field, frame, galaxy), options, sampling, quick
+        _likelier_builder(field, frame, galaxy, options), options, sampling, quick
     )
     problem = posterior.problem
     table = ring_table(posterior, galaxy.pixels, width_arcsec)
@@ -147,7 +154,7 @@ def _initial_disc_of(hint: RingFit | None, frame: Frame) -> InitialDisc | None:
 
 
 def _solve(
-    build: Callable[[RingOptions], tuple[Alternatives, float]],
+    build: _Builder,
     options: RingOptions,
     sampling: FitOptions,
     quick: bool,
@@ -190,9 +197,19 @@ def _with_orders(options: RingOptions, orders: dict[int, int]) -> RingOptions:
     return options.model_copy(update={f"{_ANGLES[each]}_order": n for each, n in orders.items()})
 
 
-def _model_builder(
-    field: Field, frame: Frame, galaxy: Galaxy
-) -> Callable[[RingOptions], tuple[Alternatives, float]]:
+def _likelier_builder(field: Field, frame: Frame, galaxy: Galaxy, options: RingOptions) -> _Builder:
+    """With no map of the intensity, let the velocities say whether the gas ends at the outline."""
+    builders = [_model_builder(field, frame, galaxy)]
+    is_guessed = field.intensity is None and frame.has_beam and "smearing" not in options.priors()
+    if not is_guessed or (deep := brightness_if_deep(field, frame)) is None:
+        return builders[0]
+    builders.append(_model_builder(replace(field, intensity=deep), frame, galaxy))
+    problems = (build(options)[0].general for build in builders)
+    usual, with_wings = (each.search(each.parameters.start[None])[1] for each in problems)
+    return builders[with_wings > usual + CLEAR_GAIN]
+
+
+def _model_builder(field: Field, frame: Frame, galaxy: Galaxy) -> _Builder:
     """Return what gives, for any options, the models to be fitted and the ring width in arcsec."""
     cells = bin_galaxy(field, frame, galaxy)
     centre = frame.origin + np.linalg.solve(frame.matrix, galaxy.initial[:2])

@@ -9,10 +9,12 @@ import numpy as np
 from scipy import fft, ndimage, special
 
 from linenest.arrays import Bools, Floats
+from linenest.constants import FWHM_PER_SIGMA
 from linenest.rings.field import Field, Frame
 
 _N_DECONVOLUTIONS = 12
 _FAINTEST = 1e-3  # of the typical brightness; it leaves the plain beam far from any gas
+_WING_BEAMS = 1.2  # how far past the gas a field of high S/N has velocities
 _BEAM_PIXELS = 3.0  # finer grids are averaged down to about this
 
 
@@ -70,6 +72,20 @@ def _brightness(field: Field, frame: Frame, galaxy: Bools) -> Floats:
         intensity = np.nan_to_num(field.intensity.astype(np.float64), posinf=0.0).clip(0)
         if (typical := np.median(intensity[galaxy])) > 0:
             return np.asarray(intensity / typical)
+    return _depth_beams(field, frame)
+
+
+def brightness_if_deep(field: Field, frame: Frame) -> Floats | None:
+    """Return the brightness if the field runs on into the beam's wings, past the last gas."""
+    depth = _depth_beams(field, frame)
+    if not np.ptp(depth) or depth.max() < 1.5 * _WING_BEAMS:
+        return None
+    gas = np.sqrt((depth - _WING_BEAMS).clip(0))
+    return np.asarray(ndimage.gaussian_filter(gas, frame.beam_pixels / FWHM_PER_SIGMA))
+
+
+def _depth_beams(field: Field, frame: Frame) -> Floats:
+    """Return each pixel's distance within the field's outline; ones if it has none."""
     seen = ndimage.grey_closing(np.isfinite(field.velocity_kms), 2 * round(frame.beam_pixels) + 1)
     seen = ndimage.binary_fill_holes(seen)
     if seen.all():

@@ -24,7 +24,7 @@ from linenest_kernels.models.rings.model import FLOOR, INC, LN_SCALE, ROTATION, 
 # since clumps at other velocities spoil the weights and leave the field as smeared as before.
 SMEARING_MAPPED = 1.0, 0.25, 1.0
 SMEARING_GUESSED = 0.55, 0.6, 0.0
-_CLEARLY_SHARP = 8.0  # gain in ln L by which a field shows that it is not smeared
+CLEAR_GAIN = 8.0  # gain in ln L by which a field shows how it is smeared
 _LEAST_BEND = 0.02  # of the rotation; streaming motions give departures from a solid body this big
 
 
@@ -47,7 +47,7 @@ def solve(alternatives: Alternatives, sampling: FitOptions, *, quick: bool) -> P
     if alternatives.smearing_err:
         sharp = _with_smearing(problem, 0.0)
         sharp_best, sharp_ln_l = sharp.search(best[None])
-        is_sharp = sharp_ln_l > ln_l + _CLEARLY_SHARP
+        is_sharp = sharp_ln_l > ln_l + CLEAR_GAIN
         error = alternatives.sharp_err if is_sharp else alternatives.smearing_err
         drift = (best - sharp_best) / best[SMEARING] * error
         if is_sharp:
