@@ -152,7 +152,7 @@ def _baseline(header: CubeHeader, n_own: int | np.integer) -> str:
         parts.append("with a slope" if prior.order == 1 else f"of order {prior.order}")
     if prior.ripple_kms:
         parts.append(f"with a ripple of period {prior.ripple_kms:.4g} km/s")
-    own = f"; {n_own:,} spectra depart from that, and have their own" if n_own else ""
+    own = f"; a separate baseline in {n_own:,} of the pixels" if n_own else ""
     return ", ".join(parts) + own
 
 
