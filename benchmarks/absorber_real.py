@@ -1,9 +1,11 @@
 """Absorbers in real spectra: published systems, empty windows and injected doublets.
 
-    python benchmarks/absorber_real.py cases|joint|blank|inject DATA [-n FITS] [-o RESULT.h5]
+    python benchmarks/absorber_real.py cases|low_ions|joint|blank|inject DATA [-n FITS] [-o RESULT.h5]
 
 DATA holds `spectra/`, with the X-shooter spectra of four XQR-30 quasars and of Q1313+1441, and
 `catalogues/xqr30_cases.csv`, with the C IV and Mg II systems of Davies et al. (2023) in them.
+`catalogues/xqr30_low_ions.csv` lists that paper's low ions in two more quasars. Published columns
+are compared under Morton's f-values.
 Blank and injected windows lie at random redward of Lyman-alpha emission, at least 500 km/s from
 the listed systems of their ion. They use the default window, and no other line is avoided.
 """
@@ -33,21 +35,31 @@ def read_cases(data):
     return table
 
 
-def timed_survey(table, output):
+def timed_survey(table, output, **options):
     linenest.fit_survey(table[:1], workers=1, quiet=True)
     start = time.process_time()
-    result = linenest.fit_survey(table, output, workers=1, quiet=True, overwrite=True)
+    result = linenest.fit_survey(table, output, workers=1, quiet=True, overwrite=True, **options)
     return result.absorbers, (time.process_time() - start) / len(table)
 
 
 def cases(arguments):
     table = read_cases(arguments.data)
-    rows, seconds = timed_survey(table, arguments.output)
+    compare(table, table["clean"] == "true", 0.1, arguments.output)
+
+
+def low_ions(arguments):
+    table = Table.read(arguments.data / "catalogues" / "xqr30_low_ions.csv")
+    table["spectrum"] = [cell.replace("..", str(arguments.data)) for cell in table["spectrum"]]
+    compare(table, np.ones(len(table), bool), 0.15, arguments.output)
+
+
+def compare(table, is_clean, tolerance_dex, output):
+    rows, seconds = timed_survey(table, output, f_values="morton")
     offset = rows["logn_total"] - table["logn_total"]
     own_error = np.where(offset > 0, rows["logn_total_lo"], rows["logn_total_hi"])
-    error = np.hypot(own_error - rows["logn_total"], table["logn_total_err"].filled(0.0))
-    is_found, is_clean = rows["status"] == "detected", table["clean"] == "true"
-    agrees = is_found & (np.abs(offset) <= np.maximum(0.1, 2.0 * error))
+    error = np.hypot(own_error - rows["logn_total"], np.ma.filled(table["logn_total_err"], 0.0))
+    is_found = rows["n_components"] > 0
+    agrees = is_found & (np.abs(offset) <= np.maximum(tolerance_dex, 2.0 * error))
     is_under = (rows["status"] == "upper_limit") & (offset > 0)
     for index in np.flatnonzero(~agrees):
         case, row = table[index], rows[index]
@@ -58,9 +70,10 @@ def cases(arguments):
             f"({row['logn_total_lo']:.2f} to {row['logn_total_hi']:.2f}), p {row['p_detect']:.3f}, "
             f"scale {row['error_scale']:.1f}, flags {row['flags']}, saturated {row['saturated']}"
         )
-    for name, chosen in (("clean", is_clean), ("other", ~is_clean)):
+    for name, chosen in (("clean", is_clean), ("other", ~is_clean))[: 2 - int(is_clean.all())]:
         print(
-            f"{name}: of {chosen.sum()}, {np.sum(is_found & chosen)} detected and "
+            f"{name}: of {chosen.sum()}, {np.sum(is_found & chosen)} hold a fit "
+            f"({np.sum(chosen & (rows['status'] == 'ambiguous'))} ambiguous) and "
             f"{np.sum(agrees & chosen)} agree, with a median offset of "
             f"{np.median(offset[is_found & chosen]):+.3f} dex; {np.sum(is_under & chosen)} more "
             "are limits above the published value"
@@ -148,7 +161,7 @@ def inject(arguments):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    tests = {test.__name__: test for test in (cases, joint, blank, inject)}
+    tests = {test.__name__: test for test in (cases, low_ions, joint, blank, inject)}
     parser.add_argument("test", choices=tests)
     parser.add_argument("data", type=Path)
     parser.add_argument("-n", type=int, default=400)

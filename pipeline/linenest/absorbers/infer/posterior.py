@@ -48,24 +48,30 @@ class Posterior:
         return 1.0 - float(self.probability[0])
 
     @functools.cached_property
+    def _ln_terms(self) -> Floats:
+        """The evidence of each number from 1 up, times its prior given the system."""
+        with np.errstate(divide="ignore"):
+            ln_prior = np.log(2.0 * self.prior[1:])
+        return np.where(self.prior[1:] > 0, self.fits.ln_evidence[0, 1:] + ln_prior, -np.inf)
+
+    @functools.cached_property
     def ln_present(self) -> float:
         """The evidence that the system is there, with any number of components."""
-        is_allowed = self.prior[1:] > 0
-        ln_z = self.fits.ln_evidence[0, 1:][is_allowed] + np.log(2.0 * self.prior[1:][is_allowed])
-        return float(np.logaddexp.reduce(ln_z))
+        return float(np.logaddexp.reduce(self._ln_terms))
 
     @functools.cached_property
     def n_components(self) -> int:
         """The likeliest number, or 0 unless the system is likely or its lines are clear."""
         is_clear = self.ln_present - self.fits.ln_evidence[0, 0] > LN_DECISIVE
         is_kept = is_clear or self.p_detect > self.problem.least_p_kept
-        return 1 + int(np.argmax(self.probability[1:])) if is_kept else 0
+        return 1 + int(np.argmax(self._ln_terms)) if is_kept else 0
 
     @property
     def shares(self) -> Floats:
         """The probability of each number, given the system if its fit is kept."""
-        shares = np.append(0.0, self.probability[1:]) if self.n_components else self.probability
-        return np.asarray(shares / shares.sum())
+        if not self.n_components:
+            return self.probability
+        return np.append(0.0, np.exp(self._ln_terms - self.ln_present))
 
     @property
     def ess(self) -> float:
