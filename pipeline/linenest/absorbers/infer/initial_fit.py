@@ -16,11 +16,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from linenest.absorbers.model import population
+from linenest.absorbers.model.grid import Zone
 from linenest.absorbers.model.voigt import Model, Prediction, compiled
 from linenest.absorbers.options import MOST_COMPONENTS, AbsorberOptions, Pair
 from linenest.absorbers.prepare.system import aim_kms
 from linenest.absorbers.records import P_DETECTED
 from linenest.arrays import Bools, Floats
+from linenest.constants import C_KMS
 from linenest_kernels.backend.cache import run_compiled
 from linenest_kernels.models.voigt.initial_fit import B_KMS, LOGN, SNR, VELOCITY, settle
 from linenest_kernels.models.voigt.model import SOURCE_SIZE
@@ -164,11 +166,9 @@ class InitialFitter:
         )
 
     def with_neighbour(self, fit: InitialFit, index: int) -> InitialFit:
-        """Add a filler at the dip of one zone, free to move by its own width."""
+        """Add a filler at the dip of one zone."""
         zone, dip = self.zones[index], fit.dips[1 + index]
-        reach_kms = 1.5 * max(dip[B_KMS], self.model.system.fwhm_kms[1])
-        place_kms, at = dip[VELOCITY], fit.model.kernel.n_shared
-        limits = max(place_kms - reach_kms, zone.low_kms), min(place_kms + reach_kms, zone.high_kms)
+        limits, at = self._limits_kms(zone, dip[VELOCITY], dip[B_KMS]), fit.model.kernel.n_shared
         model = fit.model.with_fillers([*fit.model.filler_limits_kms, limits])
         block = model.filler_prior.to_blocks(dip[LOGN:])
         return self.settle(model, np.concatenate([fit.theta[:at], block, fit.theta[at:]]))
@@ -299,12 +299,36 @@ class InitialFitter:
                 continue
             if fit.is_confirmed(fit.passed_by(members), span):
                 continue
-            trial = self.without(fit, components=members)
+            trial = self._as_interlopers(fit, members, span)
             while (more := self._more_neighbours(trial, trial)) is not trial:
                 trial = more
             if trial.ln_likelihood > fit.ln_likelihood - 2.0 * LN_DECISIVE:
                 fit = _preferred(fit, self._prune(trial))
         return fit
+
+    def _as_interlopers(self, fit: InitialFit, members: list[int], span_kms: Pair) -> InitialFit:
+        """Turn components into interlopers, in the line that shows them best."""
+        model, system = fit.model, fit.model.system
+        line = system.used[int(np.argmax(fit.snrs(fit.passed_by(members), span_kms)))]
+        centre_aa, limits, added = line.wavelength_aa * (1.0 + system.z), [], []
+        shift_dex = math.log10(line.area_kms_cm2 / system.strongest[0].area_kms_cm2)
+        for logn, velocity_kms, b_kms in fit.sources[members, system.ions.index(line.ion)].tolist():
+            for zone in self.zones:
+                place_kms = velocity_kms + C_KMS * math.log(centre_aa / zone.zero_aa)
+                if not zone.ion and zone.low_kms < place_kms < zone.high_kms:
+                    limits.append(self._limits_kms(zone, place_kms, b_kms))
+                    added.append((logn + shift_dex, place_kms, b_kms))
+                    break
+        blocks = model.filler_prior.to_blocks(np.reshape(added, (-1, SOURCE_SIZE))).ravel()
+        shared, components = np.split(fit.theta, [model.kernel.n_shared])
+        kept = np.delete(components.reshape(fit.n_components, -1), members, axis=0).ravel()
+        model = model.with_fillers([*model.filler_limits_kms, *limits])
+        return self.settle(model, np.concatenate([shared, blocks, kept]))
+
+    def _limits_kms(self, zone: Zone, place_kms: float, b_kms: float) -> Pair:
+        """A filler is free to move by its own width."""
+        reach_kms = 1.5 * max(b_kms, self.model.system.fwhm_kms[1])
+        return max(place_kms - reach_kms, zone.low_kms), min(place_kms + reach_kms, zone.high_kms)
 
 
 def _within(values: Floats, span: Pair) -> Bools:

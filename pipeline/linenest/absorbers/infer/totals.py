@@ -20,6 +20,7 @@ from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS
 from linenest.options.presets import Preset
 
+_SATURATED_SHARE = 0.08  # of the samples: half of those that would move the 84th percentile
 _SURE = 97.72  # the percentile at 2 sigma
 
 
@@ -47,7 +48,7 @@ class Total:
         low, logn, high = percentiles(every)
         limit = logn + LIMIT_SIGMAS * (high - logn)
         peaks = np.concatenate([depth.max(axis=1) for _, depth in self._profiles])
-        is_saturated = percentiles(peaks)[2] > SATURATED_DEPTH
+        is_saturated = np.mean(peaks > SATURATED_DEPTH) > _SATURATED_SHARE
         if is_saturated and preset.widens_saturated and not self.is_damped:
             # The fitted components may stand for many fainter ones, or for a narrower one.
             low = min(low, percentiles(self._least_logn(widths_aa))[0])

@@ -82,8 +82,10 @@ def prepare(
     options: AbsorberOptions,
 ) -> Prepared:
     first_window_kms, core_kms = plan.window_kms, system.window_kms
+    may_be_offset = True
     for n_revisions in range(_MAX_REVISIONS + 1):
-        fitter, fit = _fit_initially(system, core_kms, options)
+        fitter, fit = _fit_initially(system, core_kms, options, aligns=may_be_offset)
+        may_be_offset = any(region.shift_kms for region in fit.model.system.regions)
         core_kms = fit.core_kms
         revised = _grown(plan, fit, options)
         if _WEAKER in plan.left_out.values() and not _is_damped(
@@ -105,7 +107,7 @@ def prepare(
 
 
 def _fit_initially(
-    system: System, core_kms: Pair, options: AbsorberOptions
+    system: System, core_kms: Pair, options: AbsorberOptions, *, aligns: bool
 ) -> tuple[InitialFitter, InitialFit]:
     """Fit a system, and again without the pixels that no model explains."""
     ratios = np.zeros(1)
@@ -114,7 +116,7 @@ def _fit_initially(
         order = np.argsort(-snrs, kind="stable")  # the best measured ion leads
         system = replace(system, ions=tuple(system.ions[k] for k in order))
         ratios = np.log10(columns[order] / columns[order[0]])
-    systems = alignments(system, ratios, options)
+    systems = alignments(system, ratios, options) if aligns else [system]
     for n_left in (2, 1, 0):
         fitters = [InitialFitter(Model.of(one, options, ratios), options) for one in systems]
         searched = [(fitter, fitter.search()) for fitter in fitters]
@@ -185,8 +187,9 @@ def _grown(plan: Plan, fit: InitialFit, options: AbsorberOptions) -> Plan:
     system, (low, high) = fit.model.system, plan.window_kms
     if options.window is None:
         blue, red = edges_crossed(fit)
-        low -= 2.0 * GAP_KMS * (blue and system.window_kms[0] == low)
-        high += 2.0 * GAP_KMS * (red and system.window_kms[1] == high)
+        step_kms = 0.25 * (high - low)
+        low -= step_kms * (blue and system.window_kms[0] == low)
+        high += step_kms * (red and system.window_kms[1] == high)
         low, high = _inside((low, high), plan.room_kms)
     columns = np.sum(10.0 ** fit.sources[..., 0], axis=0)
     depth_kms2 = max(  # times 1 / v^2
