@@ -1,6 +1,6 @@
 """Absorbers in real spectra: published systems, empty windows and injected doublets.
 
-    python benchmarks/absorber_real.py cases|low_ions|joint|blank|inject DATA [-n FITS] [-o RESULT.h5]
+    python benchmarks/absorber_real.py cases|low_ions|joint|blank|inject DATA [-n FITS] [-o OUT.h5]
 
 DATA holds `spectra/`, with the X-shooter spectra of four XQR-30 quasars and of Q1313+1441, and
 `catalogues/xqr30_cases.csv`, with the C IV and Mg II systems of Davies et al. (2023) in them.
