@@ -46,7 +46,9 @@ def check_kernel(line, velocity_kms, values):
     np.testing.assert_allclose(peak * profile, curve(block), atol=1e-3 * curve(block).max())
     for slope, nudge in zip(slopes, 1e-5 * np.eye(len(block)), strict=True):
         twin = (curve(block + nudge) - curve(block - nudge)) / 2e-5
-        np.testing.assert_allclose(slope, twin, atol=4e-3 * np.abs(twin).max() + 1e-5)
+        # The slope by tau is a difference of two terms of about 1 / tau, each good to 1e-4.
+        rounding = 1e-4 * peak / values.get("tau", 10)
+        np.testing.assert_allclose(slope, twin, atol=4e-3 * np.abs(twin).max() + rounding)
     for name, value in zip(line.derived, derived, strict=True):
         unit = step if name.endswith(("intensity", "velocity")) else 1
         value = value * unit + middle * name.endswith("velocity")
@@ -59,7 +61,7 @@ def test_a_thick_multiplet(name, shares):
     case = CASES[name]
     line, truth = (
         placed(case.axis, line=name),
-        between(shares, (1, 2), (-2, 2), (0.1, 1), (1, 30)),
+        between(shares, (1, 2), (-2, 2), (0.1, 1), (0.1, 30)),
     )
     values = dict(zip(line.parameters, truth, strict=True))
     values["peak"] *= truth[0] / line.derive(values)["amplitude"] / -np.expm1(-0.4 * truth[3])

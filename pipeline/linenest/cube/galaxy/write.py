@@ -34,9 +34,15 @@ UNITS = {"w50": "km/s", "w20": "km/s", "hi_radius_arcsec": "arcsec", "vflat": "k
 }
 
 
-def in_physical_units(rings: RingFit, header: CubeHeader, distance_mpc: float | None) -> RingFit:
-    """Return a fit, made in the cube's velocities, in the galaxy's frame and with all columns."""
+def in_physical_units(
+    rings: RingFit, header: CubeHeader, distance_mpc: float | None, z: float
+) -> RingFit:
+    """Return a fit, made in the cube's velocities, in the galaxy's frame and with all columns.
+
+    `z` is the redshift at which the cube's velocity is zero.
+    """
     rings = rings.in_rest_frame(header.convention)
+    rings = replace(rings, redshift=rings.redshift + z * (1 + rings.redshift))
     scale = (
         kpc_per_arcsec(distance_mpc or math.nan, rings.redshift) if header.sky_cards else math.nan
     )

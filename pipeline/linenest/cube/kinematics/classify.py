@@ -22,6 +22,7 @@ from linenest.cube.kinematics.source import Source, find_source
 from linenest.cube.options import ClassifyOptions, ClassOptions
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.spectrum.layout import redshift_of
 from linenest.errors import InputError
 from linenest.io.cube import Cube, CubeFacts
 from linenest.io.hdf5 import printable, write_array
@@ -155,7 +156,8 @@ def write_derived(
     rings = replace(rings, table=table)
     header = CubeHeader.read(file)
     converged = rings.converged and kinematics.settled
-    physical = replace(in_physical_units(rings, header, options.distance), converged=converged)
+    physical = in_physical_units(rings, header, options.distance, redshift_of(file))
+    physical = replace(physical, converged=converged)
     physical.write(group)
     if not isinstance(rings, DiscFit) and rings.trustworthy and reference:
         write_disc(group, disc_of_rings(rings, reference.dispersion_kms))

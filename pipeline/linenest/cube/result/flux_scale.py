@@ -17,6 +17,7 @@ from linenest.rings.rest_frame import RestFrame, kpc_per_arcsec
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
 NHI_CM2_PER_K_KMS = 1.823e18
 NHI_CM2_PER_MSUN_PC2 = 1.248e20
+_LEAST_OPTICAL_HZ = 1e13
 _ANTENNA_LABEL = re.compile(r" \(T.*\)$")
 
 
@@ -38,7 +39,8 @@ def flux_scale(
     """
     frame = _rest_frame(cube, vsys_kms)
     jansky = _jansky_per_value(cube, frame.redshift)
-    if distance_mpc is None:
+    # An optical line has no HI mass, but a distance still gives its galaxy's size.
+    if distance_mpc is None or (cube.rest_frequency_hz or 0) > _LEAST_OPTICAL_HZ:
         if cube.unit.endswith(PER_ANGSTROM) and cube.rest_frequency_hz:
             aa_per_kms = 1e13 / cube.rest_frequency_hz  # at the line, where the velocity is near 0
             return FluxScale(aa_per_kms, cube.unit.replace(" Angstrom", ""), None)

@@ -33,14 +33,19 @@ _UNIT_POWERS = (
 
 def line_of(file: h5py.File) -> LineModel:
     """Return the line that a result was fitted with."""
-    return _line_of(file.attrs["options"])
+    return _fitted_with(file.attrs["options"]).line_model
+
+
+def redshift_of(file: h5py.File) -> float:
+    """Return the redshift about which a result's velocities are counted."""
+    return _fitted_with(file.attrs["options"]).z or 0.0
 
 
 @functools.lru_cache(4)
-def _line_of(options: str) -> LineModel:
+def _fitted_with(options: str) -> ProfileOptions:
     wanted = ProfileOptions.model_fields.keys() - {"baseline_order"}
     values = {name: value for name, value in json.loads(options).items() if name in wanted}
-    return ProfileOptions(**values).line_model
+    return ProfileOptions(**values)
 
 
 def path_of(field: str, dtype: np.dtype[np.void]) -> str:

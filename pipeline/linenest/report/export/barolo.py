@@ -57,7 +57,11 @@ def write_barolo(
     pa_deg, handedness = _position_angles(rings, np.asarray(table["pa"]), cube)
     # Its azimuth turns from the receding side towards PA - 90, and ours towards PA + 90.
     radial_kms = -handedness * axis.stretch * table["vexp"] if "vexp" in table.colnames else 0.0
-    scale_kpc = kpc_per_arcsec(distance_mpc, frame.redshift) if distance_mpc else 0.0
+    scale_kpc = (
+        kpc_per_arcsec(distance_mpc, np.fmax(rings.redshift, frame.redshift))
+        if distance_mpc
+        else 0.0
+    )
     # Each heading, with the keyword that reads the column and its values.
     columns = {
         "RAD(Kpc)": ("", scale_kpc * table["radius_arcsec"]),
@@ -95,6 +99,7 @@ def _velocities(vsys_kms: float, cube: Cube) -> _Velocities:
     n, order = axis + 1, np.argsort(cube.velocity_kms)
     near_kms = vsys_kms + np.array([-1.0, 0.0, 1.0])
     channels = make_interp_spline(cube.velocity_kms[order], order, k=1)(near_kms)
+    channels += cube.first_channel
     start, step = image.number(f"CRVAL{n}"), image.number(f"CDELT{n}", f"CD{n}_{n}")
     kind = axis_type(image.cards, axis)[:4]
     usual = {"FREQ": "Hz", "WAVE": "m", "AWAV": "m"}.get(kind, "m/s")
