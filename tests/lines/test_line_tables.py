@@ -48,6 +48,7 @@ def test_n2h_plus_and_hcn_have_the_weights_of_their_upper_levels():
         "name,air_wavelength_aa,weight,min,max\nNII6583,6583.452,0.5,0,3\nHalpha,6562.795,1,,",
         "name lambda unit weight min max\nHalpha 0.6564608 um 1 - -\nNII6583 6585.27 A 0.5 0 3",
         "name,wavelength,weight,min,max\n,nm,,,\nHalpha,656.4608,1,,\nNII6583,658.527,0.5,0,3",
+        "id,wave_nm,ratio,min,max\nHalpha,656.4608,1,,\nNII6583,658.527,.5,0,3\nTotal,1315,1.5,0,3",
     ],
 )
 def test_a_table_may_be_written_in_many_ways(text, tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 from linenest.constants import C_KMS
 from linenest.errors import InputError, naming
 from linenest.io.tables.named_columns import read_named_columns
-from linenest.io.tables.text_table import cell_number
+from linenest.io.tables.text_table import cell_number, is_summary
 from linenest.io.units import aa_per_word, air_to_vacuum, mend_unit
 from linenest.lines import MULTIPLETS, known_lines
 from linenest.options.line_table import Line, LineTable
@@ -35,7 +35,8 @@ _POSITIONS = tuple(
         *(f"_{u.lower()}" for u in _HZ),
     )
 )
-_REQUIRED = {"wavelength": _POSITIONS, "weight": ("strength", "ratio", "relative_intensity")}
+_POSITION = "wavelength or frequency"
+_REQUIRED = {_POSITION: _POSITIONS, "weight": ("strength", "ratio", "relative_intensity")}
 _OPTIONAL = {
     "name": ("line", "id", "label"),
     "unit": ("units",),
@@ -65,12 +66,13 @@ def _built_in(name: str) -> LineTable:
 def read_line_table(path: Path) -> LineTable:
     cells = read_named_columns(path, _REQUIRED, _OPTIONAL)
     rows = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
+    rows = [row for row in rows if not is_summary([row.get("name", "")])]
     if not 0 < len(rows) <= MAX_LINES:
         raise InputError(f"{path} lists {len(rows)} lines. Give from 1 to {MAX_LINES}.")
     lines, kinds = [], set()
     for number, row in enumerate(rows, 1):
         with naming(f"{path}, {row.get('name') or f'row {number}'}"):
-            frequency_hz, is_optical = _frequency(row, cells.titles["wavelength"])
+            frequency_hz, is_optical = _frequency(row, cells.titles[_POSITION])
             lines.append(_line(row, frequency_hz, f"line{number}"))
             kinds.add(is_optical)
     with naming(str(path)):
@@ -93,9 +95,9 @@ def _frequency(row: dict[str, str], title: str) -> tuple[float, bool]:
             f"the column '{title}' has no unit of wavelength or frequency. Name it as in "
             "'wavelength (Angstrom)' or 'frequency (GHz)', or add a column 'unit'."
         )
-    value = cell_number(row["wavelength"], title)
+    value = cell_number(row[_POSITION], title)
     if not 0 < value < math.inf:
-        raise InputError(f"{title} is '{row['wavelength']}'. Give a positive number.")
+        raise InputError(f"{title} is '{row[_POSITION]}'. Give a positive number.")
     if not aa:
         return value * (hz or 0), False
     medium = row.get("medium", "").lower() or ("air" if "air" in map(str.lower, words) else "vac")
@@ -130,7 +132,7 @@ def _line(row: dict[str, str], frequency_hz: float, default_name: str) -> Line:
 def _plain(name: str) -> str:
     """Return a name that can stand in a path: `[N II] 6583` gives NII6583, and Greek is spelt."""
     name = re.sub("[\u03b1-\u03c9]", lambda g: unicodedata.name(g[0]).split()[-1].lower(), name)
-    return re.sub(r"[^A-Za-z0-9]", "", name)
+    return re.sub(r"[^A-Za-z0-9]", "", unicodedata.normalize("NFKD", name))
 
 
 def _check_ties(lines: list[Line]) -> None:
