@@ -193,7 +193,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("-o", "--output", type=Path, default=Path("build/disc-accuracy"))
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--count", type=int, default=48, help="discs in the survey")
+    parser.add_argument("--count", type=int, default=47, help="discs in the survey")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--quick", action="store_true", help="fit only a few of the cubes")
     arguments = parser.parse_args()
