@@ -49,7 +49,8 @@ class Aperture:
             box.grown(math.ceil(room * max(box.shape) + 2 * beam_pixels), shape), MAX_PIXELS
         )
         if has_disc:
-            low_kms, high_kms = _disc_ranges(file, grid, beam_pixels)
+            footprint = found.grid.onto(grid, np.asarray(member.any(axis=0)), False)
+            low_kms, high_kms = _disc_ranges(file, grid, footprint, beam_pixels)
         else:
             low_kms, high_kms = (
                 found.grid.onto(grid, each, np.nan) for each in _ranges(found, member)
@@ -87,7 +88,9 @@ def _ranges(patch: Patch, member: Bools) -> tuple[Reals, Reals]:
     return np.fmin.reduce(low_kms), np.fmax.reduce(high_kms)
 
 
-def _disc_ranges(file: h5py.File, grid: Grid, beam_pixels: float) -> tuple[Reals, Reals]:
+def _disc_ranges(
+    file: h5py.File, grid: Grid, footprint: Bools, beam_pixels: float
+) -> tuple[Reals, Reals]:
     """Return the velocities of the galaxy's components, and of its model in and around those."""
     patch, codes = Patch.read(file, grid), grid.read(file["components/class"])
     own = int(ComponentClass.BULK | ComponentClass.NON_CIRCULAR)
@@ -98,7 +101,10 @@ def _disc_ranges(file: h5py.File, grid: Grid, beam_pixels: float) -> tuple[Reals
         file["maps/reference"].attrs["dispersion_kms"], np.nan_to_num(smearing_kms)
     )
     # The outskirts of a disc are too faint for components, but hold much of its flux.
-    is_near = ndimage.distance_transform_edt(~member.any(axis=0)) * grid.step <= beam_pixels
+    area, error, centre_kms = (grid.read(file[f"maps/moment{n}"]) for n in ("0", "0_err", "1"))
+    is_faint_gas = (area > _SIGMAS * error) & (np.abs(centre_kms - model_kms) < _SIGMAS * width_kms)
+    has_gas = member.any(axis=0) | footprint | is_faint_gas
+    is_near = ndimage.distance_transform_edt(~has_gas) * grid.step <= beam_pixels
     model_kms = np.where(is_near, model_kms, np.nan)
     return (
         np.fmin(low_kms, model_kms - _SIGMAS * width_kms),

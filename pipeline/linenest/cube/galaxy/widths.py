@@ -8,12 +8,12 @@ import numpy as np
 from astropy.table import Table
 from scipy import ndimage
 
-from linenest.arrays import Floats, Reals
+from linenest.arrays import Bools, Floats, Reals
 
 LEVELS = {"w50": 0.5, "w20": 0.2}
 _WANTED_SNR = 20.0  # at the peak, towards which the profile is smoothed
 _LEAST_SNR = 2.0  # at the level where a width is measured
-_HORN = 0.6  # of the peak; the edges are sought outward from the last points this high
+_WING = 0.15  # of the template's peak; the edges are sought outward from within this
 _SAMPLING_ERROR = 0.15  # channels, from finding the peak and the edges between samples
 _N_DRAWS = 200
 
@@ -41,12 +41,19 @@ def line_widths(profile: Table, rho: Reals) -> dict[str, float]:
     copies = _smoothed(template + noise, sigma)
     peak_snr = smooth.max() / copies[:, smooth.argmax()].std()
     floor_kms = _SAMPLING_ERROR * float(np.median(np.diff(velocity_kms)))
+    inside = template > (_WING if template is not smooth else 0.5) * template.max()
+    # A real profile may have a weak horn that the model lacks, and then two possible edges.
+    own_copies = smooth + _smoothed(noise, sigma)
     for name, level in LEVELS.items():
-        value, ideal, *draws = (_width(velocity_kms, v, level) for v in (smooth, template, *copies))
+        value, ideal, *draws = (
+            _width(velocity_kms, each, level, inside) for each in (smooth, template, *copies)
+        )
         if level * peak_snr < _LEAST_SNR or np.isnan(value) or np.isnan(draws).mean() > 0.3:
             continue
         low, middle, high = np.nanpercentile(draws, [16, 50, 84])
         bias, scatter = np.nan_to_num(middle - ideal), (high - low) / 2
+        own = [_width(velocity_kms, each, level, inside) for each in own_copies]
+        scatter = max(scatter, np.ptp(np.nanpercentile([value, *own], [16, 84])) / 2)
         # The correction is only as good as the template's edges.
         found |= {
             name: float(value - bias),
@@ -98,10 +105,10 @@ def _smoothing(flux: Floats, noise: Floats) -> float:
     return float(sigma)
 
 
-def _width(velocity_kms: Floats, flux: Floats, level: float) -> float:
+def _width(velocity_kms: Floats, flux: Floats, level: float, inside: Bools) -> float:
     """Return the width at a share of the peak; NaN if the band cuts the line off."""
-    peak = flux.max()
-    horns, below = np.flatnonzero(flux >= _HORN * peak), np.flatnonzero(flux < level * peak)
+    peak = flux.max(where=inside, initial=0)
+    horns, below = np.flatnonzero(inside & (flux >= peak / 2)), np.flatnonzero(flux < level * peak)
     if not peak > 0 or not below.size or below[0] > horns[0] or below[-1] < horns[-1]:
         return math.nan
     first, last = below[below < horns[0]][-1], below[below > horns[-1]][0]

@@ -10,8 +10,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from scipy import ndimage
 
 from linenest.arrays import Floats, Indices
+from linenest.cube.noise.level import sum_variance
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.figures.galaxy import ShownGalaxy
 from linenest.io.cube import Cube
@@ -19,7 +21,8 @@ from linenest.plotting.figures import COLOURS, styled
 
 _MAX_POINTS = 300
 _MAX_MARKS = 50  # places along a slice at which components are drawn
-_FIRST_CONTOUR_SIGMAS = 2.5
+_FIRST_CONTOUR_SIGMAS = 2.0
+_LEAST_SNR, _SMOOTHED_CHANNELS = 4.0, 5
 _DATA_COLOUR, _MODEL_COLOUR = "0.25", COLOURS[1]
 _CLASS_STYLES = {
     "bulk": (COLOURS[0], "o"),
@@ -61,6 +64,17 @@ def draw_pv(axes: Axes, galaxy: ShownGalaxy, cube: Cube, *, is_major: bool) -> N
     )
     assert data is not None
     velocity_kms, noise = galaxy.header.velocity_kms, float(np.nanmedian(galaxy.map("maps/noise")))
+    n_smoothed = 1
+    is_finely_sampled = (
+        np.ptp(galaxy.span_kms) > 10 * _SMOOTHED_CHANNELS * galaxy.header.channel_kms
+    )
+    if model is not None and model.max() < _LEAST_SNR * noise and is_finely_sampled:
+        n_smoothed, rho = _SMOOTHED_CHANNELS, galaxy.header.rho
+        data, model = (
+            ndimage.convolve1d(each, np.full(n_smoothed, 1 / n_smoothed), 0)
+            for each in (data, model)
+        )
+        noise *= math.sqrt(sum_variance(rho, n_smoothed)) / n_smoothed
     top = max(float(np.nanmax(data, initial=0)), 5 * noise)
     shades = PowerNorm(0.6, 0, 1.6 * top)
     axes.pcolormesh(offset, velocity_kms, data, cmap="Greys", norm=shades, rasterized=True)
@@ -80,7 +94,10 @@ def draw_pv(axes: Axes, galaxy: ShownGalaxy, cube: Cube, *, is_major: bool) -> N
     unit = "arcsec" if galaxy.header.sky_cards else "pixels"
     axes.set(xlim=offset[[0, -1]], ylim=galaxy.span_kms, ylabel=galaxy.velocity_label)
     axes.set_xlabel(f"Offset ({unit})")
-    axes.set_title(f"{'Major' if is_major else 'Minor'} axis, position angle {pa:.0f}°")
+    axes.set_title(
+        f"{'Major' if is_major else 'Minor'} axis, PA {pa:.0f}°"
+        + f", mean of {n_smoothed} channels" * (n_smoothed > 1)
+    )
 
 
 def _slice(galaxy: ShownGalaxy, pa: float, shape: tuple[int, ...]) -> tuple[Floats, Floats]:

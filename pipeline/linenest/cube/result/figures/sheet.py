@@ -95,6 +95,8 @@ def draw_curves(axes: Axes, galaxy: ShownGalaxy, names: dict[str, str]) -> None:
     radius = np.asarray(table["radius_arcsec"])
     for (name, label), colour in zip(names.items(), ("black", *COLOURS), strict=False):
         value, error = np.asarray(table[name]), np.asarray(table[f"{name}_err"])
+        if not np.isfinite(value).any():
+            continue
         axes.plot(radius, value, "o-", color=colour, markersize=2.5, linewidth=1, label=label)
         axes.fill_between(radius, value - error, value + error, color=colour, alpha=0.15, lw=0)
         top = np.nanmax(value, initial=top)
