@@ -34,6 +34,7 @@ from linenest.rings.model.solve import (
 from linenest.rings.model.warps import MAX_ORDERS, Warps
 from linenest.rings.options import FieldOptions, RingOptions
 from linenest.rings.quality import (
+    Picking,
     weigh_doubts,
     why_a_cloud,
     why_contradicted,
@@ -64,7 +65,7 @@ def fit_field(
     *,
     hint: RingFit | None = None,
     quick: bool = False,
-    share_followed: float = 1.0,
+    picked_from: Picking | None = None,
 ) -> RingFit:
     """Find the galaxy in a field and fit it. One that cannot be fitted gets a `reason`.
 
@@ -74,8 +75,8 @@ def fit_field(
         A fit to a similar field on the same grid, from which the search for the galaxy starts.
     quick
         Return the best fit, with errors from its curvature, and do not sample.
-    share_followed
-        Where the field was picked from a cube's source as the gas near a model, how much of it.
+    picked_from
+        What is known of a cube's source, if the field is only its gas that lies near a model.
     """
     usable = field.usable
     if reason := why_hopeless(field, usable):
@@ -99,7 +100,10 @@ def fit_field(
         half_span(cells.velocity_kms - residual_kms),
         robust_rms(residual_kms),
     )
-    poor = why_poor(rotation_kms, scatter_kms, min(galaxy.share_followed, share_followed))
+    share = galaxy.share_followed
+    if picked_from is not None:
+        ln_odds, share = (ln_odds + picked_from.ln_odds) / 2, min(share, picked_from.share)
+    poor = why_poor(rotation_kms, scatter_kms, share)
     doubt, overruled = weigh_doubts(why_a_cloud(ln_odds), poor, stated)
     fit = RingFit(
         **found,

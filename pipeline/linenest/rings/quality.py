@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,17 @@ MIN_LN_ODDS = 1.0  # of a disc against a cloud
 MAX_SCATTER = 0.35  # of the projected rotation
 MIN_SHARE_FOLLOWED = 0.45
 _EDGE_ON = "each line of sight crosses many rings, so no one velocity stands for its rotation"
+
+
+class Picking(NamedTuple):
+    """A cube's source, of which a bulk field is the part near a model.
+
+    Of several components one is often near any model, so such a field flatters a disc. The whole
+    source does the opposite, since it holds all of a disc's other gas. Their odds are averaged.
+    """
+
+    ln_odds: float
+    share: float
 
 
 def why_unresolved(field: Field, pixels: Bools, stated: Mapping[str, float]) -> str:

@@ -24,7 +24,7 @@ from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.patch import Grid, Patch, bounding_box, sum_members
 from linenest.rings.field import Field
 from linenest.rings.foreground import could_be_foreground
-from linenest.rings.quality import why_poor, why_unresolved
+from linenest.rings.quality import Picking, why_poor, why_unresolved
 from linenest.rings.results import RingFit
 from linenest.runner.run import thread_pool
 
@@ -90,13 +90,15 @@ def iterate(
     current = start = _start(source, patch.grid, header.channel_kms)
     has_choice = patch.present.sum(axis=0) > 1
     hint, is_steady, settled = None, False, False
-    changes_kms: list[float] = []
+    first_ln_odds, changes_kms = math.nan, list[float]()
     while not settled and len(changes_kms) < options.max_iterations:
         # Only a fit that may be the last needs its posterior.
         is_sampled = is_steady or len(changes_kms) == options.max_iterations - 1
         share = float(np.isfinite(current.velocity_kms[np.isfinite(start.velocity_kms)]).mean())
         seen = current.on(header, patch.grid)
-        hint = fitter.fit(seen, hint, quick=not is_sampled, share_followed=share)
+        picking = None if hint is None else Picking(first_ln_odds, share)
+        hint = fitter.fit(seen, hint, quick=not is_sampled, picked_from=picking)
+        first_ln_odds = hint.ln_odds_rotation if picking is None else first_ln_odds
         rings = fitter.on_image(hint, shape)
         if rings.disc is None:
             return Kinematics.none(shape, rings.reason)

@@ -17,6 +17,7 @@ from linenest.rings.field import Field, Frame
 from linenest.rings.fit import fit_field
 from linenest.rings.model.smearing import gaussian_nodes
 from linenest.rings.options import Prior, RingOptions
+from linenest.rings.quality import Picking
 from linenest.rings.results import RingFit
 from linenest_kernels.models.rings.model import X0, Y0
 
@@ -33,11 +34,11 @@ class RingFitter:
     options: ClassifyOptions
 
     def fit(
-        self, field: Field, hint: RingFit | None, *, quick: bool, share_followed: float = 1.0
+        self, field: Field, hint: RingFit | None, *, quick: bool, picked_from: Picking | None = None
     ) -> RingFit:
         options = self._ring_options()
         return fit_field(
-            field, options, self.options, hint=hint, quick=quick, share_followed=share_followed
+            field, options, self.options, hint=hint, quick=quick, picked_from=picked_from
         )
 
     def on_image(self, fit: RingFit, shape: tuple[int, int]) -> RingFit:
