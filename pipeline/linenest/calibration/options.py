@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from linenest.cube.options import CubeFitOptions
+from linenest.cube.options import SpatialOptions
 
 
-class CalibrateOptions(CubeFitOptions):
+class CalibrateOptions(SpatialOptions):
     """The options of the cube's own fit, and the size of the test."""
 
     injections: int | None = Field(None, ge=100, le=1_000_000)

@@ -42,6 +42,10 @@ class Box(NamedTuple):
         y0, x0 = max(self.y0 - margin, 0), max(self.x0 - margin, 0)
         return Box(y0, min(self.y1 + margin, shape[0]), x0, min(self.x1 + margin, shape[1]))
 
+    def overlap(self, other: "Box") -> "Box":
+        y0, x0 = max(self.y0, other.y0), max(self.x0, other.x0)
+        return Box(y0, min(self.y1, other.y1), x0, min(self.x1, other.x1))
+
     def halves(self) -> tuple["Box", "Box"]:
         """Cut across the longer side."""
         ny, nx = self.shape

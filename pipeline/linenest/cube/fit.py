@@ -2,6 +2,7 @@
 
 import functools
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,10 +15,12 @@ from linenest.cube.inputs import open_inputs
 from linenest.cube.options import ClassOptions, CubeOptions
 from linenest.cube.plan import plan_cube
 from linenest.cube.result.results import CubeResult
+from linenest.cube.spatial.job import SpatialJob, read_saved
 from linenest.cube.store import write_cube
 from linenest.driver import Request, drive
 from linenest.paths import PathLike
 from linenest.runner.follower import Follower
+from linenest.runner.journal import Journal
 from linenest.runner.shards import is_merging
 from linenest.samplers import require_device
 
@@ -78,7 +81,7 @@ def _run_one_cube(request: Request[CubeOptions]) -> CubeResult | None:
             "fit",
             plan.sizes,
             plan.checksums,
-            ignoring=ClassOptions.model_fields,
+            ignoring=[*ClassOptions.model_fields, "spatial"],
             costs=lambda: estimate_costs(job, plan.sizes),
         )
 
@@ -92,13 +95,24 @@ def _run_one_cube(request: Request[CubeOptions]) -> CubeResult | None:
                 follower=follower,
             )
 
+        def fit_tiles(second: SpatialJob) -> Journal:
+            second = replace(
+                second, read_cubelet=functools.partial(read_saved, stage.journal.frozen())
+            )
+            tiles = run.stage(
+                "spatial", second.tiles.values(), plan.checksums, ignoring=ClassOptions.model_fields
+            )
+            return tiles.run(second, run.running, unit="joint fits")
+
         if run.is_shard:
             fit(None)
             return None
         result = run.store(
             Path(cube.name).name,
             str(plan.checksums["input"]),
-            lambda file: write_cube(file, job, plan, stage.journal.__getitem__, given, fit),
+            lambda file: write_cube(
+                file, job, plan, stage.journal.__getitem__, given, fit, fit_tiles
+            ),
         )
         result.source = source
         return result

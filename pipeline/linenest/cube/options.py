@@ -269,7 +269,20 @@ class CubeFitOptions(SpectrumOptions):
         return keywords
 
 
-class CubeOptions(ClassifyOptions, CubeFitOptions):
+class SpatialOptions(CubeFitOptions):
+    """Whether a second stage follows the fits of lone spectra."""
+
+    spatial: Literal["auto", "on", "off"] = "off"
+    """Fit neighbouring spectra together, after each has been fitted alone. `auto` does so with the
+    native sampler and the default method."""
+
+    @property
+    def fits_jointly(self) -> bool:
+        is_usual = self.sampler == "native" and self.preset.fits_jointly
+        return self.spatial == "on" or (self.spatial == "auto" and is_usual)
+
+
+class CubeOptions(ClassifyOptions, SpatialOptions):
     """How a cube is read, fitted and classed."""
 
     region: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt] | None = None

@@ -74,7 +74,7 @@ def plan_cube(
         )
     line_share = noise.line_share if mask is None else 1.0
     boxes = plan_cubelets(chosen, cube.shape[0], line_share, options)
-    cubelets = [_overlap(box, region) for box in boxes]
+    cubelets = [box.overlap(region) for box in boxes]
     sizes = [int(chosen[box.slices].sum()) for box in cubelets]
     checksums = {"input": cube.checksum(), "mask": mask.checksum() if mask else None}
     if cube.noise is not None and options.noise is not None:
@@ -85,8 +85,3 @@ def plan_cube(
 def _region(cube: Cube, options: CubeOptions) -> Box:
     x0, x1, y0, y1 = options.region or (0, cube.shape[2], 0, cube.shape[1])
     return Box(y0, y1, x0, x1)
-
-
-def _overlap(one: Box, other: Box) -> Box:
-    y0, x0 = max(one.y0, other.y0), max(one.x0, other.x0)
-    return Box(y0, min(one.y1, other.y1), x0, min(one.x1, other.x1))

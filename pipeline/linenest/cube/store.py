@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ from linenest.cube.options import ClassifyOptions, ClassOptions, CubeOptions
 from linenest.cube.plan import CubePlan
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.results import CubeResult
+from linenest.cube.spatial.job import SpatialJob
+from linenest.cube.spatial.store import write_joint_fits
 from linenest.cube.spectrum.layout import RecordMaps, write_maps
 from linenest.errors import naming
 from linenest.io.cube import Cube
@@ -34,6 +36,11 @@ from linenest.runner.follower import Follower, Step
 from linenest.runner.job import is_machine_fault
 
 
+def _fit_tiles_here(job: SpatialJob) -> Iterable[TaskArrays]:
+    job.warm_up()
+    return map(job.run_task, range(len(job.tiles)))
+
+
 def write_cube(
     file: h5py.File,
     job: CubeJob,
@@ -41,10 +48,12 @@ def write_cube(
     read_cubelet: Callable[[int], TaskArrays],
     given: GivenField | None,
     fit: Callable[[Follower], object] = lambda _: None,
+    fit_tiles: Callable[[SpatialJob], Iterable[TaskArrays]] = _fit_tiles_here,
 ) -> None:
     """Fill a new result file.
 
     `fit` makes the fits that are still missing, while the blocks of sky are written behind it.
+    `fit_tiles` runs the second stage, if there is one.
     """
     assert isinstance(job.options, CubeOptions)
     file.attrs["notes"] = printable("\n".join(plan.notes))
@@ -56,6 +65,10 @@ def write_cube(
     CubeHeader.of(job.cube, job.noise).write(file)
     with Follower(_steps(file, job, read_cubelet)) as follower:
         fit(follower)
+    # What a mask has set to zero is neither noise nor gas, so it says nothing of its neighbours.
+    if job.options.fits_jointly and not job.noise.spectral.masked_rms:
+        second, blank = SpatialJob(job, plan.sizes, read_cubelet), unfitted((0, 0), job.options)
+        write_joint_fits(file, blank["records"].dtype, second.tiles, fit_tiles(second))
     _classify_or_say_why(file, job, job.options, given)
 
 

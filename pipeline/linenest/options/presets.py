@@ -16,6 +16,7 @@ class Preset:
     correlated_channels: bool = True  # the likelihood allows for correlated noise
     weighs_channels: bool = True  # by their noise; otherwise a spectrum has one noise level
     baseline: Literal["auto", "free"] = "auto"  # its prior: measured over the cube, or flat
+    fits_jointly: bool = True  # --spatial auto fits neighbouring spectra together
     # Cut components after the fit on this peak S/N and a dispersion of a channel. With None, the
     # choice of their number cuts on matched-filter S/N instead. --min-snr sets either level.
     min_peak_snr: float | None = None
@@ -55,6 +56,7 @@ PRESETS = {
         correlated_channels=False,
         weighs_channels=False,
         baseline="free",
+        fits_jointly=False,
         min_peak_snr=3.0,
         warps_by_evidence=False,
         thick_disc=False,

@@ -57,8 +57,11 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         reference = file["maps/reference"].attrs
         reference["foreground_ranges_kms"] = np.outer(reference.get("foreground_kms", []), [1, 1])
         _add_blank_galaxy(file)
+        _add_no_structures(file)
     if kind == "cubes":
         _add_blank_columns(file, "cubes", _GALAXY_UNITS, quality="", method="")
+    if kind in ("cube", "cubes", "calibration"):
+        file.attrs["options"] = json.dumps(json.loads(file.attrs["options"]) | {"spatial": "off"})
     if kind in ("cube", "profile", "calibration"):
         _add_noise_model(file)
     if kind in ("absorber", "survey", "mock_profiles"):  # so that its job gives the same columns
@@ -112,6 +115,15 @@ def _add_blank_columns(
     for name, text in texts.items():
         table[name] = text
     write_table(file, path, table)
+
+
+def _add_no_structures(file: h5py.File) -> None:
+    """Components were not linked. `linenest classify` links them."""
+    like = file["components/class"]
+    file.create_dataset("components/structure", like.shape, "i4", chunks=like.chunks, fillvalue=-1)
+    names = "x", "y", "ra", "dec", "velocity", "dispersion", "gradient", "flux", "flux_err"
+    columns = [("id", int), ("n_pixels", int), *((name, float) for name in names), ("class", "S1")]
+    file["structures"] = np.empty(0, columns)
 
 
 def _add_noise_model(file: h5py.File) -> None:

@@ -36,6 +36,7 @@ DERIVED_PATHS = {
     *(f"maps/{name.lower()}" for name in ComponentClass.__members__),
     *("maps/reference", "maps/beam_smearing", "components/class", "totals", "rings"),
     "galaxy",  # the profile is replaced too, but may lend its sums to the next
+    *("components/structure", "structures"),
 }
 _KINEMATIC = ["bulk", "non_circular", "high_velocity"]
 

@@ -22,6 +22,7 @@ from linenest.cube.kinematics.source import Source, find_source
 from linenest.cube.options import ClassifyOptions, ClassOptions
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
+from linenest.cube.result.structures import write_structures
 from linenest.cube.spectrum.layout import redshift_of
 from linenest.errors import InputError
 from linenest.io.cube import Cube, CubeFacts
@@ -143,6 +144,7 @@ def write_derived(
     """Write the classes, their maps, the totals, `/rings`, `/profile` and `/galaxy`."""
     rings, reference = kinematics.rings, kinematics.reference
     write_classes(file, reference, options)
+    write_structures(file)
     profiles = blank_profiles(file.attrs["data_unit"], len(rings.table))
     if rings.trustworthy and reference and kinematics.grid:
         profiles = radial_profiles(file, rings, kinematics.grid, reference, options)

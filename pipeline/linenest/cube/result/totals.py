@@ -87,6 +87,13 @@ def _unfitted_foreground(file: h5py.File) -> float:
     return float(np.median((moment0 - fitted)[beside])) if beside.mean() > 0.1 else 0.0
 
 
+def pooling(file: h5py.File, box: Box) -> Reals:
+    """Return the number of beams over which a spatial fit has made each pixel's errors alike."""
+    if "independent" not in file:
+        return np.ones(box.shape)
+    return np.asarray(np.nan_to_num(file["maps/pooling"][box.slices], nan=1.0))
+
+
 def _confused(file: h5py.File) -> float:
     """Return the intensity of the foreground that lies at the velocity of the disc."""
     total = 0.0
@@ -116,6 +123,8 @@ def _sum_map(file: h5py.File, path: str, pixels_per_beam: float) -> tuple[float,
         values = without_foreground(file, path, box.slices)
         present = np.isfinite(values)
         values, errors = values[present], file[f"{path}_err"][box.slices][present].astype(float)
+        if path not in ("maps/moment0", "maps/single/intensity"):
+            errors *= np.sqrt(pooling(file, box)[present])
         faint = values[np.abs(values) < _FAINT_SNR * errors]
         total, variance = total + values.sum(), variance + np.nansum(errors**2)
         faint_total, faint_squares = faint_total + faint.sum(), faint_squares + faint @ faint

@@ -71,7 +71,7 @@ def unit_of(path: str, data_unit: str) -> str:
 
 
 def create_map(
-    file: h5py.File, path: str, shape: tuple[int, ...], dtype: DTypeLike = "f4"
+    file: h5py.File, path: str, shape: tuple[int, ...], dtype: DTypeLike = "f4", blank: int = 0
 ) -> h5py.Dataset:
     """Make or replace a dataset whose last two axes are the sky. Floats start as NaN."""
     file.pop(path, None)
@@ -83,7 +83,7 @@ def create_map(
         compression="gzip",
         compression_opts=_GZIP_LEVEL,
         shuffle=True,
-        fillvalue=np.nan if np.dtype(dtype).kind == "f" else 0,
+        fillvalue=np.nan if np.dtype(dtype).kind == "f" else blank,
     )
     _describe(dataset)
     return dataset

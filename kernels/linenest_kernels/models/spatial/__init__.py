@@ -1,0 +1,1 @@
+"""A spectrum's components under the prior that its neighbours give."""

@@ -1,0 +1,1 @@
+"""The second stage: neighbouring spectra are fitted together, as smooth sheets of gas."""
