@@ -18,11 +18,11 @@ from linenest.cube.spatial.seeds import squared_distance
 from linenest_kernels.models.spatial.refit import Refits
 from linenest_kernels.models.spectrum.shapes.protocol import PEAK
 
-N_SWEEPS = 3  # over the two colours of a chessboard in turn; each looks a pixel farther
+N_SWEEPS = 4  # over the two colours of a chessboard in turn; each looks a pixel farther
 _LONE_MARGIN = 2.0  # in ln Z, by which a lone fit must win
 _LEAST_SNR, _LEAST_SNR_NEXT_DOOR = 2.0, 1.0  # of a component's peak over its error
-_COUNTERPART = 0.8  # the greatest squared distance
-_DISCORD_COST = 1.5  # in ln Z
+_COUNTERPART = 1.0  # the greatest squared distance
+_DISCORD_COST = 2.0  # in ln Z
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from scipy import fft
 from linenest.arrays import Bools, Floats, Indices, Reals, Records
 from linenest.cube.cubelets import Box
 from linenest.cube.noise.level import correlation_factor
-from linenest.cube.noise.look import OWN_WIDTH
+from linenest.cube.noise.look import OWN_WIDTH, first_look
 from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.noise.sample import Sample
 from linenest.cube.options import ProfileOptions
@@ -53,11 +53,9 @@ class Sky:
 
     @functools.cached_property
     def scale(self) -> Floats:
-        """The noise of each spectrum. It is infinite for those that keep their lone fits."""
-        lone = self.lone
-        scale = np.fmax(lone["noise"], lone["rms"]).astype(float)
-        usable = (lone["n_gauss"] >= 0) & (lone["flags"] & int(Flag.ABSORPTION) == 0) & (scale > 0)
-        return np.where(usable, scale, np.inf)
+        """The noise of each spectrum. It is infinite for those that were not fitted."""
+        scale = np.fmax(self.lone["noise"], self.lone["rms"]).astype(float)
+        return np.where((self.lone["n_gauss"] >= 0) & (scale > 0), scale, np.inf)
 
     @functools.cached_property
     def unit(self) -> float:
@@ -117,7 +115,7 @@ class Field:
         x_padded = np.pad(axis.x, (0, -n_channels % PADDING), "edge").astype(np.float32)
         flux, weight = np.zeros((2, len(y) + 1, len(x_padded)), np.float32)
         for part in batches(len(y), n_channels):
-            values, relative = noise.weigh(*sky.read(*pixels[part].T)[:2])
+            values, relative = _weighed(sky.read(*pixels[part].T), lone[part], noise)
             values = (values - baseline_of(lone[part], noise) + level[part, None]) / sky.unit
             flux[part, :n_channels] = np.where(relative > 0, values, 0)[:, axis.order]
             weight[part, :n_channels] = relative[:, axis.order] / (scale[part, None] * np.sqrt(k))
@@ -273,6 +271,15 @@ def compiled(voxels: Voxels) -> Any:
 @functools.cache
 def _compiled(*classes: type) -> Any:
     return cached_jit(kernel.refit, *classes, nogil=True, **OPTIONS)
+
+
+def _weighed(sample: Sample, lone: Records, noise: SpectralNoise) -> tuple[Reals, Reals]:
+    """Return the flux and the weights that the lone fits had, which leave out absorption."""
+    flux, weight = noise.weigh(sample.flux, sample.sigma)
+    if (rows := lone["flags"] & int(Flag.ABSORPTION) != 0).any():
+        sigma = None if sample.sigma is None else sample.sigma[rows]
+        weight[rows] = first_look(sample.flux[rows], noise, sigma).fitted_weight
+    return flux, weight
 
 
 def _baseline_prior(lone: Records, noise: SpectralNoise) -> tuple[Floats, Floats]:

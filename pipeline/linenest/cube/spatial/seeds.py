@@ -3,7 +3,7 @@
 import numpy as np
 
 from linenest.arrays import Bools, Floats, Indices, Reals
-from linenest.cube.spatial.field import Field
+from linenest.cube.spatial.field import Field, Sky
 from linenest.cube.spatial.lattice import RADIUS, TERM_ORDERS, Lattice
 from linenest.cube.spatial.sheets import N_TERMS, Sheets, evaluate, refit_samples
 from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, LN_SIGMA, PEAK
@@ -78,6 +78,13 @@ def _counterparts(lone: Floats, blocks: Floats) -> tuple[Floats, Floats]:
             np.fmin(distance, least),
         )
     return found, np.exp(-least / 3)
+
+
+def likeness_next_door(sky: Sky, pixels: Indices) -> Floats:
+    """Return how like the lone components of windows' `pixels` are to those of adjacent pixels."""
+    blocks = sky.blocks_at(pixels)
+    _, likeness = _counterparts(sky.blocks_at(np.add(pixels, (0, 1))), blocks)
+    return np.asarray(likeness.sum(axis=(1, 2)) / (np.isfinite(blocks[..., PEAK]).sum(axis=(1, 2)) + 1))
 
 
 def from_wider(

@@ -18,6 +18,7 @@ _HOPELESS = 25.0  # in ln Z
 _LEAST_NEW_SNR = 3.5  # of a line in the stacked residuals, for a sheet to be tried there
 _SECURE_SNR = 8.0  # of a sheet whose removal is not worth trying
 _MOST_UNPREDICTED = 1.0  # beyond it the sheets predict a spectrum worse than empty sky would
+_LEAST_LIKENESS = 0.65  # unrelated spectra have about 0.4, and a sky seen through a beam 0.8
 _WIDER_ODDS = 3.0  # in ln Z; the narrower windows have tried more models, and so overfit more
 
 
@@ -57,7 +58,6 @@ def find_sheets(sky: Sky, lattice: Lattice, grid: Box, wider: Windows | None) ->
         search.from_scratch(rows)
         is_better = inherited.ln_odds > search.best.ln_odds
         search.best.put(is_better, inherited.rows(is_better))
-    search.blank_unpredicted()
     for _ in range(lattice.n_passes):
         search.borrow(rows)
     search.blank_unpredicted()
@@ -159,11 +159,14 @@ class _Search:
         return sheets
 
     def blank_unpredicted(self) -> None:
-        """Give up the windows whose spectra are mostly departures from their sheets."""
+        """Give up the windows whose spectra resemble neither their sheets nor adjacent pixels."""
         (rows,) = np.nonzero(self.best.count > 0)
         for part in batches(len(rows), self.best.covariance[:1].size + 1):
-            share = unpredicted_share(self.field, self.lattice, self.best.rows(rows[part]))
-            self.best.ln_odds[rows[part[~(share < _MOST_UNPREDICTED)]]] = -np.inf
+            some = rows[part]
+            likeness = seeds.likeness_next_door(self.field.sky, self.lattice.samples(self.centres[some]))
+            some = some[likeness < _LEAST_LIKENESS]
+            share = unpredicted_share(self.field, self.lattice, self.best.rows(some))
+            self.best.ln_odds[some[~(share < _MOST_UNPREDICTED)]] = -np.inf
 
 
 def _seed_spectra(counts: Indices) -> tuple[Bools, Bools]:
