@@ -84,7 +84,9 @@ def likeness_next_door(sky: Sky, pixels: Indices) -> Floats:
     """Return how like the lone components of windows' `pixels` are to those of adjacent pixels."""
     blocks = sky.blocks_at(pixels)
     _, likeness = _counterparts(sky.blocks_at(np.add(pixels, (0, 1))), blocks)
-    return np.asarray(likeness.sum(axis=(1, 2)) / (np.isfinite(blocks[..., PEAK]).sum(axis=(1, 2)) + 1))
+    return np.asarray(
+        likeness.sum(axis=(1, 2)) / (np.isfinite(blocks[..., PEAK]).sum(axis=(1, 2)) + 1)
+    )
 
 
 def from_wider(

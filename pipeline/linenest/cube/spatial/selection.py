@@ -18,7 +18,7 @@ _HOPELESS = 25.0  # in ln Z
 _LEAST_NEW_SNR = 3.5  # of a line in the stacked residuals, for a sheet to be tried there
 _SECURE_SNR = 8.0  # of a sheet whose removal is not worth trying
 _MOST_UNPREDICTED = 1.0  # beyond it the sheets predict a spectrum worse than empty sky would
-_LEAST_LIKENESS = 0.65  # unrelated spectra have about 0.4, and a sky seen through a beam 0.8
+_LEAST_LIKENESS = 0.55  # unrelated spectra have about 0.2, and a sky seen through a beam 0.8
 _WIDER_ODDS = 3.0  # in ln Z; the narrower windows have tried more models, and so overfit more
 
 
@@ -163,7 +163,9 @@ class _Search:
         (rows,) = np.nonzero(self.best.count > 0)
         for part in batches(len(rows), self.best.covariance[:1].size + 1):
             some = rows[part]
-            likeness = seeds.likeness_next_door(self.field.sky, self.lattice.samples(self.centres[some]))
+            likeness = seeds.likeness_next_door(
+                self.field.sky, self.lattice.samples(self.centres[some])
+            )
             some = some[likeness < _LEAST_LIKENESS]
             share = unpredicted_share(self.field, self.lattice, self.best.rows(some))
             self.best.ln_odds[some[~(share < _MOST_UNPREDICTED)]] = -np.inf
