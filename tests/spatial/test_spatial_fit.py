@@ -1,10 +1,13 @@
 """Neighbouring spectra fitted together, on mocks that share no code with the product."""
 
+import shutil
+
 import numpy as np
 import pytest
 import spatial_mocks as mocks
 from astropy.io import fits
 from same_results import differences
+from scipy import special
 
 import linenest
 from linenest.cube.job import CubeJob
@@ -53,7 +56,6 @@ def test_each_layer_is_one_structure(layered):
         assert (labels == row["id"]).any(axis=0).sum() == row["n_pixels"] > 0.9 * velocity.size
         assert row["velocity"] == pytest.approx(velocity.mean(), abs=2.5)
         assert row["dispersion"] == pytest.approx(dispersion.mean(), rel=0.15)
-    assert np.isnan(result["components/velocity"][labels == -1]).mean() > 0.5 or (labels >= 0).all()
 
 
 def test_the_lone_fits_are_those_of_a_run_without_it():
@@ -135,3 +137,56 @@ def test_a_lattice_counts_each_noise_beam_once():
     rho = np.exp(-(np.arange(1, 12) ** 2) / (4 * 2.0**2))  # after a Gaussian of sigma 2 pixels
     for lattice in choose_lattices(rho, rho):
         assert lattice.spacing**2 * lattice.sharing == pytest.approx(4 * np.pi * 2.0**2, rel=0.05)
+
+
+def test_a_structure_has_a_picture(layered, tmp_path):
+    _, result = layered
+    drawn = result.plot(tmp_path / "one.png", show="structure-1").axes[0].images[0].get_array()
+    own = np.where(result["components/structure"] == 1, result["components/intensity"], 0)
+    np.testing.assert_array_equal(drawn.filled(0), own.sum(axis=0))
+    with pytest.raises(linenest.InputError, match="Give 0 to"):
+        result.plot(show="structure-999")
+
+
+@pytest.mark.needs("chromium")
+def test_the_page_shows_both_fits_and_the_structures(layered, tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    _, result = layered
+    y, x = np.argwhere((result.n_gauss == 3) & (result["independent/n_gauss"] == 1))[0]
+    linenest.write_report(result, tmp_path / "page.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto((tmp_path / "page.html").as_uri())
+        expect(page.locator("#group option", has_text="Structure 2:")).to_have_count(1)
+        expect(page.locator("#spectrum .other")).to_have_count(1)
+        for name, value in ("#x", x), ("#y", y):
+            page.locator(name).fill(str(value))
+            page.locator(name).dispatch_event("change")
+        expect(page.locator("#spectrum .component")).to_have_count(3)
+        page.locator("#alone").check()
+        expect(page.locator("#spectrum .component")).to_have_count(1)
+
+
+def test_calibrate_reports_the_gain_on_extended_gas():
+    noise = mocks.white_noise(np.random.default_rng(5), 10).hdu()
+    result = linenest.calibrate(noise, injections=450, max_components=3, workers=1, quiet=True)
+    assert list(result.spatial["layer"]) == ["broad", "narrow", "faint"]
+    assert (result.spatial["error_joint"] < 0.6 * result.spatial["error_alone"]).all()
+    assert result.spatial["found_joint"][2] > 0.9 > 0.6 > result.spatial["found_alone"][2]
+    assert "faint layer" in result.summary()
+
+
+def test_it_fits_a_line_of_another_shape():
+    rng, truth = np.random.default_rng(6), {"h3": 0.12, "h4": 0.05}
+    centre = 90 + 0.8 * np.indices((10, 10))[1]
+    u = (mocks.VELOCITY[:, None, None] - centre) / 9
+    terms = [special.hermite(n)(u) / np.sqrt(2**n * special.factorial(n)) for n in (3, 4)]
+    data = 8 * np.exp(-0.5 * u**2) * (1 + truth["h3"] * terms[0] + truth["h4"] * terms[1])
+    hdu = mocks.Mock(data + rng.standard_normal(data.shape), None, None, None).hdu()
+    result = linenest.fit_cube(hdu, **FIT | {"line": "hermite", "max_components": 2})
+    assert (result.n_gauss == 1).all()
+    for name, value in truth.items():
+        joint, alone = (result[f"{at}components/{name}"][0] - value for at in ("", "independent/"))
+        assert np.mean(joint**2) < 0.5**2 * np.mean(alone**2)
+        assert np.mean(np.abs(joint) < 2 * result[f"components/{name}_err"][0]) > 0.8

@@ -8,6 +8,7 @@ import numpy as np
 from astropy.units import Unit
 
 from linenest.calibration import rates
+from linenest.calibration.extended import inject_layers, no_comparison
 from linenest.calibration.injections import MEASURED, CalibrateJob, plan_trials, split_trials
 from linenest.calibration.noise_pool import collect_noise
 from linenest.calibration.options import CalibrateOptions
@@ -18,6 +19,8 @@ from linenest.cube.spectrum.layout import unit_of
 from linenest.driver import Request, Run, drive
 from linenest.io.hdf5 import printable, write_table
 from linenest.paths import PathLike
+
+_MOST_PATCH_PIXELS = 80**2
 
 
 def calibrate(
@@ -59,7 +62,10 @@ def _inject_and_refit(run: Run[CalibrateOptions, CalibrationResult]) -> Calibrat
         options, noise, notes = prepare_fits(cube, run.options, quiet=run.running.quiet)
         pool = collect_noise(cube, noise, options.line_model)
         checksum, run.options = cube.checksum(), options
-    trials = plan_trials(pool, cube.velocity_kms, options)
+        trials = plan_trials(pool, cube.velocity_kms, options)
+        n_pixels, patch = min((len(trials) - len(pool.flux)) // 3, _MOST_PATCH_PIXELS), None
+        if options.fits_jointly:
+            patch = inject_layers(cube, noise, options, n_pixels, quiet=run.running.quiet)
     tasks = split_trials(trials, options)
     job = CalibrateJob(pool, trials, tasks, noise.spectral, options, run.running.quiet)
     stage = run.stage("fit", [task.stop - task.start for task in tasks], {"input": checksum})
@@ -70,7 +76,12 @@ def _inject_and_refit(run: Run[CalibrateOptions, CalibrationResult]) -> Calibrat
         "recovery": rates.recovery(table),
         "coverage": rates.coverage(table),
         "trials": table,
+        "spatial": no_comparison(),
     }
+    if patch:
+        stage = run.stage("extended", map(len, patch.tasks), {"input": checksum})
+        journal = stage.run(patch, run.running, unit="spectra")
+        tables["spatial"] = patch.compare(np.concatenate([task["records"] for task in journal]))
     for name in MEASURED:
         for column in (f"true_{name}", name, f"{name}_err"):
             table[column].unit = Unit(unit_of(name, cube.unit), parse_strict="silent")

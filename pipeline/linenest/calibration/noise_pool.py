@@ -64,7 +64,7 @@ def collect_noise(cube: Cube, noise: CubeNoise, line: LineModel) -> NoisePool:
             f"{cube.name} is zero or blank outside its emission, so it has no line-free noise to "
             "calibrate on. Give the cube before it was masked."
         )
-    for part in _tiles(cube, noise):
+    for part in mirrored_tiles(cube, noise, max(8, math.isqrt(TILE_VOXELS // cube.shape[0]))):
         parts.append(part)
         n_whole, n_seen = n_whole + int((~part[1]).sum()), n_seen + len(part[1])
         if n_whole >= most or n_seen >= 3 * most:
@@ -115,10 +115,12 @@ def _is_interference(snr: Reals) -> Bools:
     return np.asarray(np.minimum(n_above, n_below) * BALANCE > np.maximum(n_above, n_below))
 
 
-def _tiles(cube: Cube, noise: CubeNoise) -> Iterator[tuple[Reals, Bools, NDArray[np.intp], Reals]]:
+def mirrored_tiles(
+    cube: Cube, noise: CubeNoise, side: int
+) -> Iterator[tuple[Reals, Bools, NDArray[np.intp], Reals]]:
     """Yield mirrored spectra less their lines, which had one, their pixels and any given noise."""
     finder, spectral, n_channels = EmissionFinder(noise), noise.spectral, cube.shape[0]
-    tiles = list(blocks(cube.shape[1:], max(8, math.isqrt(TILE_VOXELS // n_channels))))
+    tiles = list(blocks(cube.shape[1:], side))
     for index in np.random.default_rng(0).permutation(len(tiles)):
         tile = tiles[index]
         wider = tile.grown(finder.halo, cube.shape[1:])

@@ -34,6 +34,8 @@ class CalibrationResult(Result[CalibrateOptions]):
         """The rate of right N, by S/N, width and separation."""
         self.coverage = self.read_table("coverage")
         """How often the truth lies within one error bar, by width."""
+        self.spatial = self.read_table("spatial")
+        """What the spatial fit gains on three layers of extended gas; empty if it was not tried."""
         self.trials = self.read_table("trials")
         with stored.open() as file:
             self.header = CubeHeader.read(file)
@@ -89,6 +91,7 @@ class CalibrationResult(Result[CalibrateOptions]):
                     *self._coverage_lines(),
                 ]
             ),
+            "Spatial": "\n".join(self._spatial_lines()),
             "Failed": f"{n_failed:,} fits" if n_failed else "",
             "Verdict": "; ".join(self.misses())
             or "no target is missed by more than chance explains",
@@ -112,6 +115,15 @@ class CalibrationResult(Result[CalibrateOptions]):
         return lines + [
             f"{label:22}" + "".join(f"{cells.get(snr, ''):>10}" for snr in levels)
             for label, cells in rows.items()
+        ]
+
+    def _spatial_lines(self) -> list[str]:
+        if not len(self.spatial):
+            return ["not tried: no patch of empty sky has room for it"] * self.options.fits_jointly
+        return [f"{'alone > together':22}{'found in':>14}{'map error':>16}{'coverage':>10}"] + [
+            f"{row['layer'] + ' layer':22}{row['found_alone']:7.0%} >{row['found_joint']:5.0%}"
+            f"{row['error_alone']:9.2f} >{row['error_joint']:5.2f}{row['coverage_joint']:10.0%}"
+            for row in self.spatial
         ]
 
     def _coverage_lines(self) -> list[str]:

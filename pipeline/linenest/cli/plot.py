@@ -29,7 +29,8 @@ def plot(
         A file that linenest wrote.
     show
         For a cube: maps (the default), components, lines, rings, pv, profile, super-profiles,
-        sheet, or one map such as bulk_velocity. For many cubes: sheet.
+        sheet, structures, structure-ID, or one map such as bulk_velocity.
+        For many cubes: sheet.
     page
         For many cubes: the page of the contact sheet, counted from 1.
     pixel

@@ -62,6 +62,9 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         _add_blank_columns(file, "cubes", _GALAXY_UNITS, quality="", method="")
     if kind in ("cube", "cubes", "calibration"):
         file.attrs["options"] = json.dumps(json.loads(file.attrs["options"]) | {"spatial": "off"})
+    if kind == "calibration":
+        names = "found_alone", "found_joint", "error_alone", "error_joint", "coverage_joint"
+        file["spatial"] = np.empty(0, [("layer", "S1"), *((name, float) for name in names)])
     if kind in ("cube", "profile", "calibration"):
         _add_noise_model(file)
     if kind in ("absorber", "survey", "mock_profiles"):  # so that its job gives the same columns

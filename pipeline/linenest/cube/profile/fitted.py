@@ -37,6 +37,8 @@ class FittedSpectrum:
     classes: tuple[str, ...] = ()
     """Those of each component, for a pixel of a cube."""
     given_noise: Reals | None = None
+    is_joint: bool = False
+    """Whether it is a pixel of a cube that was fitted together with its neighbours."""
 
     @property
     def rho(self) -> Reals:

@@ -69,7 +69,9 @@ def _plot_ladder(axis: Axes, fit: FittedSpectrum) -> None:
         axis.plot(above_best, "o-", color="0.3")
         chosen = fit.n_gauss, above_best[fit.n_gauss]
         axis.plot(*chosen, "*", color=COLOURS[1], markersize=15, clip_on=False)
-        axis.set_title(f"{fit.n_gauss} chosen", size="small")
+        axis.set_title(
+            f"{fit.n_gauss} {'with neighbours' if fit.is_joint else 'chosen'}", size="small"
+        )
     axis.set_yscale("symlog", linthresh=10)
     axis.set_ylim(-1, max(10.0, 1.5 * axis.get_ylim()[1]))
     axis.set(xticks=range(len(bic)), xlim=(-0.4, len(bic) - 0.6))

@@ -39,6 +39,9 @@ def sample_profile(fit: FittedSpectrum) -> Table:
         )
         known = options.model_copy(update={"rho": tuple(noise.rho)})
         noise = measure_spectrum_noise(Sample(fit.flux[None], None), fit.velocity_kms, known)
+    if fit.is_joint:
+        note = f"Note: {name} was fitted with its neighbours. These samples are of it alone."
+        tell(note, quiet=False)
     load_kernels(options, quiet=False)
     axis = Axis.of(noise)
     scaled = normalise(fit.look(noise), axis, noise)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import h5py
 import numpy as np
+from astropy.table import Row
 
 from linenest.arrays import Reals
 from linenest.cube.cubelets import Box
@@ -30,6 +31,7 @@ _TITLES = {
     "high_velocity": "High-velocity",
     "n_gauss": "Number of {}s",
     "snr": "Peak S/N",
+    "joint": "Fitted with neighbours",
 } | {name: name for name in ("rms", "tau", "h3", "h4")}
 
 
@@ -37,6 +39,11 @@ def quantity_of(path: str) -> str:
     """Return what a map measures: one of ROWS, or else its own name."""
     name = path.rpartition("/")[2]
     return _SAME_AS.get(name, name)
+
+
+def structure_title(row: Row) -> str:
+    """Return a heading for a row of `/structures`."""
+    return f"Structure {row['id']}: {row['velocity']:.4g} km/s"
 
 
 class ShownMaps:
@@ -57,6 +64,15 @@ class ShownMaps:
         """Return a map, or a stack of them, with NaN where there is nothing to show."""
         values = self.grid.read(self._file[path]).astype(np.float32)
         return np.where(values < 0, np.nan, values) if path == "maps/n_gauss" else values
+
+    def of_structure(self, number: int) -> list[Reals]:
+        """Return the maps of one structure, in the order of ROWS."""
+        labels, *stacks = self._components
+        return [np.fmax.reduce(np.where(labels == number, each, np.nan)) for each in stacks]
+
+    @cached_property
+    def _components(self) -> list[Reals]:
+        return [self[f"components/{name}"] for name in ("structure", *ROWS)]
 
     def title_of(self, name: str) -> str:
         """Return a heading for a class or a map."""
@@ -84,6 +100,8 @@ class ShownMaps:
         label = re.sub("( /)? err$", " error", title) + (f" ({unit})" if unit else "")
         if quantity == "n_gauss":
             return Scale(label, "YlGnBu", -0.5, len(self._file["components/peak"]) + 0.5, True)
+        if quantity == "joint":
+            return Scale(label, "YlGnBu", -0.5, 1.5, True)
         if quantity == "velocity":
             return Scale.spanning(label, VELOCITY_COLOURS, self._galaxy_kms, 1)
         values = np.array(spanned or [self[path]])

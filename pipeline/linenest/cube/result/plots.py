@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from linenest.arrays import Reals
-from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of
+from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, structure_title
 from linenest.errors import InputError
 from linenest.plotting.figures import styled
 from linenest.plotting.sky_axes import Scale, SkyView, add_colour_bar
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
 _PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.25, 0.65
+_MOST_STRUCTURES = 6
 _SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single")  # these get contours
 
 
@@ -69,6 +70,30 @@ def plot_components(result: DiscResult[Any]) -> Figure:
         scales = [maps.scale(f"components/{row}") for row in ROWS]
     n_used = max(1, int(np.isfinite(stacks[0]).any(axis=(1, 2)).sum()))
     columns = {f"Component {m + 1}": [stack[m] for stack in stacks] for m in range(n_used)}
+    return _plot_grid(maps.view, result.name, columns, scales, [])
+
+
+@styled
+def plot_structures(result: DiscResult[Any], number: str = "") -> Figure:
+    """Draw a column for each of the brightest structures, or for the one of this `number`."""
+    table = result.read_table("structures")
+    if not len(table):
+        raise InputError(
+            f"{result.name} has no structures. If it has lines and an earlier release fitted it, "
+            "`linenest classify` links them."
+        )
+    if number and not (number.isdecimal() and int(number) < len(table)):
+        raise InputError(f"{result.name} has no structure '{number}'. Give 0 to {len(table) - 1}.")
+    with result.stored.open() as file:
+        maps = ShownMaps(file, MAX_SIDE_PIXELS)
+        columns = {
+            structure_title(row): maps.of_structure(row["id"])
+            for row in table[[int(number)] if number else slice(_MOST_STRUCTURES)]
+        }
+        stacks = zip(ROWS, zip(*columns.values(), strict=True), strict=True)
+        scales = [maps.scale(f"components/{row}", stack) for row, stack in stacks]
+    velocities = np.array([column[1] for column in columns.values()])
+    scales[1] = Scale.spanning(scales[1].label, scales[1].colours, velocities, 1)
     return _plot_grid(maps.view, result.name, columns, scales, [])
 
 

@@ -75,6 +75,11 @@ class CubeResult(DiscResult[CubeOptions]):
         return self.read_table("profile")
 
     @property
+    def structures(self) -> Table:
+        """A row for each set of components that are continuous on the sky, brightest first."""
+        return self.read_table("structures")
+
+    @property
     def wcs(self) -> WCS | None:
         """The maps' sky coordinates."""
         return self.header.wcs
@@ -174,6 +179,7 @@ class CubeResult(DiscResult[CubeOptions]):
             x, y = int(x), int(y)
             dtype = record_dtype(options.line_model, options.max_components, len(file["baseline"]))
             record, codes = read_record(file, dtype, y, x), file["components/class"][:, y, x]
+            is_joint = "independent" in file and bool(file["maps/joint"][y, x])
         flux, sigma, _ = read_spectra(self.input_cube(cube), y, x)
         return ProfileResult(
             velocity_kms=header.velocity_kms,
@@ -185,6 +191,7 @@ class CubeResult(DiscResult[CubeOptions]):
             options=SpectrumOptions(**options.model_dump(include={*SpectrumOptions.model_fields})),
             name=f"{self.name}, x = {x}, y = {y}",
             key=y * nx + x,
+            is_joint=is_joint,
             classes=tuple(map(class_names, codes)),
         )
 
@@ -247,6 +254,8 @@ class CubeResult(DiscResult[CubeOptions]):
             return plots.plot_maps(self) if show == "maps" else plots.plot_components(self)
         if show == "lines":
             return plots.plot_lines(self)
+        if show == "structures" or show.startswith("structure-"):
+            return plots.plot_structures(self, show.partition("-")[2])
         if show == "pv":
             return position_velocity.plot_pv(self.shown(), self.input_cube(cube))
         if show == "profile":
@@ -268,7 +277,7 @@ class CubeResult(DiscResult[CubeOptions]):
             names = ", ".join(name for name in paths if not name.endswith("_err"))
             raise InputError(
                 f"{self.name} has no '{show}' to draw. Choose maps, components, lines, rings, "
-                f"pv, profile, super-profiles, sheet, or one map: {names}."
+                f"pv, profile, super-profiles, sheet, structures, or one map: {names}."
             )
         return plots.plot_map(self, paths[short_name(show)])
 

@@ -17,7 +17,7 @@ from linenest.cube.result.catalogue import ComponentClass, class_names
 from linenest.cube.result.flux_scale import flux_scale
 from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.totals import pooling
-from linenest.cube.spectrum.layout import create_map
+from linenest.cube.spectrum.layout import create_map, line_of
 from linenest.io.hdf5 import write_table
 
 _PART_PIXELS = 2 * BLOCK_PIXELS
@@ -69,14 +69,15 @@ def _link_part(
         file[f"components/{name}"][(..., *wider.slices)]
         for name in ("velocity", "dispersion", "intensity", "intensity_err", "class")
     )
+    width = np.hypot(dispersion, line_of(file).blur_kms)
     inner, node = (..., *box.within(wider)), np.full(velocity.shape, -1)
     _, y, x = where = np.nonzero(np.isfinite(velocity[inner]))
     node[inner][where] = np.arange(len(y))
-    piece = _join(len(y), _links(node, velocity, dispersion))
+    piece = _join(len(y), _links(node, velocity, width))
     node = labels[(..., *wider.slices)].astype(int)
     node[inner][where] = first + piece
     labels[(..., *box.slices)] = node[inner]
-    pairs, distance, rivals = _links(node, velocity, dispersion)
+    pairs, distance, rivals = _links(node, velocity, width)
     crosses = (pairs.min(axis=1) < first) & (pairs.max(axis=1) >= first)
 
     flux, *measured = (

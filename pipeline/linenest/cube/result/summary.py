@@ -62,6 +62,7 @@ def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
         "Channels": _wrapped(_weak_channels(header.noise, result.options.line_model.windows_kms)),
         "Baseline": _wrapped(_baseline(header, np.count_nonzero(flags & int(Flag.OWN_BASELINE)))),
         "Components": _counts({f"with {n or 'none'}": count for n, count in n_with.items()}),
+        "Spatial": _wrapped(_spatial(result, n_gauss)),
         "Not fitted": flagged(_NOT_FITTED),
         "Failed": _counts(
             {f"as {text}": np.count_nonzero(failure == code) for code, text in _FAILURES.items()}
@@ -80,6 +81,20 @@ def summarise(result: DiscResult[CubeOptions], header: CubeHeader) -> str:
 
 def _counts(counts: dict[str, int | np.integer]) -> str:
     return ", ".join(f"{count:,} {text}" for text, count in counts.items() if count)
+
+
+def _spatial(result: DiscResult[CubeOptions], n_gauss: np.ndarray) -> str:
+    with result.stored.open() as file:
+        if "independent" not in file:
+            return ""
+        is_joint, n_alone = file["maps/joint"][()] > 0, file["independent/n_gauss"][()]
+        n_structures = len(file["structures"])
+    has_line = n_gauss > 0
+    return (
+        f"{np.count_nonzero(is_joint & has_line):,} of {np.count_nonzero(has_line):,} pixels with "
+        f"lines are fitted with their neighbours, and {np.count_nonzero(has_line & (n_alone == 0)):,} "
+        f"of those show none alone; {n_structures:,} structure{'s' * (n_structures != 1)}"
+    )
 
 
 def _velocity(header: CubeHeader) -> str:

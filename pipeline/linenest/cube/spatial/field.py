@@ -119,10 +119,10 @@ class Field:
             values = (values - baseline_of(lone[part], noise) + level[part, None]) / sky.unit
             flux[part, :n_channels] = np.where(relative > 0, values, 0)[:, axis.order]
             weight[part, :n_channels] = relative[:, axis.order] / (scale[part, None] * np.sqrt(k))
-        lower, upper = np.array(line.limits(axis.x)).T.copy()
+        lower, upper = np.array(line.limits(axis.x, axis.channel_kms, axis.middle_kms)).T.copy()
         lower[PEAK], upper[PEAK] = -np.inf, np.inf
         precision = np.append(1 / (width * scale) ** 2, 1.0)
-        shape = line.kernel_shape(axis.channel_kms)
+        shape = line.kernel_shape(axis.channel_kms, axis.middle_kms)
         field = cls(
             sky,
             line,
@@ -218,11 +218,13 @@ class Field:
             for values, by in ((projection, filters), (precision, squares))
         )
         norms = np.maximum(norms, 1e-3 * norms.max(axis=2, keepdims=True) + 1e-30)
-        snr = (sums / np.sqrt(norms)).reshape(len(rows), len(widths) * n_channels)
+        x, voxels = self.axis.x, self.voxels
+        is_allowed = (x >= voxels.lower[CENTRE]) & (x <= voxels.upper[CENTRE])
+        snr = (sums * is_allowed / np.sqrt(norms)).reshape(len(rows), len(widths) * n_channels)
         width, channel = np.divmod(snr.argmax(axis=1), n_channels)
         peak = sums[rows, width, channel] / norms[rows, width, channel]
         extras = (np.full(len(rows), value) for value in self.line.typical().values())
-        block = np.stack([peak, self.axis.x[channel], np.log(widths[width]), *extras], axis=-1)
+        block = np.stack([peak, x[channel], np.log(widths[width]), *extras], axis=-1)
         return block, snr.max(axis=1).astype(float)
 
     @functools.cached_property
@@ -233,7 +235,9 @@ class Field:
         widths = _NARROWEST_FILTER * _FILTER_RATIO ** np.arange(count)
         length = fft.next_fast_len(2 * n_channels, real=True)
         offset_kms = -step_kms * fft.fftfreq(length, 1 / length)
-        values = self.line.typical() | {"dispersion": step_kms * widths[:, None]}
+        middle = (self.voxels.lower[CENTRE] + self.voxels.upper[CENTRE]) / 2
+        values = self.line.typical() | {"dispersion": step_kms * widths[:, None], "peak": 1.0}
+        values["velocity"] = self.axis.middle_kms + step_kms * middle
         profiles = self.line.profile(offset_kms, values).astype(np.float32)
         return widths, length, fft.rfft(profiles), fft.rfft(profiles**2)
 
@@ -257,7 +261,9 @@ def batches(n_items: int, size: int) -> Iterator[Indices]:
 def load_kernel(line: LineModel, announce: Callable[[], None]) -> None:
     """Load the kernel, or announce and compile it."""
     row, block, singles = np.zeros(0), np.zeros((0, 0, 0)), np.zeros((0, 0), np.float32)
-    voxels = Voxels(singles.ravel(), singles, singles, row, row, row, 1.0, line.kernel_shape(1.0))
+    voxels = Voxels(
+        singles.ravel(), singles, singles, row, row, row, 1.0, line.kernel_shape(1.0, 0.0)
+    )
     fits = Refits._make([row.astype(np.int64), singles > 0, *[block] * 5, *[row] * 3, singles])
     arguments = voxels, fits, 1, kernel.new_workspace(1, 1, 1)
     ensure_compiled(compiled(voxels), arguments, announce)

@@ -21,75 +21,85 @@ def joint_dtype(lone: np.dtype[np.void], line: LineModel) -> np.dtype[np.void]:
     """Return the fields of a record that a joint fit changes, and its `pooling`."""
     names = ["n_gauss", "flags", "snr", "baseline", "total_intensity_err", *line.fields]
     names += [f"single_{name}" for name in line.fields]
+    names += [f"total_{name}{suffix}" for name in line.totals for suffix in ("", "_err")]
     return np.dtype([*((name, lone[name]) for name in names), ("pooling", "f4")])
 
 
 def joint_records(found: PixelFits, rows: Bools) -> Records:
     """Return the records of some of the fits, in `joint_dtype`."""
-    field, fits, whole = found.field, take_rows(found.fits, rows), found.covariance[rows]
-    lone = field.sky.lone[field.sky.locate(found.pixels[rows])[:2]]
-    records: Records = recfunctions.require_fields(lone, joint_dtype(lone.dtype, field.line))
-    present, theta = fits.present, fits.theta
-    by_velocity = np.argsort(np.where(present, theta[..., CENTRE], np.inf), axis=1)
-    values, slopes = _values_and_slopes(field, fits, whole)
-    n_components, block_size = theta.shape[1:]
-    covariance = whole.reshape(len(theta), *theta.shape[1:], *theta.shape[1:])
+    field, fits, covariance = found.field, take_rows(found.fits, rows), found.covariance[rows]
+    line, lone = field.line, field.sky.lone[field.sky.locate(found.pixels[rows])[:2]]
+    records: Records = recfunctions.require_fields(lone, joint_dtype(lone.dtype, line))
+    values, slopes = _values_and_slopes(field, fits, covariance)
+    by_velocity = np.argsort(values["velocity"], axis=1)  # blanks go last
     for name, slope in slopes.items():
-        variance = np.einsum("nka,nkakb,nkb->nk", slope, covariance, slope)
-        for key, each in (name, values[name]), (f"{name}_err", np.sqrt(np.abs(variance))):
-            records[key] = np.take_along_axis(np.where(present, each, np.nan), by_velocity, axis=1)
-    slope = slopes["intensity"].reshape(len(theta), n_components * block_size)
+        error = np.sqrt(_variance(slope, covariance)) + 0 * values[name]
+        for key, each in (name, values[name]), (f"{name}_err", error):
+            if name in line.quantities:
+                records[key] = np.take_along_axis(each, by_velocity, axis=1)
+            elif key != "total_intensity":
+                records[key] = each[:, 0]
     alone, following = own_covariance(fits)
     alone[...] = np.linalg.solve(np.eye(alone.shape[1]) - _ALMOST_ALL * following, alone)
-    variance, own = (
-        np.abs(np.einsum("ni,nij,nj->n", slope, each, slope)) for each in (whole, alone)
-    )
-    variance[~present.any(axis=1)] = np.nan
-    records["total_intensity_err"], records["pooling"] = (
-        np.sqrt(variance),
-        np.maximum(own / variance, 1),
-    )
-    records["n_gauss"] = present.sum(axis=1)
-    top = lines_of(records, field.line, field.sky.noise.velocity_kms).max(axis=1)
-    records["snr"] = np.where(present.any(axis=1), top / lone["rms"], np.nan)
+    variance = _variance(slopes["total_intensity"], alone)[:, 0]
+    records["pooling"] = np.maximum(variance / records["total_intensity_err"].astype(float) ** 2, 1)
+
+    records["n_gauss"] = fits.present.sum(axis=1)
+    has_line = records["n_gauss"] > 0
+    top = lines_of(records, line, field.sky.noise.velocity_kms).max(axis=1)
+    records["snr"] = np.where(has_line, top / lone["rms"], np.nan)
     # Where a spectrum alone showed no line, its brightest component stands for the single one.
     brightest = np.arange(len(lone)), np.nan_to_num(records["intensity"]).argmax(axis=1)
-    has_single = (lone["n_gauss"] > 0) & present.any(axis=1)
-    for name in field.line.fields:
+    has_single = has_line & (lone["n_gauss"] > 0)
+    for name in line.fields:
         single = f"single_{name}"
         records[single] = np.where(has_single, lone[single], records[name][brightest])
-    shift = fits.level - field.lone_level[fits.spectrum]
     flat = np.linalg.lstsq(field.axis.basis.T, np.ones(len(field.axis.x)), rcond=None)[0]
-    records["baseline"] += np.outer(shift * field.sky.unit, flat[: lone["baseline"].shape[1]])
-
-    reach, x = 2 * np.exp(theta[..., LN_SIGMA]), field.axis.x
-    off_band = np.abs(theta[..., CENTRE]) + reach > x[-1] + 0.5
-    records["flags"] &= np.uint16(0xFFFF ^ _OF_COMPONENTS)
-    records["flags"][present.any(axis=1)] &= np.uint16(0xFFFF ^ Flag.SKIPPED_EMPTY)
-    narrow, full = theta[..., LN_SIGMA] < 0, np.all(present, axis=1, keepdims=True)
-    for flag, where in (
-        (Flag.NARROW, narrow),
-        (Flag.AT_EDGE, off_band),
-        (Flag.AT_MAX_COMPONENTS, full),
-    ):
-        raise_flag(records, flag, np.any(present & where, axis=1))
+    shift = (fits.level - field.lone_level[fits.spectrum]) * field.sky.unit
+    records["baseline"] += np.outer(shift, flat[: lone["baseline"].shape[1]])
+    _flag(records, field, fits)
     return records
+
+
+def _flag(records: Records, field: Field, fits: Refits) -> None:
+    records["flags"] &= np.uint16(0xFFFF ^ _OF_COMPONENTS)
+    records["flags"][records["n_gauss"] > 0] &= np.uint16(0xFFFF ^ Flag.SKIPPED_EMPTY)
+    centre, ln_sigma = fits.theta[..., CENTRE], fits.theta[..., LN_SIGMA]
+    room = np.minimum(centre - field.voxels.lower[CENTRE], field.voxels.upper[CENTRE] - centre)
+    for flag, where in (
+        (Flag.NARROW, (ln_sigma < 0) & (field.line.blur_kms == 0)),
+        (Flag.AT_EDGE, room < 2 * np.exp(ln_sigma)),
+        (Flag.AT_MAX_COMPONENTS, np.all(fits.present, axis=1, keepdims=True)),
+    ):
+        raise_flag(records, flag, np.any(fits.present & where, axis=1))
+
+
+def _variance(slope: Floats, covariance: Floats) -> Floats:
+    return np.asarray(np.abs((slope @ covariance * slope).sum(axis=2)))
 
 
 def _values_and_slopes(
     field: Field, fits: Refits, covariance: Floats
 ) -> tuple[dict[str, Floats], dict[str, Floats]]:
-    """Return the line's quantities, and their derivatives by each parameter of the block."""
+    """Return the line's quantities (fits, components) and their totals (fits, 1).
 
-    def physical(theta: Floats) -> dict[str, Floats]:
-        return in_physical_units(field.line, theta, field.axis, np.full(len(theta), field.sky.unit))
+    Their derivatives come with them, along one more axis for all the parameters.
+    """
+    line, unit = field.line, np.full(len(covariance), field.sky.unit)
+    theta = np.where(fits.present[..., None], fits.theta, np.nan)
 
-    values, is_varied = physical(fits.theta), np.eye(fits.theta.shape[2])
-    error = np.sqrt(np.einsum("nii->ni", np.abs(covariance))).reshape(fits.theta.shape)
+    def physical(shift: Floats) -> dict[str, Floats]:
+        values = in_physical_units(line, theta + shift.reshape(theta.shape), field.axis, unit)
+        totals = {"intensity": np.nansum(values["intensity"], axis=1)} | line.total(values)
+        blank = np.where(fits.present.any(axis=1), 0, np.nan)
+        return values | {f"total_{name}": (each + blank)[:, None] for name, each in totals.items()}
+
+    error = np.sqrt(np.abs(np.einsum("nii->ni", covariance)))
     step = np.where(error > 0, _SMALL_STEP * error, 1.0)
-    moved = [physical(fits.theta + step * which) for which in is_varied]
+    values, moved = physical(0 * step), [physical(step * each) for each in np.eye(step.shape[1])]
     slopes = {
-        name: np.stack([each[name] - values[name] for each in moved], axis=-1) / step
-        for name in field.line.quantities
+        name: np.nan_to_num(np.stack([each[name] - values[name] for each in moved], axis=-1))
+        / step[:, None]
+        for name in values
     }
-    return values, {name: slope * fits.present[..., None] for name, slope in slopes.items()}
+    return values, slopes

@@ -10,10 +10,11 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from linenest.cube.result.catalogue import class_names
-from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of
+from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, structure_title
 from linenest.cube.result.results import CubeResult
 from linenest.cube.spectrum.records import Flag
 from linenest.errors import InputError
+from linenest.io.hdf5 import read_table
 from linenest.io.units import unit_text
 from linenest.plotting.sky_axes import SkyView
 from linenest.report.page.content import Content
@@ -22,6 +23,7 @@ from linenest.report.page.packing import to_bits, to_step
 
 _SIDE_AT_50_MB = 600  # pixels; then maps with gas everywhere take under half of the page
 _CLASSES = ("bulk", "non_circular", "high_velocity", "cold", "cool", "warm", "hot", "foreground")
+_MOST_STRUCTURES = 12
 _MESH_NODES = 33
 
 
@@ -106,14 +108,22 @@ def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[s
     )
     menu["Lines"] = of_line = maps.of_line()
     menu["Ring model"] = ["maps/reference", "maps/beam_smearing"]
+    menu["Fit"] += ["maps/joint"] * ("independent" in file)
+    of_structures = {}
+    for row in read_table(file, "structures")[:_MOST_STRUCTURES]:
+        paths = menu[structure_title(row)] = [f"structure-{row['id']}/{name}" for name in ROWS]
+        of_structures |= dict(zip(paths, maps.of_structure(row["id"]), strict=True))
     groups = []
     for title, paths in menu.items():
         entries = []
         for path in paths:
-            values = maps[path]
+            values = of_structures[path] if path in of_structures else maps[path]
             if not np.isfinite(values).any() and path != "maps/n_gauss":
                 continue
-            scale, quantity = maps.scale(path, [values]), quantity_of(path)
+            quantity = quantity_of(path)
+            scale = maps.scale(
+                f"components/{quantity}" if path in of_structures else path, [values]
+            )
             step = (scale.high - scale.low) / 2000
             content.add_block(
                 path, to_step(values, step) if quantity == "velocity" else to_bits(values, 11)

@@ -24,6 +24,7 @@ _BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_QUANTITY = 0.9, 26, 6.5
 _BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11} | {
     "ripple": 11
 }
+_LABEL_BITS = {"components/class": 8, "components/structure": 24}
 
 
 def describe_line(line: LineModel, unit: str) -> dict[str, Any]:
@@ -54,6 +55,8 @@ def add_spectra(
     n_channels = 0 if cube is None else cube.shape[0]
     component_bytes = _BYTES_PER_QUANTITY * len(line.quantities)
     cost = _BYTES_PER_CHANNEL * n_channels + _BYTES_PER_FIT + component_bytes * n_gauss
+    if "independent" in file:
+        cost += _BYTES_PER_FIT / 4 + component_bytes * grid.read(file["independent/n_gauss"])
     kept = _choose(n_gauss, TEXT_PER_BYTE * cost, content.spare_bytes)
     for what, pixels in (("with lines", n_gauss > 0), ("with no line", n_gauss == 0)):
         if (n_kept := np.count_nonzero(kept & pixels)) < (n_all := np.count_nonzero(pixels)):
@@ -94,8 +97,13 @@ def _tile(
     }
     arrays = {
         path.split("/", 1)[-1]: to_bits(grid.read(file[path])[..., chosen], n_bits)
-        for path, n_bits in (_BITS | bits | {"components/class": 8}).items()
+        for path, n_bits in (_BITS | bits | _LABEL_BITS).items()
     }
+    if "independent" in file:
+        arrays["joint"] = to_bits(grid.read(file["maps/joint"])[chosen], 8)
+        for path, n_bits in (bits | {"n_gauss": 8, "baseline": 11}).items():
+            values = grid.read(file[f"independent/{path}"])[..., chosen]
+            arrays["alone/" + path.removeprefix("components/")] = to_bits(values, n_bits)
     for name in ("bic", "ln_evidence"):
         values = grid.read(file[f"models/{name}"])[:, chosen]
         best = (np.fmin if name == "bic" else np.fmax).reduce(values, axis=0)

@@ -49,11 +49,22 @@ async function select(wanted) {
   [byId("x").value, byId("y").value] = [x, y];
   byId("position").textContent = sky.position(x, y);
   for (const id of ["spectrum", "residual", "ladder", "components"]) byId(id).replaceChildren();
-  byId("about").replaceChildren(...describe(at, shown, fit));
+  const alone = fit?.joint?.[0] ? loneFit(fit) : null;
+  const [first, second] = alone && byId("alone").checked ? [alone, fit] : [fit, alone];
+  byId("alone").parentElement.hidden = !fit?.joint;
+  byId("about").replaceChildren(...describe(at, shown, first));
   if (!fit) return;
-  drawSpectrum(cube, fit, byId("close-up").checked);
-  drawLadder(cube, fit);
-  listComponents(cube, fit);
+  if (alone) byId("about").append(html("span", { class: "tag" }, `dashed: fitted ${first === alone ? "with its neighbours" : "alone"}`));
+  drawSpectrum(cube, first, byId("close-up").checked, second);
+  drawLadder(cube, alone ?? fit);
+  listComponents(cube, first);
+}
+
+/** Return what a pixel that was fitted with its neighbours gave alone. That fit has no classes. */
+function loneFit(fit) {
+  const own = Object.entries(fit).filter(([name]) => name.startsWith("alone/"));
+  const renamed = own.map(([name, values]) => [name.slice("alone/".length), values]);
+  return { ...fit, ...Object.fromEntries(renamed), class: [], structure: [] };
 }
 
 function describe(at, shown, fit) {
@@ -106,7 +117,7 @@ byId("group").selectedIndex = Math.max(cube.groups.findIndex(({ title }) => titl
 byId("zoom-in").addEventListener("click", () => skyMap.zoomBy(1.6, skyMap.marked));
 byId("zoom-out").addEventListener("click", () => skyMap.zoomBy(1 / 1.6));
 byId("close-up").checked = cube.velocity.length > 300;
-byId("close-up").addEventListener("change", () => select(current));
+for (const id of ["close-up", "alone"]) byId(id).addEventListener("change", () => select(current));
 onResize(byId("fit"), () => select(current));
 readOut(null);
 await chooseMap("Velocity");

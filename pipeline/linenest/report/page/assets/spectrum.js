@@ -61,7 +61,8 @@ function aroundLines(line, fit, band, channelKms) {
   return [Math.max(low, band[0]), Math.min(high, band[1])];
 }
 
-function drawSpectrum(cube, fit, isCloseUp) {
+/** Draw a fit with its components, and any `other` fit of the same spectrum as a dashed line. */
+function drawSpectrum(cube, fit, isCloseUp, other) {
   const band = extent([cube.velocity]);
   const channelKms = (band[1] - band[0]) / (cube.velocity.length - 1);
   const limits = isCloseUp && fit.n_gauss[0] > 0 ? aroundLines(cube.line, fit, band, channelKms) : band;
@@ -79,6 +80,7 @@ function drawSpectrum(cube, fit, isCloseUp) {
     chart.area(fine, baseline, top, { class: "component", fill: colourOf(m), "fill-opacity": 0.35 });
   });
   if (fit.flux) chart.steps(cube.velocity, flux, { class: "data", stroke: GREY });
+  if (other) chart.line(fine, curvesOf(cube, other, fine, band).total, { class: "other", stroke: "#c2410c", "stroke-dasharray": "5 3" });
   chart.line(fine, total, { class: "model", stroke: INK, "stroke-width": 1.7 });
   if (!fit.flux) return;
 
@@ -125,7 +127,7 @@ function drawLadder(cube, fit) {
 function listComponents(cube, fit) {
   const { columns } = cube.line;
   const rows = range(fit.n_gauss[0]).map((m) => [
-    [swatch(m), cube.classes[fit.class[m]]],
+    [swatch(m), [cube.classes[fit.class[m]], fit.structure[m] >= 0 && `structure ${fit.structure[m]}`].filter(Boolean).join(", ")],
     ...columns.map(({ key }) => withError(fit[key][m], fit[`${key}_err`][m])),
   ]);
   if (rows.length) byId("components").append(plainTable([{ name: "class", isText: true }, ...columns], rows));
