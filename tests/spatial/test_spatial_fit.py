@@ -99,7 +99,7 @@ def test_tiles_leave_no_seams_and_resume_after_shards(tmp_path, monkeypatch):
     assert whole["maps/joint"][:, 63:65].sum() > 20
 
     monkeypatch.setattr(job, "_LEAST_WINDOWS", 1)
-    for shard in "1/2", "2/2":
+    for shard in "0/2", "1/2":
         linenest.fit_cube(cube, tmp_path / "cut.h5", shard=shard, **FIT)
     run_task, done = job.SpatialJob.run_task, []
 

@@ -90,9 +90,10 @@ def _spatial(result: DiscResult[CubeOptions], n_gauss: np.ndarray) -> str:
         is_joint, n_alone = file["maps/joint"][()] > 0, file["independent/n_gauss"][()]
         n_structures = len(file["structures"])
     has_line = n_gauss > 0
+    n_new = np.count_nonzero(has_line & (n_alone == 0))
     return (
         f"{np.count_nonzero(is_joint & has_line):,} of {np.count_nonzero(has_line):,} pixels with "
-        f"lines are fitted with their neighbours, and {np.count_nonzero(has_line & (n_alone == 0)):,} "
+        f"lines are fitted with their neighbours, and {n_new:,} "
         f"of those show none alone; {n_structures:,} structure{'s' * (n_structures != 1)}"
     )
 

@@ -17,7 +17,7 @@ _N_TURNS = 3  # a model that is tried gets twice this, unless it is hopeless hal
 _HOPELESS = 25.0  # in ln Z
 _LEAST_NEW_SNR = 3.5  # of a line in the stacked residuals, for a sheet to be tried there
 _SECURE_SNR = 8.0  # of a sheet whose removal is not worth trying
-_MOST_UNPREDICTED = 1.0  # beyond it the sheets predict a spectrum worse than empty sky would
+_MOST_UNPREDICTED = 0.4  # of the lines' power; unrelated spectra have 1 or more
 _LEAST_LIKENESS = 0.55  # unrelated spectra have about 0.2, and a sky seen through a beam 0.8
 _WIDER_ODDS = 3.0  # in ln Z; the narrower windows have tried more models, and so overfit more
 
