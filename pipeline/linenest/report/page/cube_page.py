@@ -109,7 +109,7 @@ def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[s
     menu["Lines"] = of_line = maps.of_line()
     menu["Ring model"] = ["maps/reference", "maps/beam_smearing"]
     menu["Fit"] += ["maps/joint"] * ("independent" in file)
-    of_structures = {}
+    of_structures: dict[str, Any] = {}
     for row in read_table(file, "structures")[:_MOST_STRUCTURES]:
         paths = menu[structure_title(row)] = [f"structure-{row['id']}/{name}" for name in ROWS]
         of_structures |= dict(zip(paths, maps.of_structure(row["id"]), strict=True))
