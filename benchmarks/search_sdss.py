@@ -127,7 +127,7 @@ def inject(arguments):
                 ]
                 known += [{"id": name, "ion": row["ion"], "z": row["z"]} for row in plain.absorbers]
         found = linenest.search(Table(copies), workers=1, quiet=True).absorbers
-    truth, found = Table(truth), found[found["status"] == "detected"]
+    truth, found = Table(truth), found[found["status"] != "failed"]
     truth["found"], is_clear = matches(truth, found), truth["snr"] > 5
     print("Missed:", *truth[is_clear & ~truth["found"]].pformat(), sep="\n")
     new = found[matches(found, truth) | ~matches(found, Table(known))]
@@ -138,6 +138,10 @@ def inject(arguments):
         "  of those not on a real line": truth["found"][is_clear & ~truth["on_line"]],
         "Purity of what the injections add": is_true,
     }
+    is_sure = new["status"] == "detected"
+    sure = matches(truth, found[found["status"] == "detected"])[is_clear]
+    print(f"Without the ambiguous rows: {sure.sum()} of {sure.size} recovered, and", end=" ")
+    print(f"{is_true[is_sure].sum()} of {is_sure.sum()} true")
     met = [
         report(what, f"{own.sum()} of {own.size} = {own.mean():.1%}", "95%", own.mean() >= 0.95)
         for what, own in shares.items()
