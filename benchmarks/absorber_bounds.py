@@ -10,10 +10,12 @@ of 1 to 5 sigma, of any b from half to twice the ion's usual one, anywhere in th
 
 import argparse
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 from table import report
 
 import linenest
@@ -22,6 +24,10 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "absorbers")
 import absorber_twin as twin
 
 Z = 2.0
+BOUNDS = [
+    ("status", "S11"),
+    *((f"logn_{n}", float) for n in ("total", "total_lo", "total_hi", "limit")),
+]
 LIKELY_B_KMS = {"MgII": (7, 30), "CIV": (11, 44), "NV": (15, 60)}
 
 
@@ -103,13 +109,11 @@ def nmf(rng, n):
     for ion, logn in (("CIV", (13.3, 15.3)), ("MgII", (12.7, 15.0))):
         for fwhm_kms in (150, 60, 25):
             how = {"ion": ion, "logn": logn, "fwhm": fwhm_kms, "snr": (8, 25)}
-            mocks = linenest.mock_profiles(n or 50, seed=int(rng.integers(1e9)), **how)
-            rows = [
-                linenest.fit_absorber(mocks.spectrum(k), ion, 3.0, fwhm=fwhm_kms, samples=100)
-                for k in range(len(mocks))
-            ]
-            rows = np.array([row["absorbers"][0] for row in rows])
-            sets[f"{ion} at {fwhm_kms} km/s"] = rows, np.array(mocks.truth["logn"])
+            with tempfile.TemporaryDirectory() as folder:
+                path, seed = Path(folder) / "mocks.h5", int(rng.integers(1e9))
+                truth = linenest.mock_profiles(n or 50, path, seed=seed, **how).truth["logn"]
+                rows = linenest.fit_survey(path, workers=1, quiet=True)["absorbers"]
+            sets[f"{ion} at {fwhm_kms} km/s"] = require_fields(rows, BOUNDS), np.array(truth)
     return pooled(sets)
 
 

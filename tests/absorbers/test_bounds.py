@@ -89,8 +89,8 @@ def test_the_odds_of_a_lone_line_are_those_of_the_priors():
         for velocity in (0, 250)
     )
     odds = [row["p_detect"] / (1 - row["p_detect"]) for row in (near, far)]
-    even = 0.15 / 600
-    assert odds[0] / odds[1] == pytest.approx(1 + 0.85 / (50 * np.sqrt(2 * np.pi)) / even, rel=0.05)
+    even = 0.05 / 600
+    assert odds[0] / odds[1] == pytest.approx(1 + 0.95 / (50 * np.sqrt(2 * np.pi)) / even, rel=0.05)
     assert far["status"] == "ambiguous"
     assert far["logn_total"] == pytest.approx(13.7, abs=0.06)
 

@@ -11,15 +11,18 @@ import math
 import numpy as np
 
 from linenest.absorbers.options import Pair
+from linenest.absorbers.prepare.arms import within
+from linenest.absorbers.prepare.noise import AS_STATED
 from linenest.absorbers.prepare.region import Region
 from linenest.absorbers.prepare.system import FOREST_DIMMING, System, aim_kms
+from linenest.absorbers.prepare.tellurics import TELLURIC_BANDS_AA
 from linenest.arrays import Floats
 from linenest.atomic.lines import Transition
 
 FOLLOWED = 0.15  # the chance that a line of a clump has another after it
 TYPICAL_AREA_KMS = 20.0  # the median optical depth of a line, integrated over velocity
 GAP_KMS = 70.0  # the mean gap within a clump
-_FAR_SHARE, _FAR_GAP_KMS = 0.15, 1000.0  # these gaps, and errors of z, are far wider
+_FAR_SHARE, _FAR_GAP_KMS = 0.05, 1000.0  # these gaps, and errors of z, are far wider
 _Z_ERROR_KMS = 50.0
 _CLEAR_SPACING_KMS, _FOREST_SPACING_KMS = 3000.0, 300.0  # between clumps of interlopers
 _RARE_WIDTH_KMS = 150.0  # interlopers of a greater equivalent width are rare
@@ -56,9 +59,10 @@ def ln_system_density(sources: Floats, window_kms: Pair) -> Floats:
 def interloper_rate(region: Region) -> float:
     """Return how often a clump of interlopers lies in a region, from the lines around it.
 
-    In a forest they blend, and counting misses most.
+    In a forest, or a real spectrum's telluric band, they blend, and counting misses most.
     """
-    if region.dimming > FOREST_DIMMING:
+    in_band = within(region.pixels["wave"][[0, -1]], TELLURIC_BANDS_AA).all()
+    if region.dimming > FOREST_DIMMING or (in_band and region.noise != AS_STATED):
         return 1.0 / _FOREST_SPACING_KMS
     return counted_rate(region.n_dips, region.searched_kms)
 
