@@ -24,10 +24,8 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "absorbers")
 import absorber_twin as twin
 
 Z = 2.0
-BOUNDS = [
-    ("status", "S11"),
-    *((f"logn_{n}", float) for n in ("total", "total_lo", "total_hi", "limit")),
-]
+ENDS = "logn_total", "logn_total_lo", "logn_total_hi", "logn_limit"
+BOUNDS = [("status", "S11"), *((name, float) for name in ENDS)]
 LIKELY_B_KMS = {"MgII": (7, 30), "CIV": (11, 44), "NV": (15, 60)}
 
 
