@@ -100,7 +100,7 @@ def measure(name, n_spectra, max_components):
     options = case.options | {"line": name, "max_components": max_components, "reference": "none"}
     # A run on two pixels settles the options, measures the noise and loads the kernels.
     result = linenest.fit_cube(hdus, workers=1, quiet=True, region=(0, 2, 0, 1), **options)
-    flux, sigma, _ = read_spectra(result.input_cube(), np.zeros(N_OURS), np.arange(N_OURS))
+    flux, sigma, _ = read_spectra(result.input_cube(), 0 * np.arange(N_OURS), np.arange(N_OURS))
     noise, start_s = result.header.noise, time.process_time()
     look = first_look(flux, noise, sigma)
     decompose(look, np.arange(N_OURS), noise, result.options, skip_empty=True)

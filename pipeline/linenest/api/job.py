@@ -65,4 +65,5 @@ def stored_keys(attributes: Mapping[str, Any]) -> Keys:
     if (kind := attributes["kind"]) not in WORKFLOW_OF_KIND:
         raise InputError(f"a result of kind '{kind}' is made by no command, so it has no job.")
     arguments, options = (json.loads(attributes[name]) for name in ("arguments", "options"))
+    options.pop("line_table", None)  # it records what the fit found, and is found again
     return {"command": WORKFLOW_OF_KIND[kind].command, **arguments, **options}
