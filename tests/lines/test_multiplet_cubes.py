@@ -60,7 +60,7 @@ def test_a_muse_cube_needs_only_the_line(muse):
     assert muse.options.z == pytest.approx(REDSHIFT, abs=3e-5)
     assert (muse.n_gauss == 1).all()
     assert len(muse.header.velocity_kms) < 260
-    assert muse["baseline"].mean(axis=(1, 2)) == pytest.approx([8, 0, 8, 0], abs=0.2)
+    assert muse["baseline"].mean(axis=(1, 2)) == pytest.approx([8, 0, 0] * 2, abs=0.2)
     truth = HALPHA.measured(GAS) | {"velocity": C_KMS * ((1 + REDSHIFT) / (1 + muse.options.z) - 1)}
     assert_honest(muse, truth)
     assert_honest(muse, {name: truth[name] for name in truth if "/" in name}, "maps/total/{}")
@@ -129,6 +129,13 @@ def test_a_result_needs_the_users_table_no_more(tmp_path):
     assert list(lines["name"]) == ["Ha", "N2", "N1"]
     truth = HALPHA.halpha(GAS) * aa_per_kms * np.array([1, 0.6, 0.204])
     np.testing.assert_allclose(lines["value"], truth, rtol=0.03)
+
+
+def test_a_curved_continuum_is_no_broad_line():
+    place = (HALPHA.axis - OPTICAL_AA[1] * (1 + REDSHIFT)) / 70
+    flux = HALPHA.curve(GAS) + 100 - 5 * place**2 + np.random.default_rng(6).normal(size=len(place))
+    fit = linenest.fit_profile(HALPHA.axis * u.AA, flux, line="halpha", quiet=True)
+    assert fit.n_gauss == 1
 
 
 def test_the_redshift_is_not_that_of_a_brighter_line():

@@ -109,9 +109,9 @@ def place_lines(
         # A continuum differs from pixel to pixel, so no prior can be measured for it.
         if table.is_optical or len(table.windows_kms) > 1:
             settled["baseline"] = "zero" if options.baseline == "zero" else "free"
-            settled["baseline_order"] = (
-                1 if options.baseline_order is None else options.baseline_order
-            )
+            if options.baseline_order is None:
+                # Starlight is curved, and over a straight line that would pass for a broad one.
+                settled["baseline_order"] = 2 if table.is_optical else 1
     if options.is_thick(table) and any(line.limits for line in table.lines):
         raise InputError("--opacity on needs a table whose ratios are all fixed.")
     return settled | {"line_table": table}, notes

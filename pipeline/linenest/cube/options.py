@@ -226,7 +226,7 @@ class SpectrumOptions(ProfileOptions):
 
     baseline_order: int | None = Field(None, ge=0, le=5)  # type: ignore[assignment]
     """Order of the polynomial baseline (default: a level and a slope, each where the data call
-    for it)."""
+    for it; for optical lines, a parabola in each window)."""
     baseline: Literal["auto", "zero", "free"] | None = None
     """The prior on the baseline: `auto` (the default) is measured over the cube, `zero` fixes it
     at zero, and `free` is flat."""

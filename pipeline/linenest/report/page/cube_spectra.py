@@ -29,9 +29,10 @@ _LABEL_BITS = {"components/class": 8, "components/structure": 24}
 
 def describe_line(line: LineModel, unit: str) -> dict[str, Any]:
     """Return what the script needs to draw and list components."""
-    listed = dict.fromkeys(["velocity", "dispersion", *line.parameters, *line.derived])
+    names = dict.fromkeys(["velocity", "dispersion", *line.parameters, *line.derived])
     # The lines' own intensities and the usual ratios say all that the fitted ratios do.
-    listed = {name: None for name in listed if not name.endswith("/ratio")}
+    listed = [name for name in names if not name.endswith("/ratio")]
+    listed.sort(key=lambda name: unit_powers(name)[0])  # fluxes have the widest headings
     units = {(0, 0): "", (0, 1): "km/s", (1, 0): unit, (1, 1): f"{unit} km/s"}
     return {
         "noun": line.noun,
