@@ -15,6 +15,7 @@ _WANTED_SNR = 20.0  # at the peak, towards which the profile is smoothed
 _LEAST_SNR = 2.0  # at the level where a width is measured
 _WING = 0.15  # of the template's peak; the edges are sought outward from within this
 _SAMPLING_ERROR = 0.15  # channels, from finding the peak and the edges between samples
+_SLOPE_ERROR = 0.2  # of the step from W50 to W20, where only the model gives it
 _N_DRAWS = 200
 
 
@@ -59,6 +60,11 @@ def line_widths(profile: Table, rho: Reals) -> dict[str, float]:
             name: float(value - bias),
             f"{name}_err": math.hypot(scatter, bias / 4, floor_kms),
         }
+    if math.isnan(found["w20"]) and template is not smooth:
+        # The foot of a faint profile is lost in the noise, but the disc gives its edges' slope.
+        half, foot = (_width(velocity_kms, template, level, inside) for level in LEVELS.values())
+        found["w20"] = found["w50"] + foot - half
+        found["w20_err"] = math.hypot(found["w50_err"], _SLOPE_ERROR * (foot - half))
     return found
 
 
