@@ -41,7 +41,7 @@ def test_one_process_two_workers_and_two_ranks_agree(capsys):
     assert run([*arguments, "one.h5", "--workers", "1"]) == 0
     summary, progress = capsys.readouterr()
     assert "radio convention" in summary
-    assert "not thermal phases" in summary
+    assert "not thermal phases" in " ".join(summary.split())
     assert "196 of 196 spectra" in progress
     assert run([*arguments, "two.h5", "--workers", "2", "--quiet"]) == 0
     assert capsys.readouterr().err == ""

@@ -28,7 +28,8 @@ def exported(cards, folder, path="cube.fits", **options):
     rings = SimpleNamespace(
         table=Table(row), x0=2, y0=2, vsys=cube.velocity_kms[18], disc=SimpleNamespace(frame=frame)
     )
-    write_barolo(rings, None, path, cube, folder)
+    rings.redshift = np.nan  # its speeds are those along the cube's axis
+    write_barolo(rings, cube.convention, None, path, cube, folder)
     lines = (folder / "barolo.par").read_text(encoding="utf-8").splitlines()
     return cube, rings, dict(line.split(None, 1) for line in lines)
 
