@@ -37,6 +37,30 @@ def test_noisy_channels_are_weighted_down_and_named():
     assert "10 to 17 (20.0 to 34.0 km/s), 40 (80.0 km/s)" in summary_of(found)
 
 
+@pytest.mark.parametrize(("channels", "height"), [([20], 8), ([40, 41], -4)])
+def test_a_spike_of_one_sign_is_left_out(channels, height):
+    data = noise(SMALL)
+    data[channels] += height
+    found = fit(data, **QUICK)
+    assert np.flatnonzero(np.isinf(found["noise/channel"])).tolist() == channels
+    assert np.mean(found.n_gauss > 0) <= 0.015
+
+
+def test_faint_broad_wings_are_gas_and_a_bent_continuum_is_not():
+    shape = 100, 14, 14
+    gas = galaxy(shape, 20, 2.5)[0] + galaxy(shape, 1, 16)[0]
+    assert_flux(fit(noise(shape) + gas, **QUICK), gas, 0.04)
+    data = noise(SMALL)
+    data[:, :2, :2] += 300 * (1 - 0.02 * ACROSS**2)
+    assert not fit(data, **QUICK).n_gauss[:2, :2].any()
+
+
+def test_a_model_cube_with_no_noise_keeps_its_flux():
+    gas = galaxy(SMALL)[0] + 1e-20
+    gas[0] *= 2
+    assert_flux(fit(gas, **QUICK), gas, 0.002)
+
+
 def test_the_papers_method_keeps_one_noise_level_and_a_flat_prior():
     data = noise(SMALL)
     data[20:25] *= 4

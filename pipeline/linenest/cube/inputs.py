@@ -13,7 +13,7 @@ from linenest.arrays import Reals
 from linenest.cube.band import place_in_cube
 from linenest.cube.job import load_kernels
 from linenest.cube.noise.blanks import excluded_channels
-from linenest.cube.noise.given import with_noise
+from linenest.cube.noise.given import POWERS, with_noise
 from linenest.cube.noise.level import correlation_factor
 from linenest.cube.noise.look import first_look
 from linenest.cube.noise.measure import measure_cube_noise
@@ -80,14 +80,25 @@ def _notes(cube: Cube, options: CubeFitOptions, cube_noise: CubeNoise) -> Iterat
         level = f"{noise.masked_rms:.3g} {cube.unit}".strip()
         how = "the one given" if cube.noise else f"{level}, as measured under the emission"
         yield (
-            "The cube is zero or blank outside its emission, as if multiplied by a mask, so the "
-            f"baseline is taken to be zero and the noise to be {how}. Faint wings are lost and "
-            "errors are rough: give the cube as observed, with the mask as --mask."
+            "The cube is zero or blank outside its emission, as if masked or clipped, so the "
+            f"baseline is taken to be zero and the noise to be {how}. Wings are lost, a low clip "
+            "adds flux, and errors are rough: give the cube as observed, with any mask as --mask."
         )
     elif cube_noise.zero_share:
         yield (
             f"About {100 * cube_noise.zero_share:.2g}% of the values are exact zeros that noise "
             "would not give. They are left out, like blanks."
+        )
+    if cube_noise.n_spikes:
+        yield (
+            "A spike at one velocity over most of the sky is taken for interference, and left out. "
+            "The summary's line Channels says where."
+        )
+    unused = [name for name in cube.image.siblings if name in POWERS or name.startswith("WEIGHT")]
+    if cube.noise is None and unused and options.preset.weighs_channels:
+        yield (
+            f"The extension {unused[0]} is not used, since it has no positive value or is not "
+            "known to be a noise. The noise is measured instead; --noise gives an rms."
         )
     if cube.noise is not None:
         is_off = abs(math.log(noise.given_factor)) > math.log(_NOTABLE_FACTOR)

@@ -75,6 +75,7 @@ class CubeJob:
             look, keys, noise, options, skip_empty=self.mask is None, device=_device(options)
         )
         moments, rows = blank_moments(len(keys)), emission.any(axis=1) & (records["n_gauss"] >= 0)
+        rows |= (records["n_gauss"] > 0) & (look.weight * 2 <= 1).any(axis=1)
         fits = records[rows]
         fitted = baseline_of(fits, noise), lines_of(fits, options.line_model, noise.velocity_kms)
         as_one = None
@@ -104,5 +105,7 @@ class CubeJob:
         look = first_look(flux[seen], noise, None if sigma is None else sigma[seen])
         if needs_margin:
             inside = finder.find(look.snr(noise.basis).reshape(flux.shape))[wanted]
+            # Where a mask picks peaks of much higher noise, they add far more flux than it finds.
+            inside &= look.weight[wanted.ravel()] * 2 > 1
         look = look.rows(wanted[seen])
         return look, chosen, look.flux != 0 if inside is None else inside

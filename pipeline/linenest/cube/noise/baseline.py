@@ -28,6 +28,7 @@ class BaselinePrior:
     centre: Floats  # in the cube's unit
     width: Floats  # in units of a spectrum's noise; zero fixes a term and infinity frees it
     hidden: float = 0.0  # the usual level of emission in channels that seem free of it, likewise
+    wings: float = 0.0  # the same, of the broad wings in spectra with lines
     windows_kms: Floats = field(default_factory=lambda: np.zeros((0, 2)))
     """Ranges that each have a polynomial of their own, one after another among the terms."""
 

@@ -11,6 +11,7 @@ from linenest.cube.noise.model import zero_runs
 _CHANCE = 1e-3  # that noise makes a run of zeros in a spectrum which is then taken for blanks
 # A cube was multiplied by its mask if it has many gaps, which differ from spectrum to spectrum,
 # and what is left is seldom negative.
+_NOISELESS = 1e-4
 _LEAST_GAPS, _LEAST_RAGGED, _MOST_NEGATIVE = 0.3, 0.1, 0.3
 
 
@@ -31,6 +32,9 @@ def shortest_zero_run(flux: Reals) -> int:
 def was_masked(flux: Reals, zero_run: int) -> bool:
     """Whether the spectra, shape (n, n_channels), are zero or blank outside their emission."""
     gaps = ~np.isfinite(flux) | zero_runs(flux, zero_run)
+    size = np.abs(flux[~gaps])
+    if size.size and np.median(size) < _NOISELESS * size.max() and not (flux < 0).any():
+        return True  # a model, which only fades where a mask would cut
     live = ~gaps.all(axis=0)
     return bool(
         gaps.mean() > _LEAST_GAPS

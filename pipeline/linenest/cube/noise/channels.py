@@ -6,8 +6,10 @@ meet. Between them, the differences from neighbouring channels decide.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from scipy import ndimage
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.cube.noise.level import MIN_FREE_CHANNELS, differences
@@ -15,6 +17,7 @@ from linenest.cube.noise.model import Voxels, median_of_finite, robust_rms
 
 LEAST_SPECTRA = 16
 _TIGHT = 0.85  # bounds that agree this well show a channel with little emission
+_SPIKE_EDGE = 0.05  # of its height: the most that the channels around a spike may vary
 _STEP_COST = 3.0  # in chi-square, times ln(channels); the usual 2 is for independent estimates
 _LONGEST_STRETCH = 1024  # keeps the time in proportion to the channels
 
@@ -52,6 +55,34 @@ def measure_channel_noise(voxels: Voxels) -> tuple[Floats, Bools]:
     usual = np.median(noise[counts > 0])
     unproven = (noise > usual / _TIGHT) & (np.fmax(least_first, least_second) < _TIGHT**3 * noise)
     return noise / usual, unproven
+
+
+def find_spikes(voxels: Voxels, is_smoothed: Callable[[], bool]) -> Bools:
+    """Mark the channels that are offset over most of the sky, too sharply for any gas.
+
+    Gas would have to share one velocity to a fraction of a channel. Interference does.
+    """
+    n_spectra, n_channels = voxels.flux.shape
+    spikes = np.zeros(n_channels, bool)
+    if n_spectra < LEAST_SPECTRA:
+        return spikes
+    usual = median_of_finite(np.where(voxels.weight > 0, voxels.flux, np.nan).T)
+    (known,) = np.nonzero(np.isfinite(usual))
+    rms = median_of_finite(robust_rms(differences(voxels, 2))) / math.sqrt(6)
+    if not rms > 0 or known.size < 2 * MIN_FREE_CHANNELS:
+        return spikes
+    usual = np.pad(usual[known] / rms, 4, mode="median", stat_length=7)
+    excess = usual - ndimage.median_filter(usual, 9)
+    scatter = float(robust_rms(np.diff(usual))) / math.sqrt(2)
+    for (run,) in ndimage.find_objects(ndimage.label(np.abs(excess) > max(1.0, 7 * scatter))[0]):
+        height = np.abs(excess[run]).max()
+        high = run.start + np.flatnonzero(np.abs(excess[run]) > height / 3)
+        first, last = high[0], high[-1]
+        around = np.r_[usual[first - 3 : first], usual[last + 1 : last + 4]]
+        is_sharp = np.ptp(around) < _SPIKE_EDGE * height + 5 * scatter
+        if is_sharp and last - first < 4 and (last - first < 2 or is_smoothed()):
+            spikes[known[first - 4 : last - 3]] = True
+    return spikes
 
 
 def _estimate(voxels: Voxels) -> tuple[Floats, Floats]:

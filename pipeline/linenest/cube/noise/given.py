@@ -52,6 +52,8 @@ def _open_noise(given: Any, source: Any, cube: Cube, scratch: PathLike | None) -
             return None
         with opened_image(source, 1, scratch, choice=name) as image:
             volume, power = replace(cube.volume, stored=image.stored), _power(image, name)
+            if power == 1 and "2" in str(image.cards.get("BUNIT", "")):  # it may be a variance
+                _require_unit(image, cube)
             k, j, i = map(np.arange, cube.shape)
             noise = GivenNoise(f"extension {name}", volume, (k, j, i), power, factor)
             if not any((noise.values(*box) > 0).any() for box in volume.boxes()):

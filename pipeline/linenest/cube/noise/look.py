@@ -26,6 +26,7 @@ from linenest.cube.noise.baseline import (
 )
 from linenest.cube.noise.level import (
     LINE_THRESHOLD,
+    LineFree,
     correlation_factor,
     find_line_free,
     scatter,
@@ -110,7 +111,7 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
     rms = np.where(levels.rms > 0, levels.rms, np.nan)[:, None]
     offset = np.nan_to_num((levels.terms - centre) / rms)
     # Emission can only raise the level, and tilt it as far as it raises it.
-    hidden = hidden_variance(levels, prior.hidden) * is_raised(levels, offset)
+    hidden = hidden_variance(levels, prior.hidden, prior.wings) * is_raised(levels, offset)
     doubt = levels.covariance + hidden[:, None, None] * np.eye(len(basis))
     width, variance = np.tile(prior.width, (len(flux), 1)), np.einsum("nii->ni", doubt)
     if prior.kind == "auto":
@@ -118,8 +119,13 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
         is_own = (chi2 > special.chdtri(len(basis), _OWN_RATE)) | (
             prior.width[0] > 2 * OWN_WIDTH
         ) & (hidden < OWN_WIDTH**2)
+        own_terms = levels.terms.copy()
+        if prior.hidden > OWN_WIDTH:  # Under a cloud, a continuum is the lowest part of a spectrum.
+            own_terms[:, 0] -= np.nan_to_num(levels.drop * levels.rms) * (offset[:, 0] > 0)
+            is_own |= offset[:, 0] - levels.drop > 2 * prior.hidden + 2
         error = np.sqrt(np.einsum("nii->ni", levels.covariance[is_own]))
-        centre[is_own], width[is_own] = levels.terms[is_own], OWN_WIDTH + 3 * error
+        centre[is_own], width[is_own] = own_terms[is_own], OWN_WIDTH + 3 * error
+        variance = np.where(is_own[:, None] & (own_terms != levels.terms), 1e30, variance)
     terms = centre + (levels.terms - centre) * (1 - variance / (variance + width**2))
     if noise.finds_dips:
         snr = _snr(voxels, terms, rms[:, 0], basis)
@@ -136,10 +142,11 @@ def is_raised(levels: Levels, offset: Floats) -> Bools:
     return np.asarray(np.einsum("ni,ni->n", invert(levels.covariance)[:, 0], offset) > 0)
 
 
-def hidden_variance(levels: Levels, usual: float) -> Floats:
+def hidden_variance(levels: Levels, usual: float, wings: float) -> Floats:
     """Return the square of the emission that may lie in each spectrum's free channels."""
     own = np.maximum(levels.curvature - 5 * levels.curvature_err, 0)
-    return np.asarray(usual**2 + (levels.drop / 2) ** 2 + HIDDEN_PER_CURVATURE**2 * own)
+    shared = np.maximum(usual, wings * levels.has_line)
+    return np.asarray(shared**2 + (levels.drop / 2) ** 2 + HIDDEN_PER_CURVATURE**2 * own)
 
 
 def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
@@ -165,6 +172,8 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
         dip = strongest_dip(residual[suspect], limit[suspect], noise.rho)
         is_cut = dip.any(axis=1) & ((found.free & ~dip).sum(axis=1) * 3 > free.shape[1])
         anchor = without_wings(found.anchor & ~(dip & is_cut[:, None]), some.weight > 0)
+        is_bowl, ends = _bowls(some, found, k)
+        anchor, is_cut = np.where(is_bowl[:, None], ends, anchor), is_cut | is_bowl
         flux, precision = some.flux.astype(float), anchor * some.weight**2
         terms[suspect], inverse[suspect] = solve_baseline(flux, precision, basis)
         free[suspect] = found.free & anchor
@@ -181,6 +190,23 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
         )
         drop[suspect] = np.hypot(drop[suspect], _troughs(snr, anchor, noise.rho))
     return Levels(terms, k * inverse, rms.astype(float), free, has_line, curvature, error, drop)
+
+
+def _bowls(voxels: Voxels, found: LineFree, k: float) -> tuple[Bools, Bools]:
+    """Mark the continua whose absorption is so broad that it passed for the baseline.
+
+    They lie far above zero, and above that baseline at an end of the band and under it at neither.
+    Also return the channels at those ends.
+    """
+    valid, ranks = voxels.weight > 0, np.cumsum(voxels.weight > 0, axis=1)
+    n_end = np.maximum(ranks[:, -1:] // 10, 5)
+    parts = valid & (ranks <= n_end), valid & (ranks > ranks[:, -1:] - n_end)
+    heights = np.array([(found.residual * part).sum(axis=1) for part in parts])
+    heights /= found.rms * np.sqrt(k * n_end[:, 0])
+    is_bright = np.where(valid, voxels.flux, np.inf).min(axis=1) > _CLEAR_SNR * found.rms
+    is_high = (heights.max(axis=0) > LINE_THRESHOLD) & (heights.min(axis=0) > -2)
+    is_filled = 3 * found.free.sum(axis=1) < 2 * ranks[:, -1]
+    return is_bright & is_high & is_filled, parts[0] | parts[1]
 
 
 def _drop(snr: Reals, valid: Bools, free: Bools, k: float) -> Floats:

@@ -15,7 +15,7 @@ from linenest.cube.noise.blanks import (
     shortest_zero_run,
     was_masked,
 )
-from linenest.cube.noise.channels import LEAST_SPECTRA, measure_channel_noise
+from linenest.cube.noise.channels import LEAST_SPECTRA, find_spikes, measure_channel_noise
 from linenest.cube.noise.correlation import (
     correlation_under_lines,
     measure_correlation,
@@ -47,6 +47,7 @@ FitLines = Callable[[Sample, SpectralNoise], Reals]
 """Fits spectra, and returns the sum of each one's lines in every channel."""
 
 LEAST_SPATIAL_CORRELATION = 0.05
+_LEAST_MASKED_RMS = 1e-3  # of the peak, for a model cube with no noise
 N_PILOT_SPECTRA = 200
 _NOTABLE_ZEROS = 1e-4
 _LEAST_RAISED = 0.3  # in rms: the mean of a spectrum whose lines might fill the band
@@ -62,8 +63,13 @@ def measure_cube_noise(
     patches, with_data = sample_patches(cube)
     sample = sample_spectra(cube, with_data)
     noise = _without_blanks(sample, cube.velocity_kms, options, lambda at: _is_blank(cube, at))
-    unproven = np.zeros(cube.shape[0], bool)
+    unproven = spikes = np.zeros(cube.shape[0], bool)
     if options.preset.weighs_channels and not noise.masked_rms:
+        voxels = noise.weigh(sample.flux, sample.sigma)
+        spikes = find_spikes(
+            voxels, lambda: correlation_factor(correlation_under_lines(voxels)[0]) > 2
+        )
+        noise = replace(noise, channel=np.where(spikes, np.inf, noise.channel))
         uneven, unproven = measure_channel_noise(noise.weigh(sample.flux, sample.sigma))
         noise = replace(noise, channel=noise.channel * uneven)
     rho_y, rho_x = _spatial_correlation(patches.flux, noise)
@@ -76,7 +82,9 @@ def measure_cube_noise(
         noise = _checked_by_fits(sample, noise, unproven, fit_lines)
     zeros = zero_runs(sample.flux, noise.zero_run) | (sample.flux == 0).all(axis=0)
     zero_share = float(zeros.mean()) if zeros.mean() > _NOTABLE_ZEROS else 0.0
-    return CubeNoise(noise, rho_y, rho_x, pixels_per_beam, line_share, zero_share)
+    return CubeNoise(
+        noise, rho_y, rho_x, pixels_per_beam, line_share, zero_share, int(spikes.sum())
+    )
 
 
 def measure_spectrum_noise(
@@ -142,6 +150,7 @@ def _of_masked_cube(
     rms = float(robust_rms(differences(voxels, 4).ravel())) / usual_sharpness(rho)
     if not rms > 0:  # The mask is under five channels deep, so it was cut at a few sigma.
         rms = float(np.quantile(np.abs(voxels.flux[voxels.weight > 0]), 0.05)) / 3
+    rms = max(rms, _LEAST_MASKED_RMS * float(np.abs(voxels.flux).max()))
     return replace(noise, rho=rho, masked_rms=rms, baseline=BaselinePrior.about_zero("zero", 0))
 
 

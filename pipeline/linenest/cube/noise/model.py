@@ -61,7 +61,9 @@ class SpectralNoise:
     def from_arrays(cls, arrays: Mapping[str, Any]) -> SpectralNoise:
         def values(of: Any, prefix: str) -> dict[str, Any]:
             names = (item.name for item in fields(of) if item.name != "baseline")
-            found = {name: np.asarray(arrays[prefix + name]) for name in names}
+            found = {
+                name: np.asarray(arrays[prefix + name]) for name in names if prefix + name in arrays
+            }
             return {name: each if each.ndim else each.item() for name, each in found.items()}
 
         return cls(**values(cls, ""), baseline=BaselinePrior(**values(BaselinePrior, "baseline_")))
@@ -103,6 +105,7 @@ class CubeNoise:
     pixels_per_independent_beam: float
     line_share: float  # of the sampled spectra that are not blank
     zero_share: float  # of their values: the exact zeros that are taken for blanks
+    n_spikes: int  # channels that were left out as interference
 
 
 def zero_runs(flux: Reals, length: int) -> Bools:

@@ -68,7 +68,7 @@ def measure_moments(
     moments["moment0"], moments["moment0_err"] = total, np.sqrt(rms**2 * squares + of_model)
     moments["moment1"] = centre_kms
     moments["moment2"] = np.sqrt(np.where(variance >= 0, variance, np.nan))
-    moments[~inside.any(axis=1)] = blank_moments(())
+    moments[~inside.any(axis=1) & (share < 0.5)] = blank_moments(())
     return moments
 
 

@@ -11,10 +11,11 @@ from linenest.cube.noise.baseline import (
     BaselineKind,
     BaselinePrior,
     baseline_basis,
+    evaluate_baseline,
     fit_baseline,
     solve_baseline,
 )
-from linenest.cube.noise.level import correlation_factor
+from linenest.cube.noise.level import correlation_factor, differences
 from linenest.cube.noise.look import (
     OWN_WIDTH,
     Levels,
@@ -22,7 +23,7 @@ from linenest.cube.noise.look import (
     is_raised,
     measure_levels,
 )
-from linenest.cube.noise.model import SpectralNoise, Voxels, median_of_finite
+from linenest.cube.noise.model import SpectralNoise, Voxels, median_of_finite, robust_rms
 
 LEAST_INDEPENDENT = 8  # spectra, to measure anything that they share
 _MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; relative, of one draw
@@ -30,6 +31,8 @@ _MEDIAN_CHI2, _MEDIAN_CHI2_ERROR = 0.455, 2.33  # for one degree of freedom; rel
 _CLOUD_CURVATURE, _CLOUD_MARGIN = 0.08, 1.5
 _MOST_FILLED = 3.0  # in rms: lines that pass for noise raise the level by no more
 _MOST_ORDER = 5
+_BRIGHT_CONTINUUM, _MOST_BANDPASS = 10.0, 0.05  # in rms; as a share of that continuum
+_WINGS_PER_STEP = 2.0
 _SLOW_CYCLES = 0.7, 1.7  # of a ripple that is looked for only in the median spectrum
 _LEAST_CURVE = 0.1  # in rms
 _LEAST_CYCLES = 1.5  # of a ripple in the band; a slower one cannot be told from a broad line
@@ -55,6 +58,8 @@ def measure_baseline_prior(
         return BaselinePrior.about_zero(kind, order or 0)
     is_filled = noise.baseline.hidden > 0
     noise = noise.with_baseline(BaselinePrior.about_zero("auto", 1 if order is None else order))
+    if kind == "auto" and order is None and (bent := _bandpass_order(voxels, noise)):
+        noise = noise.with_baseline(BaselinePrior.about_zero("auto", bent))
     levels = measure_levels(voxels, noise)
     if kind == "auto" and (period_kms := _find_ripple(voxels, levels, noise, n_sharing)):
         for _ in range(2):  # At first the ripple's crests were left out, as lines.
@@ -80,18 +85,28 @@ def measure_baseline_prior(
     if is_filled:
         level = float(np.median(levels.terms[:, 0] / levels.rms))
         hidden = max(hidden, _CLOUD_MARGIN * level * (level < _MOST_FILLED))
-    doubt = hidden_variance(levels, hidden)[:, None]
+    in_wings = _broad_wings(voxels.rows(usable), levels, noise, n_sharing)
+    doubt = hidden_variance(levels, hidden, in_wings)[:, None]
     centre = _centre(levels, variance, hidden, n_sharing)
     # Where most spectra have lines, a slightly raised level may be their wings: let the fits tell.
     wings = centre / np.median(levels.rms)
     if levels.has_line.mean() > 0.5 and 0 < wings[0] < OWN_WIDTH:
         centre[: noise.baseline.order + 1] = 0.0
+    sunk = _under_the_ends(voxels, levels, noise, centre, hidden, n_sharing)
+    centre[0] -= sunk
     offset = (levels.terms - centre) / levels.rms[:, None]
     chi2_variance = variance + doubt * is_raised(levels, offset)[:, None]
     # A continuum is often taken off badly under a galaxy alone, so its spectra get their own say.
-    groups = np.ones(len(offset), bool), levels.has_line
-    width = np.max([_width(offset, chi2_variance, rows, n_sharing) for rows in groups], axis=0)
-    width = np.hypot(width, 2 * (wings - centre / np.median(levels.rms)))
+    # Those that lie further off than OWN_WIDTH get their own baselines.
+    width = np.maximum(
+        _width(offset, chi2_variance, np.ones(len(offset), bool), n_sharing),
+        np.minimum(_width(offset, chi2_variance, levels.has_line, n_sharing), OWN_WIDTH),
+    )
+    width = np.hypot(
+        width, 2 * (wings - (centre + sunk * (np.arange(len(centre)) == 0)) / np.median(levels.rms))
+    )
+    if sunk and hidden > OWN_WIDTH:  # The cloud may reach the ends too, so the level may lie lower.
+        width[0] = max(width[0], min(sunk / np.median(levels.rms), OWN_WIDTH))
     if kind == "free":
         slope = math.hypot(width[1], centre[1] / np.median(levels.rms))
         return BaselinePrior.about_zero("free", int(slope**2 > np.median(variance[:, 1])))
@@ -105,7 +120,69 @@ def measure_baseline_prior(
     n_powers, period_kms = noise.baseline.order + 1, noise.baseline.ripple_kms
     if not (centre[n_powers:].any() or width[n_powers:].any()):
         centre, width, period_kms = centre[:n_powers], width[:n_powers], 0.0
-    return BaselinePrior("auto", noise.baseline.order, period_kms, centre, width, hidden)
+    return BaselinePrior("auto", noise.baseline.order, period_kms, centre, width, hidden, in_wings)
+
+
+def _bandpass_order(voxels: Voxels, noise: SpectralNoise) -> int:
+    """Return the order that the brightest continuum sources need, if it is over one; else zero."""
+    sharp = robust_rms(differences(voxels, 4)) / (noise.sharpness or np.nan)
+    level = np.where(voxels.weight > 0, voxels.flux, np.inf).min(axis=1) / sharp
+    level = np.where(np.isfinite(level), level, 0)
+    rows = np.argsort(-level)[: min(np.count_nonzero(level > _BRIGHT_CONTINUUM), 8)]
+    if not rows.size or len(voxels.flux) < 2 * LEAST_INDEPENDENT:
+        return 0
+    flux, weight = voxels.flux[rows] / sharp[rows, None].astype(float), voxels.weight[rows]
+    left = []
+    for order in range(1, _MOST_ORDER + 1):
+        curve = fit_baseline(flux, weight**2, baseline_basis(noise.velocity_kms, order))
+        left.append(np.sum(((flux - curve) * weight) ** 2) / np.count_nonzero(weight))
+    chance = 15 * correlation_factor(noise.rho) / flux.shape[1]
+    is_slight = left[0] - left[-1] < (_MOST_BANDPASS * np.mean(level[rows])) ** 2
+    if left[0] - left[-1] < 2 * chance or left[-1] > 1.5 or not is_slight:
+        return 0
+    return 1 + int(np.argmax(np.array(left) - left[-1] < chance))
+
+
+def _broad_wings(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing: float) -> float:
+    """Return the level of the faint wings of lines, which are higher near them than far off."""
+    rows = levels.has_line & (levels.free.sum(axis=1) >= 16)
+    if rows.sum() < LEAST_INDEPENDENT:
+        return 0.0
+    free, (flux, weight) = levels.free[rows], voxels.rows(rows)
+    snr = (flux - evaluate_baseline(levels.terms[rows], noise.basis)) * weight
+    snr /= levels.rms[rows, None]
+    distance = np.abs(np.arange(free.shape[1]) - snr.argmax(axis=1, keepdims=True))
+    is_near = distance <= median_of_finite(np.where(free, distance, np.nan))[:, None]
+    step = snr[free & is_near].mean() - snr[free & ~is_near].mean()
+    error = 2 * math.sqrt(correlation_factor(noise.rho) * n_sharing / free.sum())
+    return _WINGS_PER_STEP * float(step) if step > 4 * error else 0.0
+
+
+def _under_the_ends(
+    voxels: Voxels,
+    levels: Levels,
+    noise: SpectralNoise,
+    centre: Floats,
+    hidden: float,
+    n_sharing: float,
+) -> float:
+    """Return how far the prior's level must fall to meet the lower end of the usual spectrum.
+
+    Emission all over the field raises the apparent level, and hides a level under zero.
+    """
+    n_independent, rms = len(levels.rms) / n_sharing, float(np.median(levels.rms))
+    if n_independent < LEAST_INDEPENDENT or (hidden <= OWN_WIDTH and centre[0] <= 0):
+        return 0.0
+    usual = median_of_finite(np.where(voxels.weight > 0, voxels.flux, np.nan).T)
+    usual = (usual - evaluate_baseline(centre, noise.basis))[np.isfinite(usual)]
+    n_end = max(len(usual) // 7, 3)  # enough for a median to pass over bad channels at the edge
+    depth = -float(min(np.median(usual[:n_end]), np.median(usual[-n_end:])))
+    error = 1.6 * rms * math.sqrt(correlation_factor(noise.rho) / n_independent / n_end)
+    if depth < 3 * error:
+        return 0.0
+    if hidden > OWN_WIDTH:
+        return depth
+    return float(centre[0]) if centre[0] < depth + 3 * error else 0.0
 
 
 def _shared_curve(
