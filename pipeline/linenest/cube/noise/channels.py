@@ -6,7 +6,6 @@ meet. Between them, the differences from neighbouring channels decide.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
@@ -57,7 +56,7 @@ def measure_channel_noise(voxels: Voxels) -> tuple[Floats, Bools]:
     return noise / usual, unproven
 
 
-def find_spikes(voxels: Voxels, is_smoothed: Callable[[], bool]) -> Bools:
+def find_spikes(voxels: Voxels) -> Bools:
     """Mark the channels that are offset over most of the sky, too sharply for any gas.
 
     Gas would have to share one velocity to a fraction of a channel. Interference does.
@@ -79,8 +78,8 @@ def find_spikes(voxels: Voxels, is_smoothed: Callable[[], bool]) -> Bools:
         high = run.start + np.flatnonzero(np.abs(excess[run]) > height / 3)
         first, last = high[0], high[-1]
         around = np.r_[usual[first - 3 : first], usual[last + 1 : last + 4]]
-        is_sharp = np.ptp(around) < _SPIKE_EDGE * height + 5 * scatter
-        if is_sharp and last - first < 4 and (last - first < 2 or is_smoothed()):
+        is_sharp = np.ptp(around) < _SPIKE_EDGE * height + 4 * scatter
+        if is_sharp and last - first < (2 if excess[first] > 0 else 4):
             spikes[known[first - 4 : last - 3]] = True
     return spikes
 

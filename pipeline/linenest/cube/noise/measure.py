@@ -65,10 +65,7 @@ def measure_cube_noise(
     noise = _without_blanks(sample, cube.velocity_kms, options, lambda at: _is_blank(cube, at))
     unproven = spikes = np.zeros(cube.shape[0], bool)
     if options.preset.weighs_channels and not noise.masked_rms:
-        voxels = noise.weigh(sample.flux, sample.sigma)
-        spikes = find_spikes(
-            voxels, lambda: correlation_factor(correlation_under_lines(voxels)[0]) > 2
-        )
+        spikes = find_spikes(noise.weigh(sample.flux, sample.sigma))
         noise = replace(noise, channel=np.where(spikes, np.inf, noise.channel))
         uneven, unproven = measure_channel_noise(noise.weigh(sample.flux, sample.sigma))
         noise = replace(noise, channel=noise.channel * uneven)
