@@ -18,7 +18,7 @@ def placed(velocity_kms, convention="radio", unit="", **options):
     options = SpectrumOptions(**options)
     rest_hz = options.unplaced_table().lines[0].frequency_hz
     settled, _ = place_lines(
-        Band(velocity_kms, convention, rest_hz, "velocity", unit), options, list
+        Band(velocity_kms, convention, rest_hz, "velocity", unit), options, lambda _: []
     )
     return options.model_copy(update=settled).line_model
 

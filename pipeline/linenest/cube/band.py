@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.constants import C_KMS
-from linenest.cube.noise.model import median_of_finite
+from linenest.cube.sums import summed_spectra
 from linenest.cube.options import CubeFitOptions, SpectrumOptions
 from linenest.errors import InputError, naming
 from linenest.io.cube import Cube
@@ -20,18 +21,19 @@ from linenest.io.quality import BlankedVolume
 from linenest.io.units import air_to_vacuum
 from linenest.lines import LINES, MULTIPLETS
 from linenest.lines.doppler import ratio_of, seen_at, velocity_of
-from linenest.options.line_table import Line, LineTable
+from linenest.lines.redshift import Match, best_match
+from linenest.options.line_table import FARTHEST_CENTRE, Line, LineTable
 
-Sums = Callable[[], Iterable[tuple[Reals, Reals]]]
-"""Gives spectra in which to look for the lines, each with its relative noise."""
+Sums = Callable[[slice], Iterable[tuple[Reals, Reals]]]
+"""Gives spectra of some channels in which to look for the lines, each with its relative noise."""
 
 OPTICAL_WINDOW_KMS = 2500.0
 _LEAST_WINDOW_CHANNELS, _LEAST_GAP_CHANNELS = 15, 5
+_LEAST_WINDOW_SIGMAS = 12.0  # of the instrument
 _NEARBY_KMS = 300.0  # lines are sought this far from their rest frequency with no --z
 _SAME_LINE_KMS = 10.0
 _FOREIGN_REACH = 0.24  # in windows
 _MOST_BLUESHIFT, _LEAST_SHIFT = 1.005, 1 / 30  # observed over emitted frequency
-_SUM_TILES, _NOISE_SPECTRA = 6, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,12 @@ def place_lines(
             "channel_kms": channel_kms,
             "per_frequency": bool(re.search("(?i)jy|hz|^m?k$", band.unit)),
             "centre_kms": centre_kms,
-            "window_kms": window_kms and max(window_kms, _LEAST_WINDOW_CHANNELS * channel_kms),
+            "window_kms": window_kms
+            and max(
+                window_kms,
+                _LEAST_WINDOW_CHANNELS * channel_kms,
+                _LEAST_WINDOW_SIGMAS * options.instrument_kms,
+            ),
         }
     )
     settled: dict[str, Any] = {"z": z}
@@ -106,6 +113,8 @@ def place_lines(
         _require_main_line(band, table, options, velocity_kms, notes)
     if window_kms:
         table = _with_windows(table, velocity_kms, notes)
+        if table.is_optical and options.z is not None:
+            notes += _doubts_on_redshift(band, table, options, sums)
         # A continuum differs from pixel to pixel, so no prior can be measured for it.
         if table.is_optical or len(table.windows_kms) > 1:
             settled["baseline"] = "zero" if options.baseline == "zero" else "free"
@@ -131,15 +140,49 @@ def _spell(frequencies_hz: Any, is_optical: bool) -> str:
     return f"{' to '.join(ends)} {'Angstrom' if is_optical else 'GHz'}"
 
 
+def _emitted_hz(table: LineTable) -> Floats:
+    main, *others = table.lines
+    return np.array([main.frequency_hz, *(line.frequency_hz for line in others if line.weight)])
+
+
+def _best_match(
+    frequency_hz: Floats, table: LineTable, sums: Sums, channels: slice
+) -> Match | None:
+    lines_hz, frequency_hz = _emitted_hz(table), frequency_hz[channels]
+    matches = (
+        best_match(frequency_hz, *each, lines_hz, _MOST_BLUESHIFT) for each in sums(channels)
+    )
+    return max(filter(None, matches), default=None)
+
+
+def _doubts_on_redshift(
+    band: Band, table: LineTable, options: SpectrumOptions, sums: Sums
+) -> list[str]:
+    """Say if the windows show the lines where no component can lie."""
+    assert table.window_kms
+    assert table.reference_hz
+    _, channels, _ = channels_to_fit(band, options.model_copy(update={"line_table": table}))
+    match = _best_match(band.frequency_hz(options.medium), table, sums, channels)
+    if match is None or match.n_lines < 2:
+        return []
+    ratio = match.shift * table.lines[0].frequency_hz / table.reference_hz
+    apart_kms, limit_kms = velocity_of(ratio, table.convention), FARTHEST_CENTRE * table.window_kms
+    if abs(apart_kms) <= limit_kms:
+        return []
+    note = (
+        f"The summed spectrum puts {_title(options)} at z = {1 / match.shift - 1:.5f}, which is "
+        f"{apart_kms:+.0f} km/s from --z, and components are sought only within {limit_kms:.0f}. "
+        "Unless that is another object, the fits are wrong: correct --z, or leave it out."
+    )
+    return [note]
+
+
 def _find_shift(
     band: Band, table: LineTable, options: SpectrumOptions, sums: Sums, notes: list[str]
 ) -> float:
     """Return the observed frequency of the lines over their own."""
-    from linenest.lines.redshift import best_match
-
     frequency_hz = band.frequency_hz(options.medium)
-    main, *others = table.lines
-    lines_hz = np.array([line.frequency_hz for line in (main, *filter(lambda o: o.weight, others))])
+    lines_hz = _emitted_hz(table)
     if (
         frequency_hz.min() > _MOST_BLUESHIFT * lines_hz[0]
         or frequency_hz.max() < _LEAST_SHIFT * lines_hz[0]
@@ -148,8 +191,7 @@ def _find_shift(
             f"the band, {_spell(frequency_hz, True)}, holds none of the lines of {_title(options)} "
             f"at any likely redshift: they lie at {_spell(lines_hz, True)}. Check --line."
         )
-    matches = (best_match(frequency_hz, *each, lines_hz, _MOST_BLUESHIFT) for each in sums())
-    match = max(filter(None, matches), default=None)
+    match = _best_match(frequency_hz, table, sums, slice(0, len(frequency_hz)))
     if match is None:
         if band.kind == "velocity":
             return 1.0
@@ -254,7 +296,7 @@ def band_of(cube: Cube) -> Band:
 def place_in_cube(cube: Cube, options: CubeFitOptions) -> Cube:
     """Return the part of a cube that is fitted. It carries the options that this settles."""
     with naming(cube.name):
-        settled, notes = place_lines(band_of(cube), options, lambda: _sums(cube))
+        settled, notes = place_lines(band_of(cube), options, partial(summed_spectra, cube))
     cube = replace(cube, settled=settled, notes=(*cube.notes, *notes))
     return fitted_part(cube, options.model_copy(update=settled))
 
@@ -282,29 +324,3 @@ def fitted_part(cube: Cube, options: CubeFitOptions) -> Cube:
         first_channel=channels.start,
         notes=tuple(note for note in cube.notes if note not in outdated),
     )
-
-
-def _sums(cube: Cube) -> Iterator[tuple[Reals, Reals]]:
-    """Yield the mean spectrum, then that less the median of its tiles, which leaves no sky."""
-    n_channels, ny, nx = cube.shape
-    row_of, column_of = (np.arange(n) * min(_SUM_TILES, n) // n for n in (ny, nx))
-    totals, counts = np.zeros((2, n_channels, _SUM_TILES, _SUM_TILES))
-    for k, j, i in cube.volume.boxes():
-        block = cube.read_channels(k, j, i)
-        is_finite = np.isfinite(block)
-        block[~is_finite] = 0
-        rows, tops = np.unique(row_of[j], return_index=True)
-        columns, lefts = np.unique(column_of[i], return_index=True)
-        for target, values in ((totals, block), (counts, is_finite)):
-            by_tile = np.add.reduceat(np.add.reduceat(values, lefts, 2, float), tops, 1)
-            target[k, rows[:, None], columns] += by_tile
-    totals, counts = totals.reshape(n_channels, -1), counts.reshape(n_channels, -1)
-    sigma: Reals = np.ones(n_channels)
-    if cube.noise is not None:
-        pixels = np.random.default_rng(0).choice(ny * nx, min(ny * nx, _NOISE_SPECTRA), False)
-        given = cube.noise.read_pixels(*np.divmod(np.sort(pixels), nx))
-        if np.isfinite(given).any():
-            sigma = median_of_finite(given / median_of_finite(given.T))
-    mean = totals.sum(axis=1) / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)
-    yield mean, sigma
-    yield mean - median_of_finite(totals / np.where(counts > 0, counts, np.nan)), sigma

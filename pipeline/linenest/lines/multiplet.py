@@ -10,7 +10,7 @@ from linenest.arrays import Floats
 from linenest.constants import C_KMS
 from linenest.lines.doppler import seen_at
 from linenest.lines.model import LineModel, Pattern, Values
-from linenest.options.line_table import LineTable
+from linenest.options.line_table import FARTHEST_CENTRE, LineTable
 
 TAU_LIMITS, _USUAL_TAU = (0.01, 40.0), 2.0
 USUAL_RATIOS = {
@@ -26,6 +26,7 @@ _GROUP_GAP = 0.02  # of the pattern's span: closer lines are one group
 # their spacing, the comb is right to 0.3% of its peak.
 _LEAST_TOOTH_SIGMA, _MOST_TEETH = 0.75, 8
 _LEAST_SIGMA = 0.15  # of the instrument's: a narrower line widens it by under 1%
+_COLDEST_KMS = 10.0  # ionised gas has this, however coarse the instrument
 _MAX_PEAK = 4.0  # of the spectrum's range; narrow hyperfine lines fall short of their group's sum
 
 
@@ -198,10 +199,15 @@ class MultipletLine(LineModel):
         if self._instrument_kms:
             for_comb = (_LEAST_TOOTH_SIGMA * channel_kms / self._n_teeth) ** 2
             for_comb = math.sqrt(max(for_comb - self._instrument_kms**2, 0))
-            least = math.log(max(_LEAST_SIGMA * self.blur_kms, for_comb) / channel_kms)
+            least = math.log(
+                max(min(_LEAST_SIGMA * self.blur_kms, _COLDEST_KMS), for_comb) / channel_kms
+            )
         if window_kms := self.table.window_kms:
-            # The outer half of a window holds the wings, and the baseline.
-            ends = np.add(self.table.centre_kms - middle_kms, [-window_kms / 2, window_kms / 2])
+            ends = (
+                self.table.centre_kms
+                - middle_kms
+                + FARTHEST_CENTRE * window_kms * np.array([-1, 1])
+            )
             centre = max(centre[0], ends[0] / channel_kms), min(centre[1], ends[1] / channel_kms)
             most = math.log(window_kms / 3 / channel_kms)
         return [(0.0, _MAX_PEAK), centre, (least, max(most, least + 1)), *extras]

@@ -11,8 +11,8 @@ from linenest.constants import C_KMS, RMS_PER_MAD
 
 _SIGMAS_KMS = (60.0, 180.0)  # of the matched filters; a galaxy's rotation widens its summed lines
 _CONTINUUM_KMS, _LEAST_CONTINUUM_CHANNELS = 8000.0, 61
-_DETECTED, _CONFIRMED = 5.0, 3.0  # the S/N of the strongest line, and of a second
-_CENTROID_KMS = 400.0
+_DETECTED, _CONFIRMED = 6.0, 3.0  # the S/N of the strongest line, and of a second
+_CENTROID_KMS, _BESIDE_ABSORPTION = 400.0, 0.03
 
 
 class Match(NamedTuple):
@@ -37,7 +37,10 @@ def best_match(
     place_kms = C_KMS * np.log(frequency_hz / lines_hz[0])
     channel_kms = float(np.median(np.diff(place_kms)))
     width = min(max(round(_CONTINUUM_KMS / channel_kms), _LEAST_CONTINUUM_CHANNELS), 2001) | 1
-    excess = flux - ndimage.median_filter(flux, width, mode="reflect")
+    # The continuum runs on past the ends with its slope, or it would leave a line there.
+    steady = ndimage.median_filter(flux, 9, mode="mirror")
+    longer = np.pad(steady, width // 2, "reflect", reflect_type="odd")
+    excess = flux - ndimage.median_filter(longer, width)[width // 2 : -(width // 2)]
     offsets_kms = C_KMS * np.log(lines_hz / lines_hz[0])
     matches = []
     for sigma_kms in _SIGMAS_KMS:
@@ -45,6 +48,10 @@ def best_match(
         # The noise is what the spectrum shows nearby: sky residuals and stellar features too.
         noise = RMS_PER_MAD * ndimage.percentile_filter(
             np.abs(smoothed), 50, 2 * width, mode="reflect"
+        )
+        # Beside a deep absorption line, the continuum is uncertain by a share of its depth.
+        noise = np.maximum(
+            noise, -_BESIDE_ABSORPTION * ndimage.minimum_filter1d(smoothed, 2 * width)
         )
         snr = smoothed / np.maximum(noise, 1e-6 * np.abs(smoothed).max() + 1e-300)
         seen = np.array([np.interp(place_kms + at, place_kms, snr, 0, 0) for at in offsets_kms])

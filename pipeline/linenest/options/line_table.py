@@ -2,6 +2,9 @@
 
 from linenest.options.fitting import Options
 
+FARTHEST_CENTRE = 0.3
+"""Of a window. In H-alpha's that stops short of [N II] 6583, which could otherwise pass for it."""
+
 
 class Line(Options):
     name: str

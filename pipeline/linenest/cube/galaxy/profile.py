@@ -20,7 +20,6 @@ from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.patch import Grid, Patch
 from linenest.cube.result.voxels import read_voxels
 from linenest.io.cube import Cube
-from linenest.io.units import PER_ANGSTROM
 from linenest.rings.foreground import Lines
 
 _STRIP_VOXELS = 2**20
@@ -48,7 +47,7 @@ def global_profile(
     table = Table({"velocity": header.velocity_kms}, units={"velocity": "km/s"})
     is_jansky = scale.flux_unit == "Jy km s-1"
     unit = Unit("Jy" if is_jansky else f"pix {header.unit}".strip(), parse_strict="silent")
-    if header.unit.endswith(PER_ANGSTROM) and header.rest_frequency_hz:
+    if scale.flux_unit.endswith("erg/(s cm2)"):
         unit = Unit(scale.flux_unit) / Unit("km/s")
     for name, values in {"flux": flux, "flux_err": np.sqrt(variance), "model": model}.items():
         table[name] = scale.flux * values

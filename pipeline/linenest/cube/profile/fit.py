@@ -159,7 +159,7 @@ def fit_profile(
     require_enough_channels(len(values), parsed)
     sigma = None if noise is None else _as_noise(noise, flux, len(values))
     relative = np.ones(len(values)) if sigma is None else sigma
-    settled, notes = place_lines(band, parsed, lambda: [(values, relative)])
+    settled, notes = place_lines(band, parsed, lambda part: [(values[part], relative[part])])
     print_notes(notes, quiet=quiet)
     parsed = parsed.model_copy(update=settled)
     velocity_kms, channels, _ = channels_to_fit(band, parsed)

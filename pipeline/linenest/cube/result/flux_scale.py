@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import astropy.units as u
 import numpy as np
 
-from linenest.constants import HI_REST_HZ
+from linenest.constants import C_KMS, HI_REST_HZ
 from linenest.cube.spectrum.layout import unit_of
 from linenest.errors import InputError
 from linenest.io.cube import CubeFacts
@@ -17,7 +17,7 @@ from linenest.rings.rest_frame import RestFrame, kpc_per_arcsec
 HI_MSUN_PER_JY_KMS_MPC2 = 2.356e5  # optically thin; for radio velocity and luminosity distance
 NHI_CM2_PER_K_KMS = 1.823e18
 NHI_CM2_PER_MSUN_PC2 = 1.248e20
-_LEAST_OPTICAL_HZ = 1e13
+_LEAST_OPTICAL_HZ, _CGS_PER_JY = 1e13, 1e-23
 _ANTENNA_LABEL = re.compile(r" \(T.*\)$")
 
 
@@ -44,6 +44,9 @@ def flux_scale(
         if cube.unit.endswith(PER_ANGSTROM) and cube.rest_frequency_hz:
             aa_per_kms = 1e13 / cube.rest_frequency_hz  # at the line, where the velocity is near 0
             return FluxScale(aa_per_kms, cube.unit.replace(" Angstrom", ""), None)
+        if jansky is not None and (cube.rest_frequency_hz or 0) > _LEAST_OPTICAL_HZ:
+            hz_per_kms = (cube.rest_frequency_hz or 0) / C_KMS
+            return FluxScale(jansky * _CGS_PER_JY * hz_per_kms, "erg/(s cm2)", None)
         if jansky is None:
             return FluxScale(1.0, _summed_unit(cube), None)
         return FluxScale(jansky, "Jy km s-1", None)

@@ -113,9 +113,10 @@ def _errors(line: LineModel, errors: Floats, axis: Axis, span: Floats) -> dict[s
 def _is_at_edge(blocks: Floats, batch: Spectra) -> NDArray[np.bool_]:
     lower, upper = blocks_of(batch.lower, batch), blocks_of(batch.upper, batch)
     reach = 2.0 * np.exp(blocks[..., LN_SIGMA])
-    off_band = (blocks[..., CENTRE] - reach < lower[..., CENTRE]) | (
-        blocks[..., CENTRE] + reach > upper[..., CENTRE]
-    )
+    centre, (first, last) = blocks[..., CENTRE], (batch.x[:, [0, -1]] + [-0.5, 0.5]).T[..., None]
+    off_band = (centre - reach < first) | (centre + reach > last)
+    least, most = lower[..., CENTRE], upper[..., CENTRE]
+    off_band |= (least > first + 1) & (centre < least + 0.01 * (most - least))  # in a window
     return np.asarray(off_band | np.any(blocks > upper - 0.01 * (upper - lower), axis=2))
 
 

@@ -233,7 +233,8 @@ def _line_velocities(
     if rest_hz is None:
         raise InputError(
             f"the spectral axis is {ctype} but the header gives no rest frequency or wavelength. "
-            "Give the line's, as in --rest-frequency 1420.405752MHz for HI."
+            "Give the line's, as in --rest-frequency 1420.405752MHz for HI, or name a multiplet, "
+            "as in --line halpha."
         )
     with np.errstate(divide="ignore"):
         frequency = world.to(u.Hz, u.spectral())
@@ -241,7 +242,8 @@ def _line_velocities(
     if not np.all((ratio > 0.04) & (ratio < 4)):
         raise InputError(
             f"the channels, near {np.median(frequency.value):.6g} Hz, are nowhere near the rest "
-            f"frequency of {rest_hz:.6g} Hz. Check the axis's CUNIT, or give --rest-frequency."
+            f"frequency of {rest_hz:.6g} Hz. Check --line and the axis's CUNIT, or give "
+            "--rest-frequency."
         )
     if np.abs(ratio - 1).min() > 0.1:
         notes.append(FAR_NOTE)
