@@ -138,6 +138,32 @@ def test_a_curved_continuum_is_no_broad_line():
     assert fit.n_gauss == 1
 
 
+def stellar_absorption():
+    return 100 - 15 * np.exp(-0.5 * ((HALPHA.axis - OPTICAL_AA[1] * (1 + REDSHIFT)) / 7) ** 2)
+
+
+def test_nitrogen_does_not_pass_for_a_swallowed_h_alpha():
+    flux = HALPHA.curve((11, 0, 40, 1.2, 0.3, 0.8)) + stellar_absorption()
+    flux += np.random.default_rng(7).normal(size=len(flux))
+    fit = linenest.fit_profile(HALPHA.axis * u.AA, flux, line="halpha", z=REDSHIFT, quiet=True)
+    assert fit.components["velocity"] == pytest.approx([0], abs=15)
+
+
+@pytest.mark.parametrize("has_stars", [False, True])
+def test_sky_lines_and_stars_give_no_redshift(has_stars):
+    noise = HALPHA.noise()[:, None, None] * np.random.default_rng(8).normal(size=(242, 8, 8))
+    stars = has_stars * stellar_absorption() * np.linspace(2, 2.4, 242)
+    cube = fits.PrimaryHDU(noise + stars[:, None, None], fits.Header(HALPHA.cards))
+    with pytest.raises(InputError, match="Give --z"):
+        linenest.fit_cube(cube, line="halpha", **QUICK)
+
+
+def test_a_redshift_that_misses_the_lines_is_noted(capsys):
+    flux = HALPHA.curve(GAS) + np.random.default_rng(9).normal(size=len(HALPHA.axis))
+    linenest.fit_profile(HALPHA.axis * u.AA, flux, line="halpha", z=0.035, max_components=1)
+    assert "puts halpha at z = 0.030" in " ".join(capsys.readouterr().err.split())
+
+
 def test_the_redshift_is_not_that_of_a_brighter_line():
     wave_aa = np.arange(4750, 9350, 1.25)
     flux = np.random.default_rng(2).normal(20, 1, len(wave_aa))

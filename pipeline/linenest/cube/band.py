@@ -13,8 +13,8 @@ import numpy as np
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.constants import C_KMS
-from linenest.cube.sums import summed_spectra
 from linenest.cube.options import CubeFitOptions, SpectrumOptions
+from linenest.cube.sums import summed_spectra
 from linenest.errors import InputError, naming
 from linenest.io.cube import Cube
 from linenest.io.quality import BlankedVolume

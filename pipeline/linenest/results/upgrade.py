@@ -137,7 +137,7 @@ def _add_noise_model(file: h5py.File) -> None:
     noise["baseline_centre"], noise["baseline_width"] = np.full((order + 1, 2), [0, math.inf]).T
     noise["baseline_windows_kms"] = np.zeros((0, 2))
     noise.attrs.update(zero_run=len(noise["channel"]) + 1, sharpness=0.0, masked_rms=0.0)
-    noise.attrs.update(given_factor=1.0, finds_dips=True, was_used=False, baseline_kind="free")
+    noise.attrs.update(given_factor=1.0, was_used=False, baseline_kind="free")
     noise.attrs.update(baseline_order=order, baseline_ripple_kms=0.0, baseline_hidden=0.0)
     if "baseline" in file:
         file.copy("maps/rms", "maps/noise")

@@ -127,10 +127,9 @@ def _look(flux: Reals, noise: SpectralNoise, sigma: Reals | None) -> Look:
         centre[is_own], width[is_own] = own_terms[is_own], OWN_WIDTH + 3 * error
         variance = np.where(is_own[:, None] & (own_terms != levels.terms), 1e30, variance)
     terms = centre + (levels.terms - centre) * (1 - variance / (variance + width**2))
-    if noise.finds_dips:
-        snr = _snr(voxels, terms, rms[:, 0], basis)
-        absorbed = find_dips(snr, (voxels.weight > 0).sum(axis=1), noise.rho)
-        absorbed &= voxels.weight > 0
+    snr = _snr(voxels, terms, rms[:, 0], basis)
+    absorbed = find_dips(snr, (voxels.weight > 0).sum(axis=1), noise.rho)
+    absorbed &= voxels.weight > 0
     width = width * np.nan_to_num(rms, nan=1.0)
     return Look(
         *voxels, absorbed, rms[:, 0], known, levels.has_line, infinite, is_own, centre, width, terms

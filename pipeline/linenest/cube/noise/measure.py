@@ -103,8 +103,7 @@ def _without_blanks(
     noise = SpectralNoise.even(
         velocity_kms, WHITE, BaselinePrior.about_zero("auto", 1 if order is None else order)
     )
-    is_optical = options.line_table is not None and options.line_table.is_optical
-    noise = replace(noise, zero_run=zero_run, finds_dips=not is_optical)
+    noise = replace(noise, zero_run=zero_run)
     windows_kms = options.line_model.windows_kms
     left_out = excluded_channels(velocity_kms, options.exclude)
     left_out |= between_windows(velocity_kms, windows_kms)

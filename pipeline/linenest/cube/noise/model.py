@@ -42,7 +42,6 @@ class SpectralNoise:
     sharpness: float = 0.0  # the rms of the noise's fourth differences over its own; 0 if unknown
     masked_rms: float = 0.0  # the noise of a cube that was multiplied by its mask; else 0
     given_factor: float = 1.0  # the measured noise over the given one
-    finds_dips: bool = True  # false for a stellar continuum, which has dips everywhere
     was_used: bool = True  # false for the stand-in of a result that was fitted without one
 
     @classmethod

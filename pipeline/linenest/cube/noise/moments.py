@@ -80,10 +80,8 @@ def _baseline_outside(look: Look, outside: Bools, noise: SpectralNoise) -> tuple
     width = np.maximum(look.width / np.where(look.rms > 0, look.rms, 1)[:, None], 1e-6)
     # With few channels and no prior, the first look is the best that there is.
     is_short = (weight.sum(axis=1) < MIN_FREE_CHANNELS * len(basis))[:, None]
-    # Lines may fill one window, however many channels the others have.
-    is_short = (
-        is_short | (len(noise.baseline.windows_kms) > 0) | (not noise.finds_dips)
-    ) & np.isinf(width)
+    # Lines may fill one window however many channels the others have, or leave a curve one end.
+    is_short = (is_short | (noise.baseline.n_powers > 2)) & np.isinf(width)
     centre = np.where(np.isinf(width), look.terms, look.centre)
     precision = np.where(is_short, MIN_FREE_CHANNELS, k / width**2)
     residual = look.flux - evaluate_baseline(centre, basis)

@@ -156,7 +156,9 @@ def _check_residuals(
     )
     raise_flag(fitted, Flag.MISFIT, is_misfit)
     beside = (lines * look.absorbed).max(axis=1) > _TOUCHING * lines.max(axis=1)
-    raise_flag(fitted, Flag.BESIDE_ABSORPTION, beside)
+    # Stars absorb under most optical lines, but unlike gas in front they hide none of the emission.
+    if not (options.line_table and options.line_table.is_optical):
+        raise_flag(fitted, Flag.BESIDE_ABSORPTION, beside)
     records[rows] = fitted
 
 
