@@ -193,6 +193,31 @@ def test_velocities_are_the_main_lines_whichever_the_header_names():
     assert_honest(result, case.measured(truth))
 
 
+def test_a_thin_multiplet_has_no_amplitude_and_its_faint_lines_count_in_the_data():
+    case, truth = CASES["NH3-11"], (6.0, 0.7, 0.3, 0.1)
+    flux = case.curve(truth)[:, None, None] + np.random.default_rng(10).normal(size=(640, 4, 6))
+    result = linenest.fit_cube(
+        fits.PrimaryHDU(flux, fits.Header(case.cards)), line="NH3-11", **QUICK
+    )
+    assert np.isnan(result["components/amplitude"][0]).mean() > 0.85
+    assert result["maps/moment0"].mean() == pytest.approx(
+        case.measured(truth)["intensity"], rel=0.06
+    )
+
+
+def test_the_redshift_of_a_blend_is_its_main_lines(tmp_path):
+    (tmp_path / "oii.csv").write_text(
+        "wave_aa,weight,min,max\n3727.092,1,,\n3729.875,1.2,0.38,1.46"
+    )
+    wave_aa = np.arange(6500, 6900, 1.25)
+    flux = np.exp(-0.5 * ((wave_aa[:, None] / 1.8 - [3727.092, 3729.875]) / 0.9) ** 2) @ [30, 39]
+    flux += np.random.default_rng(11).normal(size=len(flux))
+    fit = linenest.fit_profile(wave_aa * u.AA, flux, line=tmp_path / "oii.csv", quiet=True)
+    assert fit.options.z == pytest.approx(0.8, abs=1e-4)
+    with pytest.raises(InputError, match="looks like wavelengths"):
+        linenest.fit_profile(wave_aa, flux, line=tmp_path / "oii.csv")
+
+
 def test_the_quick_test_stacks_lines_that_are_too_faint_alone():
     case = CASES["N2H+-10"]
     flux = np.random.default_rng(4).normal(size=(360, 4, 10))

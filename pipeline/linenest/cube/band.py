@@ -140,17 +140,15 @@ def _spell(frequencies_hz: Any, is_optical: bool) -> str:
     return f"{' to '.join(ends)} {'Angstrom' if is_optical else 'GHz'}"
 
 
-def _emitted_hz(table: LineTable) -> Floats:
-    main, *others = table.lines
-    return np.array([main.frequency_hz, *(line.frequency_hz for line in others if line.weight)])
-
-
 def _best_match(
     frequency_hz: Floats, table: LineTable, sums: Sums, channels: slice
 ) -> Match | None:
-    lines_hz, frequency_hz = _emitted_hz(table), frequency_hz[channels]
+    heights = table.usual_fluxes()
+    rows = [row for row, height in enumerate(heights) if height or not row]
+    lines = np.array([(table.lines[row].frequency_hz, heights[row]) for row in rows]).T
     matches = (
-        best_match(frequency_hz, *each, lines_hz, _MOST_BLUESHIFT) for each in sums(channels)
+        best_match(frequency_hz[channels], flux, sigma, lines[0], lines[1], _MOST_BLUESHIFT)
+        for flux, sigma in sums(channels)
     )
     return max(filter(None, matches), default=None)
 
@@ -182,7 +180,7 @@ def _find_shift(
 ) -> float:
     """Return the observed frequency of the lines over their own."""
     frequency_hz = band.frequency_hz(options.medium)
-    lines_hz = _emitted_hz(table)
+    lines_hz = np.array([line.frequency_hz for line in table.lines])
     if (
         frequency_hz.min() > _MOST_BLUESHIFT * lines_hz[0]
         or frequency_hz.max() < _LEAST_SHIFT * lines_hz[0]

@@ -23,6 +23,8 @@ from linenest.samplers import open_device
 from linenest.samplers.devices import CPU, Device
 from linenest_kernels.system.children import ChildProcess
 
+_FAINTEST_LINE = 0.01  # of the fit's highest point
+
 
 def load_kernels(options: ProfileOptions, n_channels: int = 8, *, quiet: bool) -> None:
     """Check that the sampler is there and load the kernels, saying so if they must be compiled."""
@@ -74,6 +76,11 @@ class CubeJob:
         records = decompose(
             look, keys, noise, options, skip_empty=self.mask is None, device=_device(options)
         )
+        if options.line_model.is_multiplet and not (self.mask and self.mask.is_3d):
+            # Lines too faint to pass the mask's threshold are known to be there from the others.
+            lines = lines_of(records, options.line_model, noise.velocity_kms)
+            is_line = lines > _FAINTEST_LINE * lines.max(axis=1, keepdims=True, initial=0)
+            emission = emission | (is_line & (look.weight * 2 > 1))
         moments, rows = blank_moments(len(keys)), emission.any(axis=1) & (records["n_gauss"] >= 0)
         rows |= (records["n_gauss"] > 0) & (look.weight * 2 <= 1).any(axis=1)
         fits = records[rows]

@@ -114,6 +114,14 @@ class LineModel(ABC):
         """Return the `totals` of the components along the last axis, where NaN is none."""
         return {}
 
+    def unmeasured(self, values: Values) -> dict[str, Any]:
+        """Given components' `fields`, mark those whose value of some quantity is the prior's."""
+        return {}
+
+    def line_names(self) -> dict[str, float]:
+        """Return the velocity offset of each line that a figure should name."""
+        return {}
+
     def flux_per_kms(self) -> tuple[float, str] | None:
         """Return the factor from an optical line's intensity to its flux, and the factor's unit."""
         return None

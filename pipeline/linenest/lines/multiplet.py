@@ -181,6 +181,14 @@ class MultipletLine(LineModel):
     def _observed(self, values: Values) -> Any:
         return np.sqrt(np.square(values["dispersion"]) + self.blur_kms**2)
 
+    def unmeasured(self, values: Values) -> dict[str, Any]:
+        # A thin line shows only T times tau.
+        return {"amplitude": values["tau"] < 2 * values["tau_err"]} if self.is_thick else {}
+
+    def line_names(self) -> dict[str, float]:
+        rows = np.unique(self._gaussians.line) if self.table.is_optical or self.totals else ()
+        return {self._names[i]: self._offsets_kms[self._gaussians.line == i].mean() for i in rows}
+
     def flux_per_kms(self) -> tuple[float, str] | None:
         if not (self.table.is_optical and (reference_hz := self.table.reference_hz)):
             return None

@@ -22,12 +22,18 @@ class Match(NamedTuple):
 
 
 def best_match(
-    frequency_hz: Reals, flux: Reals, sigma: Reals, lines_hz: Floats, most_shift: float
+    frequency_hz: Reals,
+    flux: Reals,
+    sigma: Reals,
+    lines_hz: Floats,
+    heights: Floats,
+    most_shift: float,
 ) -> Match | None:
     """Return the shift at which most lines are seen, the first line among them, if any is.
 
     `sigma` need only be in proportion to the noise. A line scores the logarithm of its S/N, so that
-    a whole pattern counts for more than one bright line of another element.
+    a whole pattern counts for more than one bright line of another element. The lines' usual
+    `heights` only place the first line within a blend.
     """
     usable = np.isfinite(flux) & (sigma > 0) & np.isfinite(sigma)
     if usable.sum() < 8:
@@ -37,10 +43,7 @@ def best_match(
     place_kms = C_KMS * np.log(frequency_hz / lines_hz[0])
     channel_kms = float(np.median(np.diff(place_kms)))
     width = min(max(round(_CONTINUUM_KMS / channel_kms), _LEAST_CONTINUUM_CHANNELS), 2001) | 1
-    # The continuum runs on past the ends with its slope, or it would leave a line there.
-    steady = ndimage.median_filter(flux, 9, mode="mirror")
-    longer = np.pad(steady, width // 2, "reflect", reflect_type="odd")
-    excess = flux - ndimage.median_filter(longer, width)[width // 2 : -(width // 2)]
+    excess = _less_continuum(flux, width)
     offsets_kms = C_KMS * np.log(lines_hz / lines_hz[0])
     matches = []
     for sigma_kms in _SIGMAS_KMS:
@@ -60,8 +63,23 @@ def best_match(
         is_allowed &= place_kms < C_KMS * math.log(most_shift)
         if is_allowed.any():
             best = int(np.argmax(np.where(is_allowed, score, -1)))
-            near = np.abs(place_kms - place_kms[best]) <= max(_CENTROID_KMS, 1.5 * channel_kms)
-            weights = np.square(np.maximum(excess[near], 0)) + 1e-300
-            shift = math.exp(np.average(place_kms[near], weights=weights) / C_KMS)
+            reach_kms = max(_CENTROID_KMS, 1.5 * channel_kms)
+            near = np.abs(place_kms - place_kms[best]) <= reach_kms
+            centre_kms = np.average(
+                place_kms[near], weights=np.maximum(excess[near], 0) ** 2 + 1e-300
+            )
+            blended = np.square(heights * (np.abs(offsets_kms) < reach_kms))
+            shift = math.exp(
+                (centre_kms - np.average(offsets_kms, weights=blended + 1e-300)) / C_KMS
+            )
             matches.append(Match(score[best], shift, int(np.sum(seen[:, best] > _CONFIRMED))))
     return max(matches, default=None)
+
+
+def _less_continuum(flux: Reals, width: int) -> Reals:
+    """Take off a running median. On a slope it lags beside a line, so the slope goes first."""
+    steady = ndimage.median_filter(flux, 9, mode="mirror")
+    longer = np.pad(steady, width, "reflect", reflect_type="odd")
+    trend = ndimage.uniform_filter1d(ndimage.median_filter(longer, width, mode="nearest"), width)
+    level = ndimage.median_filter(longer - trend, width, mode="nearest")
+    return np.asarray(flux - (trend + level)[width:-width])

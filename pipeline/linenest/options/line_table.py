@@ -33,3 +33,12 @@ class LineTable(Options):
     window_kms: float | None = None
     """How far to either side of a line the channels are fitted; None for the whole band."""
     windows_kms: tuple[tuple[float, float], ...] = ()
+
+    def usual_fluxes(self) -> list[float]:
+        """Return each line's flux on the common scale, with the free ratios at their weights."""
+        by_name = {line.name: line for line in self.lines}
+
+        def flux(line: Line) -> float:
+            return line.weight * (flux(by_name[line.relative_to]) if line.relative_to else 1.0)
+
+        return list(map(flux, self.lines))

@@ -68,15 +68,13 @@ def add_lines(data: NDArray[np.float32], velocity_kms: Floats, gas: TrueMaps) ->
 def as_multiplet(data: Singles, velocity_kms: Floats, name: str) -> tuple[Singles, Floats]:
     """Repeat a cube's line at each of a multiplet's, in a band that is wider by their span."""
     table = line_table(name)
-    weights = {line.name: line.weight for line in table.lines}
     channel_kms, main_hz = velocity_kms[1] - velocity_kms[0], table.lines[0].frequency_hz
     shifts = [C_KMS * math.log(main_hz / line.frequency_hz) / channel_kms for line in table.lines]
     before, after = math.ceil(-min(shifts)), math.ceil(max(shifts))
     if (length := before + len(data) + after) * data[0].size > MAX_VOXELS:
         raise InputError(f"{name} would need {length} channels. Give a larger --channel-kms.")
-    heights = [line.weight * weights.get(line.relative_to or "", 1) for line in table.lines]
     cycles = np.outer(np.fft.rfftfreq(length), np.add(shifts, before))
-    transfer = np.exp(-2j * np.pi * cycles) @ heights
+    transfer = np.exp(-2j * np.pi * cycles) @ table.usual_fluxes()
     wider = np.fft.irfft(np.fft.rfft(data, length, 0) * transfer[:, None, None], length, 0)
     return wider.astype(np.float32), velocity_kms[0] + channel_kms * (np.arange(length) - before)
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from astropy.table import Table
     from matplotlib.figure import Figure
 
+_LEAST_OPTICAL_CHANNEL_KMS = 10.0
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
@@ -205,7 +207,14 @@ def _as_band(axis: Any, unit: str, options: SpectrumOptions) -> Band:
     convention = "optical" if table.is_optical else "radio"
     if axis_unit is None or axis_unit.is_equivalent(u.km / u.s):
         kms = axis if axis_unit is None else u.Quantity(axis).to_value(u.km / u.s)
-        return Band(_as_floats(kms, "velocity"), convention, line_hz, "velocity", unit)
+        kms = _as_floats(kms, "velocity")
+        is_bare = table.is_optical and axis_unit is None and kms.ndim == 1 and kms.size > 1
+        if is_bare and kms.min() > 0 and np.abs(np.diff(kms)).min() < _LEAST_OPTICAL_CHANNEL_KMS:
+            raise InputError(
+                "velocity has no unit, so it is in km/s, but it looks like wavelengths. Attach the "
+                "unit, as in wavelength * astropy.units.AA."
+            )
+        return Band(kms, convention, line_hz, "velocity", unit)
     if line_hz is None or not axis_unit.is_equivalent(u.Hz, u.spectral()):
         raise InputError(
             f"velocity is in '{axis_unit}', which is not a velocity. Convert it first, with "

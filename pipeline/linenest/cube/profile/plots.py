@@ -8,6 +8,7 @@ from astropy.table import Table
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linenest.cube.noise.blanks import between_windows
 from linenest.cube.profile.fitted import FittedSpectrum
 from linenest.cube.spectrum.records import baseline_of
 from linenest.io.units import unit_text
@@ -35,7 +36,9 @@ def plot_profile(fit: FittedSpectrum, title: str) -> Figure:
     if fit.n_gauss >= 0 and np.isnan(noise).any():
         edges = np.interp(np.arange(len(noise) + 1) - 0.5, np.arange(len(noise)), fit.velocity_kms)
         left_out, across = np.isnan(noise) * 1.0, spectrum.get_xaxis_transform()
+        limits = spectrum.get_ylim()  # or the shading would pull them to zero
         spectrum.stairs(left_out, edges, fill=True, color="0.9", zorder=0, transform=across)
+        spectrum.set_ylim(limits)
     residual.set(xlabel="Velocity (km/s)", ylabel="Residual / noise")
     residual.set_xlim(fit.velocity_kms.min(), fit.velocity_kms.max())
     _plot_ladder(axes["ladder"], fit)
@@ -47,11 +50,17 @@ def _plot_spectrum(axis: Axes, fit: FittedSpectrum) -> None:
     low_kms, high_kms = fit.velocity_kms.min(), fit.velocity_kms.max()
     fine_kms = np.linspace(low_kms, high_kms, 6 * len(fit.velocity_kms))
     baseline = baseline_of(fit.record, fit.noise_model, fine_kms)
-    curves = fit.curves(fine_kms)
+    line, curves = fit.options.line_model, fit.curves(fine_kms)
+    baseline = np.where(between_windows(fine_kms, line.windows_kms), np.nan, baseline)
+    if fit.n_gauss > 0 and (names := line.line_names()):
+        at_kms = np.add(list(names.values()), fit.record["single_velocity"])
+        top = axis.secondary_xaxis("top")
+        top.set_xticks(at_kms, list(names), size="x-small", rotation=45, ha="left")
     axis.plot(fine_kms, baseline + curves.sum(axis=0), "k", lw=1.3, label="model", zorder=3)
     for index, (curve, row) in enumerate(zip(curves, fit.components, strict=True)):
         places = 1 if row["dispersion"] > 1 else 2
         label = f"{row['velocity']:.{places}f} km/s, $\\sigma$ = {row['dispersion']:.3g}"
+        label += "".join(f", {name} = {row[name]:.2g}" for name in line.extras if "/" not in name)
         label += f" ({fit.classes[index]})" if fit.classes and fit.classes[index] else ""
         colour = COLOURS[index % len(COLOURS)]
         axis.fill_between(

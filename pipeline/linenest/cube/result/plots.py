@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from linenest.arrays import Reals
 from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, structure_title
 from linenest.errors import InputError
+from linenest.io.units import times
 from linenest.plotting.figures import styled
 from linenest.plotting.sky_axes import Scale, SkyView, add_colour_bar
 from linenest.rings.results import DiscResult
@@ -116,7 +117,14 @@ def plot_lines(result: DiscResult[Any]) -> Figure:
         corner_in = _LEFT_IN + column * across_in, _BOTTOM_IN + (n_rows - 1 - row) * up_in
         labelled = "x" * (row == n_rows - 1) + "y" * (column == 0)
         axes = view.panel(figure, corner_in, _PANEL_IN, labelled)
-        scale = scale._replace(label=scale.label.partition("(")[2][:-1])  # the unit alone
+        unit = scale.label.partition("(")[2][:-1]
+        if unit and (per_kms := maps.line.flux_per_kms()):
+            factor, unit = per_kms[0], times(unit.removesuffix("km/s").strip(), per_kms[1])
+            values, scale = (
+                factor * values,
+                scale._replace(low=factor * scale.low, high=factor * scale.high),
+            )
+        scale = scale._replace(label=unit)
         add_colour_bar(axes, view.show(axes, values, scale), scale)
         axes.set_title(title, y=1)
     return figure

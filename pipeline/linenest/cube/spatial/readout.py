@@ -6,7 +6,7 @@ from numpy.lib import recfunctions
 from linenest.arrays import Bools, Floats, Records
 from linenest.cube.spatial.continuity import PixelFits, own_covariance
 from linenest.cube.spatial.field import Field, take_rows
-from linenest.cube.spectrum.readout import in_physical_units, raise_flag
+from linenest.cube.spectrum.readout import blank_unmeasured, in_physical_units, raise_flag
 from linenest.cube.spectrum.records import Flag, lines_of
 from linenest.lines.model import LineModel
 from linenest_kernels.models.spatial.refit import Refits
@@ -39,6 +39,7 @@ def joint_records(found: PixelFits, rows: Bools) -> Records:
                 records[key] = np.take_along_axis(each, by_velocity, axis=1)
             elif key != "total_intensity":
                 records[key] = each[:, 0]
+    blank_unmeasured(line, records)
     alone, following = own_covariance(fits)
     alone[...] = np.linalg.solve(np.eye(alone.shape[1]) - _ALMOST_ALL * following, alone)
     variance = _variance(slopes["total_intensity"], alone)[:, 0]

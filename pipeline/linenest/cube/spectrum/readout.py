@@ -1,5 +1,7 @@
 """From the kernels' results to records in the cube's units, with their flags."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -98,7 +100,16 @@ def in_physical_units(
 def _measured(
     line: LineModel, blocks: Floats, errors: Floats, axis: Axis, span: Floats
 ) -> dict[str, Floats]:
-    return in_physical_units(line, blocks, axis, span) | _errors(line, errors, axis, span)
+    values = in_physical_units(line, blocks, axis, span) | _errors(line, errors, axis, span)
+    blank_unmeasured(line, values)
+    return values
+
+
+def blank_unmeasured(line: LineModel, values: Any) -> None:
+    """Blank, in place, the values and errors that only the prior decides."""
+    for name, is_unmeasured in line.unmeasured(values).items():
+        for field in (name, f"{name}_err"):
+            values[field] = np.where(is_unmeasured, np.nan, values[field])
 
 
 def _errors(line: LineModel, errors: Floats, axis: Axis, span: Floats) -> dict[str, Floats]:
