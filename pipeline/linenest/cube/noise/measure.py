@@ -65,7 +65,9 @@ def measure_cube_noise(
     noise = _without_blanks(sample, cube.velocity_kms, options, lambda at: _is_blank(cube, at))
     unproven = spikes = np.zeros(cube.shape[0], bool)
     if options.preset.weighs_channels and not noise.masked_rms:
-        spikes = find_spikes(noise.weigh(sample.flux, sample.sigma))
+        # The lines of a multiplet are often unresolved, and no lone spike has their pattern.
+        if not (options.line_model.is_multiplet or options.instrument_kms):
+            spikes = find_spikes(noise.weigh(sample.flux, sample.sigma))
         noise = replace(noise, channel=np.where(spikes, np.inf, noise.channel))
         uneven, unproven = measure_channel_noise(noise.weigh(sample.flux, sample.sigma))
         noise = replace(noise, channel=noise.channel * uneven)
