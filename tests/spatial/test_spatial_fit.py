@@ -75,6 +75,13 @@ def test_where_neighbours_predict_nothing_the_lone_fits_stand(make):
     np.testing.assert_array_equal(result["components/peak"], result["independent/components/peak"])
 
 
+def test_a_faint_wave_that_all_baselines_share_is_not_gas():
+    hdu = mocks.white_noise(np.random.default_rng(3), 7).hdu()
+    hdu.data += np.float32(0.3 * np.sin(np.cumsum(0.1 + 0.003 * np.arange(90))))[:, None, None]
+    result = linenest.fit_cube(hdu, **FIT)
+    assert (result.n_gauss > 0).sum() <= (result["independent/n_gauss"] > 0).sum() < 10
+
+
 def test_clouds_the_size_of_the_beam_keep_their_peaks():
     mock, result = fitted(mocks.clouds, 27)
     assert mocks.cloud_peaks(mocks.components(result), mock).mean() > 0.85
@@ -98,7 +105,7 @@ def test_tiles_leave_no_seams_and_resume_after_shards(tmp_path, monkeypatch):
     whole = linenest.fit_cube(cube, tmp_path / "whole.h5", **FIT)
     assert whole["maps/joint"][:, 63:65].sum() > 20
 
-    monkeypatch.setattr(job, "_LEAST_WINDOWS", 1)
+    monkeypatch.setattr(job, "_WINDOWS", 1)
     for shard in "0/2", "1/2":
         linenest.fit_cube(cube, tmp_path / "cut.h5", shard=shard, **FIT)
     run_task, done = job.SpatialJob.run_task, []
@@ -119,7 +126,7 @@ def test_tiles_leave_no_seams_and_resume_after_shards(tmp_path, monkeypatch):
     np.testing.assert_allclose(cut["components/intensity"], whole["components/intensity"], 1e-4)
 
     monkeypatch.undo()
-    monkeypatch.setattr(job, "_LEAST_WINDOWS", 1)
+    monkeypatch.setattr(job, "_WINDOWS", 1)
     linenest.fit_cube(cube, tmp_path / "two.h5", **FIT | {"workers": 2})
     assert not differences(tmp_path / "cut.h5", tmp_path / "two.h5")
 

@@ -19,7 +19,8 @@ from linenest.notices import tell
 from linenest.runner import TaskArrays
 from linenest.runner.journal import SavedTask
 
-_LEAST_WINDOWS = 13  # along a tile's side; with fewer, those in its margin take most of the time
+_WINDOWS = 13  # along a tile's side; with fewer, those in its margin take most of the time
+_MOST_VALUES = 100_000  # for one spectrum of every window; long bands and large models get fewer
 
 
 def read_saved(tasks: list[SavedTask], index: int) -> TaskArrays:
@@ -41,8 +42,11 @@ class SpatialJob:
     @functools.cached_property
     def tiles(self) -> dict[Box, int]:
         """The squares of whole blocks that hold fitted pixels, and how many each has."""
-        side = BLOCK_PIXELS * math.ceil(_LEAST_WINDOWS * self.lattices[0].stride / BLOCK_PIXELS)
-        (_, ny, nx), counts = self.first.cube.shape, dict[Box, int]()
+        (n_channels, ny, nx), options = self.first.cube.shape, self.first.options
+        size = options.max_components * len(options.line_model.parameters)
+        n_windows = min(_WINDOWS, math.sqrt(_MOST_VALUES / max(n_channels, 4 * size**2)))
+        side = BLOCK_PIXELS * math.ceil(n_windows * self.lattices[0].stride / BLOCK_PIXELS)
+        counts: dict[Box, int] = {}
         for cubelet, size in zip(self.first.cubelets, self.sizes, strict=True):
             y, x = cubelet.y0 // side * side, cubelet.x0 // side * side
             tile = Box(y, min(y + side, ny), x, min(x + side, nx))

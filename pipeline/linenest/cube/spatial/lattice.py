@@ -46,6 +46,11 @@ class Lattice:
         taper = 1 - (1 - _RIM_WEIGHT) * (np.hypot(*self.steps.T) / RADIUS) ** 4
         return np.asarray(taper / self.sharing)
 
+    @property
+    def variance_share(self) -> float:
+        """A trend's true variance over that of its fit, in which the rim's spectra count less."""
+        return float(self.sharing * np.sum(self.weight**2) / np.sum(self.weight))
+
     @cached_property
     def basis(self) -> Floats:
         return self.terms(self.steps * self.spacing)

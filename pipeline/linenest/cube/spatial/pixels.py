@@ -58,7 +58,7 @@ def _fit(sky: Sky, windows: Windows, pixels: Indices) -> PixelFits | None:
     priors, start = _blend(field, sheets, spectrum, window, terms, nearness[rows])
     fits = field.refit(spectrum, *priors[:3], N_STEPS, start=start, residuals=True)
     _add_own_line(field, fits)
-    found = PixelFits.of(field, pixels, fits, priors.covariance)
+    found = PixelFits.of(field, pixels, fits, lattice.variance_share * priors.covariance)
     found.settle()
     return found
 

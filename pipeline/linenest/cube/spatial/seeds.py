@@ -8,6 +8,8 @@ from linenest.cube.spatial.lattice import RADIUS, TERM_ORDERS, Lattice
 from linenest.cube.spatial.sheets import N_TERMS, Sheets, evaluate, refit_samples
 from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, LN_SIGMA, PEAK
 
+LEAST_NEW_SNR = 3.5  # of a line in the stacked residuals, for a sheet to be tried there
+_LEAST_OVER_TROUGH = 1.8
 _N_CANDIDATES = 4  # lone fits that are tried as the seed of a window
 _RAGGED = 0.12  # in dispersions
 _SAME_SHEET = 0.15  # the squared distance within which two windows describe the same gas
@@ -164,7 +166,12 @@ def from_residuals(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Floa
     tapered = weight * sheets.weight[..., None].astype(np.float32)
     projection, precision = tapered * fits.residual.reshape(weight.shape), tapered * weight
     trend = np.zeros((n_windows, field.lone.shape[2], N_TERMS))
-    trend[..., 0], snr = field.strongest_line(projection.sum(axis=1), precision.sum(axis=1))
+    stacked, norm = projection.sum(axis=1), precision.sum(axis=1)
+    trend[..., 0], snr = field.strongest_line(stacked, norm)
+    # A flaw of the baseline that the field shares has troughs as deep as its crests are high.
+    (rows,) = np.nonzero((counts == 0) & (snr > LEAST_NEW_SNR))
+    trough = field.strongest_line(-stacked[rows], norm[rows])[1]
+    snr[rows[snr[rows] < _LEAST_OVER_TROUGH * trough]] = 0
     for sheet in range(counts.max(initial=0)):
         (rows,) = np.nonzero(counts > sheet)
         flow = sheets.trend[rows, sheet, CENTRE] * (TERM_ORDERS > 0)

@@ -15,7 +15,6 @@ from linenest_kernels.models.spectrum.shapes.protocol import PEAK
 _LEAST_SAMPLES = 4
 _N_TURNS = 3  # a model that is tried gets twice this, unless it is hopeless halfway
 _HOPELESS = 25.0  # in ln Z
-_LEAST_NEW_SNR = 3.5  # of a line in the stacked residuals, for a sheet to be tried there
 _SECURE_SNR = 8.0  # of a sheet whose removal is not worth trying
 _MOST_UNPREDICTED = 0.4  # of the lines' power; unrelated spectra have 1 or more
 _LEAST_LIKENESS = 0.55  # unrelated spectra have about 0.2, and a sky seen through a beam 0.8
@@ -104,7 +103,7 @@ class _Search:
     def _grow(self, rows: Indices) -> None:
         while (rows := rows[~self.best.present[rows, -1]]).size:
             trend, snr = seeds.from_residuals(self.field, self.lattice, self.best.rows(rows))
-            rows, trend = rows[snr > _LEAST_NEW_SNR], trend[snr > _LEAST_NEW_SNR]
+            rows, trend = rows[snr > seeds.LEAST_NEW_SNR], trend[snr > seeds.LEAST_NEW_SNR]
             trial = self.best.rows(rows)
             trial.add(self.field, self.lattice, np.arange(len(rows)), trend)
             rows = self.attempt(rows, trial)
