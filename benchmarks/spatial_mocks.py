@@ -213,4 +213,5 @@ def without_counterpart(components):
         near = np.abs(velocity[:, None] - other) < sigma[:, None]
         near &= np.abs(np.log(sigma[:, None] / width)) < np.log(1.5)
         alone.append(~near.any(axis=1)[blended & np.isfinite(other[0])])
-    return np.concatenate(alone).mean()
+    pairs = np.concatenate(alone)
+    return pairs.mean() if len(pairs) >= 200 else np.nan  # too few blends to tell

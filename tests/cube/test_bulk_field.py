@@ -109,7 +109,7 @@ def test_a_slow_dwarf_that_fills_its_mask_is_not_taken_for_foreground():
 
 def test_a_disc_whose_components_are_clumps_is_found_through_its_moments():
     mock = linenest.mock_cube(**DISC | {"snr": 1.7, "scale_length": 5})
-    faint = fit_mock(mock, max_components=1)
+    faint = fit_mock(mock, max_components=1, spatial="off")
     assert (faint.n_gauss[mock.disc] > 0).mean() < 0.5
     assert faint.rings.pa == pytest.approx(130, abs=6)
 

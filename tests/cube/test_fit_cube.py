@@ -82,7 +82,7 @@ def test_bad_spectra_are_flagged(result):
 
 def test_results_do_not_depend_on_the_cubelets(result, cube_path, monkeypatch):
     monkeypatch.setattr(cubelets, "MAX_VOXELS", 64 * 11)
-    assert_same_maps(linenest.fit_cube(cube_path, **FIT), result)
+    assert_same_maps(linenest.fit_cube(cube_path, distance=10, **FIT), result)
 
 
 def test_moments_are_plain_sums_inside_a_3d_mask(galaxy):
@@ -163,7 +163,7 @@ def test_an_interrupted_run_resumes(result, cube_path, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         linenest.fit_cube(cube_path, tmp_path / "out.h5", **FIT)
     assert not (tmp_path / "out.h5").exists()
-    assert_same_maps(linenest.fit_cube(cube_path, tmp_path / "out.h5", **FIT), result)
+    assert_same_maps(linenest.fit_cube(cube_path, tmp_path / "out.h5", distance=10, **FIT), result)
     assert done.count(0) == 1
 
 

@@ -1,7 +1,5 @@
 """What the user sets for a calibration."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from linenest.cube.options import SpatialOptions
@@ -10,8 +8,5 @@ from linenest.cube.options import SpatialOptions
 class CalibrateOptions(SpatialOptions):
     """The options of the cube's own fit, and the size of the test."""
 
-    spatial: Literal["auto", "on", "off"] = "auto"
-    """Also inject extended gas, and report what fitting neighbouring spectra together gains. `auto`
-    does so with the native sampler and the default method."""
     injections: int | None = Field(None, ge=100, le=1_000_000)
     """Spectra with known lines to fit (default: 3000, or fewer for a band of over 120 channels)."""

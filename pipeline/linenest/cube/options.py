@@ -272,7 +272,7 @@ class CubeFitOptions(SpectrumOptions):
 class SpatialOptions(CubeFitOptions):
     """Whether a second stage follows the fits of lone spectra."""
 
-    spatial: Literal["auto", "on", "off"] = "off"
+    spatial: Literal["auto", "on", "off"] = "auto"
     """Fit neighbouring spectra together, after each has been fitted alone. `auto` does so with the
     native sampler and the default method."""
 

@@ -57,6 +57,8 @@ def joint_records(found: PixelFits, rows: Bools) -> Records:
         records[single] = np.where(has_single, lone[single], records[name][brightest])
     flat = np.linalg.lstsq(field.axis.basis.T, np.ones(len(field.axis.x)), rcond=None)[0]
     shift = (fits.level - field.lone_level[fits.spectrum]) * field.sky.unit
+    if not field.sky.noise.baseline.width[0]:  # the level is fixed, but for a continuum source
+        shift *= lone["flags"] & int(Flag.OWN_BASELINE) != 0
     records["baseline"] += np.outer(shift, flat[: lone["baseline"].shape[1]])
     _flag(records, field, fits)
     return records
