@@ -109,7 +109,7 @@ def test_the_demo_leaves_a_cube_a_result_and_a_picture(monkeypatch):
 
 
 def test_a_region_gives_the_same_fits_inside_and_none_outside():
-    how = {"max_components": 1, "reference": "none", "workers": 1}
+    how = {"max_components": 1, "reference": "none", "spatial": "off", "workers": 1}
     whole = linenest.fit_cube("in.fits", **how)
     part = linenest.fit_cube("in.fits", region=(5, 99, 3, 9), **how)
     inside = np.zeros((14, 14), bool)

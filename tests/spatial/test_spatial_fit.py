@@ -87,6 +87,16 @@ def test_clouds_the_size_of_the_beam_keep_their_peaks():
     assert mocks.cloud_peaks(mocks.components(result), mock).mean() > 0.85
 
 
+def test_narrow_clouds_that_lone_fits_find_on_a_broad_sheet_are_not_worn_away():
+    rng, spots = np.random.default_rng(8), np.zeros((18, 18))
+    spots[4::9, 4::9] = 4.5 * 2 * np.pi * (mocks.BEAM_PIXELS / mocks.FWHM) ** 2
+    mock = mocks.observe(rng, [(5 + 0 * spots, 90.0, 12.0), (spots, 94.0, 2.6)])
+    result = linenest.fit_cube(mock.hdu(), **FIT)
+    found_alone = result["independent/n_gauss"][4::9, 4::9] == 2
+    assert found_alone.sum() >= 2
+    assert (result.n_gauss[4::9, 4::9][found_alone] == 2).all()
+
+
 def test_the_unit_of_flux_and_the_order_of_channels_change_nothing_much():
     mock, result = fitted(mocks.disc, 16)
     hdu = mock.hdu()

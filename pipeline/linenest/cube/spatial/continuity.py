@@ -22,6 +22,7 @@ N_SWEEPS = 4  # over the two colours of a chessboard in turn; each looks a pixel
 _LONE_MARGIN = 2.0  # in ln Z, by which a lone fit must win
 _LEAST_SNR, _LEAST_SNR_NEXT_DOOR = 2.0, 1.0  # of a component's peak over its error
 _COUNTERPART = 1.0  # the greatest squared distance
+_CLEAR_CHI2 = 16.0
 _DISCORD_COST = 2.0  # in ln Z
 
 
@@ -56,6 +57,8 @@ class PixelFits:
         lone = field.lone_ln_evidence[rows] - _LONE_MARGIN
         score = np.where(is_joint[rows], fits.ln_evidence[rows], lone)
         score -= _DISCORD_COST * discord.sum(axis=1)
+        present = np.isfinite(blocks[rows, :, PEAK])
+        chi2 = field.chi2(rows, present, np.nan_to_num(blocks[rows]))
         for side in range(len(SIDES)):
             (which,) = np.nonzero((discord[:, side] > 0) & is_joint[beside[:, side]])
             some, other = rows[which], beside[which, side]
@@ -65,6 +68,9 @@ class PixelFits:
             left = _discord(_with_blanks(trial), blocks, beside[which]).sum(axis=1)
             new_score = trial.ln_evidence - _DISCORD_COST * left
             wins = (new_score > score[which]) & (left < discord[which].sum(axis=1))
+            # A line that the pixel's own data show stays, or small clouds would be worn away.
+            loses_line = trial.present.sum(axis=1) < present[which].sum(axis=1)
+            wins &= ~loses_line | (trial.chi2 - chi2[which] < _CLEAR_CHI2)
             some, score[which[wins]] = some[wins], new_score[wins]
             put_rows(fits, some, take_rows(trial, wins))
             self.of_means[some], self.covariance[some] = (

@@ -8,8 +8,6 @@ from linenest.cube.spatial.lattice import RADIUS, TERM_ORDERS, Lattice
 from linenest.cube.spatial.sheets import N_TERMS, Sheets, evaluate, refit_samples
 from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, LN_SIGMA, PEAK
 
-LEAST_NEW_SNR = 3.5  # of a line in the stacked residuals, for a sheet to be tried there
-_LEAST_OVER_TROUGH = 1.8
 _N_CANDIDATES = 4  # lone fits that are tried as the seed of a window
 _RAGGED = 0.12  # in dispersions
 _SAME_SHEET = 0.15  # the squared distance within which two windows describe the same gas
@@ -161,17 +159,9 @@ def from_residuals(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Floa
     The residuals are stacked as they are, and along the velocities of each sheet.
     """
     n_windows, n_channels, counts = len(sheets.spectrum), len(field.voxels.x), sheets.count
-    fits = refit_samples(field, lattice, sheets, counts.max(initial=0), 1, residuals=True)
-    weight = field.voxels.weight[sheets.spectrum]
-    tapered = weight * sheets.weight[..., None].astype(np.float32)
-    projection, precision = tapered * fits.residual.reshape(weight.shape), tapered * weight
+    projection, precision = _weighted_residuals(field, lattice, sheets)
     trend = np.zeros((n_windows, field.lone.shape[2], N_TERMS))
-    stacked, norm = projection.sum(axis=1), precision.sum(axis=1)
-    trend[..., 0], snr = field.strongest_line(stacked, norm)
-    # A flaw of the baseline that the field shares has troughs as deep as its crests are high.
-    (rows,) = np.nonzero((counts == 0) & (snr > LEAST_NEW_SNR))
-    trough = field.strongest_line(-stacked[rows], norm[rows])[1]
-    snr[rows[snr[rows] < _LEAST_OVER_TROUGH * trough]] = 0
+    trend[..., 0], snr = field.strongest_line(projection.sum(axis=1), precision.sum(axis=1))
     for sheet in range(counts.max(initial=0)):
         (rows,) = np.nonzero(counts > sheet)
         flow = sheets.trend[rows, sheet, CENTRE] * (TERM_ORDERS > 0)
@@ -185,6 +175,20 @@ def from_residuals(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Floa
         trend[better, CENTRE], trend[better, :, 0] = flow[is_better], blocks[is_better]
         snr[better] = found[is_better]
     return trend, snr
+
+
+def crest_and_trough(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Floats, Floats]:
+    """Return the S/N of the strongest line and of the deepest dip in the stacked residuals."""
+    stacked, norm = (each.sum(axis=1) for each in _weighted_residuals(field, lattice, sheets))
+    return field.strongest_line(stacked, norm)[1], field.strongest_line(-stacked, norm)[1]
+
+
+def _weighted_residuals(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Reals, Reals]:
+    """Return each voxel's residual over its variance, and one over that variance."""
+    fits = refit_samples(field, lattice, sheets, sheets.count.max(initial=0), 1, residuals=True)
+    weight = field.voxels.weight[sheets.spectrum]
+    tapered = weight * sheets.weight[..., None].astype(np.float32)
+    return tapered * fits.residual.reshape(weight.shape), tapered * weight
 
 
 def _stack(spectra: Reals, shift: Indices) -> Floats:

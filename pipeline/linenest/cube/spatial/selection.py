@@ -15,6 +15,9 @@ from linenest_kernels.models.spectrum.shapes.protocol import PEAK
 _LEAST_SAMPLES = 4
 _N_TURNS = 3  # a model that is tried gets twice this, unless it is hopeless halfway
 _HOPELESS = 25.0  # in ln Z
+_LEAST_NEW_SNR = 3.5  # of a line in the stacked residuals, for a sheet to be tried there
+_FEW_LINES = 4  # of a window's spectra: noise alone may give lines in fewer
+_DEEP_TROUGH = 3.2  # in S/N, averaged over five windows; noise gives about 2.5
 _SECURE_SNR = 8.0  # of a sheet whose removal is not worth trying
 _MOST_UNPREDICTED = 0.4  # of the lines' power; unrelated spectra have 1 or more
 _LEAST_LIKENESS = 0.55  # unrelated spectra have about 0.2, and a sky seen through a beam 0.8
@@ -59,6 +62,7 @@ def find_sheets(sky: Sky, lattice: Lattice, grid: Box, wider: Windows | None) ->
         search.best.put(is_better, inherited.rows(is_better))
     for _ in range(lattice.n_passes):
         search.borrow(rows)
+    search.blank_wavy()
     search.blank_unpredicted()
     found.sheets.put(used, search.best)
     return found
@@ -103,7 +107,7 @@ class _Search:
     def _grow(self, rows: Indices) -> None:
         while (rows := rows[~self.best.present[rows, -1]]).size:
             trend, snr = seeds.from_residuals(self.field, self.lattice, self.best.rows(rows))
-            rows, trend = rows[snr > seeds.LEAST_NEW_SNR], trend[snr > seeds.LEAST_NEW_SNR]
+            rows, trend = rows[snr > _LEAST_NEW_SNR], trend[snr > _LEAST_NEW_SNR]
             trial = self.best.rows(rows)
             trial.add(self.field, self.lattice, np.arange(len(rows)), trend)
             rows = self.attempt(rows, trial)
@@ -156,6 +160,22 @@ class _Search:
         sheets = self._fit(seeds.from_wider(self.field, self.lattice, spectrum, parents, terms), 0)
         sheets.ln_odds[...] = np.where(is_useless, -np.inf, sheets.ln_odds + _WIDER_ODDS)
         return sheets
+
+    def blank_wavy(self) -> None:
+        """Give up faint sheets where the baselines share a flaw, with troughs as well as crests."""
+        best, found = self.best, self.found
+        n_with_lines = np.isfinite(self.field.lone[best.spectrum, 0, PEAK]).sum(axis=1)
+        (faint,) = np.nonzero((best.count > 0) & (n_with_lines < _FEW_LINES))
+        row_of = np.full(len(found.sheets.spectrum), -1)
+        row_of[found.at(self.places)] = np.arange(len(self.places))
+        around = row_of[found.at(self.places[faint, None] + np.vstack([SIDES, (0, 0)]))]
+        needed, snr = np.unique(around[around >= 0]), np.full((2, len(self.places) + 1), np.nan)
+        for part in batches(len(needed), len(self.lattice.basis) * len(self.field.axis.x)):
+            empty = best.rows(needed[part])
+            empty.present[...] = False
+            snr[:, needed[part]] = seeds.crest_and_trough(self.field, self.lattice, empty)
+        crest, trough = np.nanmean(snr[:, around], axis=2)
+        best.ln_odds[faint[(trough > _DEEP_TROUGH) & (crest < 2 * trough)]] = -np.inf
 
     def blank_unpredicted(self) -> None:
         """Give up the windows whose spectra resemble neither their sheets nor adjacent pixels."""

@@ -22,7 +22,7 @@ from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, FIRST_EXTRA
 N_TERMS = len(TERM_ORDERS)
 # What is expected before the data speak, for the peak, velocity, ln(dispersion) and any further
 # parameter, in `natural_units`: the departures, then the change out to the rim at each order.
-_USUAL_SCATTER = np.array([0.15, 0.15, 0.04, 0.05])
+_USUAL_SCATTER = np.array([0.15, 0.15, 0.07, 0.05])
 _USUAL_TREND = np.array([[2, 0.4, 0.3], [np.nan, 1, 0.3], [1, 0.1, 0.05], [0.4, 0.1, 0.05]])
 _MOST_SCATTER = np.array([3.0, 0.7, 0.35, 0.3])  # beyond it the neighbours predict nothing
 _HYPERPRIOR_DOF = 1.0
