@@ -155,7 +155,7 @@ def inject(arguments):
     print(f"{is_found.sum()} of {len(rows)} detected. The truth is inside the 16th to 84th")
     print(f"percentiles in {np.mean(~(under | over)):.1%}, under in {under.mean():.1%} and over in")
     print(
-        f"{over.mean():.1%}. It is above {np.sum((truths > rows['logn_total'])[~is_found])} limits."
+        f"{over.mean():.1%}. It is above {np.sum((truths > rows['logn_limit'])[~is_found])} limits."
     )
 
 

@@ -12,7 +12,7 @@ from linenest.finder.detect.scan import Candidate
 from linenest.finder.detect.surroundings import COMPONENT, Dips, Surroundings
 from linenest.finder.detect.terms import Terms
 
-_LEAST_LN_ODDS_NONE = 1.0
+_LEAST_LN_ODDS_NONE = 2.0
 
 
 @dataclass(frozen=True)

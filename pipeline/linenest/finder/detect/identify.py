@@ -22,7 +22,7 @@ from linenest.finder.detect.sightline import Sightline
 from linenest.finder.detect.species import usual_lines
 from linenest.finder.detect.surroundings import NEIGHBOURHOOD_KMS, Surroundings, profile
 
-_LEAST_SNR = 2.0  # of either line
+_LEAST_SNR = 2.5  # of either line
 _MAX_ROUNDS = 3
 
 
