@@ -102,6 +102,33 @@ def test_half_of_a_doublet_at_another_redshift_is_not_counted():
     assert list(result.neighbours["ion"]) == ["CIV"]
 
 
+def test_a_limit_covers_a_far_line_that_could_be_the_ions():
+    row = fit({"CII": [(13.4, 0, 10), (15.0, 220, 20)]}, 20, 20).absorbers[0]
+    assert row["logn_limit"] > 15.0
+    assert row["flags"] & Flag.BLENDED
+
+
+def test_a_limit_covers_a_very_narrow_line():
+    rows = [fit({"MgII": [(14.5, 0, 4)]}, 150, 30, seed).absorbers[0] for seed in range(5)]
+    assert all(row["logn_limit"] > 14.5 for row in rows)
+
+
+def test_the_continuum_does_not_sink_into_a_wide_trough():
+    spectrum = observe({"CIV": [(15.2, 0, 600)]}, 70, 20, reach_kms=8000)
+    row = linenest.fit_absorber(spectrum, "CIV", Z, fwhm=70, b_range=(1, 1000)).absorbers[0]
+    assert row["logn_total"] == pytest.approx(15.2, abs=0.06)
+
+
+@pytest.mark.parametrize(("height", "centre_kms", "sigma_kms"), [(1.5, 150, 40), (0.7, 250, 90)])
+def test_faint_narrow_emission_is_left_out(height, centre_kms, sigma_kms):
+    wave_aa, flux, error = observe({"CIV": [(13.8, 0, 25)]}, 18, 10, reach_kms=5000)
+    velocity_kms = twin.C_KMS * np.log(wave_aa / (1548.204 * (1 + Z)))
+    flux += height * np.exp(-0.5 * ((velocity_kms - centre_kms) / sigma_kms) ** 2)
+    row = linenest.fit_absorber((wave_aa, flux, error), "CIV", Z, fwhm=18).absorbers[0]
+    assert row["logn_total"] == pytest.approx(13.8, abs=0.08)
+    assert row["flags"] & Flag.PIXELS_REJECTED
+
+
 def test_the_window_does_not_grow_into_a_line_that_nothing_confirms():
     result = fit({"CII": [(13.9, 0, 15), (14.2, 310, 30)]}, 25, 30)
     assert (result["systems"]["vmin_kms"][0], result["systems"]["vmax_kms"][0]) == (-300, 300)

@@ -107,6 +107,12 @@ class Description:
             row = self.totals[ion].describe(self._widths_aa, self.options.preset)
             row["status"] = "detected" if p_detect > P_DETECTED else "ambiguous"
             row["n_components"] = self.ranges.shape[1]
+            if self.options.finds_neighbours and (
+                column := limits.doubtful_column(self.problem.initial, index)
+            ):
+                # Its own error may be as large as its column.
+                row["logn_limit"] = math.log10(10.0 ** row["logn_limit"] + 2.0 * column)
+                flags |= Flag.BLENDED
             if row["saturated"] and self.totals[ion].is_damped:
                 flags = flags & ~Flag.SINGLE_LINE | Flag.DAMPED
         else:

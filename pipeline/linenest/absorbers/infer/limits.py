@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from linenest.absorbers.infer.initial_fit import InitialFit
 from linenest.absorbers.infer.posterior import Posterior
 from linenest.absorbers.model.priors import SourcePrior, usual_b_kms
 from linenest.absorbers.model.voigt import Model
@@ -13,6 +14,7 @@ from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.system import aim_kms
 from linenest.arrays import Floats
 from linenest.options.presets import Preset
+from linenest_kernels.models.voigt.model import SOURCE_SIZE
 
 LIMIT_SIGMAS = 3.0
 _GRID_DEX = np.concatenate([np.arange(-3.5, 2.0, 0.2), np.arange(2.0, 9.1, 1.0)])  # in peak depth
@@ -65,6 +67,51 @@ def ion_probability(posterior: Posterior, ion: int) -> float:
     ln_tied = np.logaddexp.reduce(gains[:-1] + np.log(np.gradient(places) / np.ptp(places)))
     ln_free = gains[-1] - _SHAPE_PRICE * (m + 1)
     return float(np.exp(-np.logaddexp(0.0, -max(ln_tied, ln_free))))
+
+
+def narrow_logn(posterior: Posterior, ion: int) -> tuple[float, float]:
+    """Return the highest totals that fit within 1 and 3 sigma if one component is very narrow.
+
+    Samples seldom reach such a line, since the prior on b describes blends. Either may be -inf.
+    """
+    probe, added_dex = Probe(posterior, ion), np.arange(0.0, 4.0, 0.1)
+    sources = np.repeat(probe.fitted, 1 + len(added_dex), axis=0)
+    strongest = sources[1:, int(np.argmax(probe.fitted[0, :, ion, 0])), ion]
+    strongest[:, 0] += added_dex
+    strongest[:, 2] = np.minimum(strongest[:, 2], 0.25 * usual_b_kms(probe.line.ion))
+    gains = probe.gains(probe.model, sources)
+    logn = np.log10(np.sum(10.0 ** sources[1:, :, ion, 0], axis=1))
+    sigmas = np.sqrt(2.0 * np.maximum(gains[0] - gains[1:], 0.0))
+    is_possible = (
+        sources[1:, :, ion, 0].max(axis=1) < posterior.model.layout.priors[0].logn_range[1]
+    )
+    high, limit = (
+        logn.max(where=is_possible & (sigmas < n), initial=-math.inf) for n in (1, LIMIT_SIGMAS)
+    )
+    return float(high), float(limit)
+
+
+def doubtful_column(fit: InitialFit, ion: int) -> float:
+    """Return the column of the interlopers in the window that would fit as well as the ion's."""
+    model, system, column = fit.model, fit.model.system, 0.0
+    low, high = system.window_kms
+    for index, velocities_kms in enumerate(fit.interlopers_kms() if len(fit.neighbours) else ()):
+        logn, _, b_kms = fit.neighbours[index]
+        for line, velocity_kms in zip(system.used, velocities_kms, strict=True):
+            if line.ion != system.ions[ion] or not low < velocity_kms < high:
+                continue
+            added = np.tile([0.0, velocity_kms, b_kms], (1, len(system.ions), 1))
+            added[0, ion, 0] = logn + math.log10(
+                system.strongest[0].area_kms_cm2 / line.area_kms_cm2
+            )
+            at, limits = model.n_nuisances + SOURCE_SIZE * index, model.filler_limits_kms
+            shared = np.delete(fit.theta[: model.kernel.n_shared], slice(at, at + SOURCE_SIZE))
+            other = model.with_fillers(limits[:index] + limits[index + 1 :]).flat()
+            point = other.point(shared, np.concatenate([fit.sources, added])[None])
+            if other.predict(point).ln_likelihood[0] > fit.ln_likelihood - 0.5 * LIMIT_SIGMAS**2:
+                column += 10.0 ** added[0, ion, 0]
+                break
+    return column
 
 
 def upper_limit(posterior: Posterior, ion: int, options: AbsorberOptions) -> tuple[float, Floats]:

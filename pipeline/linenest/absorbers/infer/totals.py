@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from linenest.absorbers.infer.initial_fit import SATURATED_DEPTH, SEEN_SNR
-from linenest.absorbers.infer.limits import LIMIT_SIGMAS
+from linenest.absorbers.infer.limits import LIMIT_SIGMAS, narrow_logn
 from linenest.absorbers.infer.posterior import Posterior, percentiles
 from linenest.absorbers.infer.window import WING_DEPTH
 from linenest.absorbers.prepare.transitions import USEFUL
@@ -46,13 +46,14 @@ class Total:
         """Return columns of `/absorbers`, given the few samples' widths in the used lines."""
         every = np.concatenate(list(self.logn.values()))
         low, logn, high = percentiles(every)
-        limit = logn + LIMIT_SIGMAS * (high - logn)
+        narrow_high, narrow_limit = narrow_logn(self._posterior, self._ion)
+        limit = max(logn + LIMIT_SIGMAS * (high - logn), narrow_limit)
         peaks = np.concatenate([depth.max(axis=1) for _, depth in self._profiles])
         is_saturated = np.mean(peaks > SATURATED_DEPTH) > _SATURATED_SHARE
         if is_saturated and preset.widens_saturated and not self.is_damped:
             # The fitted components may stand for many fainter ones, or for a narrower one.
             low = min(low, percentiles(self._least_logn(widths_aa))[0])
-            high = float(np.percentile(every, _SURE))
+            high = max(float(np.percentile(every, _SURE)), narrow_high)
             limit = max(limit, every.max())
         dv90_low, dv90, dv90_high = percentiles(
             np.concatenate([_dv90_kms(*profile) for profile in self._profiles])

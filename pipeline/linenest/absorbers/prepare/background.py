@@ -197,6 +197,13 @@ class _Dips:
             excess = (smoothed - base) / (np.maximum(base, 0.0) + spread + least)
             is_airglow = find_dips(-excess, _AIRGLOW) & (envelope > base)
             envelope = np.where(is_airglow, base, envelope)
+        # Fainter emission is not the quasar's either, if it is far narrower than its lines.
+        base = ndimage.grey_opening(envelope, widest // 3 + 1, mode="mirror")
+        snr = (smoothed - base) * self._gain / scale
+        is_peak = (snr > 2.0 * DIP_SIGMAS) & (envelope > (1.0 + 3.0 * TROUGH_DEPTH) * base)
+        if is_peak.any():
+            in_peak = find_dips(-np.where(is_peak, snr, np.minimum(snr, 1.0)))
+            is_airglow, envelope = is_airglow | in_peak, np.where(in_peak, base, envelope)
         self._deepest_valley = _VALLEY_DEPTH * envelope
         deficit = envelope - self._deepest_valley - smoothed
         self._in_dip = find_dips(-deficit * self._gain / scale)

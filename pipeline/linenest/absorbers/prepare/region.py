@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import good_pixels, resolution_of, within
-from linenest.absorbers.prepare.background import Background, Stretch
+from linenest.absorbers.prepare.background import TROUGH_DEPTH, WIDEST_DIP_KMS, Background, Stretch
 from linenest.absorbers.prepare.continuum import Continuum
 from linenest.absorbers.prepare.damped import DampedLine, under_wings
 from linenest.absorbers.prepare.filters import DIP_SIGMAS, median
@@ -87,6 +88,9 @@ def cut_region(
     if wave_aa[0] < setting.limit_aa < wave_aa[-1]:  # where the Lyman series runs together
         is_hidden = (near_aa < setting.limit_aa) | (is_fitted & ~is_outside)
     seen = Background.of(near, ~is_outside, is_hidden)
+    is_plain = is_hidden is None and not setting.damped
+    if is_plain and (in_trough := _trough(near, seen, is_fitted & ~is_outside)) is not None:
+        seen = Background.of(near, ~is_outside, in_trough)
     error, noise = _chosen_noise(near, seen, options, is_exact=is_exact)
     if options.preset.clips_outliers and not is_exact:
         is_fitted &= ~seen.is_airglow
@@ -166,6 +170,23 @@ def _surroundings(
     unit = 1.0 if arm.continuum is None else arm.continuum[index]
     flux, error = arm.flux[index] / unit, arm.error[index] / unit
     return Stretch(index, C_KMS * np.log(arm.wave_aa[index]), flux, error, *widths_kms)
+
+
+def _trough(near: Stretch, seen: Background, in_window: Bools) -> Bools | None:
+    """Return the pixels of a deep trough across the window, if the continuum has sunk into it."""
+    if not in_window.any():
+        return None
+    first, last = np.flatnonzero(in_window)[[0, -1]]
+    level = min(seen.level[: first + 1].max(), seen.level[last:].max())
+    if seen.level[in_window].min() > (1.0 - TROUGH_DEPTH) * level:
+        return None
+    n_pixels = int(0.25 * WIDEST_DIP_KMS / near.pixel_kms) + 1
+    passed = ndimage.uniform_filter1d(near.flux, n_pixels) / level
+    is_deep = in_window & (passed < 0.5)
+    run = np.cumsum(passed > 1.0 - 0.3 * TROUGH_DEPTH)
+    in_trough = np.isin(run, run[is_deep])
+    # With no continuum on one side, it could be a step.
+    return in_trough if is_deep.any() and not in_trough[[0, -1]].any() else None
 
 
 def _chosen_noise(

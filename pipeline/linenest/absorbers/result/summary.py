@@ -25,7 +25,7 @@ ADVICE = {
     Flag.CONTAMINATED: "every fitted line lies in the Lyman-alpha forest or a telluric band, whose "
     "own lines can imitate an absorber",
     Flag.DAMPED: "damping wings fix the column",
-    Flag.BLENDED: "other absorption overlaps the system, and was fitted with it",
+    Flag.BLENDED: "other absorption overlaps the system or may belong to it, and is not counted",
     Flag.SINGLE_LINE: "the fit rests on one transition, which could be an unrelated line",
 }
 _MAX_FAILURES_SHOWN = 3
