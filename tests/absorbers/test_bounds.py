@@ -9,6 +9,7 @@ from scipy import integrate
 import linenest
 from linenest.absorbers.model import population
 from linenest.absorbers.records import Flag
+from linenest.atomic import lyman
 
 Z = 2.0
 
@@ -144,6 +145,16 @@ def test_a_wide_blend_of_lyman_alpha_is_not_a_damped_line():
     result = linenest.fit_absorber((wave_aa, flux, 0.05), "HI", Z, fwhm=60, samples=100)
     assert result.lines["used"].sum() == 3
     assert result.absorbers["logn_total"][0] == pytest.approx(total(rows), abs=0.06)
+
+
+def test_the_lyman_continuum_does_not_leak_past_its_edge():
+    rest_aa = np.linspace(914.0, 940.0, 200)[:, None]
+    lines = lyman.continuum_lines()
+    centre_aa, spread_kms, area = np.transpose(
+        [(line.wavelength_aa, line.spread_kms, line.area_kms_cm2) for line in lines]
+    )
+    shapes = np.exp(-((twin.C_KMS * np.log(rest_aa / centre_aa) / spread_kms) ** 2))
+    assert np.abs(1e20 * shapes @ (area / spread_kms / np.sqrt(np.pi))).max() < 1e-3
 
 
 def test_lines_that_disagree_give_a_systematic_error():

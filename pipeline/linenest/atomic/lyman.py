@@ -38,14 +38,15 @@ def edge_aa(lines: Iterable[Transition], z: float) -> float:
 @functools.cache
 def continuum_lines() -> tuple[Transition, ...]:
     """Return lines whose sum is that cross-section, to 1%, from 30 km/s beyond the edge on."""
-    centres_kms = 25.0 * (1.4 ** (np.arange(24) + 0.5) - 1.0)
-    spreads_kms = 1.1 * math.log(1.4) * (centres_kms + 25.0)
+    # Each lies four of its widths from the edge, so that none leaks through at a depth of 1e4.
+    centres_kms = 25.0 * (1.25 ** (np.arange(36) + 0.5) - 1.0)
+    spreads_kms = 1.1 * math.log(1.25) * (centres_kms + 25.0)
     beyond_kms = np.geomspace(10.0, _REACH_KMS + 40.0, 400) - 40.0
     shapes = np.exp(-(((beyond_kms[:, None] - centres_kms) / spreads_kms) ** 2))
     # The edge is as soft as the last lines are apart.
     step = 0.5 + 0.5 * np.tanh(beyond_kms / 12.0)
     wanted = step * cross_section_cm2(EDGE_AA * np.exp(-beyond_kms / C_KMS)) / _AT_LIMIT_CM2
-    peaks = np.linalg.solve(shapes.T @ shapes + 1e-4 * np.eye(24), shapes.T @ wanted)
+    peaks = np.linalg.solve(shapes.T @ shapes + 1e-4 * np.eye(len(centres_kms)), shapes.T @ wanted)
     lines = []
     for centre_kms, spread_kms, peak in zip(centres_kms, spreads_kms, peaks, strict=True):
         wave_aa = EDGE_AA * math.exp(-centre_kms / C_KMS)

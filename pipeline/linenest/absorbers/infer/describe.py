@@ -94,6 +94,7 @@ class Description:
         self, ion: str, named: Transition | None, arms: Sequence[Spectrum], flags: Flag
     ) -> Row:
         system, posterior = self.system, self.posterior
+        row: Row
         if ion not in system.ions:
             choices = [choice for choice in system.choices if choice.line.ion == ion]
             row = {"ion": ion, "status": "failed", "z": system.z, "n_components": -1}
