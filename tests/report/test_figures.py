@@ -84,13 +84,15 @@ def test_a_spectral_cube_goes_in_and_quantities_come_out():
     from spectral_cube import SpectralCube
 
     cube = SpectralCube.read(line_hdu()).with_spectral_unit(u.m / u.s)
-    result = fit_quickly(cube)
+    result = fit_quickly(cube, baseline="free")  # a lone spectrum cannot measure the cube's prior
     centre = (500 + 4 * LINE_CHANNEL) * u.km / u.s
     assert abs(result.quantity("maps/single/velocity")[LINE_Y, LINE_X] - centre) < 1 * u.km / u.s
     assert result.components["intensity"].unit == cube.unit * u.km / u.s
     position = cube.wcs.celestial.pixel_to_world(LINE_X, LINE_Y).galactic
     assert result.pixel_at(position) == (LINE_X, LINE_Y)
-    alone = linenest.fit_profile(cube.spectral_axis, cube[:, LINE_Y, LINE_X], rho=0)
+    alone = linenest.fit_profile(
+        cube.spectral_axis, cube[:, LINE_Y, LINE_X], rho=0, baseline="free"
+    )
     in_cube = result.profile(LINE_X, LINE_Y)
     for name in ("peak", "velocity"):
         assert u.allclose(alone.components[name].quantity, in_cube.components[name].quantity, 1e-3)

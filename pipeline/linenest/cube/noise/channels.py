@@ -65,7 +65,9 @@ def find_spikes(voxels: Voxels) -> Bools:
     spikes = np.zeros(n_channels, bool)
     if n_spectra < LEAST_SPECTRA:
         return spikes
-    usual = median_of_finite(np.where(voxels.weight > 0, voxels.flux, np.nan).T)
+    planes = np.where(voxels.weight > 0, voxels.flux, np.nan).T
+    usual = median_of_finite(planes)
+    spread = robust_rms(planes - usual[:, None])  # The median of a noisy channel is noisy too.
     (known,) = np.nonzero(np.isfinite(usual))
     rms = median_of_finite(robust_rms(differences(voxels, 2))) / math.sqrt(6)
     if not rms > 0 or known.size < 2 * MIN_FREE_CHANNELS:
@@ -73,7 +75,9 @@ def find_spikes(voxels: Voxels) -> Bools:
     usual = np.pad(usual[known] / rms, 4, mode="median", stat_length=7)
     excess = usual - ndimage.median_filter(usual, 9)
     scatter = float(robust_rms(np.diff(usual))) / math.sqrt(2)
-    for (run,) in ndimage.find_objects(ndimage.label(np.abs(excess) > max(1.0, 7 * scatter))[0]):
+    noisier = np.pad(np.maximum(spread[known] / (np.median(spread[known]) or 1.0), 1), 4, "edge")
+    is_offset = np.abs(excess) > np.maximum(1.0, 7 * scatter * noisier)
+    for (run,) in ndimage.find_objects(ndimage.label(is_offset)[0]):
         height = np.abs(excess[run]).max()
         high = run.start + np.flatnonzero(np.abs(excess[run]) > height / 3)
         first, last = high[0], high[-1]
