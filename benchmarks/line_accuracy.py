@@ -61,7 +61,7 @@ def pulls(case, result, truths):
 def measure(name, n_spectra, seed):
     case = CASES[name]
     hdus, truths = case.cube(np.random.default_rng(seed), n_spectra)
-    options = case.options | {"line": case.line, "reference": "none"}
+    options = case.options | {"line": case.line, "reference": "none", "spatial": "off"}
     start_s = time.process_time()
     result = linenest.fit_cube(hdus, workers=1, quiet=True, **options)
     print(f"{name}: {n_spectra} spectra in {time.process_time() - start_s:.1f} CPU seconds")

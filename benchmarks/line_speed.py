@@ -97,7 +97,12 @@ def run_multinest(case, ln_likelihood, flux, n_components, folder):
 def measure(name, n_spectra, max_components):
     case = replace(CASES[name], counts=(1, 2))
     hdus = case.cube(np.random.default_rng(0), N_OURS)[0]
-    options = case.options | {"line": name, "max_components": max_components, "reference": "none"}
+    options = case.options | {
+        "line": name,
+        "max_components": max_components,
+        "reference": "none",
+        "spatial": "off",
+    }
     # A run on two pixels settles the options, measures the noise and loads the kernels.
     result = linenest.fit_cube(hdus, workers=1, quiet=True, region=(0, 2, 0, 1), **options)
     flux, sigma, _ = read_spectra(result.input_cube(), 0 * np.arange(N_OURS), np.arange(N_OURS))

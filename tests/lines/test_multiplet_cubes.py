@@ -14,7 +14,7 @@ import linenest
 from linenest.errors import InputError
 
 HALPHA, GAS = CASES["halpha"], (30.0, 0.0, 70.0, 0.6, 0.3, 0.8)
-QUICK = {"workers": 1, "quiet": True, "reference": "none", "max_components": 2}
+QUICK = {"workers": 1, "quiet": True, "reference": "none", "max_components": 2, "spatial": "off"}
 UNIT = "10**(-20)*erg/s/cm**2/Angstrom"
 
 
@@ -216,6 +216,20 @@ def test_the_redshift_of_a_blend_is_its_main_lines(tmp_path):
     assert fit.options.z == pytest.approx(0.8, abs=1e-4)
     with pytest.raises(InputError, match="looks like wavelengths"):
         linenest.fit_profile(wave_aa, flux, line=tmp_path / "oii.csv")
+
+
+def test_neighbours_show_lines_and_ratios_that_no_spectrum_does_alone():
+    velocity_kms = 8.0 * np.arange(-6, 6)
+    flux = np.array([HALPHA.curve((3, each, 60, 0.6, 0.3, 0.8)) for each in velocity_kms]).T[
+        :, None
+    ]
+    cube = fits.PrimaryHDU(
+        flux + np.random.default_rng(0).normal(size=(242, 12, 12)), fits.Header(HALPHA.cards)
+    )
+    result = linenest.fit_cube(cube, line="halpha", **HALPHA.options | QUICK | {"spatial": "on"})
+    assert np.mean(result["independent/n_gauss"] == 1) < 0.5 < 0.9 < np.mean(result.n_gauss == 1)
+    assert np.nanstd(result["components/velocity"][0] - velocity_kms) < 15
+    assert np.nanmean(result["maps/total/ratios/NII_Halpha"]) == pytest.approx(0.6, abs=0.1)
 
 
 def test_the_quick_test_stacks_lines_that_are_too_faint_alone():
