@@ -134,6 +134,13 @@ def test_a_ripple_is_part_of_the_baseline(tmp_path):
     np.testing.assert_allclose(model, ripple.ravel(), atol=0.1)
 
 
+def test_a_faint_line_over_the_whole_field_is_no_ripple():
+    prior = fit(
+        noise(SKY) + line(64, 1, 32, 3.5), region=(0, 2, 0, 2), **QUICK
+    ).header.noise.baseline
+    assert (prior.ripple_kms, prior.centre[0]) == (0, 0)
+
+
 def test_a_curve_that_the_whole_sky_shares_is_part_of_the_baseline():
     gas = galaxy(SKY, radius=0.2)[0]
     assert_flux(fit(noise(SKY) + gas + np.sin(3.5 * ACROSS + 1), **QUICK), gas, 0.05)

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import ndimage, optimize
 
 from linenest.arrays import Bools, Floats
+from linenest.cube.noise.absorption import strongest_dip
 from linenest.cube.noise.baseline import (
     BaselineKind,
     BaselinePrior,
@@ -178,6 +179,16 @@ def _under_the_ends(
     n_end = max(len(usual) // 7, 3)  # enough for a median to pass over bad channels at the edge
     depth = -float(min(np.median(usual[:n_end]), np.median(usual[-n_end:])))
     error = 1.6 * rms * math.sqrt(correlation_factor(noise.rho) / n_independent / n_end)
+    bump = strongest_dip(
+        -usual[None] / (error * math.sqrt(n_end / correlation_factor(noise.rho)) / 1.25),
+        np.array([5.0]),
+        noise.rho,
+    )[0]
+    if bump.any() and hidden <= OWN_WIDTH:  # Beside a faint line, many channels show the level.
+        rest = ~ndimage.binary_dilation(bump, iterations=max(int(bump.sum()) // 3, 1))
+        if rest.sum() > n_end:
+            level = centre[0] + usual[rest].mean()
+            return float(centre[0]) if level < 3 * error * math.sqrt(n_end / rest.sum()) else 0.0
     if depth < 3 * error:
         return 0.0
     if hidden > OWN_WIDTH:
@@ -204,7 +215,10 @@ def _shared_curve(
         for order in range(1, _MOST_ORDER + 1)
     ]
     left = np.array([np.mean(precision * (usual - curve) ** 2) for curve in curves])
-    gain, low, high = left[0] - left[-1], curves[-1].min(), curves[-1].max()
+    # A polynomial rings under a line, so the extremes are those of a running mean.
+    smooth = ndimage.uniform_filter1d(usual, len(usual) // 6, mode="nearest")
+    gain, low, high = left[0] - left[-1], smooth.min(), smooth.max()
+    low += 2 * math.sqrt(correlation_factor(noise.rho) / n_independent / (len(usual) // 6))
     chance = 40 * correlation_factor(noise.rho) / n_independent / known.sum()
     is_smooth = left[-1] < 2 / n_independent + gain / 4
     # Emission only adds, and absorption only takes. A bandpass does both, or bends a continuum.
@@ -300,6 +314,7 @@ def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing
     # amplitude. A ripple lies about zero, or on a continuum that is much higher than itself;
     # and the slower it is, the more a cloud looks like it.
     terms = fit(cycles)[0]
-    amplitude = math.sqrt(4 * (power[peak] - beside[peak - first]) / precision.sum(axis=1).mean())
+    excess = max(power[peak] - correlation_factor(noise.rho), power[peak] - beside[peak - first])
+    amplitude = math.sqrt(4 * excess / precision.sum(axis=1).mean())
     level = np.average(terms[:, 0], weights=terms[:, -2] ** 2 + terms[:, -1] ** 2) / amplitude
     return 0.0 if 0.4 < level < max(3, 25 / cycles**2) else band_kms / round(float(cycles), 3)
