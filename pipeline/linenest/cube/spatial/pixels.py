@@ -22,7 +22,8 @@ from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, LN_SIGMA, P
 _CORNERS = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])
 _PART_VALUES = 2**20  # that an array of one part of a tile may hold
 _OWN_SAY = 0.5  # the power of a pixel's own evidence in the choice among its windows
-_SEEN_ALONE = 4.0  # in ln Z, for a line that has already passed the first stage's threshold
+# In ln Z, for a line that has passed the first stage's threshold, and for noise's second chance.
+_SEEN_ALONE, _NOT_SEEN_ALONE = 4.0, -2.0
 _SAME_SHEET = 0.6  # the squared distance within which two windows describe the same gas
 
 
@@ -112,7 +113,7 @@ def _blend(
 def _add_own_line(field: Field, fits: Refits) -> None:
     """Give one more component to spectra that hold a line of their own, such as a small cloud.
 
-    It must be as significant as the first stage requires.
+    It must be about as significant as the first stage requires.
     """
     weight = field.voxels.weight[fits.spectrum]
     lines, snr = field.strongest_line(fits.residual * weight, weight**2)
@@ -132,6 +133,6 @@ def _add_own_line(field: Field, fits: Refits) -> None:
     trial.ln_evidence[...] -= 0.5 * np.log(own_variance * trial.precision[new]).sum(axis=1)
     trial.ln_evidence[...] -= field.cost_of_lines(trial.theta[new], trial.spectrum)
     n_alone = np.isfinite(field.lone[trial.spectrum, :, PEAK]).sum(axis=1)
-    trial.ln_evidence[...] += _SEEN_ALONE * (n_alone >= present.sum(axis=1))
+    trial.ln_evidence[...] += np.where(n_alone >= present.sum(axis=1), _SEEN_ALONE, _NOT_SEEN_ALONE)
     is_better = (trial.ln_evidence > fits.ln_evidence[rows]) & (trial.theta[new][:, PEAK] > 0)
     put_rows(fits, rows[is_better], take_rows(trial, is_better))
