@@ -237,7 +237,7 @@ def test_the_quick_test_stacks_lines_that_are_too_faint_alone():
     flux = np.random.default_rng(4).normal(size=(360, 4, 10))
     flux[:, :2] += case.curve((2.0, 0.7, 0.1, 35.0))[:, None, None]
     result = linenest.fit_cube(
-        fits.PrimaryHDU(flux, fits.Header(case.cards)), line="N2H+-10", spatial="off", **QUICK
+        fits.PrimaryHDU(flux, fits.Header(case.cards)), line="N2H+-10", **QUICK
     )
     assert np.mean(result.n_gauss[:2] == 1) > 0.9
     assert (result.n_gauss[2:] == 0).all()
