@@ -70,6 +70,7 @@ def result(tmp_path_factory):
     data = np.float32(spectrum(**TRUTH)[:, None, None] + noise)
     fits.writeto(folder / "in.fits", data, fits.Header(axis | {"BUNIT": "K"}))
     options = {"line": "Lorentzian", "max_components": 3, "reference": "none", "rho": 0}
+    options["spatial"] = "off"  # so that the pixels are independent trials
     linenest.fit_cube(folder / "in.fits", folder / "out.h5", workers=1, quiet=True, **options)
     return linenest.load(folder / "out.h5")
 
