@@ -43,7 +43,7 @@ def quantity_of(path: str) -> str:
 
 def structure_title(row: Row) -> str:
     """Return a heading for a row of `/structures`."""
-    return f"Structure {row['id']}: {row['velocity']:.4g} km/s"
+    return f"Structure {row['id']}: {row['velocity']:.1f} km/s"
 
 
 class ShownMaps:

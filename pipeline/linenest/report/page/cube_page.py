@@ -16,7 +16,7 @@ from linenest.cube.spectrum.records import Flag
 from linenest.errors import InputError
 from linenest.io.hdf5 import read_table
 from linenest.io.units import unit_text
-from linenest.plotting.sky_axes import SkyView
+from linenest.plotting.sky_axes import Scale, SkyView
 from linenest.report.page.content import Content
 from linenest.report.page.cube_spectra import TILE, add_spectra, describe_line
 from linenest.report.page.packing import to_bits, to_step
@@ -124,6 +124,8 @@ def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[s
             scale = maps.scale(
                 f"components/{quantity}" if path in of_structures else path, [values]
             )
+            if path in of_structures and quantity == "velocity":  # it may lie far from the bulk
+                scale = Scale.spanning(scale.label, scale.colours, values, 1)
             step = (scale.high - scale.low) / 2000
             content.add_block(
                 path, to_step(values, step) if quantity == "velocity" else to_bits(values, 11)
