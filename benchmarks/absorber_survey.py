@@ -54,15 +54,15 @@ def multinest_seconds(spectrum):
     line_aa, f, gamma = np.array(twin.LINES["CIV"]).T[..., None]
     pixel_kms = twin.C_KMS * np.log(wave_aa / (line_aa * (1 + Z)))
     strength, damping_kms = 1.4974e-15 * f * line_aa, gamma * line_aa * 1e-13 / (4 * np.pi)
-    low, width = np.array([[1, *[11.5, -300, 1] * 3], [3, *[4.5, 600, 149] * 3]])
+    low, width = np.array([[1, *[12, -240, 5] * 3], [3, *[4, 480, 55] * 3]])
 
     def ln_likelihood(theta):
         depth = 0.0
         for logn, velocity_kms, b_kms in theta[1:].reshape(3, 3)[: int(theta[0])]:
             shape = special.wofz((pixel_kms - velocity_kms + 1j * damping_kms) / b_kms).real
             depth = depth + (10**logn / b_kms * strength * shape).sum(axis=0)
-        light = ndimage.gaussian_filter1d(np.exp(-depth), FWHM_KMS / 2.3548 / PIXEL_KMS)
-        return -0.5 * np.sum(((light - flux) / error) ** 2)
+        transmission = ndimage.gaussian_filter1d(np.exp(-depth), FWHM_KMS / 2.3548 / PIXEL_KMS)
+        return -0.5 * np.sum(((transmission - flux) / error) ** 2)
 
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
@@ -72,6 +72,8 @@ def multinest_seconds(spectrum):
             n_dims=10,
             n_live_points=350,
             importance_nested_sampling=False,
+            multimodal=False,
+            write_output=False,
             outputfiles_basename=f"{folder}/",
             seed=1,
             use_MPI=False,

@@ -3,7 +3,7 @@
     python benchmarks/cube_speed.py CUBE [--spectra 60]
 
 The baseline is MultiNest through pymultinest on a plain Numba likelihood, for 1 to 3 Gaussians,
-on the same spectra and core. The exit status is 1 if linenest is not 200 times faster.
+on the same spectra and core. The exit status is 1 if linenest is not 1,500 times faster.
 """
 
 import argparse
@@ -24,14 +24,13 @@ MAX_COMPONENTS = 3
 
 @numba.njit
 def plain_ln_likelihood(theta: np.ndarray, x: np.ndarray, flux: np.ndarray) -> float:
-    """Equation 3 of the paper, for scale, baseline, then area, centre and sigma of each."""
+    """Equation 3 of the paper, for scale, baseline, then peak, centre and sigma of each."""
     total = 0.0
     for i in range(x.size):
         residual = flux[i] - theta[1]
         for at in range(2, theta.size, 3):
-            area, centre, sigma = theta[at], theta[at + 1], theta[at + 2]
-            shape = math.exp(-0.5 * ((x[i] - centre) / sigma) ** 2)
-            residual -= area / (math.sqrt(2.0 * math.pi) * sigma) * shape
+            peak, centre, sigma = theta[at], theta[at + 1], theta[at + 2]
+            residual -= peak * math.exp(-0.5 * ((x[i] - centre) / sigma) ** 2)
         total -= 2.0 * math.log(1.0 + (residual / theta[0]) ** 2)
     return total + x.size * math.log(2.0 / math.pi / theta[0])
 
@@ -42,18 +41,16 @@ def run_multinest(flux: np.ndarray, n_components: int, folder: str) -> None:
 
     x = np.linspace(0.0, 1.0, flux.size)[np.isfinite(flux)]
     flux = (flux[np.isfinite(flux)] - np.nanmin(flux)) / (np.nanmax(flux) - np.nanmin(flux))
-    lower = np.array([1e-4, 0.0, *[0.0, 0.0, 0.3 / x.size] * n_components])
-    width = np.array([0.5, 1.0, *[0.6, 1.0, 0.25] * n_components]) - lower
-    limits = list(enumerate(zip(lower.tolist(), width.tolist(), strict=True)))
+    lower = np.array([1e-3, 0.0, *[0.0, 0.0, 0.5 / x.size] * n_components])
+    width = np.array([0.5, 1.0, *[1.0, 1.0, 0.3] * n_components]) - lower
 
-    def prior(cube, size, _):
-        for i, (low, span) in limits:
-            cube[i] = low + span * cube[i]
+    def ln_likelihood(unit, size, _):
+        return plain_ln_likelihood(lower + width * np.ctypeslib.as_array(unit, [size]), x, flux)
 
     pymultinest.run(
-        lambda cube, size, _: plain_ln_likelihood(np.array(cube[:size]), x, flux),
-        prior,
-        len(limits),
+        ln_likelihood,
+        None,
+        len(lower),
         n_live_points=100,
         evidence_tolerance=0.5,
         sampling_efficiency=0.8,
@@ -92,7 +89,9 @@ def main() -> bool:
             )
     n_spectra, ratio = len(sample.flux), theirs_s / ours_s
     measured = f"{theirs_s / n_spectra:.2f} s / {1e3 * ours_s / n_spectra:.2f} ms = {ratio:.0f}x"
-    return report(f"MultiNest over linenest, {n_spectra} spectra", measured, "200x", ratio >= 200)
+    return report(
+        f"MultiNest over linenest, {n_spectra} spectra", measured, "1,500x", ratio >= 1500
+    )
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def test_a_cube_agrees_with_native_and_is_the_same_under_mpi(library, capfd):
 
     native, one, mpi = map(linenest.load, ("native.h5", "one.h5", "mpi.h5"))
     for path in one.keys():  # noqa: SIM118
-        np.testing.assert_array_equal(mpi[path], one[path], err_msg=path)
+        assert mpi[path].tobytes() == one[path].tobytes(), path
     assert np.all(one.n_gauss == 1)
     assert np.all(one["models/method"] == Method[library.upper()])
     errors = np.hypot(one["models/ln_evidence_err"], native["models/ln_evidence_err"])
