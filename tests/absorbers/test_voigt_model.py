@@ -41,7 +41,9 @@ def flux_of(model, components, shared=()):
 
 def twin_flux(model, ion, wave_aa, components, fwhm_kms):
     fitted = np.searchsorted(wave_aa, model.system.pixels["wave"])
-    return twin.observe(wave_aa, twin.LINES[ion], Z, components, fwhm_kms, 0.15)[fitted]
+    # With coarser steps the twin's own sums err by over 1e-4 at the edge of a black line.
+    step_kms = min(0.15, fwhm_kms / 60)
+    return twin.observe(wave_aa, twin.LINES[ion], Z, components, fwhm_kms, step_kms)[fitted]
 
 
 @pytest.mark.parametrize(
