@@ -37,7 +37,8 @@ def folder(tmp_path, small_cube, monkeypatch):
 def test_a_declared_workflow_is_a_command_a_function_and_a_job(workflow, command):
     shown = command(*workflow.command.split(), "--help").out
     fields = imported(workflow.options).model_fields
-    for name in [*list(workflow.inputs)[1:], "output", "overwrite", *fields]:
+    assert "--line-table" not in shown  # the fit sets it, for its result to keep
+    for name in {*list(workflow.inputs)[1:], "output", "overwrite", *fields} - {"line_table"}:
         assert f"--{name.replace('_', '-')} " in shown
     function = getattr(linenest, workflow.function.partition(":")[2])
     assert ("--shard" in shown) == ("shard" in inspect.signature(function).parameters)

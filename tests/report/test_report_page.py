@@ -88,7 +88,8 @@ def test_a_click_shows_that_pixels_fit(visit, tmp_path):
     page, result = visit(tmp_path / "r.html"), linenest.load(RELEASED / "cube.h5")
     expect(page.locator("#spectrum .model")).to_be_visible()
     assert page.locator("#left-out").count() == 0
-    assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 999)") == [1, 1]
+    are_drawn = page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 999)")
+    assert are_drawn == [True] * 3  # the maps, the galaxy and its rings
     (ny, nx), first = result.n_gauss.shape, page.locator("#position").inner_text()
     y, x = np.argwhere(result.n_gauss == 2)[0]
     canvas = page.locator("#map canvas")
