@@ -130,7 +130,7 @@ def test_the_script_has_every_operation_that_a_line_may_use():
 def test_it_is_injected():
     options, stretch = CalibrateOptions(line="lorentzian", injections=100), [[0, len(VELOCITY_KMS)]]
     pool = NoisePool(
-        np.zeros((1, len(VELOCITY_KMS))), np.ones(1), np.array(stretch), None, None, True
+        np.zeros((1, len(VELOCITY_KMS))), None, np.ones(1), np.array(stretch), None, None, True
     )
     trials = plan_trials(pool, VELOCITY_KMS, options)[1:2]
     truth = [trials[name][0, :1] for name in ("intensity", "velocity", "dispersion")]
