@@ -42,6 +42,7 @@ class Galaxy(NamedTuple):
     clumps: float = 0.0  # rms of the logarithm of the brightness
     lopsided: float = 0.0
     arms: float = 0.0
+    bar: float = 0.0  # the gas is this much brighter along the major axis
     streaming: float = 0.0  # km/s
     lagging: float = 0.0  # share of the gas that turns 45% more slowly
     twist: float = 0.0  # degrees, from the centre to the radius
@@ -92,6 +93,7 @@ def observe(galaxy: Galaxy) -> fits.PrimaryHDU:
     weight = np.exp(g.clumps * random_field(rng.uniform(0.04, 0.15)))
     weight *= 1 + g.lopsided * np.cos(azimuth + rng.uniform(0, math.tau))
     weight *= 1 + g.arms * np.cos(2 * azimuth + 5 * np.log(x + 0.05) + rng.uniform(0, math.tau))
+    weight *= 1 + g.bar * np.cos(2 * azimuth)
     inc, pa = math.radians(g.inc), np.radians(g.pa + g.twist * x)
     speed = g.speed(r) * np.where(rng.random(count) < g.lagging, 0.55, 1)
     velocity = speed * cosine * math.sin(inc) + g.streaming * random_field(0.1)

@@ -43,6 +43,12 @@ def test_the_evidence_finds_a_warp_and_invents_none():
     assert np.ptp(flat["pa"]) == np.ptp(flat["inc"]) == 0
 
 
+@pytest.mark.parametrize("bar", [0.7, -0.5])
+def test_gas_that_is_brighter_along_one_axis_is_not_taken_for_a_tilt(bar):
+    galaxy = Galaxy(80, inc=40, vmax=120, brightness=3, bar=bar)
+    assert fit_alone(galaxy).inc == pytest.approx(40, abs=5)
+
+
 def test_units_blanks_and_a_foreground_change_nothing():
     def spoil(data):
         data = data.copy()
@@ -60,8 +66,11 @@ def test_priors_hold_unless_the_data_exclude_them():
     fixed = fit_alone(SMALL, fix={"inc": 52}, prior={"vsys": (VSYS_KMS + 1, 0.01)})
     assert (fixed.inc, fixed.inc_err) == pytest.approx((52, 0), abs=1e-6)
     assert fixed.vsys == pytest.approx(VSYS_KMS + 1, abs=0.03)
-    for given, found in (("inc=25", r"inc is [56]\d"), ("pa=300", r"pa is 1[12]\d.*receding")):
-        refused = fit_alone(SMALL, fix=given)
+    for given, found in (
+        ("inc=25,1", r"inc is [56]\d"),
+        ("pa=299:301", r"pa is 1[12]\d.*receding"),
+    ):
+        refused = fit_alone(SMALL._replace(brightness=3), prior=given)
         assert re.search(f"data exclude.*{found}", refused.reason)
         assert not len(refused.table)
 
@@ -137,10 +146,14 @@ def test_the_papers_method_and_disc_2d_fit_no_thick_disc(edge_on):
 
 def test_rings_too_refuse_a_prior_that_the_data_exclude():
     cube = observe(Galaxy(100, inc=65))
-    options = FIT | {"max_components": 1, "disc": "2d", "fix": {"inc": 30}}
+    options = FIT | {"max_components": 1, "disc": "2d", "prior": {"inc": (30, 1)}}
     result = linenest.fit_cube(cube, mask=source_mask(cube), **options)
     assert re.search(r"data exclude.*inc is [67]\d", result.rings.reason)
     assert not result.has_bulk
+    for disc in ("2d", "3d"):
+        insisted = linenest.classify(result, reset=True, disc=disc, fix={"inc": 30})
+        assert (insisted.rings.trustworthy, insisted.galaxy["quality"][0]) == (True, "poor")
+        assert "data exclude" in " ".join(insisted.rings.notes)
 
 
 def test_without_a_beam_it_comes_from_the_noise():

@@ -50,6 +50,7 @@ def thick_disc(pa=0.7, inc=1.0, height=1.0, lagging=0.0, twist=0.0, outflow=0.0)
         kernel.EXPANSION: (RADII, outflow),
         kernel.LN_DISPERSION: (1 + 0 * RADII, np.log(DISPERSION)),
         kernel.TWIST: (RADII, twist),
+        kernel.ARMS_SIN: (RADII, 0.4),
     }
     basis, coefficients = map(np.array, zip(*curves.values(), strict=True))
     values = np.append(scalars, coefficients)
@@ -61,7 +62,13 @@ def twin(x, y, pa=0.7, inc=1.0, height=1.0, lagging=0.0, twist=0.0, outflow=0.0)
     side, up = np.linspace(-REACH, REACH, 90), np.linspace(-4, 4, 17)
     major, minor = (axis.ravel() for axis in np.meshgrid(side, side))
     radius = np.hypot(major, minor)
-    gas = brightness(radius) * (1 + (0.3 * major - 0.2 * minor) / REACH) * (side[1] - side[0]) ** 2
+    arms = np.exp(0.4 * radius / REACH * np.sin(2 * np.arctan2(minor, major)))
+    gas = (
+        arms
+        * brightness(radius)
+        * (1 + (0.3 * major - 0.2 * minor) / REACH)
+        * (side[1] - side[0]) ** 2
+    )
     across, angle = (
         minor * np.cos(inc) + height * up[:, None] * np.sin(inc),
         pa + twist * radius / REACH,

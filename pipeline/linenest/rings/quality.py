@@ -19,6 +19,7 @@ MIN_AXIS_RATIO = 0.2  # that of a thin disc inclined by 78 degrees
 MIN_LN_ODDS = 1.0  # of a disc against a cloud
 MAX_SCATTER = 0.35  # of the projected rotation
 MIN_SHARE_FOLLOWED = 0.45
+OVERRULED = "The given geometry is used, though without it the fit would be refused."
 _EDGE_ON = "each line of sight crosses many rings, so no one velocity stands for its rotation"
 
 
@@ -115,7 +116,7 @@ def weigh_doubts(cloud: str, poor: str, stated: Mapping[str, float]) -> tuple[st
     n_angles = len({"pa", "inc"} & stated.keys())
     doubts = [cloud, poor]
     notes = [
-        f"The given geometry is used, though without it the fit would be refused. {doubt}"
+        f"{OVERRULED} {doubt}"
         for doubt in (each.partition(" If it is known")[0] for each in doubts[:n_angles])
         if doubt
     ]

@@ -24,6 +24,7 @@ LAG_SHARE, LAG_SPEED, LAG_WIDTH = 9, 10, 11  # a slower layer; the last two are 
 N_SCALARS = 12
 # The profiles. Speeds include sin(INC), and TWIST and TILT are added to PA and INC.
 LN_BRIGHTNESS, ROTATION, EXPANSION, LN_DISPERSION, TWIST, TILT = range(6)
+ARMS_COS, ARMS_SIN = 6, 7  # a bar or two arms: these, by twice the azimuth, add to LN_BRIGHTNESS
 # The rows of a table of clouds: place in cells, moment 0 at its peak, line, and shape on the sky.
 X, Y, PEAK, VELOCITY, WIDTH, XX, XY, YY = range(8)
 N_CLOUD_ROWS = 8
@@ -93,13 +94,16 @@ def _place_ring(layout: Layout, grid: Grid, values: Singles, ring: int, clouds: 
     dispersion = math.exp(_profile(layout, values, ring, LN_DISPERSION))
     width = math.sqrt(dispersion**2 + grid.channel_variance)
     lag_width = math.sqrt((dispersion * values[LAG_WIDTH]) ** 2 + grid.channel_variance)
+    arms_cos = _profile(layout, values, ring, ARMS_COS)
+    arms_sin = _profile(layout, values, ring, ARMS_SIN)
     x0 = grid.origin[0] + grid.cells_per_pixel * values[X0]
     y0 = grid.origin[1] + grid.cells_per_pixel * values[Y0]
     across, n_clouds = radius * math.cos(inc), layout.cosine.size
     for i in range(layout.ends[ring], layout.ends[ring + 1]):
         cosine, sine = layout.cosine[i], layout.sine[i]
         slant = values[LOPSIDED_MAJOR] * cosine + values[LOPSIDED_MINOR] * sine
-        bright = peak * (1.0 + slant * radius / layout.reach)
+        arms = arms_cos * (cosine * cosine - sine * sine) + arms_sin * 2.0 * cosine * sine
+        bright = peak * (1.0 + slant * radius / layout.reach) * exp(f32(arms))
         for j in (i, n_clouds + i):
             clouds[X, j] = x0 + radius * cosine * major_x + across * sine * minor_x
             clouds[Y, j] = y0 + radius * cosine * major_y + across * sine * minor_y

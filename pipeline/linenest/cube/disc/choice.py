@@ -1,4 +1,4 @@
-"""Whether the data ask for a warp or for a lagging layer, judged from a fit that has neither."""
+"""Whether the data ask for a warp, arms or a lagging layer, judged from a fit that has none."""
 
 from __future__ import annotations
 
@@ -13,8 +13,11 @@ from linenest.arrays import Floats, Indices
 from linenest.cube.disc.errors import Linearisation
 from linenest_kernels.models.disc.model import LAG_SHARE
 
-_ODDS_PER_TERM = 0.2  # prior odds of each further term of a warp
+_ODDS_PER_STEP = 0.2  # prior odds of each further step of a series
 _LAG_SIGMAS = 3.5
+
+Series = list[list[Indices]]
+"""For each kind of addition, the values that each further step frees."""
 
 
 class _Test(NamedTuple):
@@ -45,8 +48,8 @@ def has_lagging_gas(linear: Linearisation, free: Indices) -> bool:
     return bool(test.score[0] > _LAG_SIGMAS * math.sqrt(test.covariance[0, 0]))
 
 
-class Warps(NamedTuple):
-    """The warps that could be added to a fit, each with its posterior to first order."""
+class Additions(NamedTuple):
+    """The warps and arms that could be added to a fit, each with its posterior to first order."""
 
     terms: list[Indices]
     probability: Floats
@@ -54,18 +57,19 @@ class Warps(NamedTuple):
     factors: list[Floats]  # which turn unit normals into further changes
 
     @classmethod
-    def beyond(cls, linear: Linearisation, free: Indices, series: list[Indices]) -> Warps:
-        """`series` holds the fixed terms of each angle, by rising order."""
+    def beyond(cls, linear: Linearisation, free: Indices, series: Series) -> Additions:
+        """`series` holds the held values that could be freed."""
         size = len(linear.information)
         terms, ln_odds = [np.zeros(0, int)], [0.0]
         means, factors = [np.zeros(size)], [np.zeros((size, 0))]
         for orders in list(product(*(range(len(each) + 1) for each in series)))[1:]:
-            added = np.concatenate([each[:n] for each, n in zip(series, orders, strict=True)])
+            steps = [step for each, n in zip(series, orders, strict=True) for step in each[:n]]
+            added = np.concatenate(steps)
             test = _Test.of(linear, free, added)
             prior = np.linalg.inv(linear.prior_precision[np.ix_(added, added)])
             signal = test.information @ prior
             spread = test.covariance + signal @ test.information
-            with_warp, without = (
+            with_added, without = (
                 -0.5 * (np.linalg.slogdet(each)[1] + test.score @ np.linalg.solve(each, test.score))
                 for each in (spread, test.covariance)
             )
@@ -74,7 +78,7 @@ class Warps(NamedTuple):
             moves = np.eye(size)[:, added]
             moves[free] = test.adjustment
             terms.append(added)
-            ln_odds.append(with_warp - without + added.size * math.log(_ODDS_PER_TERM))
+            ln_odds.append(with_added - without + len(steps) * math.log(_ODDS_PER_STEP))
             means.append(moves @ gain @ test.score)
             factors.append(moves @ axes * np.sqrt(variances.clip(0)))
         return cls(terms, special.softmax(ln_odds), means, factors)
@@ -84,7 +88,7 @@ class Warps(NamedTuple):
         return self.terms[self.probability.argmax()]
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        """Return changes of the values, from each warp (or none) as often as it is probable."""
+        """Return changes of the values, from each addition (or none) as often as it is probable."""
         counts = rng.multinomial(count, self.probability)
         changes = [
             mean + rng.standard_normal((n, factor.shape[1])) @ factor.T

@@ -15,8 +15,17 @@ from linenest.rings.options import GEOMETRY, Prior
 from linenest.rings.results import RingFit
 
 EXCLUDED = "The data exclude what was given"
+DISFAVOURED = "The data disfavour what was given"
 _SIGMAS = 5.0
+_DISFAVOURED_SIGMAS, _DISFAVOURED_SLACK = 3.0, 0.4  # the second is a share of the slack
 _MOST_SHARPENING = 4.0  # of the likelihood, where the true variance is less than it assumes
+
+
+class Clash(NamedTuple):
+    """What the data say against the user's values. An angle that is fixed is used all the same."""
+
+    text: str = ""
+    is_refused: bool = False
 
 
 class _Measured(NamedTuple):
@@ -29,7 +38,7 @@ class _Measured(NamedTuple):
 
 def why_disc_excludes(
     unbound: Problem, linear: Linearisation, given: Mapping[str, Prior], ln_l_lost: float
-) -> str:
+) -> Clash:
     """Return which priors a thick disc excludes, given the ln L that they cost together."""
     disc, free = unbound.disc, unbound.parameters.free
     assumed, true = (np.diag(each) for each in linear.covariances(free))
@@ -46,10 +55,10 @@ def why_disc_excludes(
     return _why(given, found, max(disc.frame.beam_pixels, 0.15 * radius_pixels), disc.rotation_kms)
 
 
-def why_rings_exclude(unbound: RingFit, given: Mapping[str, Prior]) -> str:
+def why_rings_exclude(unbound: RingFit, given: Mapping[str, Prior]) -> Clash:
     """Return which priors a ring fit excludes."""
     if unbound.disc is None or not unbound.trustworthy:
-        return ""
+        return Clash()
     found = {}
     for name in given.keys() & GEOMETRY.keys():
         value, error, prior = getattr(unbound, name), getattr(unbound, f"{name}_err"), given[name]
@@ -74,18 +83,29 @@ def _why(
     found: Mapping[str, _Measured],
     slack_pixels: float,
     rotation_kms: float,
-) -> str:
+) -> Clash:
     # Published values often differ by more than their errors, so a small offset is let pass.
     slack = {"x0": slack_pixels, "y0": slack_pixels, "vsys": rotation_kms / 4, "pa": 20, "inc": 12}
-    clashes = {
-        name: f"{name} is {value % 360 if name == 'pa' else value:.1f} +- {error:.1f} "
-        f"{GEOMETRY[name]}, not {given[name].middle:g}"
-        for name, (value, error, chi_square) in sorted(found.items())
-        if _gap(name, value, given[name]) > slack[name] and chi_square > _SIGMAS**2
-    }
-    if not clashes:
-        return ""
-    return (
-        f"{EXCLUDED}: {'; '.join(clashes.values())}. So no rotation curve is quoted. Correct --fix "
-        "or --prior, or leave it out." + " The pa points to the receding side." * ("pa" in clashes)
+
+    def beyond(sigmas: float, share: float) -> dict[str, str]:
+        return {
+            name: f"{name} is {value % 360 if name == 'pa' else value:.1f} +- {error:.1f} "
+            f"{GEOMETRY[name]}, not {given[name].middle:g}"
+            for name, (value, error, chi_square) in sorted(found.items())
+            if _gap(name, value, given[name]) > share * slack[name] and chi_square > sigmas**2
+        }
+
+    if not (clashes := beyond(_SIGMAS, 1)):
+        doubts = "; ".join(beyond(_DISFAVOURED_SIGMAS, _DISFAVOURED_SLACK).values())
+        return Clash(doubts and f"{DISFAVOURED}: {doubts}. It is used all the same.")
+    found_text = f"{EXCLUDED}: {'; '.join(clashes.values())}."
+    is_reversed = "pa" in clashes and _gap("pa", found["pa"].value, given["pa"]) > 90
+    if is_reversed:
+        return Clash(f"{found_text} The pa must point to the receding side.", True)
+    if all(name in ("pa", "inc") and given[name].low == given[name].high for name in clashes):
+        return Clash(f"{found_text} The curve uses what was fixed, and is graded poor.")
+    return Clash(
+        f"{found_text} So no rotation curve is quoted. Correct it or leave it out; to insist on an "
+        "angle, give it with --fix.",
+        True,
     )

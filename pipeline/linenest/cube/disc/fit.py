@@ -12,7 +12,7 @@ from linenest.arrays import Bools, Singles
 from linenest.cube.disc.cutout import Cutout, Observation
 from linenest.cube.disc.model import with_a_beam
 from linenest.cube.disc.posterior import Posterior
-from linenest.cube.disc.quality import why_unreliable
+from linenest.cube.disc.quality import UNEVEN, leans_on_uneven_gas, why_unreliable
 from linenest.cube.disc.results import DiscFit
 from linenest.cube.disc.solve import first_problem, solve
 from linenest.cube.disc.start import Gas, first_disc
@@ -22,6 +22,7 @@ from linenest.notices import announcer
 from linenest.options.fitting import FitOptions
 from linenest.rings.field import Frame
 from linenest.rings.fit import MIN_ESS
+from linenest.rings.quality import OVERRULED
 from linenest.samplers import make_sampler
 from linenest_kernels.models.disc.model import LAG_SHARE, LAG_SPEED, LN_BRIGHTNESS, LN_HEIGHT
 
@@ -49,7 +50,9 @@ def fit_disc(
         is_known_disc = bool({"pa", "inc"} & options.priors().keys())
         if reason := why_unreliable(posterior, is_known_disc=is_known_disc):
             return DiscFit(galaxy=footprint, reason=reason)
-        return _described(posterior, unit, footprint, options)
+        fit = _described(posterior, unit, footprint, options)
+        doubt = why_unreliable(posterior, is_known_disc=False).partition(" If it is a disc")[0]
+        return replace(fit, notes=(f"{OVERRULED} {doubt}", *fit.notes)) if doubt else fit
 
 
 def load_kernels(sampling: FitOptions, *, quiet: bool) -> None:
@@ -104,6 +107,11 @@ def _described(
         values=values,
     )
     notes = {
+        posterior.note: bool(posterior.note),
+        f"{UNEVEN}, and in so small a disc a bar or arms can pass for a tilt. The inclination may "
+        "be off by more than its error; if it is known, give it with --fix or --prior.": (
+            "inc" not in options.priors() and leans_on_uneven_gas(posterior)
+        ),
         f"{fit.lagging_share:.0%} of the gas turns at {rows[0, LAG_SPEED]:.0%} of the disc's "
         "speed. It is fitted as a separate layer, and is no part of the curve.": fit.lagging_share
         > 0,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linenest.arrays import Floats, Indices
-from linenest.cube.disc.choice import Warps
+from linenest.arrays import Floats
+from linenest.cube.disc.choice import Additions, Series
 from linenest.cube.disc.errors import Linearisation
 from linenest.cube.disc.priors import LAG
 from linenest.cube.disc.problem import Problem
@@ -16,6 +16,8 @@ from linenest.options.fitting import FitOptions
 from linenest.rings.model.posterior import stretch
 from linenest.rings.model.problem import run_sampler
 from linenest_kernels.models.disc.model import (
+    ARMS_COS,
+    ARMS_SIN,
     INC,
     LN_BRIGHTNESS,
     LN_DISPERSION,
@@ -37,10 +39,11 @@ class Posterior:
     """The mean values, and then samples of them."""
     ln_evidence: float
     ess: float
+    note: str = ""
 
 
-def sample(problem: Problem, series: list[Indices], sampling: FitOptions) -> Posterior:
-    """Sample about a best fit. `series` holds the terms of a warp that the fit does not have.
+def sample(problem: Problem, series: Series, sampling: FitOptions) -> Posterior:
+    """Sample about a best fit. `series` holds the warps and arms that the fit does not have.
 
     The brightness and the dispersion are nearly linear, and are not sampled: they follow the other
     values along the ridge of the posterior, and get their own spread afterwards.
@@ -49,7 +52,7 @@ def sample(problem: Problem, series: list[Indices], sampling: FitOptions) -> Pos
     best, linear = parameters.inside(disc.values), Linearisation.about(problem)
     assumed, true = linear.covariances(free)
     following = [
-        *disc.places(LN_BRIGHTNESS, LN_DISPERSION),
+        *disc.places(LN_BRIGHTNESS, LN_DISPERSION, ARMS_COS, ARMS_SIN),
         LOPSIDED_MAJOR,
         LOPSIDED_MINOR,
         *LAG[disc.lags :],
@@ -74,7 +77,7 @@ def sample(problem: Problem, series: list[Indices], sampling: FitOptions) -> Pos
     ridge = np.linalg.solve(true[inner], true[is_sampled])
     variances, axes = np.linalg.eigh(true - true[:, is_sampled] @ ridge)
     across = rng.standard_normal((len(theta), free.size)) * np.sqrt(variances.clip(0)) @ axes.T
-    samples = mean + Warps.beyond(linear, free, series).draw(len(theta), rng)
+    samples = mean + Additions.beyond(linear, free, series).draw(len(theta), rng)
     samples[:, free] += offsets @ ridge + across
     # A disc tilted past edge-on looks the same as one that falls as far short of it.
     samples[:, INC] = math.pi / 2 - np.abs(math.pi / 2 - samples[:, INC])

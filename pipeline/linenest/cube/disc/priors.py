@@ -21,6 +21,8 @@ from linenest.cube.disc.start import (
 from linenest.rings.model.priors import Parameters
 from linenest.rings.options import Prior
 from linenest_kernels.models.disc.model import (
+    ARMS_COS,
+    ARMS_SIN,
     EXPANSION,
     INC,
     LAG_SHARE,
@@ -92,6 +94,7 @@ def default_priors(disc: ThickDisc, channel_kms: float) -> Parameters:
     boxes[LN_HEIGHT] = math.log(0.002 * reach), math.log(0.3 * reach), 3
     boxes[[LOPSIDED_MAJOR, LOPSIDED_MINOR]] = -0.9, 0.9, 3
     boxes[LAG] = (0, 0, 1), (0, 0, fine), (0, 0, 1)
+    boxes[disc.places(ARMS_COS, ARMS_SIN)] = -2, 2, 3
     boxes[brightness] = peak - 10, peak + 4, 1
     boxes[rotation] = -0.3 * speed_kms, 3 * speed_kms, width_kms
     boxes[disc.places(EXPANSION)] = -speed_kms, speed_kms, width_kms
@@ -103,6 +106,7 @@ def default_priors(disc: ThickDisc, channel_kms: float) -> Parameters:
         (unit[[LN_TURNOVER]], math.log(TYPICAL_TURNOVER * reach), 0.9),
         (unit[[LN_HEIGHT]], math.log(TYPICAL_HEIGHT * reach), 0.7),
         (unit[[LOPSIDED_MAJOR, LOPSIDED_MINOR]], 0.0, 0.3),
+        (unit[disc.places(ARMS_COS, ARMS_SIN)], 0.0, 0.35),
         (np.diff(unit[brightness], 2, axis=0), 0.0, 1.2),
         (np.diff(unit[brightness], axis=0), 0.0, 2.5),
         (_curve_rows(anchors(disc, ROTATION)) @ unit[rotation], 0.0, disc.rotation_kms + 1e-3),

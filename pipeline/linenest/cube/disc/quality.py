@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from linenest.cube.disc.posterior import Posterior
-from linenest_kernels.models.disc.model import ROTATION
+from linenest_kernels.models.disc.model import ARMS_COS, INC, ROTATION
 
 UNRESOLVED = "Too few beams"
 NO_DATA = "Too few voxels: the cube is blank, or left out, nearly everywhere around the source."
@@ -14,6 +16,17 @@ MIN_SIGNIFICANCE = 5.0
 MIN_ROTATION_PER_DISPERSION = 0.7
 MIN_ROTATION_PER_STREAMING = 6.0
 MAX_UNEXPLAINED = 0.5  # of the power of the signal
+UNEVEN = "The gas is uneven"
+_UNEVEN_BEAMS, _UNEVEN_INC, _UNEVEN_CLUMPS = 7.0, math.radians(57), 0.3
+
+
+def leans_on_uneven_gas(posterior: Posterior) -> bool:
+    """Whether the inclination, and so the speed, rests on the outline of gas that is not smooth."""
+    disc, clumps = posterior.problem.disc, posterior.linear.texture.clumps
+    is_small = 2 * disc.radius_holding(0.9) < _UNEVEN_BEAMS * disc.frame.beam_arcsec
+    has_arms = disc.values[disc.places(ARMS_COS)].any()
+    is_uneven = has_arms or math.hypot(*clumps) > _UNEVEN_CLUMPS
+    return bool(is_small and is_uneven and disc.values[INC] < _UNEVEN_INC)
 
 
 def why_unreliable(posterior: Posterior, *, is_known_disc: bool) -> str:

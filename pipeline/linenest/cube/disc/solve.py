@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from linenest.arrays import Indices
-from linenest.cube.disc.choice import Warps, has_lagging_gas
+from linenest.cube.disc.choice import Additions, Series, has_lagging_gas
 from linenest.cube.disc.cutout import Cutout, Observation
 from linenest.cube.disc.errors import Linearisation
-from linenest.cube.disc.exclusion import why_disc_excludes
+from linenest.cube.disc.exclusion import Clash, why_disc_excludes
 from linenest.cube.disc.model import ThickDisc
 from linenest.cube.disc.posterior import Posterior, sample
 from linenest.cube.disc.priors import BROAD, LAG, LAGGING, Layer, default_priors, with_given
@@ -20,6 +20,8 @@ from linenest.cube.disc.start import resized
 from linenest.cube.disc.weights import Jitter, first_weights, weigh
 from linenest.cube.options import ClassifyOptions
 from linenest_kernels.models.disc.model import (
+    ARMS_COS,
+    ARMS_SIN,
     EXPANSION,
     INC,
     LAG_SHARE,
@@ -41,7 +43,7 @@ def solve(guess: ThickDisc, seen: Observation, options: ClassifyOptions) -> Post
     if cutout.is_blank:
         return NO_DATA
     priors = default_priors(disc, cutout.voxels.channel_kms)
-    asked, series = _warps(disc, options)
+    asked, series = _series(disc, options)
     held = np.setdiff1d(_optional(disc), disc.places(*asked, *[EXPANSION] * options.expansion))
 
     def refit(disc: ThickDisc, jitter: Jitter) -> tuple[Problem, float]:
@@ -58,23 +60,25 @@ def solve(guess: ThickDisc, seen: Observation, options: ClassifyOptions) -> Post
         priors, held = found[0].allowed(priors), np.setdiff1d(held, LAG)
         problem, ln_l = refit(found[1], linear.texture.jitter(problem))
         linear = Linearisation.about(problem)
-    held = np.setdiff1d(held, Warps.beyond(linear, problem.parameters.free, series).likeliest)
+    held = np.setdiff1d(held, Additions.beyond(linear, problem.parameters.free, series).likeliest)
     jitter = linear.texture.jitter(problem)
 
+    clash = Clash()
     if given := options.priors():
         priors = with_given(priors, given, disc)
         bound = replace(problem, parameters=with_given(problem.parameters, given, disc))
         bound, bound_ln_l = bound.search()
-        if reason := why_disc_excludes(problem, linear, given, ln_l - bound_ln_l):
-            return reason
+        clash = why_disc_excludes(problem, linear, given, ln_l - bound_ln_l)
+        if clash.is_refused:
+            return clash.text
         problem = bound
     # The weights follow the model, so they are brought up to date twice; a layer's fit was once.
     for _ in range(1 if found else 2):
         problem = refit(problem.disc, jitter)[0]
     # The spline can stand in for the turnover, and the curve is linear without it.
     parameters = problem.parameters.fixing([LN_TURNOVER], problem.disc.values)
-    left = [np.intersect1d(each, held) for each in series]
-    return sample(replace(problem, parameters=parameters), left, options)
+    left = [[step for step in each if step[0] in held] for each in series]
+    return replace(sample(replace(problem, parameters=parameters), left, options), note=clash.text)
 
 
 def _second_layer(
@@ -120,15 +124,18 @@ def _first_fit(guess: ThickDisc, seen: Observation) -> ThickDisc | None:
     return max(fits, key=lambda fit: fit[1])[0].disc
 
 
-def _warps(disc: ThickDisc, options: ClassifyOptions) -> tuple[list[int], list[Indices]]:
+def _series(disc: ThickDisc, options: ClassifyOptions) -> tuple[list[int], Series]:
     """Return the profiles that the user asked for, and the terms of those left to the evidence."""
     fixed = {name for name, prior in options.priors().items() if prior.low == prior.high}
     orders = {"pa": (TWIST, options.pa_order), "inc": (TILT, options.inc_order)}
     loose = [each for name, each in orders.items() if name not in fixed]
     asked = [profile for profile, order in loose if order]
-    return asked, [disc.places(profile) for profile, order in loose if order is None]
+    series = [list(disc.places(profile)[:, None]) for profile, order in loose if order is None]
+    # Gas that is brighter along one axis looks like a tilt, so that term is weighed alone first.
+    arms = disc.places(ARMS_COS, ARMS_SIN)
+    return asked, [*series, [arms[:1], arms[1:]]]
 
 
 def _optional(disc: ThickDisc) -> Indices:
     """Return the values that a plain disc does without."""
-    return np.append(LAG, disc.places(EXPANSION, TWIST, TILT))
+    return np.append(LAG, disc.places(EXPANSION, TWIST, TILT, ARMS_COS, ARMS_SIN))

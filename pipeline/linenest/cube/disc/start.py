@@ -14,6 +14,8 @@ from linenest.cube.disc.model import RADII, ThickDisc
 from linenest.rings.field import Frame
 from linenest.rings.options import RingOptions
 from linenest_kernels.models.disc.model import (
+    ARMS_COS,
+    ARMS_SIN,
     EXPANSION,
     INC,
     LAG_SPEED,
@@ -101,6 +103,7 @@ def anchors(disc: ThickDisc, profile: int) -> Floats:
 def _following(disc: ThickDisc, curves: dict[int, Floats], options: RingOptions) -> ThickDisc:
     """Return a disc with the same scalars, whose splines follow some curves; the rest are zero."""
     n_beams = disc.reach_arcsec / disc.frame.beam_arcsec
+    arms = np.vstack([np.ones(RADII.size), _polynomials(2)])
     bases = {
         LN_BRIGHTNESS: _splines(np.clip(n_beams / 0.9, 2, 12), 2),
         ROTATION: _splines(np.clip(n_beams / 1.3, 2, 10), 2),
@@ -108,6 +111,8 @@ def _following(disc: ThickDisc, curves: dict[int, Floats], options: RingOptions)
         LN_DISPERSION: _splines(np.clip(n_beams / 4, 1, 3), 1),
         TWIST: _polynomials(options.pa_order or WARP_ORDER),
         TILT: _polynomials(options.inc_order or WARP_ORDER),
+        ARMS_COS: arms,
+        ARMS_SIN: arms,
     }
     coefficients = [
         np.linalg.lstsq(basis.T, curves.get(profile, 0 * RADII))[0]

@@ -14,6 +14,8 @@ from linenest.cube.disc.posterior import Posterior
 from linenest.rings.model.priors import DEFAULT_RINGS, MAX_RINGS
 from linenest.rings.table import SIDES, estimate, with_units
 from linenest_kernels.models.disc.model import (
+    ARMS_COS,
+    ARMS_SIN,
     EXPANSION,
     INC,
     LN_BRIGHTNESS,
@@ -25,6 +27,9 @@ from linenest_kernels.models.disc.model import (
 )
 
 _LAST_RING_SHARE = 0.98  # of the gas lies within the last ring
+# A spline rounds off what is sharper than the beam. These shares of the change of the speed and of
+# the brightness across half a beam are added to their errors.
+_UNSEEN_BEND, _UNSEEN_EDGE = 0.08, 0.35
 _LEAST_RING_SNR = 3.0
 _NEAR_MAJOR_AXIS = 0.5  # least |cos(azimuth)| at which gas shows a ring's rotation
 
@@ -72,6 +77,8 @@ def ring_table(posterior: Posterior, width_arcsec: float, *, expands: bool) -> T
     columns = {"radius_arcsec": middles, "n_beams": area_arcsec2 / beam_arcsec2}
     columns |= estimate("pa", np.degrees(pa)) | estimate("inc", np.degrees(inc))
     columns |= estimate("vrot", disc.curve(ROTATION, middles, rows) * lift)
+    inner_kms, outer_kms = _half_a_beam_apart(disc, ROTATION, middles) * lift[0]
+    columns["vrot_err"] = np.hypot(columns["vrot_err"], _UNSEEN_BEND * (outer_kms - inner_kms))
     for name, sign in SIDES.items():
         change_kms, added_variance = _one_side(posterior, sign, middles)
         error_kms = np.sqrt(columns["vrot_err"] ** 2 + added_variance * lift[0] ** 2)
@@ -93,8 +100,19 @@ def gas_profiles(posterior: Posterior, radius_arcsec: Floats, unit: float) -> di
         for profile in (LN_BRIGHTNESS, LN_DISPERSION)
     )
     dispersion_kms *= np.array([[disc.with_values(row).widening] for row in rows])
-    columns = estimate("surface_brightness", brightness * unit)
+    arms = np.hypot(*(disc.curve(profile, radius_arcsec) for profile in (ARMS_COS, ARMS_SIN)))
+    scale = unit * np.i0(arms)  # the mean around a ring
+    columns = estimate("surface_brightness", brightness * scale)
+    inner, outer = scale * np.exp(_half_a_beam_apart(disc, LN_BRIGHTNESS, radius_arcsec))
+    error = np.hypot(columns["surface_brightness_err"], _UNSEEN_EDGE * (outer - inner))
+    columns["surface_brightness_err"] = error
     return columns | estimate("dispersion_corrected", dispersion_kms)
+
+
+def _half_a_beam_apart(disc: ThickDisc, profile: int, radius_arcsec: Floats) -> Floats:
+    """Return a profile a quarter of a beam inside and outside some radii."""
+    offsets = disc.frame.beam_arcsec * np.array([-0.25, 0.25])
+    return np.array([disc.curve(profile, (radius_arcsec + each).clip(0)) for each in offsets])
 
 
 def _angles(posterior: Posterior, radius_arcsec: Floats) -> tuple[Floats, Floats]:

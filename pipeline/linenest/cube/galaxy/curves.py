@@ -9,7 +9,9 @@ from astropy import constants
 from astropy.table import Column, Table
 
 from linenest.arrays import Floats
-from linenest.rings.quality import MIN_LN_ODDS
+from linenest.cube.disc.exclusion import DISFAVOURED, EXCLUDED
+from linenest.cube.disc.quality import UNEVEN
+from linenest.rings.quality import MIN_LN_ODDS, OVERRULED
 from linenest.rings.results import RingFit
 
 HI_EDGE_MSUN_PC2 = 1.0
@@ -136,11 +138,14 @@ def grade(rings: RingFit) -> str:
     radius, vrot, error = _columns(_outer_half(rings.table), "radius_arcsec", "vrot", "vrot_err")
     if not rings.trustworthy or not vrot.size or rings.ln_odds_rotation < MIN_LN_ODDS:
         return "poor"
+    if any(note.startswith((EXCLUDED, OVERRULED)) for note in rings.notes):
+        return "poor"
     relative = np.median(error / np.maximum(vrot, 1e-9))
     assert rings.disc is not None
     is_unbiased = rings.method == "3d" or (
         radius[-1] >= _FLAT_BEAMS * rings.disc.frame.beam_arcsec and rings.inc <= _FLAT_INC_DEG
     )
+    is_unbiased &= not any(note.startswith((DISFAVOURED, UNEVEN)) for note in rings.notes)
     if relative < GOOD_ERROR and rings.converged and is_unbiased and vrot.size > 1:
         return "good"
     return "fair" if relative < FAIR_ERROR else "poor"

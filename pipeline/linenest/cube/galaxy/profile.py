@@ -152,7 +152,7 @@ def _foreground_within(plane: Reals, inside: Bools) -> tuple[float, float]:
     )
     covariance = products / np.maximum(n_pairs, 0.3 * sky.sum())
     variance = float(np.sum(covariance * n_inside)) * (1 + inside.sum() / sky.sum())
-    return mean * inside.sum(), variance
+    return mean * inside.sum(), max(variance, 0.0)  # a measured covariance can sum below zero
 
 
 def _model_profile(disc: ThickDisc, header: CubeHeader, shape: tuple[int, int]) -> Floats:

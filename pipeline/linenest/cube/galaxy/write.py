@@ -32,6 +32,7 @@ from linenest.rings.results import RingFit
 UNITS = {"w50": "km/s", "w20": "km/s", "hi_radius_arcsec": "arcsec", "vflat": "km/s"} | {
     "dynamical_mass": "solMass"
 }
+_CUT_NOTE = "The band cuts off the galaxy's line, so its fluxes and HI masses are lower limits."
 
 
 def in_physical_units(
@@ -86,6 +87,14 @@ def write_galaxy(
     table = Table([row], units={name: units[name.removesuffix("_err")] for name in row})
     table["quality"] = [grade(rings)]
     write_table(file, "galaxy", table)
+    if _is_cut(profile):
+        file["rings"].attrs["notes"] = "\n".join([*rings.notes, _CUT_NOTE])
+
+
+def _is_cut(profile: Table) -> bool:
+    """Whether the galaxy is still bright in the first or the last channel of the band."""
+    flux, error = (np.nan_to_num(np.asarray(profile[name])) for name in ("flux", "flux_err"))
+    return bool(np.any(flux[[0, -1]] > np.maximum(4 * error[[0, -1]], 0.2 * flux.max())))
 
 
 def _has_sum_over(file: h5py.File, place: Floats) -> bool:

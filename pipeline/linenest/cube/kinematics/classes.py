@@ -41,8 +41,13 @@ DERIVED_PATHS = {
 _KINEMATIC = ["bulk", "non_circular", "high_velocity"]
 
 
-def write_classes(file: h5py.File, reference: Reference | None, options: ClassifyOptions) -> None:
-    """Write the classes, their maps and the totals. With no reference, its classes stay blank."""
+def write_classes(
+    file: h5py.File, reference: Reference | None, options: ClassifyOptions, *, is_smeared: bool
+) -> None:
+    """Write the classes, their maps and the totals. With no reference, its classes stay blank.
+
+    `is_smeared` says that rotation which has no model could explain any difference of widths.
+    """
     shape = file["components/velocity"].shape
     codes = create_map(file, "components/class", shape, "u1")
     describe_codes(codes, ComponentClass)
@@ -53,14 +58,18 @@ def write_classes(file: h5py.File, reference: Reference | None, options: Classif
     paths += ["total/intensity", "reference", "beam_smearing"]
     maps = {path: create_map(file, f"maps/{path}", shape[1:]) for path in paths} | {"class": codes}
     for box in blocks(shape[1:], PART_PIXELS):
-        derived = _derive(file, box, reference, options)
+        derived = _derive(file, box, reference, options, is_smeared)
         write_maps(((maps[path], values) for path, values in derived), box)
     summed = [name for name in names if reference or name not in _KINEMATIC]
     write_totals(file, summed, options.distance, reference.vsys_kms if reference else None)
 
 
 def _derive(
-    file: h5py.File, box: Box, reference: Reference | None, options: ClassifyOptions
+    file: h5py.File,
+    box: Box,
+    reference: Reference | None,
+    options: ClassifyOptions,
+    is_smeared: bool,
 ) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield one box's maps that are not blank."""
     where, part = box.slices, reference and reference.part(Grid(box))
@@ -88,7 +97,7 @@ def _derive(
         members |= {name: members[name] & ~accounted for name in ("non_circular", "high_velocity")}
     # Foreground lines are narrow, and would pass for the galaxy's cold gas.
     galaxy_kms = np.where(members.get("foreground", False), np.nan, components["dispersion"])
-    smearing_kms = np.nan_to_num(part.smearing_kms) if part else 0.0
+    smearing_kms = np.nan_to_num(part.smearing_kms) if part else np.inf if is_smeared else 0.0
     members |= class_by_dispersion(components | {"dispersion": galaxy_kms}, smearing_kms, options)
     # Emission on the two sides of a dip is one line that was cut, not two kinds of gas.
     is_whole = file["maps/flags"][where] & int(Flag.BESIDE_ABSORPTION) == 0

@@ -8,12 +8,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from linenest.cube.disc.exclusion import why_rings_exclude
+from linenest.cube.disc.exclusion import EXCLUDED, why_rings_exclude
+from linenest.cube.disc.quality import UNRESOLVED
 from linenest.cube.disc.results import DiscFit, disc_of_rings, write_disc
 from linenest.cube.galaxy.aperture import Aperture
 from linenest.cube.galaxy.write import in_physical_units, write_galaxy
 from linenest.cube.kinematics.classes import write_classes
-from linenest.cube.kinematics.disc_step import with_thick_disc
+from linenest.cube.kinematics.disc_step import noting, with_thick_disc
 from linenest.cube.kinematics.iteration import Kinematics, follow_given, iterate, why_no_rings
 from linenest.cube.kinematics.radial import blank_profiles, radial_profiles
 from linenest.cube.kinematics.reference import GivenField, read_given_field
@@ -127,8 +128,8 @@ def _fit_source(
     # A thick disc has tested the user's priors already.
     if options.priors() and found.rings.trustworthy and not isinstance(found.rings, DiscFit):
         unbound = options.model_copy(update={"fix": (), "prior": (), "sampler": "native"})
-        if reason := why_rings_exclude(by_rings(unbound).rings, options.priors()):
-            return Kinematics.none(shape, reason)
+        clash = why_rings_exclude(by_rings(unbound).rings, options.priors())
+        return Kinematics.none(shape, clash.text) if clash.is_refused else noting(found, clash.text)
     return found
 
 
@@ -143,7 +144,8 @@ def write_derived(
 ) -> None:
     """Write the classes, their maps, the totals, `/rings`, `/profile` and `/galaxy`."""
     rings, reference = kinematics.rings, kinematics.reference
-    write_classes(file, reference, options)
+    unmodelled = "Edge-on", EXCLUDED, *[UNRESOLVED] * isinstance(rings, DiscFit)
+    write_classes(file, reference, options, is_smeared=rings.reason.startswith(unmodelled))
     write_structures(file)
     profiles = blank_profiles(file.attrs["data_unit"], len(rings.table))
     if rings.trustworthy and reference and kinematics.grid:

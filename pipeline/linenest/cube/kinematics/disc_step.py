@@ -61,7 +61,7 @@ def with_thick_disc(
             "The cube was not found, so no thick disc was fitted, though this galaxy needs one. "
             "Say where the cube is with --cube."
         )
-        return _noting(flat, note)
+        return noting(flat, note)
 
     load_kernels(options, quiet=quiet)
     fit = _fit(file, header, source, cube, options)
@@ -71,12 +71,12 @@ def with_thick_disc(
     if fit.disc is not None:
         reference = _reference_of(fit.disc, header, source, cube.shape[1:])
         grid = Grid.over(reference.grid.box, MAX_PIXELS)
-        return _noting(
+        return noting(
             Kinematics(fit, reference, flat.changes_kms, True, grid), _beam_note(header, fit.disc)
         )
     if is_asked or not rings.trustworthy or fit.reason.startswith((EXCLUDED, UNRESOLVED)):
         return Kinematics(fit, changes_kms=flat.changes_kms)
-    return _noting(flat, f"A thick disc was tried, and is not used. {fit.reason}")
+    return noting(flat, f"A thick disc was tried, and is not used. {fit.reason}")
 
 
 def _fit(
@@ -143,6 +143,6 @@ def _beam_note(header: CubeHeader, disc: ThickDisc) -> str:
     return f"The beam is unknown, so it is taken {taken}. Give it to `linenest cube` with --beam."
 
 
-def _noting(kinematics: Kinematics, note: str) -> Kinematics:
+def noting(kinematics: Kinematics, note: str) -> Kinematics:
     rings = kinematics.rings
     return replace(kinematics, rings=replace(rings, notes=(*rings.notes, *filter(None, [note]))))
