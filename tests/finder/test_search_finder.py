@@ -96,6 +96,12 @@ def test_iron_lines_of_a_found_system_are_not_doublets():
     assert set(named(systems)) == {("MgII", 0.9)}
 
 
+def test_a_wide_black_trough_of_carbon_is_not_magnesium():
+    clouds = [(14.8, velocity_kms, 35.0) for velocity_kms in range(-280, 281, 70)]
+    spectrum = mock.quasar(2.35, [("CIV", 2.1, clouds)], snr=20, fwhm_kms=70)
+    assert set(named(find(spectrum, 2.35, 70.0))) == {("CIV", 2.1)}
+
+
 def test_oxygen_and_silicon_are_not_carbon():
     gas = [
         ("OI", 3.4, [(15.0, 0, 30)]),

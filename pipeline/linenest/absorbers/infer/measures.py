@@ -66,7 +66,7 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
         Flag.CONTAMINATED: m > 0
         and system.is_contaminated
-        and any(region.n_dips for region in system.regions),
+        and any(region.n_dips > 2 for region in system.regions),
         Flag.BLENDED: options.finds_neighbours and model.kernel.n_fillers > 0,
         Flag.SINGLE_LINE: m > 0 and len(system.used) == 1,
     }

@@ -139,7 +139,7 @@ def of_survey(result: Systems) -> list[str]:
     text.append(_conventions(result))
     for flag, advice in ADVICE.items():
         if count := np.count_nonzero(rows["flags"] & int(flag)):
-            text.append(f"In {count}, {advice}.")
+            text.append(f"{count} flagged: {advice}.")
     for row in result.rows(
         "absorbers", np.flatnonzero(rows["status"] == b"failed")[:_MAX_FAILURES_SHOWN]
     ):

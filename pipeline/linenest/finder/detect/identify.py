@@ -116,8 +116,12 @@ class Identifier:
         before = dict(self._accepted)
         self._accepted = {other: lines for other, lines in before.items() if other not in group}
         self._accept_in_turn(rivals)
-        ln_merit_of_rivals = sum(other.ln_merit for other in self._accepted if other not in before)
-        if ln_merit_of_rivals <= sum(other.ln_merit for other in group):
+        # A black trough fits either ion's spacing. The rivals must also explain as much of it.
+        (ln_merit, ln_odds), (ln_rival_merit, ln_rival_odds) = (
+            (sum(it.ln_merit for it in side), sum(it.verdict.ln_odds_none for it in side))
+            for side in (group, [other for other in self._accepted if other not in before])
+        )
+        if ln_rival_merit <= ln_merit or ln_rival_odds < 0.9 * ln_odds:
             self._accepted = before
 
     def _holds(self, found: Found) -> bool:
