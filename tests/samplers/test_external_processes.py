@@ -55,8 +55,7 @@ def test_a_cube_agrees_with_native_and_is_the_same_under_mpi(library, capfd):
     assert {path.name for path in Path().iterdir()} == {"in.fits", "native.h5", "one.h5", "mpi.h5"}
 
     native, one, mpi = map(linenest.load, ("native.h5", "one.h5", "mpi.h5"))
-    assert mpi["sky_wcs"] == one["sky_wcs"]
-    for path in set(one.keys()) - {"sky_wcs"}:  # by bytes, since NaN in a table equals nothing
+    for path in one.keys():  # noqa: SIM118 (by bytes, since NaN in a table equals nothing)
         assert mpi[path].tobytes() == one[path].tobytes(), path
     assert np.all(one.n_gauss == 1)
     assert np.all(one["models/method"] == Method[library.upper()])

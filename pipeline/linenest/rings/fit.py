@@ -188,6 +188,8 @@ def _solve(
 def _open_angles(options: RingOptions, sampling: FitOptions) -> list[int]:
     """Return the angles whose order is left to the evidence."""
     fixed = [name for name, prior in options.priors().items() if prior.low == prior.high]
+    if options.expansion:  # radial flow turns the field as a twist does, so no evidence parts them
+        fixed.append("pa")
     return [
         profile
         for profile, name in _ANGLES.items()

@@ -23,6 +23,15 @@ _PRIOR_ODDS = 0.1
 _N_STEPS = 3
 
 
+def _ln_odds(drift: float, error: float, dof: float) -> float:
+    """Return the Savage-Dickey odds of a drift, which is in units of its prior's sigma.
+
+    The error comes from the residuals, of which a small field has few, so the tails are Student's.
+    """
+    dof = max(dof, 1.0)
+    return 0.5 * (dof + 1) * math.log1p((drift / error) ** 2 / dof) + math.log(error * _PRIOR_ODDS)
+
+
 class Drift(NamedTuple):
     edge_kms: float
     """At the reach of the splines; zero if the evidence is against one."""
@@ -43,8 +52,8 @@ class Drift(NamedTuple):
             assumed, true = linear.covariances(temper)
             pull = linear.slopes[-1] @ linear.scores / temper - drift.edge_kms / sigma_kms
             change, error = assumed[-1, -1] * pull, math.sqrt(true[-1, -1])
-            # This is the Savage-Dickey ratio, in units of the prior's sigma.
-            if not step and 0.5 * (change / error) ** 2 + math.log(error * _PRIOR_ODDS) < 0:
+            n_independent = cells.x.size / max(temper, problem.temper)
+            if not step and _ln_odds(change, error, n_independent - len(linear.slopes)) < 0:
                 break
             response = np.zeros(best.size)
             response[linear.places] = true[:-1, -1] / error
