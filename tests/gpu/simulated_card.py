@@ -144,6 +144,8 @@ def install():
     thread.run = in_turns(thread.run)
     thread.is_alive = lambda self: self.join(0.05) or threading.Thread.is_alive(self)  # no spinning
     simulator.FakeCUDAKernel.__call__ = one_at_a_time(simulator.FakeCUDAKernel.__call__)
+    # While a kernel runs, the simulator replaces `cuda` in its module, for every thread.
+    launch._compile = one_at_a_time(launch._compile)
     context.MULTIPROCESSOR_COUNT, launch.TEAMS_PER_PROCESSOR = 1, 2
     context.get_memory_info = lambda _: SimpleNamespace(free=2**27)
     cuda.jit = lambda signature, **_: jit(signature)

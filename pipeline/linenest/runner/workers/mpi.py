@@ -20,6 +20,7 @@ _ORPHAN_POLL_S = 1.0
 
 # mpiexec's come first: inside a SLURM job it starts its own daemons through srun.
 _MPIEXEC_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+_LAST_WORDS_S = 0.5
 _SRUN_SIZE = "SLURM_STEP_NUM_TASKS"
 
 
@@ -76,6 +77,8 @@ class World:
         """End every rank at once, with status 1."""
         from mpi4py import MPI
 
+        # The launcher drops any output that it has not yet passed on, such as the cause.
+        time.sleep(_LAST_WORDS_S)
         MPI.COMM_WORLD.Abort(1)
 
     def _all_sent(self) -> bool:
