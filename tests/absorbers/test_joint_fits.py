@@ -72,7 +72,8 @@ def test_each_ion_has_its_samples_and_panels(tied, tmp_path):
     assert [(own.arm, own.fwhm_kms) for own in panels] == [(0, 20), (0, 20), (1, 10), (1, 10)]
     for own in panels:
         assert np.std(own.flux - own.model) == pytest.approx(1 / 40, rel=0.2)
-        np.testing.assert_allclose(own.components.prod(axis=0), own.model, atol=0.03)
+        np.testing.assert_allclose(own.components.prod(axis=0), own.own, atol=0.03)
+        np.testing.assert_allclose(own.own * own.blends * own.neighbours, own.model, atol=0.01)
     assert len(loaded.plot(tmp_path / "fit.png").axes) == 5
 
 

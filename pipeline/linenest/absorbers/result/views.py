@@ -15,13 +15,14 @@ from linenest.absorbers.prepare.region import Region
 from linenest.absorbers.prepare.system import MARGIN_KMS, System
 from linenest.absorbers.prepare.transitions import Choice
 from linenest.absorbers.result.systems import Systems
-from linenest.arrays import Floats, Records
+from linenest.arrays import Floats, Indices, Records
 from linenest.atomic.instrument import width_at
 from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS
 from linenest.io.resolution import Resolution
 
 _N_BAND = 200  # samples
+_WINGS_KMS = 2000.0  # how far from a region a line may still dim it
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,13 @@ class Panel:
     error: Floats
     continuum: Floats  # in the input's unit
     model: Floats  # the best fit, with all absorption
+    own: Floats  # what this line of the system lets through, alone
+    blends: Floats  # what the fit's other lines let through, of this ion or another
     neighbours: Floats  # what absorption outside the system lets through
-    components: Floats  # (components, pixels): each of this ion's alone
+    components: Floats  # (components, pixels): each one's share of `own`
     centres_kms: Floats
+    phases: tuple[str, ...]  # of each component; empty texts if there are none
+    gaps: Indices  # the pixels before which some are masked or missing
     band: Floats | None  # (2, pixels): the model's 16th and 84th percentiles
 
 
@@ -124,19 +129,54 @@ class View:
         shared = self.result.part("samples/shared", self.index)
         return np.array(shared.reshape(self.options.samples, -1), float)
 
+    @functools.cached_property
+    def _normalised(self) -> System:
+        return self._system(self.ions, self.pixels["continuum"], np.ones(len(self.pixels)))
+
+    def _model_of(self, system: System) -> Model:
+        plain = {"fillers": 0, "continuum": 1.0, "tie": "z"}
+        return Model.of(system, self.options.model_copy(update=plain)).flat()
+
+    def _passed(self, line: Transition, rows: Records) -> tuple[Floats, Floats]:
+        """Return what one line of some components lets through: of all together, and of each."""
+        whole, sources = self._normalised, self.sources(rows)
+        together, each = np.ones(len(self.pixels)), np.ones((len(rows), len(self.pixels)))
+        apart_kms = whole.velocity_kms(line, self.pixels["wave"]) - sources[:, 1:2]
+        is_close = np.abs(apart_kms) < _WINGS_KMS
+        if not is_close.any():
+            return together, each
+        regions = np.unique(whole.pixels["region"][is_close.any(axis=0)])
+        is_near, is_seen = np.isin(whole.pixels["region"], regions), is_close.any(axis=1)
+        sources = sources[is_seen]
+        model = self._model_of(
+            replace(
+                whole,
+                window_kms=(sources[:, 1].min() - 1.0, sources[:, 1].max() + 1.0),
+                ions=(line.ion,),
+                choices=(Choice(line, ""),),
+                regions=tuple(whole.regions[k] for k in regions),
+            )
+        )
+        together[is_near] = model.predict(sources.reshape(1, -1)).passed[0]
+        each[np.ix_(is_seen, is_near)] = model.predict(sources).passed
+        return together, each
+
     def panels(self, *, band: bool) -> list[Panel]:
-        panels, table = [], self.result.part("components", self.index)
-        plain = self.options.model_copy(update={"fillers": 0, "continuum": 1.0})
+        if not self.ions:
+            return []
+        whole, table, panels = self._normalised, self.result.part("components", self.index), []
+        of_ion = {ion: table[table["ion"] == ion.encode()] for ion in self.ions}
+        passed = {c.line: self._passed(c.line, of_ion[c.line.ion]) for c in whole.choices}
         for index, ion in enumerate(self.ions):
-            system = self._system([ion], self.pixels["continuum"], np.ones(len(self.pixels)))
-            components = self.sources(table[table["ion"] == ion.encode()])
-            alone, spread = np.empty((0, len(self.pixels))), None
-            if len(components) or band:
-                model = Model.of(system, plain).flat()
-                alone = model.predict(components).passed
-                spread = self._spread(model, index) if band else None
-            for line in system.used:
-                panels += self._panels_of(system, line, components[:, 1], alone, spread)
+            rows, spread = of_ion[ion], None
+            if band and len(rows):
+                choices = tuple(c for c in whole.choices if c.line.ion == ion)
+                alone = replace(whole, ions=(ion,), choices=choices)
+                spread = self._spread(self._model_of(alone), index)
+            for line in whole.used_of(ion):
+                others = [together for other, (together, _) in passed.items() if other != line]
+                blends = np.prod([np.ones(len(self.pixels)), *others], axis=0)
+                panels += self._panels_of(line, rows, *passed[line], blends, spread)
         return panels
 
     def _spread(self, model: Model, ion: int) -> Floats:
@@ -151,13 +191,17 @@ class View:
 
     def _panels_of(
         self,
-        system: System,
         line: Transition,
-        centres_kms: Floats,
+        rows: Records,
+        own: Floats,
         alone: Floats,
+        blends: Floats,
         spread: Floats | None,
     ) -> list[Panel]:
+        system = self._normalised
         pixels, (low, high), panels = system.pixels, system.window_kms, []
+        has_phases = "phase" in (rows.dtype.names or ())
+        phases = tuple(str(row["phase"].astype(str)) if has_phases else "" for row in rows)
         velocity_kms = system.velocity_kms(line, pixels["wave"])
         model = pixels["model"] / pixels["continuum"]
         ends_kms = np.array(
@@ -172,6 +216,8 @@ class View:
             )
             seen = pixels[shown]
             band = None if spread is None else model[shown] + spread[:, shown] * seen["neighbours"]
+            width_aa = seen["wave_high"] - seen["wave_low"]
+            is_gap = np.diff(seen["wave"]) > 0.75 * (width_aa[1:] + width_aa[:-1])
             panels.append(
                 Panel(
                     line=line.name,
@@ -183,8 +229,12 @@ class View:
                     velocity_kms=velocity_kms[shown],
                     **{name: seen[name] for name in ("flux", "error", "continuum", "neighbours")},
                     model=model[shown],
+                    own=own[shown],
+                    blends=blends[shown],
                     components=alone[:, shown],
-                    centres_kms=centres_kms,
+                    centres_kms=self.sources(rows)[:, 1],
+                    phases=phases,
+                    gaps=1 + np.flatnonzero(is_gap),
                     band=band,
                 )
             )
