@@ -72,11 +72,7 @@ def _checksum(code: Path) -> bytes:
 
 
 def _compile_in_child(dispatcher: Any, signature: tuple[Any, ...]) -> None:
-    """Fill the cache from another process.
-
-    The process that compiles goes on to call other copies of the inner functions than those in
-    the cache. They round differently, so its results would not match any other process's.
-    """
+    """Fill the cache from another process, since one that has compiled can run nothing."""
     child = ChildProcess(f"{__name__}:_compile_for_parent", output=subprocess.DEVNULL)
     with closing(child), suppress(ConnectionError):
         child.link.send((RECIPES[dispatcher], signature))
@@ -84,8 +80,10 @@ def _compile_in_child(dispatcher: Any, signature: tuple[Any, ...]) -> None:
 
 
 def _compile_for_parent(link: Connection) -> None:
+    from linenest_kernels.backend.cache.linking import compile_as_one
+
     recipe, signature = link.recv()
-    dispatcher_in(*recipe).compile(signature)
+    compile_as_one(dispatcher_in(*recipe), signature)
 
 
 class _NotCachedError(Exception):
