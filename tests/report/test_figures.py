@@ -1,9 +1,13 @@
 """`linenest plot`, and the cube's side of the Python API."""
 
+import itertools
+
 import astropy.units as u
+import h5py
 import numpy as np
 import pytest
 from astropy.wcs import WCS
+from matplotlib.backends.backend_agg import RendererAgg
 from report_samples import (
     AWKWARD_NAME,
     DEC,
@@ -16,6 +20,7 @@ from report_samples import (
     command,
     fit_quickly,
     line_hdu,
+    released_copy,
 )
 
 import linenest
@@ -59,6 +64,10 @@ def test_a_cube_with_no_sky_is_drawn_in_pixels(tmp_path):
         ("cube", ["--pixel", 3, 900], "not a pixel"),
         ("cube", ["--corner"], "--pixel X Y"),
         ("cube", ["--system", 0], "--system does not apply"),
+        ("cube", ["--show", "snr", "--limits", 5, 1], "the lower one first"),
+        ("cube", ["--show", "snr", "--velocity-limits", 1, 5], "no map of velocity"),
+        ("profile", ["--limits", 1, 5], "no colour scale"),
+        ("profile", ["--size", 800, 600], "1 to 60 inches"),
         ("rings", ["--pixel", 1, 1], "--pixel does not apply"),
     ],
 )
@@ -96,3 +105,38 @@ def test_a_spectral_cube_goes_in_and_quantities_come_out():
     in_cube = result.profile(LINE_X, LINE_Y)
     for name in ("peak", "velocity"):
         assert u.allclose(alone.components[name].quantity, in_cube.components[name].quantity, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["cube", "rings", "profile", "survey"])
+def test_any_figure_takes_a_title_and_a_size(name, tmp_path):
+    flags = "--title", "<b> $\\frac$", "--size", 7, 5
+    assert command("plot", RELEASED / f"{name}.h5", "-o", tmp_path / "a.svg", *flags) == 0
+    drawing = (tmp_path / "a.svg").read_text()
+    assert 'width="504pt" height="360pt"' in drawing
+    assert drawing.count("&lt;b&gt; $\\frac$") == 1
+
+
+def test_a_resized_map_keeps_its_shape_and_takes_limits(tmp_path):
+    result = linenest.load(RELEASED / "cube.h5")
+    figure = result.plot(tmp_path / "a.png", show="moment0", size=(3, 8), limits=(1, 2), title="M")
+    panel, bar = figure.axes
+    assert (panel.get_title(), figure.get_suptitle(), bar.get_ylim()) == ("M", "", (1, 2))
+    across, up = np.diff(panel.transData.transform([(0, 0), (1, 1)]), axis=0)[0]
+    assert across == pytest.approx(up)
+
+
+def test_neighbouring_panels_keep_their_labels_apart_and_no_class_saturates(tmp_path):
+    (path,) = released_copy(tmp_path, "cube.h5")
+    with h5py.File(path, "r+") as file:
+        file["maps/warm/intensity"][:] = 30 * file["maps/single/intensity"][()]
+    figure = linenest.load(path).plot(tmp_path / "a.png", velocity_limits=(-5, 5))
+    panels = [axes for axes in figure.axes if axes.images]
+    for panel in panels[:5]:
+        values = panel.images[0].get_array().compressed()
+        assert np.sum(values > panel.images[0].norm.vmax) <= 1 + 0.01 * values.size
+    moment0 = panels[0].images[0]
+    assert moment0.norm(moment0.get_array().max()) > 0.15  # and the faint ones still show
+    assert sum(panel.images[0].get_clim() == (-5, 5) for panel in panels) == 6
+    renderer = RendererAgg(*figure.bbox.size, figure.dpi)
+    boxes = [panel.get_tightbbox(renderer) for panel in panels]
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

@@ -19,6 +19,11 @@ def plot(
     system: int | None = None,
     corner: bool = False,
     cube: Path | None = None,
+    title: str | None = None,
+    size: tuple[float, float] | None = None,
+    limits: tuple[float, float] | None = None,
+    velocity_limits: tuple[float, float] | None = None,
+    dispersion_limits: tuple[float, float] | None = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a figure of a result, as PNG, PDF, SVG, EPS or JPEG by the output's suffix.
@@ -41,11 +46,23 @@ def plot(
         Draw the posterior of the pixel or the system instead of its fit.
     cube
         The cube that was fitted, if it has moved.
+    title
+        The heading, as plain text; "" for none.
+    size
+        The WIDTH HEIGHT in inches.
+    limits
+        The ends LO HI of the colour scale; of the first, if there are several.
+    velocity_limits
+        The same for the maps of velocity, in km/s.
+    dispersion_limits
+        The same for the maps of dispersion, in km/s.
     """
     from linenest.report.figure import run_plot
 
-    flags = {"show": show, "pixel": pixel, "system": system, "corner": corner or None, "cube": cube}
-    flags["page"] = page
+    flags: dict[str, object] = {"show": show, "pixel": pixel, "system": system, "cube": cube}
+    flags["corner"] = corner or None
+    flags |= {"page": page, "title": title, "size": size, "limits": limits}
+    flags |= {"velocity_limits": velocity_limits, "dispersion_limits": dispersion_limits}
     given = {name: value for name, value in flags.items() if value is not None}
     run_plot(result, output, given, overwrite=overwrite)
     print(output)

@@ -122,6 +122,10 @@ class LineModel(ABC):
         """Return the velocity offset of each line that a figure should name."""
         return {}
 
+    def wavelength_aa(self, velocity_kms: Any) -> Any:
+        """Return the observed vacuum wavelength at some velocities; None unless it is optical."""
+        return None
+
     def flux_per_kms(self) -> tuple[float, str] | None:
         """Return the factor from an optical line's intensity to its flux, and the factor's unit."""
         return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from linenest.arrays import Floats
 from linenest.constants import C_KMS
-from linenest.lines.doppler import seen_at
+from linenest.lines.doppler import ratio_of, seen_at
 from linenest.lines.model import LineModel, Pattern, Values
 from linenest.options.line_table import FARTHEST_CENTRE, LineTable
 
@@ -188,6 +188,11 @@ class MultipletLine(LineModel):
     def line_names(self) -> dict[str, float]:
         rows = np.unique(self._gaussians.line) if self.table.is_optical or self.totals else ()
         return {self._names[i]: self._offsets_kms[self._gaussians.line == i].mean() for i in rows}
+
+    def wavelength_aa(self, velocity_kms: Any) -> Any:
+        if not (self.table.is_optical and (reference_hz := self.table.reference_hz)):
+            return None
+        return C_KMS * 1e13 / (reference_hz * ratio_of(velocity_kms, self.table.convention))
 
     def flux_per_kms(self) -> tuple[float, str] | None:
         if not (self.table.is_optical and (reference_hz := self.table.reference_hz)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from linenest.errors import InputError
 from linenest.mocks.options import MockProfileOptions
 from linenest.notices import labelled
 from linenest.paths import PathLike
+from linenest.plotting.look import Look
 from linenest.results.base import Result
 
 if TYPE_CHECKING:
@@ -82,7 +83,9 @@ class MockProfiles(Result[MockProfileOptions]):
             step = max(_RUN, len(truth) * _RUN // _N_DESCRIBED)
             return np.concatenate([truth[at : at + _RUN] for at in range(0, len(truth), step)])
 
-    def plot(self, path: PathLike | None = None, system: int | None = None) -> Figure:
+    def plot(
+        self, path: PathLike | None = None, system: int | None = None, **look: Unpack[Look]
+    ) -> Figure:
         """Draw some profiles and the truth of all, or just one; save to `path` if any."""
         from linenest.mocks.plots import plot_mocks, plot_one
         from linenest.plotting.figures import finish
@@ -90,8 +93,8 @@ class MockProfiles(Result[MockProfileOptions]):
         if system is not None and not 0 <= system < len(self):
             raise InputError(f"There is no profile {system}. Give one from 0 to {len(self) - 1}.")
         if system is None:
-            return finish(plot_mocks(self, len(self), self.described()), path)
-        return finish(plot_one(self, system), path)
+            return finish(plot_mocks(self, len(self), self.described()), path, **look)
+        return finish(plot_one(self, system), path, **look)
 
     def summary(self) -> str:
         """Return what the profiles are, and how they were observed."""

@@ -1,13 +1,14 @@
 """The look that all figures share, and saving one."""
 
 from contextlib import ContextDecorator
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 from linenest.errors import InputError
 from linenest.paths import PathLike, expanded
+from linenest.plotting.look import Look, adjust
 
 FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d", "#8c8c00")
@@ -41,8 +42,13 @@ def corner_plot(samples: Any, labels: list[str], **style: Any) -> Figure:
 
 
 @styled
-def finish(figure: Figure, path: PathLike | None) -> Figure:
+def finish(figure: Figure, path: PathLike | None, **look: Unpack[Look]) -> Figure:
     """Save and close the figure if there is a path; else leave it for pyplot to show."""
+    try:
+        adjust(figure, look)
+    except (InputError, TypeError):
+        plt.close(figure)
+        raise
     if path is None:
         return figure
     try:

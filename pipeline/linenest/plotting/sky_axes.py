@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from astropy.visualization.wcsaxes import WCSAxes
 from astropy.wcs import WCS
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -19,7 +21,6 @@ from linenest.arrays import Floats
 from linenest.io.fits.beam import Beam
 from linenest.io.fits.sky import sky_offset_matrix
 
-VELOCITY_COLOURS = "RdYlBu_r"
 _BLANK_COLOUR = "0.92"
 _LETTERS_PER_INCH = 13
 _AXIS_NAMES = {"RA": "Right ascension", "DEC": "Declination"} | {
@@ -37,6 +38,8 @@ class Scale(NamedTuple):
     low: float
     high: float
     is_count: bool = False
+    power: float = 1.0
+    """Under 1, it gives more of the colours to low values."""
 
     @classmethod
     def spanning(
@@ -47,6 +50,12 @@ class Scale(NamedTuple):
         ends = [outside_percent, 100 - outside_percent]
         low, high = map(float, np.percentile(finite, ends) if finite.size else (0.0, 1.0))
         return cls(label, colours, low, high if high > low else low + (abs(low) or 1.0))
+
+    @classmethod
+    def shared(cls, scales: Sequence[Scale]) -> Scale:
+        """Return one scale for several maps, on which the faint show beside the bright."""
+        low, high = min(each.low for each in scales), max(each.high for each in scales)
+        return scales[0]._replace(low=low, high=high, power=0.5 if len(scales) > 1 else 1.0)
 
     def colour_map(self) -> Any:
         from matplotlib import colormaps
@@ -147,11 +156,12 @@ class SkyView:
         image = axes.imshow(
             values,
             scale.colour_map(),
-            clim=(scale.low, scale.high),
+            norm=PowerNorm(scale.power, scale.low, scale.high),
             origin="lower",
             extent=(x[0] - half, x[-1] + half, y[0] - half, y[-1] + half),
             interpolation="none",
             aspect="auto",
+            label=scale.label,
         )
         if (outline := self.beam_outline()) is not None:
             limits = np.array([axes.get_xlim(), axes.get_ylim()])

@@ -7,7 +7,10 @@ from typing import Any
 from linenest.errors import InputError
 from linenest.paths import PathLike
 from linenest.plotting.figures import FORMATS
+from linenest.plotting.look import Look
 from linenest.report.source import open_source, writing_from
+
+_NO_FLAGS = "path", "look"
 
 
 def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrite: bool) -> None:
@@ -15,9 +18,10 @@ def run_plot(source: PathLike, path: Path, keywords: dict[str, Any], *, overwrit
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path} names no format. End the name with one of {', '.join(FORMATS)}.")
     result = open_source(source, keywords.get("cube"))
-    known = [name for name in inspect.signature(result.plot).parameters if name != "path"]
+    known = [name for name in inspect.signature(result.plot).parameters if name not in _NO_FLAGS]
+    known += Look.__annotations__
     for name in keywords.keys() - known:
-        flags = ", ".join(f"--{name}" for name in known if name != "title") or "no such flags"
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in known)
         raise InputError(
             f"--{name} does not apply to {source}, of kind '{result.kind}', which takes {flags}."
         )

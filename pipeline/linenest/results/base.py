@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from linenest.io.hdf5 import dataset_paths, read_table, short_name
 from linenest.options.fitting import Options
 from linenest.options.paths import files_by_option, flattened
 from linenest.paths import PathLike, expanded, file_of
+from linenest.plotting.look import Look
 from linenest.results.file import ResultFile
 from linenest.runner import claim_output
 from linenest.workflows import RESULT_CLASSES, WORKFLOW_OF_KIND, imported
@@ -210,11 +211,11 @@ class Result(Generic[OptionsT]):
         """Return the title of each figure on its page, with the keywords of `plot` that draw it."""
         return {"Figure": {}}
 
-    def plot(self, path: PathLike | None = None) -> Figure:
+    def plot(self, path: PathLike | None = None, **look: Unpack[Look]) -> Figure:
         """Draw the result's figure, and save it to `path` if there is one."""
         from linenest.plotting.figures import finish
 
-        return finish(self._figure(), path)
+        return finish(self._figure(), path, **look)
 
     def _figure(self) -> Figure:
         raise NotImplementedError

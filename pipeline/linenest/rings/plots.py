@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from linenest.arrays import Floats
 from linenest.io.units import unit_text
 from linenest.plotting.figures import COLOURS, styled
-from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, SkyView, add_colour_bar, place
+from linenest.plotting.look import VELOCITY_COLOURS
+from linenest.plotting.sky_axes import Scale, SkyView, add_colour_bar, place
 
 if TYPE_CHECKING:
     from linenest.rings.results import RingFit

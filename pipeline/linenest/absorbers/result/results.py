@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from linenest.absorbers.result.summary import of_survey, of_system
 from linenest.absorbers.result.systems import Systems, as_table
 from linenest.io.spectra.fits_images import partner_names
 from linenest.paths import PathLike, expanded, file_of
+from linenest.plotting.look import Look
 from linenest.results.base import Outcome
 from linenest.runner.failures import describe_failed_rows
 
@@ -107,12 +108,18 @@ class AbsorberResult(Systems):
         return View(self, system).chain()
 
     def plot(
-        self, path: PathLike | None = None, *, system: int = 0, corner: bool = False
+        self,
+        path: PathLike | None = None,
+        *,
+        system: int = 0,
+        corner: bool = False,
+        **look: Unpack[Look],
     ) -> Figure:
         """Draw a system's fit, or its corner plot; save the figure to `path` if any."""
         from linenest.absorbers.result.plots import draw
+        from linenest.plotting.figures import finish
 
-        return draw(self, system, path, corner=corner)
+        return finish(draw(self, system, None, corner=corner), path, **look)
 
     def summary(self) -> str:
         return "\n".join(of_survey(self) if self.is_catalogue else of_system(self))

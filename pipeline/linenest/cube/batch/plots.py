@@ -16,7 +16,8 @@ from linenest.cube.result.figures.galaxy import ShownGalaxy
 from linenest.cube.result.figures.sheet import draw_curves, draw_outline
 from linenest.errors import InputError
 from linenest.plotting.figures import COLOURS, styled
-from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, place
+from linenest.plotting.look import VELOCITY_COLOURS
+from linenest.plotting.sky_axes import Scale, place
 
 ROWS_PER_PAGE, _COLUMNS = 40, 4
 _CELL_IN, _SIDE_IN = (3.75, 1.95), 1.35

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from astropy.table import Table
@@ -22,6 +22,7 @@ from linenest.errors import InputError
 from linenest.io.hdf5 import printable
 from linenest.notices import labelled
 from linenest.paths import PathLike, file_of
+from linenest.plotting.look import Look
 from linenest.results.base import Outcome, Result
 from linenest.rings.options import GEOMETRY
 from linenest.runner import TaskArrays
@@ -182,7 +183,14 @@ class CubesResult(Result[CubeOptions]):
     def figures(self) -> dict[str, dict[str, Any]]:
         return {"Contact sheet": {}}
 
-    def plot(self, path: PathLike | None = None, *, show: str = "sheet", page: int = 1) -> Figure:
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        show: str = "sheet",
+        page: int = 1,
+        **look: Unpack[Look],
+    ) -> Figure:
         """Draw a page of the contact sheet, and save it to `path` if there is one."""
         from linenest.cube.batch.plots import plot_contact_sheet
         from linenest.plotting.figures import finish
@@ -193,7 +201,9 @@ class CubesResult(Result[CubeOptions]):
                 "of one of them."
             )
         return finish(
-            plot_contact_sheet(self.table, lambda name: self[name].shown(), self.name, page), path
+            plot_contact_sheet(self.table, lambda name: self[name].shown(), self.name, page),
+            path,
+            **look,
         )
 
 

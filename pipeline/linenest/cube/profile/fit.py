@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import astropy.units as u
 import h5py
@@ -25,6 +25,7 @@ from linenest.lines.doppler import velocity_of
 from linenest.notices import print_notes
 from linenest.options.parsing import parse_options
 from linenest.paths import PathLike
+from linenest.plotting.look import Look
 from linenest.results.base import Result
 from linenest.results.file import ResultFile, UnwrittenFile, root_attributes
 
@@ -50,7 +51,7 @@ class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
         return sample_profile(self)
 
     def plot(
-        self, path: PathLike | None = None, *, title: str | None = None, corner: bool = False
+        self, path: PathLike | None = None, *, corner: bool = False, **look: Unpack[Look]
     ) -> Figure:
         """Draw the spectrum, its components, the residual and the BIC, or else the corner plot.
 
@@ -59,9 +60,9 @@ class ProfileResult(FittedSpectrum, Result[SpectrumOptions]):
         from linenest.cube.profile.plots import plot_corner, plot_profile
         from linenest.plotting.figures import finish
 
-        title = self.name if title is None else title
+        title = self.name
         figure = plot_corner(self, self.samples(), title) if corner else plot_profile(self, title)
-        return finish(figure, path)
+        return finish(figure, path, **look)
 
     def table_paths(self) -> dict[str, str]:
         return {

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Table
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from linenest.cube.noise.blanks import between_windows
 from linenest.cube.profile.fitted import FittedSpectrum
 from linenest.cube.spectrum.records import baseline_of
 from linenest.io.units import unit_text
 from linenest.plotting.figures import COLOURS, corner_plot, styled
+
+_LINE_NAME: dict[str, Any] = {"size": "x-small", "rotation": 90, "ha": "center", "va": "top"}
 
 
 @styled
@@ -54,8 +59,21 @@ def _plot_spectrum(axis: Axes, fit: FittedSpectrum) -> None:
     baseline = np.where(between_windows(fine_kms, line.windows_kms), np.nan, baseline)
     if fit.n_gauss > 0 and (names := line.line_names()):
         at_kms = np.add(list(names.values()), fit.record["single_velocity"])
-        top = axis.secondary_xaxis("top")
-        top.set_xticks(at_kms, list(names), size="x-small", rotation=45, ha="left")
+        for name, velocity_kms in zip(names, at_kms, strict=True):
+            axis.annotate(
+                name,
+                (velocity_kms, 0.98),
+                xycoords=axis.get_xaxis_transform(),
+                parse_math=False,
+                **_LINE_NAME,
+            )
+        axis.update_datalim([(low_kms, np.nanmax(fit.flux) + 0.25 * np.ptp(axis.get_ylim()))])
+    if (wave_aa := line.wavelength_aa(fine_kms)) is not None:
+        axis.tick_params(top=False)
+        top = axis.secondary_xaxis("top", xlabel="Vacuum wavelength (Å)")
+        ticks_aa = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(wave_aa[0], wave_aa[-1])
+        ticks_aa = ticks_aa[(ticks_aa >= wave_aa[0]) & (ticks_aa <= wave_aa[-1])]
+        top.set_xticks(np.interp(ticks_aa, wave_aa, fine_kms), [f"{aa:g}" for aa in ticks_aa])
     axis.plot(fine_kms, baseline + curves.sum(axis=0), "k", lw=1.3, label="model", zorder=3)
     for index, (curve, row) in enumerate(zip(curves, fit.components, strict=True)):
         places = 1 if row["dispersion"] > 1 else 2

@@ -17,7 +17,8 @@ from linenest.cube.result.header import CubeHeader
 from linenest.cube.result.patch import Grid, bounding_box
 from linenest.cube.spectrum.layout import line_of
 from linenest.lines.model import label_of
-from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, SkyView
+from linenest.plotting.look import VELOCITY_COLOURS
+from linenest.plotting.sky_axes import Scale, SkyView
 
 ROWS = ("intensity", "velocity", "dispersion")
 MOMENTS = ("maps/moment0", "maps/moment1", "maps/moment2")
@@ -25,6 +26,7 @@ _SAME_AS = {"moment0": "intensity", "moment1": "velocity", "moment2": "dispersio
     "reference": "velocity",
     "beam_smearing": "dispersion",
 }
+_FEWEST_PIXELS = 20
 _TITLES = {
     "single": "Single {}",
     "non_circular": "Non-circular",
@@ -95,7 +97,7 @@ class ShownMaps:
         title = (
             label_of(path[path.index("ratios/") :])
             if "ratios/" in path
-            else self.title_of(quantity)
+            else self.title_of("beam_smearing" if path.endswith("beam_smearing") else quantity)
         )
         label = re.sub("( /)? err$", " error", title) + (f" ({unit})" if unit else "")
         if quantity == "n_gauss":
@@ -104,11 +106,15 @@ class ShownMaps:
             return Scale(label, "YlGnBu", -0.5, 1.5, True)
         if quantity == "velocity":
             return Scale.spanning(label, VELOCITY_COLOURS, self._galaxy_kms, 1)
-        values = np.array(spanned or [self[path]])
+        maps = spanned or [self[path]]
+        # A few stray pixels must not set the scale of all the maps.
+        maps = [each for each in maps if np.isfinite(each).sum() >= _FEWEST_PIXELS] or [
+            np.array(maps)
+        ]
         if quantity in ("intensity", "peak", "snr"):
-            scale = Scale.spanning(label, "magma_r", values, 0.2)
+            scale = Scale.shared([Scale.spanning(label, "magma_r", each, 0.2) for each in maps])
             return scale._replace(low=0.0) if scale.high > 0 else scale
-        return Scale.spanning(label, "viridis", values, 2)
+        return Scale.shared([Scale.spanning(label, "viridis", each, 2) for each in maps])
 
     @cached_property
     def _galaxy_kms(self) -> Reals:

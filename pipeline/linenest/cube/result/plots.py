@@ -16,6 +16,7 @@ from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, str
 from linenest.errors import InputError
 from linenest.io.units import times
 from linenest.plotting.figures import styled
+from linenest.plotting.look import Pair
 from linenest.plotting.sky_axes import Scale, SkyView, add_colour_bar
 from linenest.rings.results import DiscResult
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from linenest.cube.mock.truth import TrueMaps
 
 MAX_SIDE_PIXELS = 1500  # a larger map is thinned; no panel can show more
-_PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.08, 1.0, 1.25, 0.65
+_PANEL_IN, _GAP_IN, _BAR_IN, _LEFT_IN, _BOTTOM_IN = 2.1, 0.14, 1.0, 1.25, 0.65
 _MOST_STRUCTURES = 6
 _SMOOTH_FIELDS = ("Input disc", "Moments", "Bulk", "Single")  # these get contours
 
@@ -41,13 +42,8 @@ def plot_maps(result: DiscResult[Any], truth: TrueMaps | None = None) -> Figure:
         columns = {"Moments": [maps[path] for path in MOMENTS]} | {
             maps.title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
         }
-        widths = [maps[f"maps/{group}/dispersion"] for group in ("single", "cold", "warm")]
-        brightest = [columns["Moments"][0], maps["maps/single/intensity"]]
-        scales = [
-            maps.scale("maps/single/intensity", brightest),
-            maps.scale("maps/single/velocity"),
-            maps.scale("maps/single/dispersion", widths),
-        ]
+        by_row = zip(ROWS, zip(*columns.values(), strict=True), strict=True)
+        scales = [maps.scale(f"maps/single/{row}", shown) for row, shown in by_row]
         aside = ["maps/reference" if has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
         side = [(maps[path], maps.scale(path)) for path in aside]
     if truth is not None:
@@ -68,7 +64,7 @@ def plot_components(result: DiscResult[Any]) -> Figure:
     with result.stored.open() as file:
         maps = ShownMaps(file, MAX_SIDE_PIXELS)
         stacks = [maps[f"components/{row}"] for row in ROWS]
-        scales = [maps.scale(f"components/{row}") for row in ROWS]
+        scales = [maps.scale(f"components/{ROWS[row]}", list(s)) for row, s in enumerate(stacks)]
     n_used = max(1, int(np.isfinite(stacks[0]).any(axis=(1, 2)).sum()))
     columns = {f"Component {m + 1}": [stack[m] for stack in stacks] for m in range(n_used)}
     return _plot_grid(maps.view, result.name, columns, scales, [])
@@ -131,12 +127,15 @@ def plot_lines(result: DiscResult[Any]) -> Figure:
 
 
 @styled
-def plot_map(result: DiscResult[Any], path: str) -> Figure:
-    """Draw one map."""
+def plot_map(result: DiscResult[Any], path: str, size_in: Pair | None) -> Figure:
+    """Draw one map, as large as fits in `size_in` with lettering of the usual size."""
     with result.stored.open() as file:
         maps = ShownMaps(file, MAX_SIDE_PIXELS)
         values, scale, view = maps[path], maps.scale(path), maps.view
     width_in = 4.4
+    if size_in:
+        across_in, up_in = size_in[0] - _LEFT_IN - _BAR_IN, size_in[1] - _BOTTOM_IN - 0.45
+        width_in = max(min(across_in, up_in / view.aspect), _PANEL_IN)
     size = _LEFT_IN + width_in + _BAR_IN, _BOTTOM_IN + width_in * view.aspect + 0.45
     axes = view.panel(figure := plt.figure(figsize=size), (_LEFT_IN, _BOTTOM_IN), width_in)
     add_colour_bar(axes, view.show(axes, values, scale), scale)
@@ -163,10 +162,12 @@ def _plot_grid(
     figure.suptitle(title, parse_math=False, y=1 - 0.1 / height_in, size="medium")
     for row, scale in enumerate(scales):
         bottom_in = _BOTTOM_IN + (len(ROWS) - 1 - row) * up_in
+        # All panels show the same sky, and labels under neighbours would run into each other.
         below = "x" * (row == len(ROWS) - 1)
+        beside = "y" * bool(below or view.aspect > 0.8)  # its title is taller than a flat panel
         for column, (heading, maps) in enumerate(columns.items()):
             corner_in = _LEFT_IN + column * across_in, bottom_in
-            axes = view.panel(figure, corner_in, _PANEL_IN, below + "y" * (column == 0))
+            axes = view.panel(figure, corner_in, _PANEL_IN, "" if column else below + beside)
             image = view.show(axes, maps[row], scale)
             if ROWS[row] == "velocity" and heading.startswith(_SMOOTH_FIELDS):
                 view.contour(axes, maps[row], scale)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,7 @@ from linenest.io.cube import Cube, open_cube
 from linenest.io.hdf5 import short_name
 from linenest.io.quality import with_quality
 from linenest.paths import PathLike, file_of
+from linenest.plotting.look import Look, Pair, size_of
 from linenest.results.base import Outcome, Sky
 from linenest.rings.results import DiscResult, RingFit
 
@@ -203,6 +204,7 @@ class CubeResult(DiscResult[CubeOptions]):
         pixel: tuple[int, int] | SkyCoord | None = None,
         corner: bool = False,
         cube: Any = None,
+        **look: Unpack[Look],
     ) -> Figure:
         """Draw a figure, and save it to `path` if there is one.
 
@@ -215,15 +217,17 @@ class CubeResult(DiscResult[CubeOptions]):
             Draw instead the fit at this x, y or SkyCoord, or with `corner` its posterior.
         cube
             The input, if it has moved.
+        look
+            `title`, `size`, `limits`, `velocity_limits` and `dispersion_limits`.
         """
         from linenest.plotting.figures import finish
 
         if pixel is None and not corner:
-            return finish(self._draw(show or "maps", cube), path)
+            return finish(self._draw(show or "maps", cube, size_of(look)), path, **look)
         if pixel is None or show:
             raise InputError("Give either --show, or --pixel X Y with or without --corner.")
         x, y = self.pixel_at(pixel) if hasattr(pixel, "frame") else pixel
-        return self.profile(x, y, cube).plot(path, corner=corner)
+        return self.profile(x, y, cube).plot(path, corner=corner, **look)
 
     def summary(self) -> str:
         return summarise(self, self.header)
@@ -245,7 +249,7 @@ class CubeResult(DiscResult[CubeOptions]):
 
         return ShownGalaxy(self, self.header, self.disc)
 
-    def _draw(self, show: str, cube: Any) -> Figure:
+    def _draw(self, show: str, cube: Any, size_in: Pair | None) -> Figure:
         from linenest.cube.result import plots
         from linenest.cube.result.figures import position_velocity, sheet, spectra
         from linenest.rings.plots import plot_rings
@@ -279,7 +283,7 @@ class CubeResult(DiscResult[CubeOptions]):
                 f"{self.name} has no '{show}' to draw. Choose maps, components, lines, rings, "
                 f"pv, profile, super-profiles, sheet, structures, or one map: {names}."
             )
-        return plots.plot_map(self, paths[short_name(show)])
+        return plots.plot_map(self, paths[short_name(show)], size_in)
 
     @cached_property
     def _input(self) -> Cube:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from linenest.finder.survey import path as paths
 from linenest.finder.survey.statistics import Incidence, counted, incidence
 from linenest.options.types import value_in
 from linenest.paths import PathLike
+from linenest.plotting.look import Look
 from linenest.results.file import ResultFile
 
 if TYPE_CHECKING:
@@ -124,15 +125,20 @@ class SearchResult(SurveyResult):
         return ion
 
     def plot(
-        self, path: PathLike | None = None, *, system: int | None = None, corner: bool = False
+        self,
+        path: PathLike | None = None,
+        *,
+        system: int | None = None,
+        corner: bool = False,
+        **look: Unpack[Look],
     ) -> Figure:
         """Draw the systems, the path and the completeness, or else one system's fit."""
         if system is not None or corner:
-            return super().plot(path, system=system or 0, corner=corner)
+            return super().plot(path, system=system or 0, corner=corner, **look)
         from linenest.finder.result.plots import plot_search
         from linenest.plotting.figures import finish
 
-        return finish(plot_search(self, self.search_options), path)
+        return finish(plot_search(self, self.search_options), path, **look)
 
     def summary(self) -> str:
         return summarise(self, self.search_options)

@@ -16,7 +16,8 @@ from linenest.cube.result.totals import without_foreground
 from linenest.io.cube import Cube
 from linenest.io.units import unit_text
 from linenest.plotting.figures import COLOURS, styled
-from linenest.plotting.sky_axes import VELOCITY_COLOURS, Scale, add_colour_bar, place
+from linenest.plotting.look import VELOCITY_COLOURS
+from linenest.plotting.sky_axes import Scale, add_colour_bar, place
 
 _MAP_IN, _ACROSS_IN, _LEFT_IN, _PLOT_IN, _BELOW_IN = 2.9, 4.5, 1.2, 2.7, 0.65
 _FACTS = {"w50": "W50", "hi_radius_arcsec": "HI radius", "vflat": "vflat"} | {
