@@ -239,7 +239,7 @@ def _in_float32_range(volume: Volume, unit: str, notes: list[str]) -> tuple[Volu
 def _magnitude(volume: Volume) -> float:
     """Return the largest size among the values, read only until one fits in float32."""
     largest = 0.0
-    for box in volume.boxes():
+    for box in [(slice(1), slice(64), slice(64)), *volume.boxes()]:  # a corner will mostly do
         for plane in volume.block(*box, dtype=np.float64):
             largest = float(np.max(np.abs(plane), where=np.isfinite(plane), initial=largest))
             if largest > 1e-30:

@@ -6,10 +6,10 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from linenest.arrays import Floats
 from linenest.errors import InputError
@@ -43,9 +43,9 @@ class Widths:
     @classmethod
     def of_family(cls, family: Family) -> Widths:
         """Return a distribution that is log-normal between each two of its percentiles."""
-        knots = special.ndtri(np.divide(PERCENTILES, 100))
+        knots = [NormalDist().inv_cdf(percentile / 100) for percentile in PERCENTILES]
         scores = np.linspace(knots[0], knots[-1], 200)
-        shares = special.ndtr(scores)
+        shares = np.array([NormalDist().cdf(score) for score in scores])
         widths = np.exp(np.interp(scores, knots, np.log(FAMILY_KMS[family])))
         return cls((shares - shares[0]) / np.ptp(shares), widths)
 

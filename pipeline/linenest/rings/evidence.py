@@ -16,7 +16,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
 from linenest.arrays import Floats
 from linenest.rings.field import Frame
@@ -68,7 +68,9 @@ def ln_odds_of_rotation(cells: Cells, frame: Frame, dispersion_kms: float | None
         else (rms_kms / dispersion_kms, _CLOUD_WIDTHS, _DISC_WIDTHS)
     )
     as_cloud, as_disc = (
-        stats.t.logpdf(math.log(max(size, cloud[0])), 6, math.log(median), width)
+        # Student's t of 6 degrees of freedom, less its constant.
+        -3.5 * math.log1p((math.log(max(size, cloud[0]) / median) / width) ** 2 / 6)
+        - math.log(width)
         for median, width in (cloud, galaxy)
     )
     return float(ln_odds + as_disc - as_cloud)
@@ -79,7 +81,9 @@ def _ln_odds_of_outline(sky: Floats, pa: float) -> float:
     east, north = sky - sky.mean(axis=1, keepdims=True)
     stretch = np.sum((north + 1j * east) ** 2) / np.sum(north**2 + east**2)
     sharpness = (abs(stretch) / _OUTLINE_SCATTER) ** 2
-    aligned = math.tau * stats.vonmises.pdf(np.angle(stretch) - 2 * pa, sharpness + 1e-6)
+    # The von Mises density over the uniform one.
+    aligned = math.exp(sharpness * (math.cos(np.angle(stretch) - 2 * pa) - 1))
+    aligned /= special.i0e(sharpness)
     return math.log(_MISALIGNED + (1 - _MISALIGNED) * aligned)
 
 

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from linenest.arrays import Floats
 from linenest.constants import RMS_PER_MAD
@@ -85,7 +85,7 @@ def fit_initial_disc(
     initial = start or guess
     for share in (1.0, 0.7) if start else (1.0, 0.7, 0.7):
         scale = share * robust_rms(velocity_kms - initial.velocity(sky)) + 0.01 * amplitude
-        scaled, *_ = optimize.leastsq(
+        scaled, *_ = scipy.optimize.leastsq(
             residuals, initial / units, (scale,), full_output=True, ftol=1e-3, maxfev=160,
             epsfcn=1e-8, diag=np.ones(units.size), factor=0.3,
         )  # fmt: skip

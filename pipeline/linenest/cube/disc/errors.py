@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+import scipy
+from scipy import linalg
 
 from linenest.arrays import Floats, Indices, Singles
 from linenest.cube.disc.problem import Problem
@@ -179,5 +180,7 @@ def _strengths(seen: Singles, parts: Floats, absorbed: Floats, typical: Floats) 
         return value + 0.5 * np.sum(ln_ratio**2) / _LN_SPREAD**2, slope + ln_ratio / _LN_SPREAD**2
 
     limits, stop = [(-5, 5)] * typical.size, {"maxfun": 40, "gtol": 0.2}
-    found = optimize.minimize(cost, np.zeros(typical.size), jac=True, bounds=limits, options=stop)
+    found = scipy.optimize.minimize(
+        cost, np.zeros(typical.size), jac=True, bounds=limits, options=stop
+    )
     return np.asarray(typical * np.exp(found.x))

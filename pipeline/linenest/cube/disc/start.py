@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
 from linenest.arrays import Floats
 from linenest.cube.disc.model import RADII, ThickDisc
@@ -128,7 +128,7 @@ def _following(disc: ThickDisc, curves: dict[int, Floats], options: RingOptions)
 
 def _splines(n_intervals: float, degree: int) -> Floats:
     knots = np.pad(np.linspace(0, 1, round(n_intervals) + 1), degree, mode="edge")
-    return np.asarray(BSpline.design_matrix(RADII, knots, degree).toarray().T)
+    return np.asarray(scipy.interpolate.BSpline.design_matrix(RADII, knots, degree).toarray().T)
 
 
 def _polynomials(order: int) -> Floats:

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from astropy.table import Table
 from astropy.units import Unit
-from scipy import signal
+from scipy import fft
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.cube.disc.model import ThickDisc, Voxels, in_whole_packs
@@ -146,8 +146,9 @@ def _foreground_within(plane: Reals, inside: Bools) -> tuple[float, float]:
     if sky.sum() <= _LEAST_SKY * known.sum():
         return 0.0, 0.0
     mean = float(plane[sky].mean())
+    padded = [fft.next_fast_len(2 * side - 1, real=True) for side in plane.shape]
     products, n_pairs, n_inside = (
-        signal.fftconvolve(each, each[::-1, ::-1])
+        fft.irfft2(np.abs(fft.rfft2(each, padded)) ** 2, padded)
         for each in (np.where(sky, plane - mean, 0.0), sky * 1.0, inside * 1.0)
     )
     covariance = products / np.maximum(n_pairs, 0.3 * sky.sum())

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, optimize
+import scipy
+from scipy import ndimage
 
 from linenest.arrays import Bools, Floats
 from linenest.cube.noise.absorption import strongest_dip
@@ -309,7 +310,9 @@ def _find_ripple(voxels: Voxels, levels: Levels, noise: SpectralNoise, n_sharing
         return terms, float(np.sum(precision * left**2))
 
     near = peak / _OVERSAMPLING + np.array([-0.4, 0.4])
-    cycles = optimize.minimize_scalar(lambda x: fit(x)[1], bounds=near, options={"xatol": 2e-3}).x
+    cycles = scipy.optimize.minimize_scalar(
+        lambda x: fit(x)[1], bounds=near, options={"xatol": 2e-3}
+    ).x
     # Evenly spaced lines are periodic too, but they only add: their mean is over half their
     # amplitude. A ripple lies about zero, or on a continuum that is much higher than itself;
     # and the slower it is, the more a cloud looks like it.

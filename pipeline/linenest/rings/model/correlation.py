@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from linenest.arrays import Floats
 from linenest.constants import FWHM_PER_SIGMA
@@ -89,5 +89,5 @@ def _match(expected: Floats, seen: Floats, used: list[int]) -> Floats:
     normal = expected[np.ix_(used, used)]
     factor = np.linalg.cholesky(normal + 1e-6 * np.abs(normal).max() * np.eye(len(used)))
     strengths = np.zeros(seen.size)
-    strengths[used] = optimize.nnls(factor.T, np.linalg.solve(factor, seen[used]))[0]
+    strengths[used] = scipy.optimize.nnls(factor.T, np.linalg.solve(factor, seen[used]))[0]
     return strengths

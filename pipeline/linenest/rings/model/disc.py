@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
 from linenest.arrays import Floats, Indices
 from linenest.rings.field import Frame
@@ -52,7 +52,7 @@ class Splines:
         for profile, knots in knots_arcsec.items():
             degree = degrees[profile]
             padded = np.pad(knots, degree, mode="edge")
-            spline = BSpline(padded, np.eye(len(knots) + degree - 1), degree)
+            spline = scipy.interpolate.BSpline(padded, np.eye(len(knots) + degree - 1), degree)
             basis, first = spline(inside).T, int(profile in (ROTATION, EXPANSION))
             if first and degree:
                 basis = basis + np.outer(spline(outermost, nu=1), radii - inside)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from linenest.arrays import Floats
 from linenest.rings.model.disc import Splines
@@ -62,7 +62,8 @@ class Warps:
         orders = [dict(zip(profiles, choice, strict=True)) for choice in choices]
         uses = np.array([[n <= order[profile] for profile, n in degrees] for order in orders])
         priors = [np.diag(variances * used) for used in uses]
-        ln_odds = [stats.multivariate_normal.logpdf(terms, None, errors + p, True) for p in priors]
+        totals = errors + np.array(priors)
+        ln_odds = -0.5 * (terms @ np.linalg.inv(totals) @ terms + np.linalg.slogdet(totals)[1])
         probability = special.softmax(ln_odds + uses @ ln_odds_each)
         means, factors = [], []
         for prior, used in zip(priors, uses, strict=True):
