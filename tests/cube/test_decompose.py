@@ -68,6 +68,27 @@ def test_skipping_empty_sky_loses_no_faint_broad_or_crowded_line():
     assert np.sum(quick["n_gauss"] != careful["n_gauss"]) <= 1
 
 
+@pytest.mark.parametrize("kind", RHO)
+@pytest.mark.parametrize("options", [{}, {"baseline": "free", "baseline_order": 2}])
+def test_the_baseline_of_empty_sky_is_the_one_that_the_sampler_finds(kind, options):
+    flux = 3e-4 * (noise(120, kind) + np.random.default_rng(1).normal(0, 0.3, (120, 1)))
+    flux[::3, 10:17], flux[1::7, 40] = np.nan, -9e-4
+    quick = fit(flux, kind, max_components=1, **options)
+    sampled = fit(flux, kind, max_components=1, skip_empty=False, **options)
+    is_skipped = quick["flags"] & Flag.SKIPPED_EMPTY != 0
+    assert is_skipped.mean() > 0.9
+    quick, sampled = quick[is_skipped], sampled[is_skipped]
+    np.testing.assert_allclose(quick["rms"], sampled["rms"], rtol=0.01)
+    np.testing.assert_allclose(quick["baseline"], sampled["baseline"], atol=0.03 * 3e-4)
+    for name, tolerance in ("ln_likelihood", 0.15), ("bic", 0.3):
+        np.testing.assert_allclose(quick[name][:, 0], sampled[name][:, 0], atol=tolerance)
+    apart = (quick["ln_evidence"] - sampled["ln_evidence"])[:, 0]
+    assert abs(apart.mean()) < 0.1
+    assert np.all(
+        abs(apart) < 4 * np.hypot(quick["ln_evidence_err"], sampled["ln_evidence_err"])[:, 0]
+    )
+
+
 def test_a_line_narrower_than_a_channel_is_kept_but_cut_by_the_paper():
     flux = line(30, 661, 2.6) + noise(1)
     kept, cut = fit(flux)[0], fit(flux, method="paper")[0]

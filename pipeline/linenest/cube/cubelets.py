@@ -10,7 +10,8 @@ from linenest.cube.options import CubeOptions, ProfileOptions
 
 BLOCK_PIXELS = 64  # side of the squares in which results are stored; no cubelet crosses one
 TASK_S = 1.0
-SHORTEST_TASK_S = 0.04
+SPARSE = 0.01  # the share of spectra with lines under which the sky counts as empty
+SHORTEST_TASK_S, SHORTEST_EMPTY_TASK_S = 0.02, 0.06
 LONGEST_TASK_S = 15.0  # should a cubelet of mostly empty sky turn out to be full of lines
 LEAST_TASKS = 64
 MAX_VOXELS = 2**20
@@ -67,10 +68,11 @@ def plan_cubelets(
 ) -> list[Box]:
     """Return boxes of about a second's work that cover the `chosen` pixels, block by block."""
     line_s = seconds_per_line(n_channels, options)
-    empty_s = 60e-6 * n_channels / 80
+    empty_s = 12e-6 * n_channels / 80
     pixel_s = line_share * line_s + empty_s
     # Every task smooths a margin of sky for its moments, at a cost that grows with the channels.
-    limits_s = SHORTEST_TASK_S * max(n_channels / 80, 1), TASK_S * max(n_channels / 400, 1)
+    shortest_s = SHORTEST_EMPTY_TASK_S if line_share < SPARSE else SHORTEST_TASK_S
+    limits_s = shortest_s * max(n_channels / 80, 1), TASK_S * max(n_channels / 400, 1)
     task_s = np.clip(chosen.sum() * pixel_s / LEAST_TASKS, min(limits_s), limits_s[1])
     # A card is filled by whole blocks, however few there are.
     wanted = np.inf if _is_on_card(options) else task_s / pixel_s
@@ -90,7 +92,7 @@ def plan_cubelets(
 
 def seconds_per_line(n_channels: int, options: ProfileOptions) -> float:
     """Return a rough cost of one spectrum with a line. Only the sizes of tasks depend on it."""
-    at_three_components_s = {"native": 2e-3 * options.effort, "multinest": 2.0, "polychord": 10.0}
+    at_three_components_s = {"native": 1e-3 * options.effort, "multinest": 2.0, "polychord": 10.0}
     length = max(min(n_channels / 80, 0.8 + n_channels / 400), 0.5)  # a line fills few channels
     size = length * (options.max_components / 3) ** 2
     return at_three_components_s[options.sampler] * size * (0.03 if _is_on_card(options) else 1.0)

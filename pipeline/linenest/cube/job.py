@@ -1,11 +1,12 @@
 """One task of a cube run: fit a cubelet and take its moments."""
 
 import atexit
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from linenest.arrays import Bools
+from linenest.arrays import Bools, Singles
 from linenest.cube.cubelets import Box
 from linenest.cube.noise.emission import EmissionFinder
 from linenest.cube.noise.look import Look, first_look
@@ -62,6 +63,10 @@ class CubeJob:
     cubelets: list[Box]
     options: ProfileOptions
     quiet: bool
+    _last_seen: list[tuple[Box, Singles]] = field(default_factory=list, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_seen": []}
 
     def warm_up(self) -> None:
         load_kernels(self.options, self.cube.shape[0], quiet=self.quiet)
@@ -82,7 +87,8 @@ class CubeJob:
             is_line = lines > _FAINTEST_LINE * lines.max(axis=1, keepdims=True, initial=0)
             emission = emission | (is_line & (look.weight * 2 > 1))
         moments, rows = blank_moments(len(keys)), emission.any(axis=1) & (records["n_gauss"] >= 0)
-        rows |= (records["n_gauss"] > 0) & (look.weight * 2 <= 1).any(axis=1)
+        (lit,) = np.nonzero(records["n_gauss"] > 0)
+        rows[lit] |= (look.weight[lit] * 2 <= 1).any(axis=1)
         fits = records[rows]
         fitted = baseline_of(fits, noise), lines_of(fits, options.line_model, noise.velocity_kms)
         as_one = None
@@ -107,12 +113,25 @@ class CubeJob:
         wider = box.grown(finder.halo * needs_margin, self.cube.shape[1:])
         wanted = np.zeros(wider.shape, bool)
         wanted[box.within(wider)] = chosen
-        seen = wanted | needs_margin
-        flux, sigma, _ = read_box(self.cube, *wider.slices)
-        look = first_look(flux[seen], noise, None if sigma is None else sigma[seen])
-        if needs_margin:
-            inside = finder.find(look.snr(noise.basis).reshape(flux.shape))[wanted]
-            # Where a mask picks peaks of much higher noise, they add far more flux than it finds.
-            inside &= look.weight[wanted.ravel()] * 2 > 1
-        look = look.rows(wanted[seen])
-        return look, chosen, look.flux != 0 if inside is None else inside
+        if not needs_margin:
+            look = self._first_look(box, chosen)
+            return look, chosen, look.flux != 0 if inside is None else inside
+        # Margins overlap, so what the last task saw of this one's is not looked at again.
+        snr, is_new = np.empty((*wider.shape, self.cube.shape[0]), np.float32), ~wanted
+        for before, seen in self._last_seen.copy():
+            if min((shared := wider.overlap(before)).shape) > 0:
+                snr[shared.within(wider)] = seen[shared.within(before)]
+                is_new[shared.within(wider)] = False
+        is_new |= wanted
+        look = self._first_look(wider, is_new)
+        snr[is_new] = look.snr(noise.basis)
+        self._last_seen[:] = [(wider, snr)]
+        look, inside = look.rows(wanted[is_new]), finder.find(snr, box.within(wider))[chosen]
+        # Where a mask picks peaks of much higher noise, they add far more flux than it finds.
+        return look, chosen, inside & (look.weight * 2 > 1)
+
+    def _first_look(self, box: Box, wanted: Bools) -> Look:
+        flux, sigma, _ = read_box(self.cube, *box.slices)
+        return first_look(
+            flux[wanted], self.noise.spectral, None if sigma is None else sigma[wanted]
+        )

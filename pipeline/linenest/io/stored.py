@@ -138,6 +138,12 @@ class Volume:
         self, y: NDArray[np.intp], x: NDArray[np.intp], dtype: DTypeLike = np.float32
     ) -> NDArray[Any]:
         """Return the spectra of scattered pixels, shape (n_channels, n_pixels)."""
+        if y.size > 1 and min(y.min(), x.min()) >= 0:
+            (y0, y1), (x0, x1) = ((each.min(), each.max() + 1) for each in (y, x))
+            if (y1 - y0) * (x1 - x0) < 3 * y.size:  # copying their box is quicker than picking
+                box = self.block(slice(None), slice(y0, y1), slice(x0, x1), dtype)
+                pixels: NDArray[np.intp] = (y - y0) * (x1 - x0) + x - x0
+                return box.reshape(len(box), -1).take(pixels, axis=1)
         out = np.empty((self.shape[0], y.size), dtype)
         axis, per_slab = self._slabs()
         for first in range(0, self.shape[axis], per_slab):

@@ -10,6 +10,7 @@ from scipy import ndimage, special
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.cube.noise.level import correlation_factor, variance_factor, weighted_sum_variance
+from linenest.cube.noise.model import cached_rows
 
 _FALSE_RATE = 0.003
 # Measured on pure noise, white and smoothed, of 40 to 300 channels.
@@ -41,6 +42,17 @@ def matched_filters(snr: Reals, rho: Reals) -> Iterator[tuple[float, Reals]]:
         yield sigma, snr * norm
 
 
+def filter_extremes(snr: Reals, rho: Reals) -> tuple[Reals, Reals]:
+    """Return each spectrum's lowest and highest S/N under all the `matched_filters`."""
+    lowest, highest = np.zeros((2, len(snr)), snr.dtype)
+    for rows in cached_rows(*snr.shape):
+        # With the spectra side by side in memory, every pass is one long run.
+        for _, part in matched_filters(np.asfortranarray(snr[rows]), rho):
+            np.minimum(lowest[rows], part.min(axis=1), out=lowest[rows])
+            np.maximum(highest[rows], part.max(axis=1), out=highest[rows])
+    return lowest, highest
+
+
 def find_dips(snr: Reals, n_channels: NDArray[np.integer], rho: Reals) -> Bools:
     """Mark the absorbed channels of spectra, given less their baseline and over their noise."""
     # These filters are fewer than the shapes that a fit tries.
@@ -48,8 +60,7 @@ def find_dips(snr: Reals, n_channels: NDArray[np.integer], rho: Reals) -> Bools:
         np.zeros(snr.shape, bool),
         _FEWER_TRIALS * significant_snr(n_channels, rho),
     )
-    deepest = functools.reduce(np.minimum, (part for _, part in matched_filters(snr, rho)))
-    (rows,) = np.nonzero(deepest.min(axis=1) < -least_snr)
+    (rows,) = np.nonzero(filter_extremes(snr, rho)[0] < -least_snr)
     is_low, along = _smoothed(snr[rows], 1) < 0, np.array([[0, 0, 0], [1, 1, 1], [0, 0, 0]], bool)
     while rows.size:
         dips = strongest_dip(snr[rows] * ~absorbed[rows], least_snr[rows], rho, alone=False)

@@ -4,8 +4,8 @@ Arrays here are (ny, nx, n_channels), and `snr` is as `Look.snr` gives it. A vox
 depends only on the data within `halo` pixels of it, so any tiling gives the same mask.
 """
 
+import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from linenest.arrays import Bools, Reals
 from linenest.cube.noise.level import sum_variance
-from linenest.cube.noise.model import CubeNoise
+from linenest.cube.noise.model import CubeNoise, cached_rows
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -42,30 +42,26 @@ class EmissionFinder:
         """How many pixels of data are needed around those whose mask is wanted."""
         return 2 * (3 * self.box_pixels // 2)
 
-    def find(self, snr: Reals) -> Bools:
-        """Return the mask. Empty sky keeps peaks of both signs, so noise adds no net flux."""
+    def find(self, snr: Reals, part: tuple[slice, slice] = np.s_[:, :]) -> Bools:
+        """Return a part's mask. Empty sky keeps peaks of both signs, so noise adds no net flux."""
         highest, lowest = self.extremes(snr)
-        above, below = self.clip_and_grow(highest), self.clip_and_grow(-lowest)
+        above, below = self.clip_and_grow(highest)[part], self.clip_and_grow(-lowest)[part]
         # Beside real emission a negative patch is a sidelobe, which would ruin moments 1 and 2.
         return np.where(above.any(axis=2, keepdims=True), above, below)
 
     def extremes(self, snr: Reals) -> tuple[Reals, Reals]:
         """Return each voxel's highest and lowest S/N under all the smoothings."""
         highest, lowest = np.zeros((2, *snr.shape), np.float32)
-        for smoothed in self._smoothings(snr):
-            np.maximum(highest, smoothed, out=highest)
-            np.minimum(lowest, smoothed, out=lowest)
-        return highest, lowest
-
-    def _smoothings(self, snr: Reals) -> Iterator[Reals]:
-        """Yield the S/N under each box."""
         noise, box = self.noise, self.box_pixels
         for inner, width in pairwise((1, 1, box, 3 * box)):
             snr = _widen(snr, inner, width, {0: noise.rho_y, 1: noise.rho_x})
-            smoothed = snr
-            for step in pairwise((1, *_spectral_widths(snr.shape[2]))):
-                smoothed = _widen(smoothed, *step, {2: noise.spectral.rho})
-                yield smoothed
+            for rows in cached_rows(len(snr), snr[0].size):
+                smoothed = snr[rows]
+                for step in pairwise((1, *_spectral_widths(snr.shape[2]))):
+                    smoothed = _widen(smoothed, *step, {2: noise.spectral.rho})
+                    np.maximum(highest[rows], smoothed, out=highest[rows])
+                    np.minimum(lowest[rows], smoothed, out=lowest[rows])
+        return highest, lowest
 
     def clip_and_grow(self, snr: Reals, threshold: float = THRESHOLD) -> Bools:
         """Take what passes the threshold, and fainter emission near it."""
@@ -86,11 +82,17 @@ def _widen(snr: Reals, inner: int, width: int, rho_along: dict[int, Reals]) -> R
     if width == inner:
         return snr
     # What is already found is left out, or it would spread as far as the box reaches.
-    snr = snr * (np.abs(snr) <= THRESHOLD)
+    if snr.max() > THRESHOLD or snr.min() < -THRESHOLD:
+        snr = snr * (np.abs(snr) <= THRESHOLD)
     for axis, rho in rho_along.items():
         snr = _window_sum(snr, width, axis, step=inner)
-        snr *= math.sqrt(sum_variance(rho, inner) / sum_variance(rho, width))
+        snr *= _gain(inner, width, *rho.tolist())
     return snr
+
+
+@functools.lru_cache(64)
+def _gain(inner: int, width: int, *rho: float) -> float:
+    return math.sqrt(sum_variance(np.array(rho), inner) / sum_variance(np.array(rho), width))
 
 
 def _window_sum(values: Array, width: int, axis: int, step: int = 1) -> Array:
@@ -99,7 +101,7 @@ def _window_sum(values: Array, width: int, axis: int, step: int = 1) -> Array:
     Unlike the running sums of scipy.ndimage, the rounding is the same wherever the array starts.
     """
     total = values.copy()
-    source, target = np.moveaxis(values, axis, 0), np.moveaxis(total, axis, 0)
+    source, target = values.swapaxes(axis, 0), total.swapaxes(axis, 0)
     for shift in range(step, width // 2 + 1, step):
         target[shift:] += source[:-shift]
         target[:-shift] += source[shift:]

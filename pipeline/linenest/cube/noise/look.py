@@ -13,6 +13,7 @@ from scipy import ndimage, special
 
 from linenest.arrays import Bools, Floats, Reals
 from linenest.cube.noise.absorption import (
+    filter_extremes,
     find_dips,
     matched_filters,
     strongest_dip,
@@ -42,7 +43,7 @@ _OWN_RATE = 0.003  # of spectra that get their own baseline by chance
 _SUSPECT_SNR = 4.0  # a spectrum under it in every filter is taken to be free of lines
 _SUSPECT_LEVEL = 2.8  # in its own errors, from the prior's centre
 _CLEAR_SNR = 6.0  # of a line that noise does not mimic
-_BATCH_VOXELS = 2**17
+_BATCH_VOXELS = 2**19
 
 
 class Levels(NamedTuple):
@@ -79,7 +80,9 @@ class Look(NamedTuple):
     @property
     def fitted_weight(self) -> Reals:
         """The weights of the fit, which leaves absorption out."""
-        return np.where(self.absorbed, 0, self.weight)
+        weight = self.weight.copy()
+        weight[self.absorbed] = 0
+        return weight
 
     def snr(self, basis: Reals) -> Reals:
         """Return each voxel less its baseline, over its noise; zero where it is blank."""
@@ -161,8 +164,7 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
     suspect = np.abs(terms[:, 0] - noise.baseline.centre[0]) > _SUSPECT_LEVEL * rms * np.sqrt(
         k * inverse[:, 0, 0]
     )
-    for _, smoothed in matched_filters(residual, noise.rho):
-        suspect |= np.abs(smoothed).max(axis=1, initial=0) > limit
+    suspect |= np.abs(filter_extremes(residual, noise.rho)).max(axis=0) > limit
     has_line, (curvature, error, drop) = np.zeros(len(rms), bool), np.zeros((3, len(rms)))
     if suspect.any():
         some = voxels.rows(suspect)
@@ -179,8 +181,9 @@ def measure_levels(voxels: Voxels, noise: SpectralNoise) -> Levels:
         rms[suspect] = np.where(np.isfinite(found.rms), found.rms, rms[suspect])
         left = _snr(some, terms[suspect], np.ones(len(flux)), basis)
         rms[suspect] = np.where(is_cut, scatter(left, anchor, len(basis) * k), rms[suspect])
-        for _, smoothed in matched_filters(found.residual, noise.rho):
-            has_line[suspect] |= smoothed.max(axis=1) > _CLEAR_SNR * rms[suspect]
+        has_line[suspect] = (
+            filter_extremes(found.residual, noise.rho)[1] > _CLEAR_SNR * rms[suspect]
+        )
         anchors = Voxels(flux, anchor * some.weight)
         snr = _snr(anchors, terms[suspect], rms[suspect], basis)
         curvature[suspect], error[suspect] = _curvature(snr, anchors.weight, noise)
@@ -257,5 +260,7 @@ def _curvature(snr: Reals, weight: Reals, noise: SpectralNoise) -> tuple[Floats,
 def _snr(voxels: Voxels, terms: Floats, rms: Floats, basis: Reals) -> Reals:
     flux, weight = voxels
     inverse = np.divide(1, rms, out=np.zeros(len(rms)), where=rms > 0).astype(flux.dtype)
-    snr: Reals = (flux - evaluate_baseline(terms.astype(flux.dtype), basis)) * weight
-    return snr * inverse[:, None]
+    snr: Reals = flux - evaluate_baseline(terms.astype(flux.dtype), basis)
+    snr *= weight
+    snr *= inverse[:, None]
+    return snr

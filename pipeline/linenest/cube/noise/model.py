@@ -17,6 +17,7 @@ from linenest.arrays import Bools, Floats, Reals
 from linenest.cube.noise.baseline import BaselinePrior
 
 LITTLE_WEIGHT = 1.5  # a channel with this many times the usual noise counts for little
+_CACHED_VALUES = 2**16
 
 
 class Voxels(NamedTuple):
@@ -83,11 +84,12 @@ class SpectralNoise:
             present = np.broadcast_to(flux.any(axis=1, keepdims=True), flux.shape)
         else:
             present &= ~zero_runs(flux, self.zero_run)
-        weight = present / self.channel.astype(flux.dtype)
+        weight = present.astype(flux.dtype)
+        weight /= self.channel.astype(flux.dtype)
         if sigma is not None:
             relative = self.usual_sigma(sigma)[:, None] * self.given_channel / sigma
             weight *= np.where(np.isfinite(relative), relative, 0)
-        return Voxels(np.where(weight > 0, flux, 0), weight)
+        return Voxels(flux if weight.all() else np.where(weight > 0, flux, 0), weight)
 
     def usual_sigma(self, sigma: Reals) -> Reals:
         """Return the given noise of a usual channel in each spectrum."""
@@ -105,6 +107,12 @@ class CubeNoise:
     line_share: float  # of the sampled spectra that are not blank
     zero_share: float  # of their values: the exact zeros that are taken for blanks
     n_spikes: int  # channels that were left out as interference
+
+
+def cached_rows(n_rows: int, n_values: int) -> list[slice]:
+    """Cut rows of `n_values` into runs that stay in the processor's cache from pass to pass."""
+    size = max(1, _CACHED_VALUES // n_values)
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
 def zero_runs(flux: Reals, length: int) -> Bools:

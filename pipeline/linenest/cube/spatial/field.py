@@ -12,13 +12,14 @@ from scipy import fft
 
 from linenest.arrays import Bools, Floats, Indices, Reals, Records
 from linenest.cube.cubelets import Box
+from linenest.cube.noise.baseline import evaluate_baseline
 from linenest.cube.noise.level import correlation_factor
 from linenest.cube.noise.look import OWN_WIDTH, first_look
 from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.noise.sample import Sample
 from linenest.cube.options import ProfileOptions
 from linenest.cube.spectrum.model import Axis, least_snr
-from linenest.cube.spectrum.records import Flag, baseline_of
+from linenest.cube.spectrum.records import Flag
 from linenest.lines.model import LineModel
 from linenest_kernels.backend.cache import cached_jit, classes_in, ensure_compiled
 from linenest_kernels.backend.jit import OPTIONS
@@ -114,11 +115,17 @@ class Field:
         level, width = _baseline_prior(lone, noise)
         x_padded = np.pad(axis.x, (0, -n_channels % PADDING), "edge").astype(np.float32)
         flux, weight = np.zeros((2, len(y) + 1, len(x_padded)), np.float32)
-        for part in batches(len(y), n_channels):
-            values, relative = _weighed(sky.read(*pixels[part].T), lone[part], noise)
-            values = (values - baseline_of(lone[part], noise) + level[part, None]) / sky.unit
-            flux[part, :n_channels] = np.where(relative > 0, values, 0)[:, axis.order]
-            weight[part, :n_channels] = relative[:, axis.order] / (scale[part, None] * np.sqrt(k))
+        # The few with absorption take a slower path, so they are gathered.
+        is_absorbed = lone["flags"] & int(Flag.ABSORPTION) != 0
+        for alike in map(np.flatnonzero, (~is_absorbed, is_absorbed)):
+            for part in map(alike.take, batches(len(alike), n_channels)):
+                values, relative = _weighed(sky.read(*pixels[part].T), noise, is_absorbed[part[0]])
+                values = values - evaluate_baseline(_terms(lone[part], noise), noise.basis)
+                values += level[part, None].astype(np.float32)
+                values *= (relative > 0) * np.float32(1 / sky.unit)
+                relative /= (scale[part, None] * np.sqrt(k)).astype(np.float32)
+                flux[part, :n_channels] = values.take(axis.order, axis=1)
+                weight[part, :n_channels] = relative.take(axis.order, axis=1)
         lower, upper = np.array(line.limits(axis.x, axis.channel_kms, axis.middle_kms)).T.copy()
         lower[PEAK], upper[PEAK] = -np.inf, np.inf
         precision = np.append(1 / (width * scale) ** 2, 1.0)
@@ -144,12 +151,21 @@ class Field:
         blocks, present = np.nan_to_num(self.lone[rows]), np.isfinite(self.lone[rows, :, PEAK])
         fits = self.refit(rows, present, blocks, np.ones(blocks.shape), 1, residuals=True)
         excess = np.abs(fits.residual) * np.float32(np.sqrt(k) / _OUTLIER_SIGMAS)
-        self.voxels.weight[rows] /= np.maximum(excess, 1) ** 2
+        (odd,) = np.nonzero((excess > 1).any(axis=1))
+        self.voxels.weight[rows[odd]] /= np.maximum(excess[odd], 1) ** 2
+        fits.chi2[odd] = self.chi2(rows[odd], present[odd], blocks[odd])
         costs = (self.cost_of_lines(blocks, rows[:, None]) * present).sum(axis=1)
-        self.lone_ln_evidence[rows] = -self.chi2(rows, present, blocks) / 2 - costs
+        self.lone_ln_evidence[rows] = -fits.chi2 / 2 - costs
 
     def chi2(self, spectrum: Indices, present: Bools, blocks: Floats) -> Floats:
         return self.refit(spectrum, present, blocks, np.ones(blocks.shape), 1).chi2
+
+    @functools.cached_property
+    def without_lines(self) -> Refits:
+        """The fit of each spectrum's level alone, which all the empty windows on it share."""
+        none = np.zeros((len(self.noise), 0, self.lone.shape[2]))
+        fits = self.refit(np.arange(len(none)), none[..., 0] > 0, none, none, 1)
+        return fits._replace(residual=np.zeros((len(none), 0), np.float32))
 
     def cost_of_lines(self, blocks: Floats, spectrum: Indices) -> Floats:
         """Return what lines that no neighbour predicts cost in ln Z.
@@ -279,19 +295,21 @@ def _compiled(*classes: type) -> Any:
     return cached_jit(kernel.refit, *classes, nogil=True, **OPTIONS)
 
 
-def _weighed(sample: Sample, lone: Records, noise: SpectralNoise) -> tuple[Reals, Reals]:
+def _weighed(sample: Sample, noise: SpectralNoise, is_absorbed: bool) -> tuple[Reals, Reals]:
     """Return the flux and the weights that the lone fits had, which leave out absorption."""
-    flux, weight = noise.weigh(sample.flux, sample.sigma)
-    if (rows := lone["flags"] & int(Flag.ABSORPTION) != 0).any():
-        sigma = None if sample.sigma is None else sample.sigma[rows]
-        weight[rows] = first_look(sample.flux[rows], noise, sigma).fitted_weight
-    return flux, weight
+    if not is_absorbed:
+        return noise.weigh(sample.flux, sample.sigma)
+    look = first_look(sample.flux, noise, sample.sigma)
+    return look.flux, look.fitted_weight
+
+
+def _terms(lone: Records, noise: SpectralNoise) -> Reals:
+    return np.concatenate([lone["baseline"], lone["ripple"]], axis=-1)[:, : len(noise.basis)]
 
 
 def _baseline_prior(lone: Records, noise: SpectralNoise) -> tuple[Floats, Floats]:
     """Return each baseline's level over its prior's centre, and that prior's width in rms."""
     prior, is_own = noise.baseline, lone["flags"] & int(Flag.OWN_BASELINE) != 0
     width = np.where(is_own, 2 * OWN_WIDTH, np.clip(prior.width[0], 1e-4, 1e4))
-    terms = np.concatenate([lone["baseline"], lone["ripple"]], axis=-1)[:, : len(prior.centre)]
-    level = ((terms - prior.centre) * noise.basis.mean(axis=1)).sum(axis=1)
+    level = ((_terms(lone, noise) - prior.centre) * noise.basis.mean(axis=1)).sum(axis=1)
     return np.where(is_own | np.isinf(prior.width[0]), 0, level), width

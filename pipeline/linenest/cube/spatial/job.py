@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from linenest.arrays import Indices, Records
-from linenest.cube.cubelets import BLOCK_PIXELS, Box
+from linenest.cube.cubelets import BLOCK_PIXELS, SPARSE, Box
 from linenest.cube.job import CubeJob, unfitted
 from linenest.cube.noise.sample import read_spectra
 from linenest.cube.spatial.field import Sky, load_kernel
@@ -45,6 +45,8 @@ class SpatialJob:
         (n_channels, ny, nx), options = self.first.cube.shape, self.first.options
         size = options.max_components * len(options.line_model.parameters)
         n_windows = min(_WINDOWS, math.sqrt(_MOST_VALUES / max(n_channels, 4 * size**2)))
+        if self.first.noise.line_share < SPARSE and self.first.mask is None:
+            n_windows *= 2  # empty windows are quick, and hold little
         side = BLOCK_PIXELS * math.ceil(n_windows * self.lattices[0].stride / BLOCK_PIXELS)
         counts: dict[Box, int] = {}
         for cubelet, size in zip(self.first.cubelets, self.sizes, strict=True):

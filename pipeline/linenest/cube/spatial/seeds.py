@@ -1,6 +1,9 @@
 """First guesses at a window's sheets: from its lone fits, and from what its sheets leave over."""
 
+import math
+
 import numpy as np
+from scipy import sparse
 
 from linenest.arrays import Bools, Floats, Indices, Reals
 from linenest.cube.spatial.field import Field, Sky
@@ -95,8 +98,10 @@ def from_wider(
     """Restate the sheets of wider windows, whose polynomials have these `terms` at the spectra."""
     change = np.linalg.pinv(lattice.basis) @ terms
     trend = np.einsum("wab,wkpb->wkpa", change, wider.trend)
-    covariance = np.einsum("wab,wbcij->wacij", change, wider.covariance)
-    covariance = np.einsum("wdc,wacij->wadij", change, covariance).astype(np.float32)
+    shape = wider.covariance.shape
+    covariance = change @ wider.covariance.reshape(*shape[:2], math.prod(shape[2:]))
+    covariance = change[:, None] @ covariance.reshape(*shape[:3], math.prod(shape[3:]))
+    covariance = covariance.reshape(shape).astype(np.float32)
     theta = evaluate(field, lattice.basis, trend)
     return wider._replace(spectrum=spectrum, trend=trend, covariance=covariance, theta=theta)
 
@@ -159,16 +164,20 @@ def from_residuals(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Floa
     The residuals are stacked as they are, and along the velocities of each sheet.
     """
     n_windows, n_channels, counts = len(sheets.spectrum), len(field.voxels.x), sheets.count
-    projection, precision = _weighted_residuals(field, lattice, sheets)
+    (lit,), (empty,) = np.nonzero(counts), np.nonzero(counts == 0)
+    projection, precision = _weighted_residuals(field, lattice, sheets.rows(lit))
+    stacks = np.zeros((2, n_windows, projection.shape[2]), np.float32)
+    stacks[:, lit] = projection.sum(axis=1), precision.sum(axis=1)
+    stacks[:, empty] = _stack_empty(field, sheets.spectrum[empty], sheets.weight[empty])
     trend = np.zeros((n_windows, field.lone.shape[2], N_TERMS))
-    trend[..., 0], snr = field.strongest_line(projection.sum(axis=1), precision.sum(axis=1))
+    trend[..., 0], snr = field.strongest_line(*stacks)
     for sheet in range(counts.max(initial=0)):
-        (rows,) = np.nonzero(counts > sheet)
+        rows = lit[some := counts[lit] > sheet]
         flow = sheets.trend[rows, sheet, CENTRE] * (TERM_ORDERS > 0)
         shift = np.rint((flow[:, None] * lattice.basis).sum(axis=2)).astype(int)
         shift = np.clip(shift, -n_channels, n_channels)
         blocks, found = field.strongest_line(
-            _stack(projection[rows], shift), _stack(precision[rows], shift)
+            _stack(projection[some], shift), _stack(precision[some], shift)
         )
         is_better = found > snr[rows]
         better = rows[is_better]
@@ -177,10 +186,21 @@ def from_residuals(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Floa
     return trend, snr
 
 
-def crest_and_trough(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Floats, Floats]:
-    """Return the S/N of the strongest line and of the deepest dip in the stacked residuals."""
-    stacked, norm = (each.sum(axis=1) for each in _weighted_residuals(field, lattice, sheets))
+def crest_and_trough(field: Field, spectrum: Indices, weight: Floats) -> tuple[Floats, Floats]:
+    """Return the S/N of the strongest line and of the deepest dip in windows' stacked spectra."""
+    stacked, norm = _stack_empty(field, spectrum, weight)
     return field.strongest_line(stacked, norm)[1], field.strongest_line(-stacked, norm)[1]
+
+
+def _stack_empty(field: Field, spectrum: Indices, weight: Floats) -> tuple[Reals, Reals]:
+    """Return the sums of `_weighted_residuals` over windows with no sheet, which share spectra."""
+    rows, place = np.unique(spectrum, return_inverse=True)
+    starts = np.arange(len(spectrum) + 1) * spectrum.shape[1]
+    entries = weight.ravel().astype(np.float32), place.ravel(), starts
+    summing = sparse.csr_array(entries, (len(spectrum), len(rows)))
+    precision = field.voxels.weight[rows] ** 2
+    residual = field.voxels.flux[rows] - field.without_lines.level[rows, None].astype(np.float32)
+    return summing @ (residual * precision), summing @ precision
 
 
 def _weighted_residuals(field: Field, lattice: Lattice, sheets: Sheets) -> tuple[Reals, Reals]:

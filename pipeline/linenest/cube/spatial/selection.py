@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from linenest.arrays import Bools, Floats, Indices
 from linenest.cube.cubelets import Box
@@ -36,6 +37,9 @@ class Windows(NamedTuple):
         inside = np.moveaxis(places - (self.grid.y0, self.grid.x0), -1, 0)
         return np.asarray(np.ravel_multi_index(tuple(inside), self.grid.shape, mode="clip"))
 
+    def nearest(self, pixels: Indices) -> Indices:
+        return self.at((pixels + self.lattice.stride // 2) // self.lattice.stride)
+
 
 def find_sheets(sky: Sky, lattice: Lattice, grid: Box, wider: Windows | None) -> Windows:
     """Return the best model of each window. Its odds are under one where it is of no use.
@@ -43,10 +47,16 @@ def find_sheets(sky: Sky, lattice: Lattice, grid: Box, wider: Windows | None) ->
     With `wider` windows, these keep the sheets of those unless their own have more evidence.
     """
     centres = lattice.centres(grid)
-    field = Field.of(sky, lattice.samples(centres))
-    spectrum = field.index(lattice.samples(centres))
-    found = Windows(lattice, grid, Sheets.none(spectrum, *field.lone.shape[1:]))
-    (used,) = np.nonzero((spectrum != NOWHERE).sum(axis=1) >= _LEAST_SAMPLES)
+    y, x, usable = sky.locate(samples := lattice.samples(centres))
+    has_lines = (usable & (sky.lone["n_gauss"][y, x] > 0)).sum(axis=1) > 1
+    is_used = usable.sum(axis=1) >= _LEAST_SAMPLES
+    if wider is not None:
+        # Empty sky stays so. Its windows serve only to tell whether those beside them are wavy.
+        parents = wider.nearest(centres)
+        has_gas = has_lines | ((wider.sheets.count > 0) & (wider.sheets.ln_odds > 0))[parents]
+        is_used &= ndimage.binary_dilation(has_gas.reshape(grid.shape)).ravel()
+    field, used = Field.of(sky, samples[is_used]), np.flatnonzero(is_used)
+    found = Windows(lattice, grid, Sheets.none(field.index(samples), *field.lone.shape[1:]))
     search = _Search(field, found, centres[used])
     rows = np.arange(len(used))
     if wider is None:
@@ -54,7 +64,7 @@ def find_sheets(sky: Sky, lattice: Lattice, grid: Box, wider: Windows | None) ->
     else:
         inherited = search.inherited(wider)
         # Gas that no spectrum shows alone is too faint for narrower windows to do better.
-        rows = rows[np.isfinite(field.lone[spectrum[used], 0, PEAK]).sum(axis=1) > 1]
+        rows = rows[has_lines[used]]
         start = rows[inherited.count[rows] > 0]
         search.attempt(start, seeds.afresh(field, lattice, inherited.rows(start)))
         search.from_scratch(rows)
@@ -100,9 +110,9 @@ class _Search:
     def _seed(self, rows: Indices) -> None:
         spectrum = self.best.spectrum[rows]
         for eligible in _seed_spectra(np.isfinite(self.field.lone[spectrum, :, PEAK]).sum(axis=2)):
-            some = eligible.sum(axis=1) > 1
-            given = self.centres[rows[some]], spectrum[some], eligible[some]
-            self.attempt(rows[some], seeds.from_lone_fits(self.field, self.lattice, *given))
+            if (some := eligible.sum(axis=1) > 1).any():
+                given = self.centres[rows[some]], spectrum[some], eligible[some]
+                self.attempt(rows[some], seeds.from_lone_fits(self.field, self.lattice, *given))
 
     def _grow(self, rows: Indices) -> None:
         while (rows := rows[~self.best.present[rows, -1]]).size:
@@ -114,8 +124,9 @@ class _Search:
 
     def _split(self, rows: Indices) -> None:
         rows = rows[(self.best.count[rows] > 0) & ~self.best.present[rows, -1]]
-        is_torn, trial = seeds.from_jumps(self.field, self.lattice, self.best.rows(rows))
-        self.attempt(rows[is_torn], trial)
+        if rows.size:
+            is_torn, trial = seeds.from_jumps(self.field, self.lattice, self.best.rows(rows))
+            self.attempt(rows[is_torn], trial)
 
     def _prune(self, rows: Indices) -> None:
         while (rows := rows[self.best.count[rows] > 1]).size:
@@ -135,7 +146,8 @@ class _Search:
         is_witness = found.sheets.ln_odds[around] > 0
         is_witness &= (found.sheets.count[around] > 0) & (around != found.at(self.places)[:, None])
         for side, step in enumerate(SIDES * lattice.stride):
-            some = rows[is_witness[rows, side]]
+            if not (some := rows[is_witness[rows, side]]).size:
+                continue
             others = found.sheets.rows(around[some, side])
             differs = ~seeds.agree(field, lattice, self.best.rows(some), others, step)
             some, spectrum = some[differs], self.best.spectrum[some[differs]]
@@ -147,8 +159,7 @@ class _Search:
 
     def inherited(self, wider: Windows) -> Sheets:
         """Return the sheets of the nearest wider windows, judged on these windows' spectra."""
-        stride, spectrum = wider.lattice.stride, self.best.spectrum
-        nearest = wider.at((self.centres + stride // 2) // stride)
+        spectrum, nearest = self.best.spectrum, wider.nearest(self.centres)
         offsets = self.lattice.samples(self.centres - wider.lattice.centres(wider.grid)[nearest])
         parents = wider.sheets.rows(nearest)
         is_useless = ~(parents.ln_odds > 0) & (parents.count > 0) | np.isinf(parents.ln_odds)
@@ -171,9 +182,10 @@ class _Search:
         around = row_of[found.at(self.places[faint, None] + np.vstack([SIDES, (0, 0)]))]
         needed, snr = np.unique(around[around >= 0]), np.full((2, len(self.places) + 1), np.nan)
         for part in batches(len(needed), len(self.lattice.basis) * len(self.field.axis.x)):
-            empty = best.rows(needed[part])
-            empty.present[...] = False
-            snr[:, needed[part]] = seeds.crest_and_trough(self.field, self.lattice, empty)
+            rows = needed[part]
+            snr[:, rows] = seeds.crest_and_trough(
+                self.field, best.spectrum[rows], best.weight[rows]
+            )
         crest, trough = np.nanmean(snr[:, around], axis=2)
         best.ln_odds[faint[(trough > _DEEP_TROUGH) & (crest < 2 * trough)]] = -np.inf
 

@@ -130,9 +130,11 @@ def fit_sheets(field: Field, lattice: Lattice, sheets: Sheets, n_turns: int) -> 
         for part in batches(
             len(alike), len(lattice.basis) * (1 + count * sheets.theta.shape[3]) ** 2
         ):
-            some = sheets.rows(alike[part])
+            # Only turns touch the covariance, which is most of a window's size.
+            table = sheets if count and n_turns else sheets._replace(covariance=sheets.cost.copy())
+            some = table.rows(alike[part])
             _Fit(field, lattice, some, count, 1 if n_turns else 4).run(n_turns if count else 0)
-            sheets.put(alike[part], some)
+            table.put(alike[part], some)
     return sheets
 
 
@@ -146,6 +148,8 @@ def refit_samples(
     residuals: bool = False,
 ) -> Refits:
     """Take steps in each spectrum of the windows, under their first `count` sheets."""
+    if not count and not residuals:
+        return take_rows(field.without_lines, sheets.spectrum.ravel())
     mean = evaluate(field, lattice.basis, sheets.trend[:, :count])
     variance = variance_about(mean, sheets.scatter[:, :count], sheets.height[:, :count])
     present = sheets.present[:, None, :count] & (sheets.spectrum != NOWHERE)[..., None]

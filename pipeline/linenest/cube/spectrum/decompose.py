@@ -14,6 +14,7 @@ from linenest.cube.noise.look import Look
 from linenest.cube.noise.model import SpectralNoise, Voxels
 from linenest.cube.noise.residuals import noise_and_misfit
 from linenest.cube.options import ProfileOptions
+from linenest.cube.spectrum.empty import fill_baselines
 from linenest.cube.spectrum.model import Axis, Scaled, as_spectra, normalise
 from linenest.cube.spectrum.readout import fill_records, raise_flag
 from linenest.cube.spectrum.records import Flag, baseline_of, lines_of, record_dtype
@@ -96,9 +97,13 @@ def decompose(
     if not usable.size:
         return records
     axis, look, keys, found = Axis.of(noise), look.rows(usable), keys[usable], records[usable]
-    scaled, quick_test = normalise(look, axis, noise), np.full(len(usable), CLEAR)
+    quick_test = np.full(len(usable), CLEAR)
     if skip_empty:
-        quick_test = judge(look, axis, noise, options, device)
+        quick_test = judge(look, keys, axis, noise, options, device)
+        if (is_empty := quick_test == EMPTY).any():
+            empty = found[is_empty]
+            fill_baselines(empty, look.rows(is_empty), noise, options)
+            found[is_empty] = empty
 
     def fit(is_wanted: Bools, n_samples: int, how: ProfileOptions) -> None:
         size = 1 + len(axis.basis) + len(options.line_model.parameters) * options.max_components
@@ -108,7 +113,8 @@ def decompose(
         for rows in map(np.flatnonzero, (is_wanted & look.is_own, is_wanted & ~look.is_own)):
             for first in range(0, len(rows), at_once):
                 some = rows[first : first + at_once]
-                part, blank = scaled.rows(some), blank_records(len(some), options)
+                part = normalise(look.rows(some), axis, noise)
+                blank = blank_records(len(some), options)
                 batch = as_spectra(part, axis, noise.rho, how)._replace(quick_test=quick_test[some])
                 fits = _sample(batch, keys[some], n_samples, how, device)
                 blank["flags"] = found["flags"][some]
@@ -120,10 +126,8 @@ def decompose(
                 found[some] = blank
 
     # Empty sky never goes to a Fortran sampler: a baseline alone is not worth its time.
-    native = options.model_copy(update={"sampler": "native"})
-    fit(quick_test == EMPTY, 1, native)
     if options.sampler != "native":
-        fit(quick_test == DOUBTFUL, 1, native)
+        fit(quick_test == DOUBTFUL, 1, options.model_copy(update={"sampler": "native"}))
     fit((found["flags"] & Flag.SKIPPED_EMPTY) == 0, N_SAMPLES, options)
     _check_residuals(found, look, noise, options)
     records[usable] = found

@@ -20,6 +20,7 @@ ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 N_FAILURES_SHOWN = 5
+_REUSED_BYTES = 24 * 2**20
 
 
 class Ready:
@@ -82,6 +83,9 @@ def warmed_up(job: Job) -> Iterator[None]:
     from threadpoolctl import threadpool_limits
 
     job.warm_up()
+    # Once it has freed a block this large, glibc reuses the memory of smaller arrays. Otherwise it
+    # maps each afresh, and the page faults take a fifth of the time of array code.
+    bytes(_REUSED_BYTES)
     with threadpool_limits(1):
         yield
 
