@@ -164,3 +164,14 @@ def test_without_a_beam_it_comes_from_the_noise():
     assert "from the noise's correlation" in " ".join(result.rings.notes)
     assert result.rings.beam.major_arcsec == pytest.approx(30, rel=0.15)
     assert abs(speed_miss(result.rings, SMALL)[0]) < 0.1
+
+
+def test_a_given_inclination_that_fits_badly_does_not_fade_the_disc(shared_data, tmp_path):
+    cube, options = shared_data / "cubes" / "ngc2403.fits", {"disc": "3d", "fix": {"inc": 63}}
+    result = linenest.fit_cube(cube, tmp_path / "out.h5", workers=1, quiet=True, **options)
+    table = result.rings.table[1:10]
+    sparc = shared_data / "curves" / "NGC2403_rotmod.dat"
+    radius_kpc, speed_kms = np.loadtxt(sparc, usecols=(0, 1), unpack=True)
+    distance_mpc = float(sparc.read_text().split("=")[1].split()[0])
+    expected = np.interp(table["radius_arcsec"] * distance_mpc / 206.265, radius_kpc, speed_kms)
+    np.testing.assert_allclose(table["vrot"], expected, rtol=0.07)

@@ -13,6 +13,10 @@ from linenest.options.fitting import FitOptions
 from linenest.rings.model.priors import Parameters
 from linenest.rings.model.problem import SEARCH_ONLY, run_sampler
 from linenest_kernels.models.disc.likelihood import Disc
+from linenest_kernels.models.disc.model import LN_BRIGHTNESS
+
+# How far one search may dim the part of a disc that lies within some range of its peak.
+_LN_FADING, _LN_BRIGHT_RANGE = 0.3, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,22 @@ class Problem:
         """Return the problem at its best fit from some rows of values, and that ln L."""
         starts = self.disc.values[None] if starts is None else starts
         free = self.parameters.free
-        model = self.for_kernels(starts, free, np.eye(starts.shape[1])[:, free])
+        bounded = replace(self, parameters=self._where_weights_hold())
+        model = bounded.for_kernels(starts, free, np.eye(starts.shape[1])[:, free])
         fits = run_sampler(model, FitOptions(), SEARCH_ONLY)
         best = self.disc.with_values(model.offset + model.mapping @ fits.best[0, 0])
         return replace(self, disc=best), float(fits.ln_likelihood[0, 0])
+
+    def _where_weights_hold(self) -> Parameters:
+        """Return the priors, with a floor under the brightness if the weights rest on this disc.
+
+        Such weights let each spectrum add some of this disc's own line. A fit that could fade
+        would leave the data to those lines, and be free to take any geometry there.
+        """
+        if not self.weights.spectra.modes.size:
+            return self.parameters
+        lower, places = self.parameters.lower.copy(), self.disc.places(LN_BRIGHTNESS)
+        levels = self.parameters.inside(self.disc.values)[places]
+        is_bright = levels > levels.max() - _LN_BRIGHT_RANGE
+        lower[places[is_bright]] = levels[is_bright] - _LN_FADING
+        return replace(self.parameters, lower=lower)
