@@ -68,7 +68,8 @@ def test_a_result_is_saved_loaded_and_drawn(three, tmp_path):
     assert list(Table.read(tmp_path / "a.h5", path="lines")["line"]) == ["CIV 1548", "CIV 1550"]
     np.testing.assert_array_equal(loaded.samples(), three.samples())
     axis = loaded.plot(tmp_path / "fit.png").axes[0]
-    data, model = axis.lines[0].get_ydata(), axis.lines[-2].get_ydata()
+    curves = {line.get_label(): line.get_ydata() for line in axis.lines}
+    data, model = curves["Data"][::2], curves["This line"]
     assert np.std(data - model) == pytest.approx(1 / 30, rel=0.15)
     with pytest.raises(linenest.InputError, match="already exists"):
         three.save(tmp_path / "a.h5")

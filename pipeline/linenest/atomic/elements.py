@@ -1,4 +1,4 @@
-"""Atomic masses, which set how much a temperature broadens each ion's lines."""
+"""The elements: their masses, which set thermal widths, and their abundances in the Sun."""
 
 import re
 
@@ -40,6 +40,31 @@ _MASSES_AMU = {
     "Ga": 69.72,
     "Ge": 72.63,
 }
+
+SOLAR_SCALE = "the photosphere of Asplund et al. (2009, ARA&A 47, 481)"
+SOLAR_BY_MAIN_ION = {
+    "CII": 8.43,
+    "NI": 7.83,
+    "OI": 8.69,
+    "MgII": 7.60,
+    "AlII": 6.45,
+    "SiII": 7.51,
+    "PII": 5.41,
+    "SII": 7.12,
+    "ArI": 6.40,
+    "TiII": 4.95,
+    "VII": 3.93,
+    "CrII": 5.64,
+    "MnII": 5.43,
+    "FeII": 7.50,
+    "CoII": 4.99,
+    "NiII": 6.22,
+    "CuII": 4.19,
+    "ZnII": 4.56,
+    "GaII": 3.04,
+    "GeII": 3.65,
+}
+"""12 + log(X/H) from its table 1, by the ion that holds most of each element in neutral gas."""
 
 
 def mass_amu(ion: str) -> float:

@@ -18,6 +18,7 @@ def plot(
     pixel: tuple[int, int] | None = None,
     system: int | None = None,
     corner: bool = False,
+    lines: Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")] = None,
     cube: Path | None = None,
     title: str | None = None,
     size: tuple[float, float] | None = None,
@@ -44,6 +45,8 @@ def plot(
         For absorbers: the fit of this system, counted from 0.
     corner
         Draw the posterior of the pixel or the system instead of its fit.
+    lines
+        For absorbers: the lines or ions to stack, in order, such as FeII1608 2026 CIV.
     cube
         The cube that was fitted, if it has moved.
     title
@@ -60,7 +63,7 @@ def plot(
     from linenest.report.figure import run_plot
 
     flags: dict[str, object] = {"show": show, "pixel": pixel, "system": system, "cube": cube}
-    flags["corner"] = corner or None
+    flags |= {"corner": corner or None, "lines": lines}
     flags |= {"page": page, "title": title, "size": size, "limits": limits}
     flags |= {"velocity_limits": velocity_limits, "dispersion_limits": dispersion_limits}
     given = {name: value for name, value in flags.items() if value is not None}

@@ -7,7 +7,7 @@ from pydantic import Field
 from linenest.options.fitting import Options
 from linenest.options.types import ONE_OR_MORE
 
-Part = Literal["maps", "cubes", "tables", "barolo", "vpfit", "samples"]
+Part = Literal["maps", "cubes", "tables", "barolo", "vpfit", "samples", "latex"]
 
 
 class ReportOptions(Options):
@@ -29,4 +29,4 @@ class ExportOptions(Options):
     pixel: tuple[int, int] | None = None
     """Write just the spectrum and the posterior samples at X Y of a cube."""
     system: Annotated[tuple[int, ...], ONE_OR_MORE] = ()
-    """Write just the VPFIT files and the posterior samples of this system. May be repeated."""
+    """Write just the VPFIT files, posterior samples or LaTeX of this system. May be repeated."""

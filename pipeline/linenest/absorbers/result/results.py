@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import numpy as np
 
+from linenest.absorbers.result.abundances import abundances
 from linenest.absorbers.result.summary import of_survey, of_system
 from linenest.absorbers.result.systems import Systems, as_table
 from linenest.io.spectra.fits_images import partner_names
@@ -28,7 +29,11 @@ if TYPE_CHECKING:
 class AbsorberResult(Systems):
     """One fitted system. `result["models/probability"]` reads any array of the result file."""
 
-    kind, explorer, exports = "absorber", "absorbers", ("tables", "vpfit", "system_samples")
+    kind, explorer, exports = (
+        "absorber",
+        "absorbers",
+        ("tables", "vpfit", "system_samples", "latex"),
+    )
     is_catalogue: ClassVar[bool] = False
     items_table: ClassVar[tuple[str, str]] = "absorbers", "system"
     """The table that has a `status` for each item of the run, and the column that tells which."""
@@ -63,6 +68,11 @@ class AbsorberResult(Systems):
     def neighbours(self) -> Table:
         """A row for each absorption line that was fitted beside a system, and is not in it."""
         return self.read_table("neighbours")
+
+    @property
+    def abundances(self) -> Table:
+        """A row for each element whose main ion was fitted with H I: its [X/H], or a limit."""
+        return as_table(abundances(self["absorbers"]))
 
     def input_files(self) -> Iterator[Path]:
         for file in itertools.chain(super().input_files(), self._listed_spectra()):
@@ -113,13 +123,17 @@ class AbsorberResult(Systems):
         *,
         system: int = 0,
         corner: bool = False,
+        lines: str | Sequence[str] = (),
         **look: Unpack[Look],
     ) -> Figure:
-        """Draw a system's fit, or its corner plot; save the figure to `path` if any."""
+        """Draw a system's fit, or its corner plot; save the figure to `path` if any.
+
+        `lines` chooses the panels and their order, as in `["FeII 1608", "2026", "CIV"]`.
+        """
         from linenest.absorbers.result.plots import draw
         from linenest.plotting.figures import finish
 
-        return finish(draw(self, system, None, corner=corner), path, **look)
+        return finish(draw(self, system, corner=corner, lines=lines), path, **look)
 
     def summary(self) -> str:
         return "\n".join(of_survey(self) if self.is_catalogue else of_system(self))

@@ -6,10 +6,12 @@ import h5py
 import numpy as np
 
 from linenest.absorbers.records import Arrays, Flag
+from linenest.absorbers.result.abundances import COLUMNS_READ, abundances
 from linenest.io.hdf5 import describe_codes
 
 _UNITS = {
     "absorbers": "ew_rest, ew_rest_err: Angstrom; dv90, dv90_err: km/s; logn_*: log10(cm-2)",
+    "abundances": "value*, uncorrected: dex over solar; solar: 12 + log10(X/H)",
     "components": "logn: log10(cm-2); b: km/s",
     "lines": "ew_*, wavelength: Angstrom; gamma: 1/s; logn_aod: log10(cm-2)",
     "neighbours": "wave: Angstrom; logn: log10(cm-2); b: km/s",
@@ -24,6 +26,8 @@ def join(arrays: Arrays) -> Arrays:
     joined = {name: array for name, array in arrays.items() if not name.startswith("counts/")}
     for name in arrays.keys() - joined.keys():
         joined[name.replace("counts/", "starts/")] = np.concatenate([[0], np.cumsum(arrays[name])])
+    if "absorbers" in joined:
+        joined["abundances"] = abundances(joined["absorbers"])
     return joined
 
 
@@ -50,6 +54,7 @@ def write_chunks(file: h5py.File, chunks: Iterable[Arrays]) -> None:
                 datasets[name][rows], written[name] = array.astype(blanks[name].dtype), rows.stop
     for name, starts in join(counts).items():
         file[name] = starts
+    file["abundances"] = abundances(file["absorbers"].fields(COLUMNS_READ)[()])
     for name, unit in _UNITS.items():
         file[name].attrs["unit"] = unit
     describe_codes(file["absorbers"], Flag)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from linenest.absorbers.records import FITTED, Flag
+from linenest.absorbers.result import abundances
 from linenest.absorbers.result.systems import Systems
 
 ADVICE = {
@@ -75,6 +76,7 @@ def of_system(result: Systems) -> list[str]:
         elif row["status"] == b"upper_limit":
             text.append(f"{width}: < {row['ew_rest']:.4f} A")
         text += map(_describe_component, components[components["ion"] == row["ion"]])
+    text += abundances.describe(rows)
     numbers = [f"{m}: {p:.2f}" for m, p in enumerate(result["models/probability"][0]) if p >= 0.005]
     text.append(f"Probability of each number of components: {', '.join(numbers)}")
     row = rows[rows["status"] != b"failed"][0]

@@ -32,6 +32,7 @@ class Panel:
     line: str
     ion: str
     arm: int
+    z: float  # of zero velocity: the system's, unless this ion lies at another
     window_kms: Pair
     fwhm_kms: float
     wave_aa: Floats
@@ -200,6 +201,11 @@ class View:
     ) -> list[Panel]:
         system = self._normalised
         pixels, (low, high), panels = system.pixels, system.window_kms, []
+        seen_kms = self.sources(rows)[alone.min(axis=1) < 1.0, 1]
+        if len(seen_kms) and not np.any(
+            (low - MARGIN_KMS < seen_kms) & (seen_kms < high + MARGIN_KMS)
+        ):
+            system = replace(system, z=float(rows["z"][np.argmin(alone.sum(axis=1))]))
         has_phases = "phase" in (rows.dtype.names or ())
         phases = tuple(str(row["phase"].astype(str)) if has_phases else "" for row in rows)
         velocity_kms = system.velocity_kms(line, pixels["wave"])
@@ -223,6 +229,7 @@ class View:
                     line=line.name,
                     ion=line.ion,
                     arm=int(seen["arm"][0]),
+                    z=system.z,
                     window_kms=system.window_kms,
                     fwhm_kms=float(seen["fwhm_kms"].mean()),
                     wave_aa=seen["wave"],
@@ -232,7 +239,7 @@ class View:
                     own=own[shown],
                     blends=blends[shown],
                     components=alone[:, shown],
-                    centres_kms=self.sources(rows)[:, 1],
+                    centres_kms=system.velocity_kms(line, line.wavelength_aa * (1.0 + rows["z"])),
                     phases=phases,
                     gaps=1 + np.flatnonzero(is_gap),
                     band=band,

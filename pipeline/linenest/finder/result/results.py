@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -130,11 +131,12 @@ class SearchResult(SurveyResult):
         *,
         system: int | None = None,
         corner: bool = False,
+        lines: str | Sequence[str] = (),
         **look: Unpack[Look],
     ) -> Figure:
         """Draw the systems, the path and the completeness, or else one system's fit."""
-        if system is not None or corner:
-            return super().plot(path, system=system or 0, corner=corner, **look)
+        if system is not None or corner or lines:
+            return super().plot(path, system=system or 0, corner=corner, lines=lines, **look)
         from linenest.finder.result.plots import plot_search
         from linenest.plotting.figures import finish
 

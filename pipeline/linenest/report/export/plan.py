@@ -18,10 +18,13 @@ from linenest.report.export import barolo
 from linenest.report.export.chains import chain_names, write_chain, write_system_chains
 from linenest.report.export.column_density import column_density_paths, write_column_density
 from linenest.report.export.fits_files import provenance_cards, sky_cards, write_dataset
+from linenest.report.export.latex import latex_files
 from linenest.report.export.model_cubes import DISC, WHOLE, cube_names, write_cubes
 from linenest.report.export.table_files import write_table_file
 from linenest.report.export.vpfit import vpfit_names, write_vpfit
 from linenest.report.options import ExportOptions
+
+_BY_SYSTEM = ("vpfit", "samples", "latex")
 
 
 class Item(NamedTuple):
@@ -58,7 +61,7 @@ class Plan:
         )
         found = {part: list(exporters.get(part, list)()) for part in wanted}
         is_partial = options.pixel or options.system or self._awaits_choice
-        self.whole_parts = [p for p in wanted if not (is_partial and p in ("vpfit", "samples"))]
+        self.whole_parts = [p for p in wanted if not (is_partial and p in _BY_SYSTEM)]
         if options.system and not any(found.values()):
             raise InputError(f"{result.title}: {' '.join(self.notes)} Choose a detection.")
         if lacking := [part for part in options.only if not found[part]]:
@@ -157,6 +160,13 @@ class Plan:
             self.notes.append(f"System {system} is not a detection, so it has no components.")
         return result, systems
 
+    def _latex(self) -> Iterator[Item]:
+        if self._awaits_choice:
+            self.notes.append("Add --only latex for a paper's tables.")
+            return
+        for name, text in latex_files(self.result, self.options.system).items():
+            yield Item([name], partial(_write_text, name, text))
+
     def _profile_samples(self) -> Iterator[Item]:
         if self.result.n_gauss > 0:
             yield self._chain("samples", self.result)
@@ -182,3 +192,7 @@ class Plan:
 
     def _chain(self, root: str, fit: ProfileResult) -> Item:
         return Item(chain_names(root), lambda at: write_chain(fit.samples().columns, root, at))
+
+
+def _write_text(name: str, text: str, folder: Path) -> None:
+    (folder / name).write_text(text)
