@@ -132,8 +132,9 @@ _WORKFLOWS = [
             ),
             "ion": Input(
                 'Such as CIV, "C IV" or civ; several are fitted together. "CIV 1548" also picks '
-                "the line whose width is quoted.",
+                "the line whose width is quoted. all is every ion with a usable line.",
                 list[str],
+                is_optional=True,
             ),
             "z": Input("The absorber's redshift, to within the window.", float),
         },

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from linenest.absorbers.infer.solve import Target, solve
+from linenest.absorbers.infer.solve import Target
 from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.phases.solve import solve_phases
 from linenest.absorbers.prepare.arms import read_with
 from linenest.absorbers.records import Gathered
 from linenest.absorbers.result.results import AbsorberResult
@@ -25,8 +26,8 @@ _SAMPLES = 1000
 
 def fit_absorber(
     source: Any,
-    ion: str | Sequence[str],
-    z: float,
+    ion: str | Sequence[str] | None = None,
+    z: float | None = None,
     output: PathLike | None = None,
     *,
     workers: int | None = None,
@@ -45,7 +46,8 @@ def fit_absorber(
         error). A list of them is fitted together, each with its own resolution.
     ion
         Such as `CIV`, `C IV` or `civ`, or a list of ions to fit together. `CIV 1548` also picks
-        the line whose width is quoted.
+        the line whose width is quoted. `all` is every ion with a usable line. It may be left out
+        if `phase` names the ions, as in `phase=["HI SiIII", "HI OVI"]`.
     output
         An HDF5 file to write.
     options
@@ -61,10 +63,13 @@ def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
     """Do the work of `fit_absorber`, on the root."""
     source, ion, z = (request.inputs[name] for name in ("spectrum", "ion", "z"))
     ions: list[Any] = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)
-    if not ions or not all(isinstance(name, str) for name in ions):
-        raise InputError(f"ion={ion!r} is not valid. Give one ion, such as 'CIV', or a list.")
+    ions = [] if ion is None else ions
+    if not (ions or request.options.phase) or not all(isinstance(name, str) for name in ions):
+        raise InputError(
+            f"ion={ion!r} is not valid. Give one ion, such as 'CIV', a list, or phases."
+        )
     source, z = [source] if isinstance(source, str | os.PathLike) else source, _as_redshift(z)
-    request = replace(request, inputs={"spectrum": source, "ion": ions, "z": z})
+    request = replace(request, inputs={"spectrum": source, "ion": ions or None, "z": z})
     request = request.with_options(samples=request.options.samples or _SAMPLES)
     options = request.options
     with drive(request, AbsorberResult, files=map(partner, request.files())) as run:
@@ -73,7 +78,7 @@ def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
         name = ", ".join(dict.fromkeys(Path(arm.name).name for arm in arms))
         target = Target(0, "0", name, ",".join(ions), z)
         gathered = Gathered()
-        gathered.add(solve(arms, target, line_list, options, quiet=run.running.quiet))
+        gathered.add(solve_phases(arms, target, line_list, options, quiet=run.running.quiet))
         checksum, *others = (arm.checksum() for arm in arms)
         if others:
             checksum = hashlib.sha256("".join([checksum, *others]).encode()).hexdigest()

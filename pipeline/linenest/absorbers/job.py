@@ -11,10 +11,10 @@ from linenest.absorbers.infer.solve import (
     Target,
     failed,
     load_kernels,
-    name_ions,
-    solve,
 )
 from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions, Pair
+from linenest.absorbers.phases.grouping import Request
+from linenest.absorbers.phases.solve import solve_phases
 from linenest.absorbers.prepare.arms import read_with
 from linenest.absorbers.records import Gathered
 from linenest.atomic.lines import LineList
@@ -52,11 +52,11 @@ class SurveyJob:
             room_kms = self.rooms_kms.get(system, target.room_kms)
             target = replace(target, z=cell_number(row["z"], "z"), room_kms=room_kms)
             options = self._options_of(row)
-            name_ions(target.ion, self.line_list)
+            Request.of(target.ion, self.line_list, options)
             if not (files := self.catalogue.files(row["spectrum"])):
                 raise InputError("the row names no spectrum. Give its file.")
             arms = read_with(options, files, row.get("target", ""))
-            return solve(arms, target, self.line_list, options, quiet=True)
+            return solve_phases(arms, target, self.line_list, options, quiet=True)
         except Exception as error:  # noqa: BLE001
             return failed(target, cause_of_failure(error), self.options)
 

@@ -13,6 +13,7 @@ MAX_WINDOW_KMS = 5000.0
 MAX_FWHM_KMS = 3000.0
 MOST_COMPONENTS = 30
 _MAX_FWHM_RATIO = 4.0
+_MOST_PHASES = 12
 
 
 def _rising_within(least: float, most: float) -> AfterValidator:
@@ -27,6 +28,18 @@ def _rising_within(least: float, most: float) -> AfterValidator:
 def _as_names(value: Any) -> Any:
     parts = [value] if isinstance(value, str | float | int) else value
     return [name.strip() for part in parts for name in str(part).split(",")]
+
+
+def _as_phases(value: Any) -> Any:
+    """Each phase is a text that lists its ions, or a list of them."""
+    phases = [value] if isinstance(value, str) else value or []
+    try:
+        texts = [phase if isinstance(phase, str) else ",".join(phase) for phase in phases]
+    except TypeError:
+        texts = [""]
+    if not all(map(str.strip, texts)) or len(texts) > _MOST_PHASES:
+        raise ValueError(f"give up to {_MOST_PHASES} phases, each with its ions, as in 'HI SiIII'")
+    return texts
 
 
 def _as_plain(value: Any, unit: str) -> Any:
@@ -91,9 +104,13 @@ class AbsorberOptions(FitOptions):
     """Resolution: a table of the line-spread function, one for all spectra or one for each."""
     fwhm_range: Annotated[Pair, in_unit("km/s"), _rising_within(0.1, MAX_FWHM_KMS)] | None = None
     """Resolution: fit the FWHM, between these limits in km/s."""
-    tie: Literal["z,b", "z", "thermal", "all"] = "z,b"
+    phase: Annotated[tuple[str, ...], BeforeValidator(_as_phases)] = ()
+    """Ions that share their components, in quotes, such as "HI SiIII". Repeat it for each phase;
+    an ion may be in several (default: hydrogen, and the low, high and hot ions)."""
+    tie: Literal["auto", "z,b", "z", "thermal", "all"] = "auto"
     """What a component's ions share: z and b; z alone; z, a temperature and a turbulent b; or all
-    of z, b and N."""
+    of z, b and N. auto is thermal with hydrogen or where the data ask for it, and else z,b. Any
+    other choice makes one phase of the named ions, unless --phase is given."""
     min_components: int = Field(0, ge=0, le=MOST_COMPONENTS)
     """Fewest components of an absorber. No absorber at all remains a candidate."""
     max_components: int = Field(15, ge=1, le=MOST_COMPONENTS)

@@ -1,5 +1,6 @@
 """The tables and arrays of an absorber result. Those of many systems are joined end to end."""
 
+import re
 from collections.abc import Mapping, Sequence
 from enum import IntFlag
 from typing import Any
@@ -16,6 +17,16 @@ P_DETECTED = 0.99
 """The `p_detect` above which a system is `detected`."""
 FITTED = (b"detected", b"ambiguous")
 """The statuses of the rows that hold a fit."""
+HYDROGEN = ("HI", "DI")
+_BY_STAGE = {"I": "low", "II": "low", "III": "low", "IV": "high"}  # higher stages are hot
+
+
+def usual_phase(ion: str) -> str:
+    """Name the gas in which an ion mostly lies. Hydrogen lies in all, so is apart."""
+    if ion in HYDROGEN:
+        return "hydrogen"
+    stage = re.fullmatch(r"[A-Z][a-z]?([IVX]+)\**", ion)
+    return _BY_STAGE.get(stage[1], "hot") if stage else "low"
 
 
 class Flag(IntFlag):
@@ -39,7 +50,7 @@ class Flag(IntFlag):
 
 PIXEL = np.dtype(
     [
-        *[(name, np.int16) for name in ("region", "arm")],
+        *[(name, np.int16) for name in ("region", "arm", "fit")],
         *[(name, np.float64) for name in ("wave", "wave_low", "wave_high")],
         *[(name, np.float32) for name in ("flux", "error", "continuum", "model", "neighbours")],
         ("fwhm_kms", np.float32),
@@ -58,12 +69,14 @@ TABLES = {
     "absorbers": _columns(
         "system id ion status message p_detect z n_components logn_total logn_total_lo "
         "logn_total_hi saturated ew_line ew_rest ew_rest_err dv90 ln_evidence chi2 n_pixels "
-        "error_scale flags logn_limit logn_sys dv90_err",
+        "error_scale flags logn_limit logn_sys dv90_err fit",
         **dict.fromkeys(("id", "ion", "status", "message", "ew_line"), str),
-        **dict.fromkeys(("system", "n_components", "n_pixels", "flags"), int),
+        **dict.fromkeys(("system", "n_components", "n_pixels", "flags", "fit"), int),
         saturated=bool,
     ),
-    "components": _columns("system ion z z_err logn logn_err b b_err", system=int, ion=str),
+    "components": _columns(
+        "system ion z z_err logn logn_err b b_err velocity phase", system=int, ion=str, phase=str
+    ),
     "lines": _columns(
         "system line f used reason chi2 ew_rest ew_rest_err wavelength gamma source ion "
         "error_scale shift_kms logn_aod logn_aod_err ew_direct ew_direct_err aod_is_limit "

@@ -31,6 +31,7 @@ class Preset:
     # Absorbers: the priors
     flat_logn_b_ranges: tuple[tuple[float, float], tuple[float, float]] | None = None
     ion_ratio_prior: bool = True  # an ion's column is expected near a ratio to the first ion's
+    groups_ions: bool = True  # into phases; otherwise all that are named share their components
     clumps_components: bool = True  # few, and near z and each other; otherwise even priors
     widens_saturated: bool = True  # their intervals hold for any structure
     local_continuum: bool = True  # each region has its own; otherwise all share one level
@@ -63,6 +64,7 @@ PRESETS = {
         classes_by_model=False,
         flat_logn_b_ranges=((11.5, 16.0), (1.0, 30.0)),
         ion_ratio_prior=False,
+        groups_ions=False,
         clumps_components=False,
         widens_saturated=False,
         local_continuum=False,

@@ -85,7 +85,11 @@ def _absorbers_from_0_2_0(file: h5py.File) -> None:
         rows["status"][is_tentative], rows["flags"] = b"ambiguous", rows["flags"] & ~_TENTATIVE
         replace_array(file, "absorbers", rows)
     limit = np.where(rows["status"] == b"upper_limit", rows["logn_total"], math.nan)
-    add_columns(file, "absorbers", logn_limit=limit, logn_sys=math.nan, dv90_err=math.nan)
+    add_columns(file, "absorbers", logn_limit=limit, logn_sys=math.nan, dv90_err=math.nan, fit=0)
+    add_columns(file, "pixels", fit=np.int16(0))
+    found = file["components"][()]
+    shifts = (1.0 + found["z"]) / (1.0 + file["systems"]["z"][found["system"]])
+    add_columns(file, "components", velocity=C_KMS * np.log(shifts), phase=b"")
     direct = "logn_aod", "logn_aod_err", "ew_direct", "ew_direct_err", "vmin_kms", "vmax_kms"
     add_columns(file, "lines", **dict.fromkeys(direct, math.nan), aod_is_limit=False)
 

@@ -44,7 +44,9 @@ class Probe:
 
     def filled(self, shapes: Floats, logn: Floats) -> Floats:
         """Return the shapes with these totals of the ion, shared out as the first ion's is."""
-        shares = shapes[..., 0, 0] - np.log10(np.sum(10.0 ** shapes[..., 0, 0], -1, keepdims=True))
+        # A log N of 0 marks a component of a phase that lacks the ion.
+        first = shapes[..., 0, 0] * (shapes[..., self.ion, 0] != 0.0)
+        shares = first - np.log10(np.sum(10.0**first, -1, keepdims=True))
         sources = np.array(np.broadcast_to(shapes, (len(logn), *shapes.shape[1:])))
         sources[..., self.ion, 0] = logn[:, None] + shares
         return sources

@@ -35,7 +35,8 @@ def pose(prepared: Prepared, options: AbsorberOptions, least_p_kept: float) -> P
     """Fix the neighbours that do not touch the system, and search from the initial fit."""
     fit, fitter, rival = prepared.fit, prepared.fitter, None
     # With one transition, the system's own samples serve for the interlopers too.
-    if fitter.zones and fit.n_components and len(fit.model.system.used) > 1:
+    is_relabelled = fit.model.can_relabel and len(fit.model.system.used) == 1
+    if fitter.zones and fit.n_components and not is_relabelled:
         rival = fitter.rival(fit)
         if rival.merit > fit.merit:  # the search may have missed what the interlopers have found
             claimed, bare = fitter.claim(rival), fit.theta[None, : fit.model.kernel.n_shared]

@@ -258,7 +258,11 @@ def _replace_model(fits: Fits, other: Fits, m: int) -> None:
 def _weigh(problem: Problem, fits: Fits, ln_rival: float, options: AbsorberOptions) -> Posterior:
     ln_z = fits.ln_evidence[0].copy()
     prior = number_prior(options)[: len(ln_z)]
-    if options.finds_neighbours and len(problem.model.system.used) == 1:
+    if (
+        options.finds_neighbours
+        and problem.model.can_relabel
+        and len(problem.model.system.used) == 1
+    ):
         ln_rival = _ln_relabelled(problem.model, fits, np.flatnonzero(prior[1:]) + 1)
     ln_z[0] = np.logaddexp(ln_z[0], ln_rival)
     ln_weight = np.full(len(prior), -np.inf)

@@ -18,8 +18,9 @@ from linenest.absorbers.infer.window import DEFAULT_WINDOW_KMS, Prepared, first_
 from linenest.absorbers.model.voigt import Model, compiled, readout_arguments
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
-from linenest.absorbers.records import TABLES, blank_arrays
+from linenest.absorbers.records import TABLES, blank_arrays, usual_phase
 from linenest.atomic.lines import LineList, Transition, split_ions
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 from linenest.notices import announcer
@@ -75,7 +76,7 @@ def failed(target: Target, message: str, options: AbsorberOptions) -> Parts:
     tables: Parts = {name: [] for name in TABLES}
     tables |= {"absorbers": [row | {"ion": ion} for ion in ions], "systems": [{"z": target.z}]}
     arrays = blank_arrays(options.max_components, options.samples or 1, len(ions))
-    return _labelled(tables | arrays, target)
+    return labelled(tables | arrays, target)
 
 
 def name_ions(text: str, line_list: LineList) -> dict[str, Transition | None]:
@@ -99,14 +100,14 @@ def solve(
     """Return a list of rows for each table, and the system's arrays."""
     quoted = name_ions(target.ion, line_list)
     arms = without_copies(with_resolutions(arms, options))
-    prepared = _prepare(arms, list(quoted), target, line_list, options, quiet)
+    prepared = prepared_for(arms, list(quoted), target, line_list, options, quiet)
     problem = pose(prepared, options, target.least_p_kept)
     posterior = sample_posterior(problem, target.system, options)
     description = Description(prepared, posterior, options)
-    return _labelled(description.parts(arms, quoted), target)
+    return labelled(description.parts(arms, quoted), target)
 
 
-def _prepare(
+def prepared_for(
     arms: Sequence[Spectrum],
     ions: Sequence[str],
     target: Target,
@@ -121,6 +122,10 @@ def _prepare(
     return prepare(arms, plan, system, line_list, options)
 
 
-def _labelled(parts: Parts, target: Target) -> Parts:
+def labelled(parts: Parts, target: Target) -> Parts:
+    """Add what each row can tell from its system."""
+    for row in parts["components"]:
+        row.setdefault("velocity", C_KMS * math.log((1.0 + row["z"]) / (1.0 + target.z)))
+        row.setdefault("phase", usual_phase(row["ion"]))
     label = {"system": target.system, "id": target.id, "spectrum": target.spectrum}
     return parts | {name: [row | label for row in parts[name]] for name in TABLES}

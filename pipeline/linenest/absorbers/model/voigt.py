@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -66,6 +66,7 @@ class Model:
     filler_prior: SourcePrior
     zones: list[Zone]
     kernel: Absorber
+    can_relabel: ClassVar[bool] = True  # interlopers could be the very components of one line
 
     @classmethod
     def of(cls, system: System, options: AbsorberOptions, ratios: Floats | None = None) -> Model:
@@ -160,7 +161,7 @@ class Model:
     def changed(self, **fields: Any) -> Model:
         """Return the model with some of its kernel's fields replaced."""
         kernel = self.kernel._replace(**fields)
-        return Model(self.system, self.layout, self.filler_prior, self.zones, kernel)
+        return type(self)(self.system, self.layout, self.filler_prior, self.zones, kernel)
 
     def started_from(self, point: Floats) -> Model:
         """Return the model with a good fit to search from, and little search far below it."""

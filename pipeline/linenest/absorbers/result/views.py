@@ -64,11 +64,23 @@ class Chain:
 
 
 class View:
-    def __init__(self, result: Systems, index: int) -> None:
+    def __init__(self, result: Systems, index: int, fit: int | None = None) -> None:
+        """`fit` picks one of the separate fits that a system of several phases is made of."""
         self.result, self.index, self.options = result, index, result.options
         self.row, self.rows = result.part("systems", index), result.part("absorbers", index)
         self.ions = [row["ion"].decode() for row in self.rows if row["status"] != b"failed"]
         self.pixels = result.part("pixels", index)
+        is_held = self.rows["status"] != b"failed"
+        self._is_own = (self.rows["fit"][is_held] == fit) | (fit is None)
+        if fit is not None:
+            self.ions = [ion for ion, is_own in zip(self.ions, self._is_own, strict=True) if is_own]
+            self.pixels = self.pixels[self.pixels["fit"] == fit]
+            self.pixels["region"] -= self.pixels["region"][0]
+
+    def _fits(self) -> list[View]:
+        """Return a view of each of the fits, or none if there is just one."""
+        fits = np.unique(self.pixels["fit"]).tolist()
+        return [View(self.result, self.index, fit) for fit in fits if len(fits) > 1]
 
     def _system(self, ions: list[str], unit: Floats, passed: Floats) -> System:
         pixels = self.pixels.copy()
@@ -109,7 +121,8 @@ class View:
         """The sources of the samples with each number, shape (samples, number, ions, 3)."""
         numbers = self.result.part("samples/n_components", self.index)
         sources = self.sources(self.result.part("samples/components", self.index))
-        sources, owner = sources.reshape(-1, len(self.ions), 3), np.repeat(numbers, numbers)
+        sources, owner = sources.reshape(-1, len(self._is_own), 3), np.repeat(numbers, numbers)
+        sources = sources[:, self._is_own]
         return {
             int(m): sources[owner == m].reshape(count, m, len(self.ions), 3)
             for m, count in zip(*np.unique(numbers, return_counts=True), strict=True)
@@ -165,6 +178,9 @@ class View:
     def panels(self, *, band: bool) -> list[Panel]:
         if not self.ions:
             return []
+        if fits := self._fits():
+            panels = [panel for fit in fits for panel in fit.panels(band=band)]
+            return sorted(panels, key=lambda panel: self.ions.index(panel.ion))
         whole, table, panels = self._normalised, self.result.part("components", self.index), []
         of_ion = {ion: table[table["ion"] == ion.encode()] for ion in self.ions}
         passed = {c.line: self._passed(c.line, of_ion[c.line.ion]) for c in whole.choices}
@@ -248,6 +264,8 @@ class View:
         return panels
 
     def chain(self) -> Chain:
+        if fits := self._fits():
+            return fits[0].chain()
         model, shared = self._sampled()
         numbers = self.result.part("samples/n_components", self.index)
         ln_l, continuum = np.empty((2, len(numbers)))

@@ -1,0 +1,252 @@
+"""An ion that takes its components from the leading ions of its phase.
+
+A joint fit of n ions has n + 2 parameters for each component, and the sampler's cost rises steeply
+with them. Yet weak ions say little about velocities and widths. So the leaders give those, and each
+other ion is fitted apart: a column for each component, one shift and one factor on all widths. The
+kernels see one block, in which each component is a species with its lines moved to its velocity.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from linenest.absorbers.infer import limits
+from linenest.absorbers.infer.describe import Description, Parts, Row
+from linenest.absorbers.infer.initial_fit import InitialFit, InitialFitter
+from linenest.absorbers.infer.neighbours import pose
+from linenest.absorbers.infer.posterior import percentiles, sample_posterior
+from linenest.absorbers.infer.solve import Target
+from linenest.absorbers.infer.window import Prepared
+from linenest.absorbers.model.apparent import apparent_columns
+from linenest.absorbers.model.priors import RATIO_SCALE, SourcePrior
+from linenest.absorbers.model.voigt import Model
+from linenest.absorbers.options import AbsorberOptions, Pair
+from linenest.absorbers.phases.recast import RecastLayout, RecastModel
+from linenest.absorbers.prepare.direct import absorbed_range_kms
+from linenest.absorbers.prepare.system import Plan, System, cut_system
+from linenest.absorbers.prepare.transitions import Choice, intruding_ions
+from linenest.absorbers.records import Flag
+from linenest.arrays import Floats
+from linenest.atomic.elements import mass_amu
+from linenest.atomic.lines import LineList, Transition
+from linenest.io.spectrum import Spectrum
+from linenest_kernels.models.voigt.model import COLUMN, SOURCE_SIZE, VELOCITY, WIDTH
+
+_SHIFT = 0.35  # of the FWHM: the wavelength scale may be off by this between two lines
+_WIDTH_ERRORS = {"z": 0.3}, 0.08  # in ln b, by the tie and otherwise, beyond the leaders' own
+_LOGISTIC_SIGMA = math.pi / math.sqrt(3.0)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The components of a phase, by increasing velocity."""
+
+    sources: Floats  # rows of log N, velocity and b; only the ratios of the columns matter
+    width_errors: Floats  # in ln b
+
+    @classmethod
+    def of(cls, rows: Mapping[str, list[Row]], ion: str, tie: str) -> Self:
+        """Return what the leaders' rows of `/components`, by leader, foretell of an ion."""
+        names = "logn", "velocity", "b", "b_err"
+        logn, velocity_kms, b_kms, b_err = np.array(
+            [[[row[name] for row in of_ion] for of_ion in rows.values()] for name in names]
+        )
+        widths_kms = b_kms[-1]
+        if tie == "thermal" and np.ptp(inverse := [1.0 / mass_amu(name) for name in rows]):
+            slope, turbulence = np.polyfit(inverse, b_kms**2, 1)
+            widths_kms = np.sqrt(np.maximum(turbulence + slope / mass_amu(ion), b_kms[-1] ** 2 / 9))
+        is_metal = [name != "HI" or len(rows) == 1 for name in rows]
+        error = np.hypot(b_err[-1] / b_kms[-1], _WIDTH_ERRORS[0].get(tie, _WIDTH_ERRORS[1]))
+        return cls(np.transpose([logn[is_metal].mean(axis=0), velocity_kms[0], widths_kms]), error)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Template(RecastLayout):
+    structure: Structure
+    first_logn: float  # of the strongest component, from which a search starts
+
+    @property
+    def size(self) -> int:
+        return SOURCE_SIZE - 1 + len(self.structure.sources)
+
+    @property
+    def ranked(self) -> list[int]:
+        """The components, the strongest first: the others' columns are measured from its."""
+        return np.argsort(-self.structure.sources[:, 0]).tolist()  # type: ignore[no-any-return]
+
+    @property
+    def _species(self) -> list[tuple[int, SourcePrior]]:
+        """Where each ranked component's column is, and its prior."""
+        (first, *others), logn = self.ranked, self.structure.sources[:, 0]
+        ratios = (logn[others] - logn[first]).tolist()
+        follower = replace(self.priors[0], logn_scale=RATIO_SCALE)
+        return [(COLUMN, self.priors[0])] + [
+            (at, replace(follower, logn_centre=ratio))
+            for at, ratio in enumerate(ratios, SOURCE_SIZE)
+        ]
+
+    def records(self) -> list[tuple[float, ...]]:
+        ln_b, scales = np.log(self.structure.sources[:, 2]), self._width_scales
+        return [
+            (at, WIDTH, *prior.record()[:2], ln_b[k], scales[k], 1.0, float(at > 0), 0.0)
+            for k, (at, prior) in zip(self.ranked, self._species, strict=True)
+        ]
+
+    @property
+    def _width_scales(self) -> Floats:
+        return self.structure.width_errors / _LOGISTIC_SIGMA
+
+    def box(self, window_kms: Pair) -> Floats:
+        limits = np.outer([-1.0, 1.0], np.full(self.size, 0.9))  # ratios within 2.4 dex
+        limits[:, COLUMN] = self.priors[0].box(window_kms)[:, COLUMN]
+        limits[:, VELOCITY] = np.array([-_SHIFT, _SHIFT]) * self.plain.system.fwhm_kms[0]
+        limits[:, WIDTH] = -0.99, 0.99
+        return limits
+
+    def start(self) -> Floats:
+        block, (low, high) = np.zeros(self.size), self.priors[0].logn_range
+        logn = min(max(self.first_logn, low + 0.5), high - 0.5)
+        block[COLUMN] = self.priors[0].to_blocks(np.array([logn, 0.0, 1.0]))[COLUMN]
+        return block
+
+    def to_sources(self, blocks: Floats) -> Floats:
+        _, velocity_kms, b_kms = self.structure.sources.T
+        sources = np.empty((*blocks.shape[:-1], len(b_kms), SOURCE_SIZE))
+        for k, (at, prior) in zip(self.ranked, self._species, strict=True):
+            sources[..., k, 0] = prior.to_sources(blocks[..., [at, VELOCITY, WIDTH]])[..., 0]
+            if at != COLUMN:
+                sources[..., k, 0] += sources[..., self.ranked[0], 0]
+        width = blocks[..., [WIDTH]]
+        sources[..., 1] = velocity_kms + blocks[..., [VELOCITY]]
+        sources[..., 2] = b_kms * ((1.0 + width) / (1.0 - width)) ** self._width_scales
+        return sources.reshape(len(blocks), blocks.shape[1] * len(b_kms), 1, SOURCE_SIZE)
+
+
+class _TemplateModel(RecastModel):
+    layout: _Template
+
+    def started_from(self, point: Floats) -> Model:
+        """The kernels' own starts are for a free component, so they are always given one."""
+        if len(point) == self.kernel.n_shared:
+            point = np.append(point, self.layout.start())
+        return self.changed(guess=np.array(point), n_settled=1)
+
+
+class _Fitter(InitialFitter):
+    """The ion is there or not; all else is a neighbour."""
+
+    model: _TemplateModel
+
+    def with_component(self, fit: InitialFit, n_starts: int) -> InitialFit:
+        return self.settle(fit.model, np.append(fit.theta, self.model.layout.start()))
+
+    def more_components(self, fit: InitialFit, n_starts: int) -> InitialFit:
+        if fit.n_components:
+            return fit
+        return max(fit, self.with_component(fit, 1), key=lambda it: it.ln_posterior)
+
+    def claim(self, fit: InitialFit) -> InitialFit:
+        return fit
+
+    _release = claim
+
+
+class _Description(Description):
+    def _absorber(
+        self, ion: str, named: Transition | None, arms: Sequence[Spectrum], flags: Flag
+    ) -> Row:
+        of_free = Flag.B_AT_LIMIT | Flag.LOGN_AT_LIMIT | Flag.AT_MAX_COMPONENTS
+        row = super()._absorber(ion, named, arms, flags & ~(of_free | Flag.AT_WINDOW_EDGE))
+        if row["status"] == "upper_limit":  # for the shape of the phase, as in a joint fit
+            present = replace(self.posterior, problem=replace(self.problem, least_p_kept=-1.0))
+            limit, widths_aa = limits.upper_limit(present, 0, self.options)
+            self._note_widths(self.system.used, widths_aa, np.full_like(widths_aa, np.nan))
+            line = next(line for line in self.system.used if line.name == row["ew_line"])
+            row |= {"logn_total": limit, "logn_limit": limit, **self._widths[line]}
+        return row
+
+
+def follow(
+    arms: Sequence[Spectrum],
+    target: Target,
+    quoted: dict[str, Transition | None],
+    structure: Structure,
+    known: Mapping[str, Floats],
+    line_list: LineList,
+    options: AbsorberOptions,
+) -> tuple[Parts, float]:
+    """Fit one ion, with the components of the ions that are `known` held where they blend with it.
+
+    Also return the share of its column that lies beside the structure, and is not counted.
+    """
+    (ion,), sources = quoted, structure.sources
+    fwhm_kms = max(
+        float(arm.resolution.fwhm_kms(arm.wave_aa[:1])[0]) for arm in arms if arm.resolution
+    )
+    reach_kms = 2.0 * np.hypot(sources[:, 2], fwhm_kms)
+    window_kms = float(np.min(sources[:, 1] - reach_kms)), float(np.max(sources[:, 1] + reach_kms))
+    plan = Plan((ion,), target.z, window_kms)
+    system = cut_system(arms, plan, line_list, options)
+    options = options.model_copy(update={"min_components": 0, "max_components": 1})
+    held = _passed(system, known, line_list, options)
+    fitter = _Fitter(_model(system, structure, options).dimmed(held), options)
+    has_rejects = any(region.has_rejects for region in system.regions)
+    prepared = Prepared(plan, fitter, fitter.search(), False, has_rejects)
+    problem = pose(prepared, options, target.least_p_kept)
+    problem = replace(problem, fixed=problem.fixed * held)
+    posterior = sample_posterior(problem, target.system, options)
+    description = _Description(prepared, posterior, options)
+    description.ranges = percentiles(
+        posterior.model.sources(posterior.points(posterior.n_components))
+    )
+    parts = description.parts(arms, quoted)
+    parts["samples/n_components"] *= len(sources)
+    beside = sum(10.0 ** row["logn"] for row in parts["neighbours"] if row["ion"] == ion)
+    if len(system.used) > 1 and fitter.zones:
+        beside += _unshared_column(problem.initial)
+    return parts, beside / (beside + 10.0 ** np.nan_to_num(parts["absorbers"][0]["logn_total"]))
+
+
+def _unshared_column(fit: InitialFit) -> float:
+    """Return the column of the interlopers that the ion's two strongest lines have at one place."""
+    if len(fit.neighbours) < 2:
+        return 0.0
+    system, velocity_kms = fit.model.system, fit.interlopers_kms()
+    is_pair = np.abs(velocity_kms[:, :1] - velocity_kms[:, 1]) < 0.5 * system.fwhm_kms[1]
+    return float(np.sum(10.0 ** fit.neighbours[is_pair.any(axis=1), 0]))
+
+
+def _model(system: System, structure: Structure, options: AbsorberOptions) -> _TemplateModel:
+    plain, (logn, velocity_kms, _) = Model.of(system, options), structure.sources.T
+    faint = structure.sources * [0.0, 1.0, 0.5]
+    column = apparent_columns(system, absorbed_range_kms(system.used[0], faint, system.fwhm_kms[0]))
+    layout = _Template(
+        plain.layout.priors,
+        "z,b",
+        plain=plain,
+        structure=structure,
+        first_logn=math.log10(column[0][0] / np.sum(10.0 ** (logn - logn.max()))),
+    )
+    lines = np.tile(plain.kernel.placements[: plain.kernel.n_lines], (len(logn), 1))
+    lines["species"] = np.arange(len(logn))[:, None]
+    lines["origin"] += velocity_kms[layout.ranked, None] / lines["cell_kms"]
+    return _TemplateModel.placing(layout, lines.ravel())
+
+
+def _passed(
+    system: System, known: Mapping[str, Floats], line_list: LineList, options: AbsorberOptions
+) -> Floats:
+    """Return what the components of other ions let through in a system's pixels."""
+    passed, (low, high) = np.ones(len(system.pixels)), system.window_kms
+    reach_kms = high - low + system.margin_kms
+    for ion in intruding_ions(system.used, (-reach_kms, reach_kms), line_list):
+        if ion in known:
+            choices = tuple(Choice(line, "") for line in line_list.by_ion[ion])
+            model = Model.of(replace(system, ions=(ion,), choices=choices), options)
+            passed *= model.sources_alone(model.kernel.guess, known[ion][None, :, None])[0]
+    return passed

@@ -1,0 +1,283 @@
+"""Fit the phases of one system, and return its rows of the result."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from linenest.absorbers.infer.describe import Description, Parts, Row
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, InitialFitter
+from linenest.absorbers.infer.neighbours import pose
+from linenest.absorbers.infer.posterior import sample_posterior
+from linenest.absorbers.infer.solve import Target, failed, labelled, prepared_for, solve
+from linenest.absorbers.infer.window import Prepared, first_cut
+from linenest.absorbers.model.apparent import apparent_columns
+from linenest.absorbers.model.population import GAP_KMS
+from linenest.absorbers.model.voigt import Model
+from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.phases.followers import Structure, follow
+from linenest.absorbers.phases.grouping import Phase, Request, linked
+from linenest.absorbers.phases.joining import join_fits
+from linenest.absorbers.phases.shared import SharedDescription, prepare_together
+from linenest.absorbers.prepare.arms import with_resolutions, without_copies
+from linenest.absorbers.prepare.system import System, aim_kms
+from linenest.absorbers.records import HYDROGEN, Flag
+from linenest.atomic.lines import LineList
+from linenest.errors import InputError
+from linenest.io.spectrum import Spectrum
+
+_MOST_TOGETHER = 3  # a phase of more ions has leaders, which the others follow
+_UNSHARED = 0.1  # a follower with more of its column beside the leaders' components joins them
+_DAMPED_LOGN = 19.0
+
+
+def solve_phases(
+    arms: Sequence[Spectrum],
+    target: Target,
+    line_list: LineList,
+    options: AbsorberOptions,
+    *,
+    quiet: bool,
+) -> Parts:
+    """Return a list of rows for each table, and the system's arrays."""
+    request = Request.of(target.ion, line_list, options)
+    if len(request.quoted) == 1 and not options.phase:
+        return solve(arms, target, line_list, options, quiet=quiet)
+    arms = without_copies(with_resolutions(arms, options))
+    return _Solver(arms, target, request, line_list, options, quiet).solve()
+
+
+class _Solver:
+    def __init__(
+        self,
+        arms: Sequence[Spectrum],
+        target: Target,
+        request: Request,
+        line_list: LineList,
+        options: AbsorberOptions,
+        quiet: bool,
+    ) -> None:
+        self.arms, self.target, self.request = arms, target, request
+        self.line_list, self.options, self.quiet = line_list, options, quiet
+        self.fits: list[Parts] = []
+        self.refusals: dict[str, InputError] = {}
+        self.cuts: dict[str, System] = {}  # of each ion that has a usable line
+
+    def solve(self) -> Parts:
+        for ion in self.request.quoted:
+            try:
+                how = self.target.z, self.line_list, self.options, self.target.room_kms
+                self.cuts[ion] = first_cut(self.arms, [ion], *how)[1]
+            except InputError as error:
+                self.refusals[ion] = error
+        phases = _without(self.request.phases, list(self.refusals))
+        for together in linked(self._apart_from_damped(phases)):
+            self._fit_linked(together)
+        if not self.fits:
+            raise next(iter(self.refusals.values()))
+        missing = [
+            failed(replace(self.target, ion=ion), str(error), self.options)
+            for ion, error in self.refusals.items()
+            if ion not in self.request.optional
+        ]
+        return labelled(join_fits(self.fits + missing, list(self.request.quoted)), self.target)
+
+    def _apart_from_damped(self, phases: list[Phase]) -> list[Phase]:
+        """Damping wings give only the total of H I, so a damped line is in no metal's phase."""
+        hydrogen = tuple(ion for ion in self.cuts if ion in HYDROGEN)
+        is_mixed = any("HI" in one.ions and set(one.ions) - set(hydrogen) for one in phases)
+        if is_mixed and self.options.preset.groups_ions:
+            with contextlib.suppress(InputError):
+                if self._prepare(["HI"], self.options).plan.wings_kms:
+                    return [Phase("hydrogen", hydrogen), *_without(phases, hydrogen)]
+        return phases
+
+    def _fit_linked(self, phases: list[Phase]) -> None:
+        """Fit the leaders, then each follower. One that has further components becomes a leader."""
+        counts = Counter(ion for phase in phases for ion in phase.ions)
+        shared = [ion for ion, count in counts.most_common() if count > 1]
+        ranked = {p: self._ranked([ion for ion in p.ions if ion not in shared]) for p in phases}
+        leaders, n_before = (
+            {phase: self._leaders(ranked[phase]) for phase in phases},
+            len(self.fits),
+        )
+        while True:
+            try:
+                tie = self._fit_leaders(leaders, shared)
+            except InputError as error:  # a closer look left no line
+                gone = [ion for ions in leaders.values() for ion in ions] or shared
+                self.refusals |= dict.fromkeys(gone, error)
+                for together in linked(_without(phases, gone)):
+                    self._fit_linked(together)
+                return
+            if not any(self._follow(phase, ranked[phase], leaders[phase], tie) for phase in phases):
+                return
+            del self.fits[n_before:]
+
+    def _strengths(self, ion: str) -> tuple[float, float]:
+        """Return how much an ion's unsaturated lines, and all its lines, can be trusted to show."""
+        system = self.cuts[ion]
+        aim = aim_kms(system.window_kms)
+        _, (snr,), (thin_snr,) = apparent_columns(system, (aim - GAP_KMS, aim + GAP_KMS))
+        trust = (0.03 if system.is_contaminated else 1.0) * (0.5 if len(system.used) < 2 else 1.0)
+        return trust * thin_snr, trust * snr
+
+    def _ranked(self, ions: list[str]) -> list[str]:
+        """Return the ions with hydrogen first, then the best measured, then by their strength."""
+        if len(ions) < 2 or not self._may_follow(ions):
+            return ions
+        strengths = {ion: self._strengths(ion) for ion in ions if ion not in HYDROGEN}
+        ranked = sorted(strengths, key=lambda ion: -strengths[ion][1])
+        best = sorted(strengths, key=lambda ion: -strengths[ion][0])[:1]
+        return list(dict.fromkeys([*(ion for ion in ions if ion in HYDROGEN), *best, *ranked]))
+
+    def _may_follow(self, ions: Sequence[str]) -> bool:
+        options = self.options
+        is_many = len(ions) > _MOST_TOGETHER or bool(self.request.optional.intersection(ions))
+        # These are parameters of the whole fit, or priors that a follower does not have.
+        is_special = options.fillers or options.fwhm_range or options.logn_range
+        return is_many and options.preset.groups_ions and options.tie != "all" and not is_special
+
+    def _leaders(self, ranked: list[str]) -> list[str]:
+        if not self._may_follow(ranked):
+            return list(ranked)
+        n_hydrogen = sum(ion in HYDROGEN for ion in ranked)
+        best, seconds = ranked[: n_hydrogen + 1], ranked[n_hydrogen + 1 :][:1]
+        # A second leader is there for the faint components that only a stronger line shows.
+        return best + [i for i in seconds if self._strengths(i)[1] > self._strengths(best[-1])[1]]
+
+    def _prepare(self, ions: Sequence[str], options: AbsorberOptions) -> Prepared:
+        return prepared_for(self.arms, ions, self.target, self.line_list, options, self.quiet)
+
+    def _tied(self, ions: Sequence[str], *, is_thermal: bool = False) -> AbsorberOptions:
+        """Hydrogen is never as narrow as a metal, unless the user says so."""
+        if self.options.tie != "auto":
+            return self.options
+        is_thermal |= self.options.preset.groups_ions and any(ion in HYDROGEN for ion in ions)
+        return self.options.model_copy(update={"tie": "thermal" if is_thermal else "z,b"})
+
+    def _prepare_phase(self, ions: Sequence[str]) -> tuple[Prepared, AbsorberOptions]:
+        """Return the preparation under the usual tie, or a thermal one if the data ask for it."""
+        prepared = self._prepare(ions, options := self._tied(ions))
+        is_open = self.options.tie == "auto" and options.tie == "z,b" and options.preset.groups_ions
+        if is_open and len(ions) > 1 and prepared.fit.n_components:
+            thermal = self._tied(ions, is_thermal=True)
+            with contextlib.suppress(InputError):  # a user's ion may have no known mass
+                if _is_thermal(prepared, thermal):
+                    return self._prepare(ions, thermal), thermal
+        return prepared, options
+
+    def _fit_leaders(self, leaders: dict[Phase, list[str]], shared: list[str]) -> str:
+        """Fit the leading ions of some linked phases, and return their tie."""
+        if not shared:
+            ((phase, ions),) = leaders.items()
+            prepared, options = self._prepare_phase(ions)
+            self._sample(prepared, options, phase.name)
+            return options.tie
+        options, of_phase = self._tied([*shared, *sum(leaders.values(), [])]), {}  # noqa: RUF017
+        alone = {phase: self._prepare(ions, options) for phase, ions in leaders.items() if ions}
+        of_phase = {
+            phase: prepared for phase, prepared in alone.items() if prepared.fit.n_components
+        }
+        # A phase whose own ions do not show holds just the shared ones. Two such may be one.
+        kept: dict[frozenset[str], Phase] = {}
+        for phase in leaders:
+            ions = [
+                i for i in phase.ions if i in shared or (phase in of_phase and i in leaders[phase])
+            ]
+            kept.setdefault(frozenset(ions), phase)
+        of_shared = self._prepare(shared, options)
+        together = prepare_together(list(kept.values()), of_shared, of_phase, options)
+        self._sample(together, options, "", SharedDescription)
+        for phase in (phase for phase in alone if phase not in of_phase):
+            self._sample(alone[phase], options, phase.name)
+        return options.tie
+
+    def _sample(
+        self,
+        prepared: Prepared,
+        options: AbsorberOptions,
+        phase: str,
+        describe: type[Description] = Description,
+    ) -> None:
+        problem = pose(prepared, options, self.target.least_p_kept)
+        posterior = sample_posterior(problem, self._key, options)
+        quoted = {ion: self.request.quoted[ion] for ion in prepared.plan.ions}
+        self._add(describe(prepared, posterior, options).parts(self.arms, quoted), phase)
+
+    @property
+    def _key(self) -> int:
+        """Each fit of a system has random numbers of its own."""
+        return self.target.system + (len(self.fits) << 40)
+
+    def _add(self, parts: Parts, phase: str) -> None:
+        parts["components"] = [{"phase": phase} | row for row in parts["components"]]
+        self.fits.append(labelled(parts, self.target))
+
+    def _components(self, phase: Phase | None = None) -> dict[str, list[Row]]:
+        """Return the rows so far, of one phase or of all, by ion."""
+        rows = defaultdict(list)
+        for row in (row for fit in self.fits for row in fit["components"]):
+            if phase is None or row["phase"] == phase.name:
+                rows[row["ion"]].append(row)
+        return rows
+
+    def _follow(self, phase: Phase, ranked: list[str], leaders: list[str], tie: str) -> bool:
+        """Fit a phase's other ions. Stop and return True if one has to join the `leaders`."""
+        rows = self._components(phase)
+        rows = {ion: rows[ion] for ion in sorted(rows, key=lambda ion: ion not in HYDROGEN)}
+        for ion in (ion for ion in ranked if ion not in leaders):
+            try:
+                if not rows:  # the leaders show nothing to follow
+                    self._sample(self._prepare([ion], self.options), self.options, ion)
+                    continue
+                parts, unshared = self._fit_follower(ion, Structure.of(rows, ion, tie))
+            except InputError as error:
+                self.refusals[ion] = error
+                continue
+            is_clear = not self.cuts[ion].is_contaminated
+            if unshared > _UNSHARED and is_clear and len(leaders) < _MOST_TOGETHER:
+                leaders.append(ion)
+                return True
+            parts["absorbers"][0]["flags"] |= Flag.BLENDED * (unshared > _UNSHARED)
+            tied = ("z", "z_err", "velocity", *("b", "b_err") * (tie == "z,b"))
+            for row, leading in zip(parts["components"], next(iter(rows.values())), strict=False):
+                row |= {name: leading[name] for name in tied}
+            self._add(parts, phase.name)
+        return False
+
+    def _fit_follower(self, ion: str, structure: Structure) -> tuple[Parts, float]:
+        known = {
+            other: np.array([(row["logn"], row["velocity"], row["b"]) for row in rows])
+            for other, rows in self._components().items()
+            # The continuum beside a damped line has sunk into its wings already.
+            if max(row["logn"] for row in rows) < _DAMPED_LOGN
+        }
+        target, quoted = replace(self.target, system=self._key), {ion: self.request.quoted[ion]}
+        return follow(self.arms, target, quoted, structure, known, self.line_list, self.options)
+
+
+def _without(phases: Sequence[Phase], ions: Sequence[str]) -> list[Phase]:
+    left = (replace(one, ions=tuple(i for i in one.ions if i not in ions)) for one in phases)
+    return [phase for phase in left if phase.ions]
+
+
+def _is_thermal(prepared: Prepared, thermal: AbsorberOptions) -> bool:
+    """Whether a temperature for each component is decisively better than one b for all its ions."""
+    fit = prepared.fit
+    totals = np.log10(np.sum(10.0 ** fit.sources[..., 0], axis=0))
+    model = Model.of(fit.model.system, thermal, totals - totals[0])
+    if not model.layout.heat_at:
+        return False
+    fitter, blocks = InitialFitter(model, thermal), model.layout.to_blocks(fit.sources)
+    blocks[:, model.layout.heat_at] = 0.3
+    low, high = model.layout.box(model.system.window_kms)
+    blocks = np.clip(blocks, low + 1e-3 * (high - low), high - 1e-3 * (high - low))
+    if fitter.zones:
+        model = model.with_fillers(fit.model.filler_limits_kms)
+    warm = fitter.settle(model, np.append(fit.theta[: model.kernel.n_shared], blocks))
+    return warm.ln_posterior > fit.ln_posterior + LN_DECISIVE
