@@ -104,9 +104,21 @@ def test_the_page_draws_every_line_and_both_baselines(muse, tmp_path):
         page.locator("#close-up").uncheck()
         path = page.locator("#spectrum .model").get_attribute("d")
         assert "nii / halpha" in page.locator("#components").inner_text().lower()
+        ticks = page.locator(".wavelength").evaluate_all(
+            "all => all.map(tick => [tick.getAttribute('x') - 66, +tick.textContent])"
+        )
     x, y = np.array(re.findall(r"[ML]([^,]+),([^ML]+)", path), float).T
     model = muse.profile(*np.unravel_index(muse["maps/snr"].argmax(), (4, 6))[::-1]).model
     assert np.corrcoef(np.interp(np.linspace(x[0], x[-1], len(model)), x, -y), model)[0, 1] > 0.999
+    top_aa = np.polyval(np.polyfit(*np.transpose(ticks), 1), x[y.argmin()])
+    assert top_aa == pytest.approx(HALPHA.axis[HALPHA.curve(GAS).argmax()], abs=1)
+
+
+def test_a_pixels_figure_has_a_wavelength_axis(muse, tmp_path):
+    (top,) = muse.plot(tmp_path / "a.png", pixel=(1, 1)).axes[0].child_axes
+    wave_aa = [float(label.get_text()) for label in top.get_xticklabels()]
+    at_rest_aa = np.interp(0, top.get_xticks(), wave_aa)
+    assert at_rest_aa == pytest.approx(OPTICAL_AA[1] * (1 + muse.options.z), abs=0.05)
 
 
 def test_a_result_needs_the_users_table_no_more(tmp_path):

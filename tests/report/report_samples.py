@@ -1,5 +1,6 @@
 """Small results for the tests of reports, figures and exports."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -46,3 +47,19 @@ def line_hdu(axes=(RA, DEC, VELOCITY), values=None, **cards):
 def fit_quickly(source, output=None, **options):
     settings = {"max_components": 2, "reference": "none", "rho": 0, "workers": 1, "quiet": True}
     return linenest.fit_cube(source, output, **settings | options)
+
+
+def numbers(text):
+    return list(map(float, re.findall(r"-?[\d.]+", text.replace("\N{MINUS SIGN}", "-"))))
+
+
+def heights(page, selector):
+    """Return the y of each point of a drawn line."""
+    points = re.findall(r"[ML][^,]+,([^ML]+)", page.locator(selector).get_attribute("d"))
+    return np.array(points, float)
+
+
+def assert_draws(drawn, values, tolerance):
+    slope, zero = np.polyfit(drawn, values, 1)
+    assert slope < 0
+    np.testing.assert_allclose(slope * drawn + zero, values, atol=tolerance)

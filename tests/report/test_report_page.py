@@ -1,7 +1,6 @@
 """The HTML report, opened from its file in Chromium."""
 
 import re
-import shutil
 
 import h5py
 import numpy as np
@@ -14,9 +13,12 @@ from report_samples import (
     LINE_X,
     LINE_Y,
     RELEASED,
+    assert_draws,
     command,
     fit_quickly,
+    heights,
     line_hdu,
+    numbers,
     released_copy,
 )
 
@@ -26,56 +28,6 @@ from linenest.report.page.content import Content
 
 pytestmark = pytest.mark.needs("chromium")
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=30_000)
-
-FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    flags = [f"--{flag}" for flag in (*FLAGS.split(), "disable-component-update")]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a page. Any error in it, and any request for another file, fails the test."""
-    page, problems = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or problems.append(request))
-
-    def open_page(path):
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert not problems
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(Content, "add_figure", lambda *_, **__: None)
-
-
-def numbers(text):
-    return list(map(float, re.findall(r"-?[\d.]+", text.replace("\N{MINUS SIGN}", "-"))))
-
-
-def heights(page, selector):
-    """Return the y of each point of a drawn line."""
-    points = re.findall(r"[ML][^,]+,([^ML]+)", page.locator(selector).get_attribute("d"))
-    return np.array(points, float)
-
-
-def assert_draws(drawn, values, tolerance):
-    slope, zero = np.polyfit(drawn, values, 1)
-    assert slope < 0
-    np.testing.assert_allclose(slope * drawn + zero, values, atol=tolerance)
 
 
 def go_to(page, x, y):
@@ -183,7 +135,7 @@ def test_a_catalogue_sorts_and_shows_each_fit(visit, tmp_path):
     redshifts = page.locator("#components td:nth-child(2)").all_inner_texts()
     assert [numbers(z)[0] for z in redshifts] == pytest.approx(result.components["z"], abs=1e-6)
 
-    ids = page.locator("#absorbers td:nth-child(2)")
+    ids = page.locator("#absorbers td[data-column=id]")
     page.get_by_role("button", name="id", exact=True).click()
     expect(ids).to_have_text(["</script><b>b9</b>", "b9", "b10"])
     for _ in range(2):
@@ -218,3 +170,139 @@ def test_a_catalogue_with_little_room_keeps_detections(visit, tmp_path, monkeypa
     expect(page.locator(".panel")).to_have_count(2)
     page.locator("#absorbers tbody tr").nth(1).click()
     expect(page.locator("#about")).to_contain_text("linenest plot --system 1")
+
+
+@pytest.fixture(scope="module")
+def galaxy(tmp_path_factory):
+    path = tmp_path_factory.mktemp("galaxy") / "r.html"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Content, "add_figure", lambda *_, **__: None)
+        return write_report(RELEASED / "cube.h5", path).path
+
+
+def place_at(page, across, down):
+    """Return the x and y that the map has at some shares of its width and height."""
+    box = page.locator("#map canvas").bounding_box()
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
+    return numbers(page.locator("#readout").inner_text())[:2]
+
+
+def test_a_place_outside_the_cube_shows_no_spectrum(visit, galaxy):
+    page = visit(galaxy)
+    go_to(page, 500, 3)
+    expect(page.locator("#about")).to_contain_text("outside the cube: x runs from 0 to 19")
+    assert (page.input_value("#x"), page.locator("#spectrum svg").count()) == ("500", 0)
+    place_at(page, 0.5, 0.5)
+    page.mouse.down(), page.mouse.up()
+    expect(page.locator("#spectrum .model")).to_be_attached()
+    place_at(page, -0.1, 0.5)
+    page.mouse.down(), page.mouse.up()
+    expect(page.locator("#about")).to_contain_text("outside the cube")
+    assert page.locator("#spectrum svg").count() == 0
+
+
+def test_a_zoom_keeps_a_panned_view_and_the_arrow_keys_go_on(visit, galaxy):
+    page = visit(galaxy, "x=3&y=3")
+    expect(page.locator("#about")).to_contain_text("rms")
+    page.get_by_label("Zoom in").click()
+    before = place_at(page, 0.2, 0.8)
+    page.mouse.down()
+    assert place_at(page, 0.1, 0.9) == before
+    page.mouse.up()
+    place_at(page, 0.9, 0.1)
+    page.mouse.down(), place_at(page, 0.6, 0.4), page.mouse.up()
+    middle = place_at(page, 0.5, 0.5)
+    assert min(middle) > 9
+    page.get_by_label("Zoom in").click()
+    page.locator("#close-up").check()
+    assert place_at(page, 0.5, 0.5) == middle
+    for button, x in (("Zoom out", "4"), ("Dispersion", "5")):
+        page.get_by_role("button", name=button).click()
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#x")).to_have_value(x)
+    page.keyboard.press("ArrowDown")
+    expect(page).to_have_url(re.compile("x=5&y=2&close-up=true&map=maps%2Fbulk%2Fdispersion"))
+    assert page.evaluate("scrollY") == 0
+    page.reload()
+    expect(page.locator("#y")).to_have_value("2")
+    expect(page.locator("#map")).to_contain_text("Dispersion (km/s)")
+    page.select_option("#group", "Ring model")
+    expect(page.locator("#map")).to_contain_text("Beam smearing (km/s)")
+    expect(page.locator("#quantities [aria-pressed=true]")).to_have_text("Beam smearing")
+
+
+def test_a_choice_that_is_not_the_lowest_bic_has_its_reason(visit, galaxy):
+    result = linenest.load(RELEASED / "cube.h5")
+    bic = np.nan_to_num(result["models/bic"], nan=1e30)
+    behind = np.take_along_axis(bic, result.n_gauss[None], 0)[0] - bic.min(axis=0)
+    y, x = np.unravel_index(behind.argmax(), behind.shape)
+    page = visit(galaxy, f"x={x}&y={y}")
+    best = bic[:, y, x].argmin()
+    expect(page.locator("#reason")).to_contain_text(f"with {best} has the lowest BIC, but a comp")
+    go_to(page, *np.argwhere((behind == 0) & (result.n_gauss == 1))[0][::-1])
+    expect(page.locator("#reason")).to_be_empty()
+
+
+def test_a_thinned_map_says_which_pixel_it_shows(visit, tmp_path, no_figures, monkeypatch):
+    from linenest.report.page import cube_page
+
+    monkeypatch.setattr(cube_page, "_SIDE_AT_50_MB", 7)
+    write_report(result := linenest.load(RELEASED / "cube.h5"), tmp_path / "r.html")
+    page = visit(tmp_path / "r.html", "x=10&y=13&map=<b>")
+    expect(page.locator("#left-out")).to_contain_text("one pixel in 3")
+    expect(page.locator("#about")).to_contain_text("nearest to 10, 13")
+    fit = result.profile(9, 12)
+    assert_draws(heights(page, "#spectrum .data")[::2], fit.flux, 0.1 * fit.rms)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#x")).to_have_value("12")
+
+
+@pytest.fixture(scope="module")
+def field(tmp_path_factory):
+    """A disc that turns at 90 km/s, a cube of noise, and a file that is no cube."""
+    (cubes := tmp_path_factory.mktemp("field") / "cubes").mkdir()
+    linenest.mock_cube(n_pixels=22, radius_arcsec=90, vmax=90, inc=55).save(cubes / "disc.fits")
+    noise = np.random.default_rng(1).normal(size=(40, 5, 6))
+    line_hdu(values=noise).writeto(cubes / "<b>noise.fits")
+    (cubes / "broken.fits").write_text("no")
+    flags = {"max_components": 1, "spatial": "off", "workers": 1, "quiet": True}
+    return linenest.fit_cube(cubes, cubes.with_name("field.h5"), **flags)
+
+
+def test_many_cubes_have_a_table_of_grades_and_each_galaxy(visit, field, tmp_path, no_figures):
+    page = visit(write_report(field, tmp_path / "r.html").path)
+    disc, grades = field["disc"], page.locator("#cubes td[data-column=quality]")
+    page.get_by_role("button", name="quality").click()
+    expect(grades).to_have_text([disc.galaxy["quality"][0], grades.nth(1).inner_text(), "failed"])
+    grades.first.click()
+    expect(page.locator(".map image")).to_have_count(2)
+    assert_draws(heights(page, ".curve .data"), disc.rings.table["vrot"], 0.3)
+    assert_draws(heights(page, ".profile .model"), disc.global_profile["model"], 0.02)
+    # The rings' speeds lie on the ridge of the major axis, so within its model's contours.
+    ridge = heights(page, ".slice .model >> nth=0")
+    speeds = page.locator(".speed").evaluate_all("all => all.map(dot => dot.cy.baseVal.value)")
+    assert ridge.min() < min(speeds) < ridge.min() + 0.25 * np.ptp(ridge)
+    assert ridge.max() > max(speeds) > ridge.max() - 0.25 * np.ptp(ridge)
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#about")).to_contain_text("<b>noise.fits has no line")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#about")).to_contain_text("not a FITS file")
+    expect(page).to_have_url(re.compile("sort=quality&id=broken"))
+    assert page.locator("b, #panels svg").count() == 0
+
+
+def test_many_cubes_with_little_room_say_so(visit, field, tmp_path, no_figures, monkeypatch):
+    room = property(lambda content: 100 - 90 * (len(content.blocks) > 1))
+    monkeypatch.setattr(Content, "spare_bytes", room)
+    page = visit(write_report(field, tmp_path / "r.html").path, "id=disc")
+    expect(page.locator("#left-out")).to_contain_text("first 1 of the 2 galaxies")
+    expect(page.locator("#more")).to_contain_text("linenest report field_cubes/disc.h5")
+
+
+def test_a_pixel_shows_the_discs_own_spectrum(visit, field, tmp_path, no_figures):
+    linenest.export(result := field["disc"], tmp_path, only="cubes")
+    page = visit(write_report(result, tmp_path / "r.html").path, "x=13&y=8")
+    expect(page.locator("#legend")).to_contain_text("disc model")
+    model, noise = fits.getdata(tmp_path / "model_disc.fits")[:, 8, 13], result["maps/rms"][8, 13]
+    assert model.max() > 3 * noise
+    assert_draws(heights(page, "#spectrum .disc"), model, 0.2 * noise)

@@ -12,7 +12,7 @@ import numpy as np
 from astropy.visualization.wcsaxes import WCSAxes
 from astropy.wcs import WCS
 from matplotlib.axes import Axes
-from matplotlib.colors import PowerNorm
+from matplotlib.colors import PowerNorm, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -62,6 +62,11 @@ class Scale(NamedTuple):
 
         smooth = colormaps[self.colours]
         return smooth.resampled(round(self.high - self.low)) if self.is_count else smooth
+
+    def listed(self) -> dict[str, Any]:
+        """Return its fields with the colours spelt out, for a page."""
+        colours = self.colour_map()
+        return self._asdict() | {"colours": list(map(to_hex, colours(range(colours.N))))}
 
 
 @dataclass(frozen=True, eq=False)

@@ -133,7 +133,7 @@ def summary_table(sources: list[Source], tasks: Iterable[TaskArrays], folder_nam
 class CubesResult(Result[CubeOptions]):
     """Many decomposed cubes. `result["id"]` opens the result of one."""
 
-    kind, options_class = "cubes", CubeOptions
+    kind, options_class, explorer = "cubes", CubeOptions, "cubes"
 
     @cached_property
     def table(self) -> Table:

@@ -96,9 +96,11 @@ def _plot_ladder(axis: Axes, fit: FittedSpectrum) -> None:
         axis.plot(above_best, "o-", color="0.3")
         chosen = fit.n_gauss, above_best[fit.n_gauss]
         axis.plot(*chosen, "*", color=COLOURS[1], markersize=15, clip_on=False)
-        axis.set_title(
-            f"{fit.n_gauss} {'with neighbours' if fit.is_joint else 'chosen'}", size="small"
-        )
+        title = f"{fit.n_gauss} {'with neighbours' if fit.is_joint else 'chosen'}"
+        if chosen[1] > 0 and not fit.is_joint:
+            by_bic = fit.options.select == "bic"
+            title += f"; {np.nanargmin(bic)} fails a cut" if by_bic else " by its evidence"
+        axis.set_title(title, size="small")
     axis.set_yscale("symlog", linthresh=10)
     axis.set_ylim(-1, max(10.0, 1.5 * axis.get_ylim()[1]))
     axis.set(xticks=range(len(bic)), xlim=(-0.4, len(bic) - 0.6))

@@ -80,6 +80,10 @@ class ShownMaps:
         """Return a heading for a class or a map."""
         return _TITLES.get(name, name.replace("_", " ").capitalize()).format(self.line.noun)
 
+    def name_of(self, path: str) -> str:
+        """Return what a reader calls a map's values."""
+        return self.title_of("beam_smearing" if path == "maps/beam_smearing" else quantity_of(path))
+
     def of_line(self) -> dict[str, str]:
         """Return the maps that only this kind of line has, with their headings."""
         line = self.line
@@ -94,11 +98,7 @@ class ShownMaps:
         unit = self._file[path].attrs.get("unit", "")
         if quantity.startswith(("intensity", "moment0")):
             unit = f"{self._header.unit} km/s".strip()
-        title = (
-            label_of(path[path.index("ratios/") :])
-            if "ratios/" in path
-            else self.title_of("beam_smearing" if path.endswith("beam_smearing") else quantity)
-        )
+        title = label_of(path[path.index("ratios/") :]) if "ratios/" in path else self.name_of(path)
         label = re.sub("( /)? err$", " error", title) + (f" ({unit})" if unit else "")
         if quantity == "n_gauss":
             return Scale(label, "YlGnBu", -0.5, len(self._file["components/peak"]) + 0.5, True)

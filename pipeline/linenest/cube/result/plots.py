@@ -42,8 +42,12 @@ def plot_maps(result: DiscResult[Any], truth: TrueMaps | None = None) -> Figure:
         columns = {"Moments": [maps[path] for path in MOMENTS]} | {
             maps.title_of(group): [maps[f"maps/{group}/{row}"] for row in ROWS] for group in groups
         }
-        by_row = zip(ROWS, zip(*columns.values(), strict=True), strict=True)
-        scales = [maps.scale(f"maps/single/{row}", shown) for row, shown in by_row]
+        intensities, _, widths = zip(*columns.values(), strict=True)
+        scales = [
+            maps.scale("maps/single/intensity", intensities),
+            maps.scale("maps/single/velocity"),
+            maps.scale("maps/single/dispersion", widths[1:]),  # moment 2 is noise at the edges
+        ]
         aside = ["maps/reference" if has_bulk else "maps/rms", "maps/n_gauss", "maps/snr"]
         side = [(maps[path], maps.scale(path)) for path in aside]
     if truth is not None:

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
+from astropy.table import Table
 
 from linenest.absorbers.records import Flag
 from linenest.absorbers.result.results import AbsorberResult
 from linenest.absorbers.result.summary import ADVICE, headlines
 from linenest.absorbers.result.views import Panel
-from linenest.report.page.content import Content
+from linenest.arrays import Reals
+from linenest.report.page.content import Content, flag_words, leading
 from linenest.report.page.packing import to_bits, to_step
 
 _SYSTEMS_PER_BLOCK = 25
-_LEADING = ("system", "id", "ion", "status", "z", "logn_total", "n_components", "ew_rest", "dv90")
+_LEADING = (
+    *("system", "ion", "z", "logn_total", "status", "flags"),
+    *("id", "n_components", "ew_rest", "dv90", "spectrum"),
+)
+_GRAVEST = Flag.POOR_FIT, Flag.FEW_SAMPLES, Flag.AT_MAX_COMPONENTS, Flag.CONTAMINATED
+_AT_MOST = flag_words(Flag.AT_MAX_COMPONENTS)
+_SATURATED = "even the weakest line is saturated, so quote the range of log N unless it is damped"
 _STEPS_PER_ERROR = 8
 _MEASURED = ("z_err", "logn", "logn_err", "b", "b_err")
 
@@ -34,8 +43,7 @@ def add_absorbers(result: AbsorberResult, content: Content, _: None) -> None:
     if not len(table):
         return
     content.explorer = "absorbers"
-    columns = [*_LEADING, *(name for name in table.colnames if name not in _LEADING)]
-    table = table[columns][: content.add_table("absorbers", table[columns], listed=False)]
+    table = table[: content.add_table("absorbers", _for_reading(result, table), listed=False)]
     detections_first = np.argsort(table["n_components"] <= 0, kind="stable")
     systems = list(dict.fromkeys(table["system"][detections_first].tolist()))
 
@@ -52,38 +60,101 @@ def add_absorbers(result: AbsorberResult, content: Content, _: None) -> None:
         content.add_block(f"systems-{block}", {system: _fit(result, system) for system in some})
         block_of |= dict.fromkeys(some, block)
         largest_bytes = max(largest_bytes, spare_bytes - content.spare_bytes)
-    content.add_block("systems", block_of)
+    content.add_block("systems", {"blockOf": block_of, "meanings": _meanings(result, table)})
+
+
+def _for_reading(result: AbsorberResult, table: Table) -> Table:
+    """Return the table with flags in words, limits marked, and each row's spectrum."""
+    flags, is_limit = np.asarray(table["flags"]), table["status"] == "upper_limit"
+    has = {flag_words(flag): flags & flag > 0 for flag in dict.fromkeys([*_GRAVEST, *Flag])}
+    has["saturated"] = np.asarray(table["saturated"]) & ~is_limit
+    raised = np.transpose(list(has.values()))
+    systems = result.columns("systems", "spectrum", "z")[table["system"]]
+    changed = {
+        "status": np.strings.replace(table["status"], "_", " "),
+        "flags": [", ".join(itertools.compress(has, row)) for row in raised],
+        "flags_order": -raised.astype(int) @ 2 ** np.arange(len(has))[::-1],
+        "logn_total_mark": np.select([is_limit, has["saturated"]], ["<", "sat."], ""),
+        "n_components": np.where(table["status"] == "failed", np.nan, table["n_components"]),
+        "spectrum": np.strings.decode(systems["spectrum"], "utf-8"),
+        "z_given": systems["z"],
+    }
+    shown = Table(dict(table.columns) | changed, copy=False)
+    shown.remove_column("saturated")
+    if np.all(table["id"] == table["system"].astype(str)):
+        shown.remove_column("id")
+    return leading(shown, _LEADING)
+
+
+def _meanings(result: AbsorberResult, table: Table) -> dict[str, str]:
+    """Return what each flag in a table means."""
+    flags = Flag(int(np.bitwise_or.reduce(table["flags"])))
+    meanings = {flag_words(flag): ADVICE[flag] for flag in flags}
+    if Flag.AT_MAX_COMPONENTS in flags and result.kind == "search":
+        meanings[_AT_MOST] = "the likeliest number of components is the most that were tried"
+    return meanings | ({"saturated": _SATURATED} if table["saturated"].any() else {})
 
 
 def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
-    rows, facts = result.part("absorbers", system), result.part("systems", system)
-    flags = Flag(int(np.bitwise_or.reduce(rows["flags"])))
+    rows, components = result.part("absorbers", system), result.part("components", system)
+    probability = result.part("models/probability", system)
+    likeliest = 1 + int(np.nan_to_num(probability[1:]).argmax())
+    meanings = {}
+    if np.any(rows["flags"] & Flag.AT_MAX_COMPONENTS):
+        cap = f"--max-components is {likeliest}"
+        if result.kind == "search" and likeliest < result.options.max_components:
+            cap = "a search tries no more than the spectrum resolves; linenest absorber tries more"
+        meanings[_AT_MOST] = f"the likeliest number, {likeliest}, is the most tried, as {cap}"
+    # Ions that share a component show it in one colour.
+    colours = np.unique(components["z"].round(7), return_inverse=True)[1]
+    has_phases = "phase" in components.dtype.names
     return {
-        "id": rows["id"][0].decode(),
-        "spectrum": facts["spectrum"].decode(),
-        "z": f"{facts['z']:.6f}",
+        "z": f"{result.part('systems', system)['z']:.6f}",
         "findings": headlines(result, system),
-        "advice": [ADVICE[flag] for flag in flags],
-        "probability": to_bits(result.part("models/probability", system), 8),
+        "meanings": meanings,
+        "probability": to_bits(probability, 8),
+        "reason": _why_fewer(colours.max(initial=-1) + 1, likeliest, probability),
         "components": [
-            # float32 would round a redshift more than its error does.
-            [row["ion"].decode(), repr(float(row["z"])), to_bits([row[n] for n in _MEASURED], 16)]
-            for row in result.part("components", system)
+            {
+                "ion": row["ion"].decode(),
+                "phase": str(row["phase"].astype(str)) if has_phases else "",
+                "colour": colour,
+                "z": repr(float(row["z"])),  # float32 would round it more than its error does
+                "values": to_bits([row[name] for name in _MEASURED], 16),
+            }
+            for row, colour in zip(components, colours, strict=True)
         ],
         "panels": list(map(_curves, result.panels(system))),
     }
+
+
+def _why_fewer(n_listed: int, likeliest: int, probability: Reals) -> str:
+    """Say why the list of components differs from the chart of their number, if it does."""
+    if not n_listed:
+        is_puzzling = probability[likeliest] > probability[0]
+        return "No component is listed, as no ion is likely enough to be there." * bool(is_puzzling)
+    if n_listed < likeliest:
+        return (
+            f"The likeliest fit has {likeliest} components, of which the data place only "
+            f"{n_listed}. The rest are faint and roam from sample to sample; the total holds them."
+        )
+    is_doubtful = probability[0] > probability[likeliest]
+    return "These are the components if the absorption is the system's own." * bool(is_doubtful)
 
 
 def _curves(panel: Panel) -> dict[str, Any]:
     """Velocities go as steps and models as depths, since most of those are alike or zero."""
     step = np.median(panel.error) / _STEPS_PER_ERROR
     velocity_kms = to_step(panel.velocity_kms, panel.fwhm_kms / 200 or 0.01)
-    depths = 1 - np.vstack([panel.model, panel.neighbours, panel.components])
+    depths = 1 - np.vstack(
+        [panel.model, panel.own, panel.blends, panel.neighbours, panel.components]
+    )
     return {
         "line": panel.line,
         "ion": panel.ion,
         "window": np.array(panel.window_kms),
         "centres": to_bits(panel.centres_kms, 16),
+        "gaps": panel.gaps.tolist(),
         "steps": np.diff(velocity_kms, prepend=np.float32(0)),
         "flux": to_step(panel.flux, step),
         "error": to_bits(panel.error, 5),

@@ -5,7 +5,9 @@ from __future__ import annotations
 import base64
 import math
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,20 @@ from linenest.io.units import unit_text
 from linenest.report.page.packing import pack
 
 _FIXED_BYTES = 100_000  # scripts, styles and text
-_PLACES = {"z": 6, "z_qso": 4, "z_min": 4, "z_max": 4, "wave": 3, "wavelength": 3} | {
-    "ra": 5,
-    "dec": 5,
+_PLACES = {
+    name: places
+    for places, names in {
+        6: "z z_given",
+        5: "ra dec",
+        4: "z_qso z_min z_max",
+        3: "wave wavelength",
+        2: "logn logn_total logn_limit logn_sys",
+        1: "inc pa vsys w50 w20 vflat vrot_outer",
+        0: "n_components",
+    }.items()
+    for name in names.split()
 }
+_ENDINGS = "err", "lo", "hi", "mark", "order"
 
 
 @dataclass
@@ -63,21 +75,39 @@ class Content:
         return n_rows
 
 
+def leading(table: Table, names: Iterable[str]) -> Table:
+    """Return a table with these of its columns first."""
+    return table[
+        [name for name in dict.fromkeys([*names, *table.colnames]) if name in table.columns]
+    ]
+
+
+def flag_words(flag: Enum) -> str:
+    return str(flag.name).lower().replace("_", " ")
+
+
 def _columns(table: Table) -> list[dict[str, Any]]:
-    """Return the columns for table.js. An error is shown in its value's cell."""
+    """Return the columns for table.js.
+
+    Those with one of the `_ENDINGS` go with their value: its error, its interval, a mark such as
+    `<` for a limit, and numbers to sort it by.
+    """
     table = Table(table, copy=False)
     table.convert_bytestring_to_unicode()
+    if "ew_rest_err" in table.colnames:  # an equivalent width with no error is a limit
+        table["ew_rest_mark"] = np.where(np.isnan(table["ew_rest_err"]), "<", "")
     columns = []
     for name in table.colnames:
-        if name.endswith("_err") and name.removesuffix("_err") in table.colnames:
+        if (parts := name.rpartition("_"))[2] in _ENDINGS and parts[0] in table.colnames:
             continue
         values = np.asarray(table[name])
         column = {"name": name, "unit": unit_text(table[name].unit), "values": _cells(values)}
         column["isText"] = values.dtype.kind not in "iuf" or values.ndim > 1
         if values.dtype.kind == "f":
-            column["places"] = _PLACES.get(name) or _places(values)
-        if f"{name}_err" in table.colnames:
-            column["errors"] = _cells(np.asarray(table[f"{name}_err"]))
+            column["places"] = _PLACES[name] if name in _PLACES else _places(values)
+        for ending in _ENDINGS:
+            if f"{name}_{ending}" in table.colnames:
+                column[ending] = _cells(np.asarray(table[f"{name}_{ending}"]))
         columns.append(column)
     return columns
 

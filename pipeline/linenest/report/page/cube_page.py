@@ -7,8 +7,8 @@ from typing import Any
 
 import h5py
 import numpy as np
-from matplotlib.colors import to_hex
 
+from linenest.cube.options import CubeOptions
 from linenest.cube.result.catalogue import class_names
 from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, structure_title
 from linenest.cube.result.results import CubeResult
@@ -17,7 +17,7 @@ from linenest.errors import InputError
 from linenest.io.hdf5 import read_table
 from linenest.io.units import unit_text
 from linenest.plotting.sky_axes import Scale, SkyView
-from linenest.report.page.content import Content
+from linenest.report.page.content import Content, flag_words
 from linenest.report.page.cube_spectra import TILE, add_spectra, describe_line
 from linenest.report.page.packing import to_bits, to_step
 
@@ -25,6 +25,7 @@ _SIDE_AT_50_MB = 600  # pixels; then maps with gas everywhere take under half of
 _CLASSES = ("bulk", "non_circular", "high_velocity", "cold", "cool", "warm", "hot", "foreground")
 _MOST_STRUCTURES = 12
 _MESH_NODES = 33
+_RESIDUAL = "rings/residual"
 
 
 def add_cube(result: CubeResult, content: Content, moved_cube: Any) -> None:
@@ -45,28 +46,48 @@ def add_cube(result: CubeResult, content: Content, moved_cube: Any) -> None:
                 f"The map to click on shows one pixel in {grid.step} along each axis. "
                 "`linenest export` writes the maps whole."
             )
-        kept = add_spectra(file, result.options.line_model, grid, cube, content)
+        kept = add_spectra(file, result, grid, cube, content)
         snr = np.where(kept, np.nan_to_num(maps["maps/snr"]), -1)
         codes = np.unique(grid.read(file["components/class"]))
+    wave_aa = result.options.line_model.wavelength_aa(result.header.velocity_kms)
     content.add_block(
         "cube",
         {
             "grid": {"x0": grid.box.x0, "y0": grid.box.y0, "step": grid.step, "tile": TILE}
+            | {"whole": result.n_gauss.shape[::-1]}
             | dict(zip(("ny", "nx"), kept.shape, strict=True)),
             "sky": _sky(maps.view),
             "groups": groups,
             "kept": kept,
             "first": snr.argmax(),
             "velocity": result.header.velocity_kms.tolist(),
+            "wavelength": None if wave_aa is None else wave_aa.tolist(),
+            "objections": _objections(result.options),
             "ripple_kms": result.header.noise.baseline.ripple_kms,
             "weight": (1 / result.header.noise.channel).round(3).tolist(),
             "unit": result.header.unit,
             "line": describe_line(result.options.line_model, result.header.unit),
             "select": result.options.select,
-            "flags": {int(flag): str(flag.name).lower().replace("_", " ") for flag in Flag},
+            "flags": {int(flag): flag_words(flag) for flag in Flag},
             "classes": {int(code): class_names(code) for code in codes},
         },
     )
+
+
+def _objections(options: CubeOptions) -> list[str]:
+    """Return what can rule out a fit with no, one or more components, however well it scores."""
+    if options.min_peak_snr is not None:
+        cuts = f"under a peak S/N of {options.min_peak_snr:g} or narrower than a channel"
+        return [f"components {cuts} are dropped"] * 3
+    faint = "a component of it is under the least S/N (--min-snr)"
+    if options.select != "bic":
+        return [faint] * 3
+    baseline = "its baseline is unlikely in this cube, which the BIC leaves out"
+    return [
+        baseline,
+        f"{faint}, or {baseline}",
+        f"{faint} or adds too little to the others, or {baseline}",
+    ]
 
 
 def _facts(result: CubeResult) -> dict[str, str]:
@@ -107,33 +128,33 @@ def _add_maps(file: h5py.File, maps: ShownMaps, content: Content) -> list[dict[s
         | {"Fit": ["maps/n_gauss", "maps/snr", "maps/rms", "maps/noise"]}
     )
     menu["Lines"] = of_line = maps.of_line()
-    menu["Ring model"] = ["maps/reference", "maps/beam_smearing"]
+    menu["Ring model"] = ["maps/reference", "maps/beam_smearing", _RESIDUAL]
     menu["Fit"] += ["maps/joint"] * ("independent" in file)
-    of_structures: dict[str, Any] = {}
+    made = {_RESIDUAL: maps["maps/bulk/velocity"] - maps["maps/reference"]}
     for row in read_table(file, "structures")[:_MOST_STRUCTURES]:
         paths = menu[structure_title(row)] = [f"structure-{row['id']}/{name}" for name in ROWS]
-        of_structures |= dict(zip(paths, maps.of_structure(row["id"]), strict=True))
+        made |= dict(zip(paths, maps.of_structure(row["id"]), strict=True))
     groups = []
     for title, paths in menu.items():
         entries = []
         for path in paths:
-            values = of_structures[path] if path in of_structures else maps[path]
+            values = made[path] if path in made else maps[path]
             if not np.isfinite(values).any() and path != "maps/n_gauss":
                 continue
             quantity = quantity_of(path)
-            scale = maps.scale(
-                f"components/{quantity}" if path in of_structures else path, [values]
-            )
-            if path in of_structures and quantity == "velocity":  # it may lie far from the bulk
+            if path == _RESIDUAL:
+                reach_kms = float(np.nanpercentile(np.abs(values), 98)) or 1.0
+                scale = Scale("Bulk less model (km/s)", "PuOr_r", -reach_kms, reach_kms)
+            else:
+                scale = maps.scale(f"components/{quantity}" if path in made else path, [values])
+            if path in made and quantity == "velocity":  # it may lie far from the bulk
                 scale = Scale.spanning(scale.label, scale.colours, values, 1)
             step = (scale.high - scale.low) / 2000
             content.add_block(
                 path, to_step(values, step) if quantity == "velocity" else to_bits(values, 11)
             )
-            colours = scale.colour_map()
-            name = of_line.get(path) or maps.title_of(quantity)
-            entry = {"block": path, "name": name, **scale._asdict()}
-            entries.append(entry | {"colours": list(map(to_hex, colours(range(colours.N))))})
+            name = of_line.get(path) or maps.name_of(path)
+            entries.append({"block": path, "name": name, "quantity": quantity, **scale.listed()})
         groups += [{"title": title, "maps": entries}] if entries else []
     return groups
 

@@ -10,6 +10,7 @@ import numpy as np
 from linenest.arrays import Bools, Singles
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
 from linenest.cube.result.patch import Grid
+from linenest.cube.result.results import CubeResult
 from linenest.io.cube import Cube
 from linenest.lines.formula import formula_steps
 from linenest.lines.model import LineModel, label_of, unit_powers
@@ -20,6 +21,7 @@ TILE = BLOCK_PIXELS
 _STEPS_PER_RMS = 8  # at least; the rounding then adds under 0.1% to the noise
 # The room allowed for a packed pixel; those of real cubes take up to 15% less.
 _BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_QUANTITY = 0.9, 26, 6.5
+_DISC_BYTES_PER_CHANNEL = 0.3
 # The significant bits that are kept of each array.
 _BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11} | {
     "ripple": 11
@@ -40,6 +42,7 @@ def describe_line(line: LineModel, unit: str) -> dict[str, Any]:
         "span": list(map(float, line.span_kms)),
         "blur": line.blur_kms,
         "windows": line.windows_kms,
+        "names": line.line_names(),
         "steps": formula_steps(line),
         "columns": [
             {"key": name, "name": label_of(name), "unit": units[unit_powers(name)]}
@@ -49,13 +52,18 @@ def describe_line(line: LineModel, unit: str) -> dict[str, Any]:
 
 
 def add_spectra(
-    file: h5py.File, line: LineModel, grid: Grid, cube: Cube | None, content: Content
+    file: h5py.File, result: CubeResult, grid: Grid, cube: Cube | None, content: Content
 ) -> Bools:
     """Pack the fitted pixels that there is room for, lines first; return which those are."""
-    n_gauss = grid.read(file["maps/n_gauss"])
+    n_gauss, line = grid.read(file["maps/n_gauss"]), result.options.line_model
+    # The disc of a multiplet is one line with the flux of all, which no spectrum looks like.
+    disc = result.disc if result.rings.trustworthy and not line.is_multiplet else None
+    in_disc = np.zeros(n_gauss.shape, bool) if disc is None else grid.read(result.rings.galaxy)
+    velocity_kms = result.header.velocity_kms
     n_channels = 0 if cube is None else cube.shape[0]
     component_bytes = _BYTES_PER_QUANTITY * len(line.quantities)
     cost = _BYTES_PER_CHANNEL * n_channels + _BYTES_PER_FIT + component_bytes * n_gauss
+    cost += _DISC_BYTES_PER_CHANNEL * len(velocity_kms) * in_disc
     if "independent" in file:
         cost += _BYTES_PER_FIT / 4 + component_bytes * grid.read(file["independent/n_gauss"])
     kept = _choose(n_gauss, TEXT_PER_BYTE * cost, content.spare_bytes)
@@ -72,6 +80,9 @@ def add_spectra(
             top, bottom, left, right = (grid.step * edge for edge in tile)
             box = Box(y0 + top, min(y0 + bottom, y1), x0 + left, min(x0 + right, x1))
             arrays = _tile(file, line, Grid(box, grid.step), chosen, cube)
+            if disc is not None and in_disc[tile.slices].any():
+                model = disc.cube(velocity_kms, box)[:, :: grid.step, :: grid.step][:, chosen].T
+                arrays["disc"] = to_step(model, arrays["rms"][:, None] / _STEPS_PER_RMS)
             content.add_block(f"tile-{tile.y0 // TILE}-{tile.x0 // TILE}", arrays)
     return kept
 

@@ -24,6 +24,7 @@ from linenest.workflows import imported
 # For each interactive part: what packs its data, and the scripts that show it.
 _EXPLORERS = {
     "cube": ("report.page.cube_page:add_cube", ("chart", "sky", "map", "spectrum", "cube")),
+    "cubes": ("report.page.galaxies_page:add_galaxies", ("chart", "cubes")),
     "absorbers": ("report.page.absorber_page:add_absorbers", ("chart", "absorbers")),
 }
 
@@ -72,7 +73,7 @@ def run_report(request: Request[ReportOptions]) -> Report:
             if name != result.explorer and len(table := result.read_table(table_path)):
                 content.add_table(name, table)
         for title, keywords in result.figures().items():
-            content.add_figure(title, result, **keywords)
+            content.add_figure(title, result, **keywords | ({} if cube is None else {"cube": cube}))
         if result.explorer:
             imported(_EXPLORERS[result.explorer][0])(result, content, cube)
         _render(result, content, partial)
@@ -81,7 +82,12 @@ def run_report(request: Request[ReportOptions]) -> Report:
 
 def _render(result: Result[Any], content: Content, path: Path) -> None:
     assets, root = files("linenest.report.page") / "assets", result.stored.attributes
-    names = "data", "table", *(_EXPLORERS[content.explorer][1] if content.explorer else ())
+    names = (
+        "data",
+        "address",
+        "table",
+        *(_EXPLORERS[content.explorer][1] if content.explorer else ()),
+    )
     script = "\n".join((assets / f"{name}.js").read_text("utf-8") for name in names)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("linenest.report.page", "assets"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,6 +19,7 @@ from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.figures.galaxy import ShownGalaxy
 from linenest.io.cube import Cube
 from linenest.plotting.figures import COLOURS, styled
+from linenest.plotting.sky_axes import Scale
 
 _MAX_POINTS = 300
 _MAX_MARKS = 50  # places along a slice at which components are drawn
@@ -50,8 +52,23 @@ def plot_pv(galaxy: ShownGalaxy, cube: Cube) -> Figure:
     return figure
 
 
-def draw_pv(axes: Axes, galaxy: ShownGalaxy, cube: Cube, *, is_major: bool) -> None:
-    """Draw one slice through the centre, a pixel wide. Offsets grow towards its position angle."""
+class Slice(NamedTuple):
+    """A cut through the centre, a pixel wide. Offsets grow towards its position angle."""
+
+    title: str
+    label: str  # of the offsets
+    offset: Floats
+    places: Floats  # x and y
+    data: Floats  # (channels, offsets)
+    model: Floats | None
+    noise: float
+    shades: Scale
+    levels: Floats
+    factor: int  # between levels
+    speeds: tuple[Floats, Floats] | None  # the offset and the velocity of each side of each ring
+
+
+def slice_of(galaxy: ShownGalaxy, cube: Cube, *, is_major: bool) -> Slice:
     pa = (galaxy.axis[1] + 90 * (not is_major)) % 360
     offset, places = _slice(galaxy, pa, cube.shape[1:])
     # Each point is the bilinear mean of its four pixels.
@@ -63,8 +80,7 @@ def draw_pv(axes: Axes, galaxy: ShownGalaxy, cube: Cube, *, is_major: bool) -> N
         for each in (galaxy.spectra(cube, y, x), galaxy.model_spectra(y, x))
     )
     assert data is not None
-    velocity_kms, noise = galaxy.header.velocity_kms, float(np.nanmedian(galaxy.map("maps/noise")))
-    n_smoothed = 1
+    noise, n_smoothed = float(np.nanmedian(galaxy.map("maps/noise"))), 1
     is_finely_sampled = (
         np.ptp(galaxy.span_kms) > 10 * _SMOOTHED_CHANNELS * galaxy.header.channel_kms
     )
@@ -76,28 +92,38 @@ def draw_pv(axes: Axes, galaxy: ShownGalaxy, cube: Cube, *, is_major: bool) -> N
         )
         noise *= math.sqrt(sum_variance(rho, n_smoothed)) / n_smoothed
     top = max(float(np.nanmax(data, initial=0)), 5 * noise)
-    shades = PowerNorm(0.6, 0, 1.6 * top)
-    axes.pcolormesh(offset, velocity_kms, data, cmap="Greys", norm=shades, rasterized=True)
     first = max(_FIRST_CONTOUR_SIGMAS * noise, top / 100)
     factor = 2 if top < 40 * first else 3
     levels = first * factor ** np.arange(math.ceil(math.log(top / first, factor)))
+    title = f"{'Major' if is_major else 'Minor'} axis, PA {pa:.0f}°"
+    title += f", mean of {n_smoothed} channels" * (n_smoothed > 1)
+    label = f"Offset ({'arcsec' if galaxy.header.sky_cards else 'pixels'})"
+    shades = Scale("", "Greys", 0, 1.6 * top, power=0.6)
+    speeds = _speeds(galaxy) if is_major and galaxy.has_curve else None
+    return Slice(title, label, offset, places, data, model, noise, shades, levels, factor, speeds)
+
+
+def draw_pv(axes: Axes, galaxy: ShownGalaxy, cube: Cube, *, is_major: bool) -> None:
+    cut, velocity_kms = slice_of(galaxy, cube, is_major=is_major), galaxy.header.velocity_kms
+    offset, levels, shades = cut.offset, cut.levels, cut.shades
+    norm = PowerNorm(shades.power, shades.low, shades.high)
+    axes.pcolormesh(offset, velocity_kms, cut.data, cmap=shades.colours, norm=norm, rasterized=True)
+    of_data = f"data, from {levels[0] / cut.noise:.3g} sigma by factors of {cut.factor}"
     for values, colour, width, label in (
-        (data, _DATA_COLOUR, 0.6, f"data, from {first / noise:.3g} sigma by factors of {factor}"),
-        (model, _MODEL_COLOUR, 1.1, "disc model"),
+        (cut.data, _DATA_COLOUR, 0.6, of_data),
+        (cut.model, _MODEL_COLOUR, 1.1, "disc model"),
     ):
         if values is not None and min(values.shape) > 1:
             axes.contour(offset, velocity_kms, values, levels, colors=colour, linewidths=width)
             axes.plot([], [], color=colour, linewidth=width, label=label if is_major else None)
-    _draw_components(axes, galaxy, offset, np.round(places).astype(int))
+    _draw_components(axes, galaxy, offset, np.round(cut.places).astype(int))
     if galaxy.has_curve:
-        _draw_curve(axes, galaxy, is_major=is_major)
-    unit = "arcsec" if galaxy.header.sky_cards else "pixels"
+        axes.axhline(galaxy.rings.vsys, color="0.5", linewidth=0.5, linestyle=":")
+        axes.axvline(0, color="0.5", linewidth=0.5, linestyle=":")
+    if cut.speeds:
+        axes.plot(*cut.speeds, "D", color=COLOURS[4], ms=4, mec="k", mew=0.6, label="vrot sin(inc)")
     axes.set(xlim=offset[[0, -1]], ylim=galaxy.span_kms, ylabel=galaxy.velocity_label)
-    axes.set_xlabel(f"Offset ({unit})")
-    axes.set_title(
-        f"{'Major' if is_major else 'Minor'} axis, PA {pa:.0f}°"
-        + f", mean of {n_smoothed} channels" * (n_smoothed > 1)
-    )
+    axes.set(xlabel=cut.label, title=cut.title)
 
 
 def _slice(galaxy: ShownGalaxy, pa: float, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
@@ -127,14 +153,8 @@ def _draw_components(axes: Axes, galaxy: ShownGalaxy, offset: Floats, pixels: In
             axes.plot(*at, marker, color=colour, markersize=3.5, mec="white", mew=0.3, label=label)
 
 
-def _draw_curve(axes: Axes, galaxy: ShownGalaxy, *, is_major: bool) -> None:
-    rings, table = galaxy.rings, galaxy.rings.table
-    axes.axhline(rings.vsys, color="0.5", linewidth=0.5, linestyle=":")
-    axes.axvline(0, color="0.5", linewidth=0.5, linestyle=":")
-    if is_major:
-        seen_kms = (
-            np.asarray(table["vrot"] * np.sin(np.radians(table["inc"].value))) / galaxy.stretch
-        )
-        radius = np.asarray(table["radius_arcsec"])
-        at = np.append(-radius, radius), rings.vsys + np.append(-seen_kms, seen_kms)
-        axes.plot(*at, "D", color=COLOURS[4], markersize=4, mec="k", mew=0.6, label="vrot sin(inc)")
+def _speeds(galaxy: ShownGalaxy) -> tuple[Floats, Floats]:
+    table = galaxy.rings.table
+    seen_kms = np.asarray(table["vrot"] * np.sin(np.radians(table["inc"].value))) / galaxy.stretch
+    radius = np.asarray(table["radius_arcsec"])
+    return np.append(-radius, radius), galaxy.rings.vsys + np.append(-seen_kms, seen_kms)

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linenest.arrays import Floats, Reals
 from linenest.cube.result.figures.galaxy import ShownGalaxy, with_error
 from linenest.cube.result.figures.position_velocity import draw_pv
 from linenest.cube.result.figures.spectra import draw_profile
@@ -33,18 +34,13 @@ def plot_sheet(galaxy: ShownGalaxy, cube: Cube | None) -> Figure:
     top_in = maps_in + max(_MAP_IN * view.aspect, 2.6)
     figure = plt.figure(figsize=(_LEFT_IN + 3 * _ACROSS_IN - 0.5, top_in + 0.6))
     figure.suptitle(galaxy.result.name, parse_math=False, y=1 - 0.15 / (top_in + 0.6))
-    with galaxy.result.stored.open() as file:
-        moment0 = without_foreground(file, "maps/moment0", galaxy.grid.slices)
-    velocity_kms = galaxy.map(f"{galaxy.group}/velocity")
-    brightness = Scale.spanning(f"Moment 0 ({galaxy.header.unit} km/s)", "magma_r", moment0, 0.2)
-    speeds = Scale.spanning("Velocity (km/s)", VELOCITY_COLOURS, velocity_kms, 1)
-    for column, (values, scale) in enumerate(((moment0, brightness), (velocity_kms, speeds))):
+    for column, (values, scale) in enumerate(main_maps(galaxy)):
         axes = view.panel(
             figure, (_LEFT_IN + column * _ACROSS_IN, maps_in), _MAP_IN, "x" if column else "xy"
         )
         add_colour_bar(axes, view.show(axes, values, scale), scale)
         draw_outline(axes, galaxy)
-    view.contour(axes, velocity_kms, speeds)
+    view.contour(axes, values, scale)
     corner = place(figure, _LEFT_IN + 2 * _ACROSS_IN - 0.3, top_in, 0, 0)[:2]
     figure.text(*corner, _facts(galaxy), va="top", parse_math=False, linespacing=1.4)
 
@@ -54,7 +50,9 @@ def plot_sheet(galaxy: ShownGalaxy, cube: Cube | None) -> Figure:
 
     for column, is_major in enumerate((True, False)) if cube else ():
         assert cube is not None
-        draw_pv(panel(0, column), galaxy, cube, is_major=is_major)
+        draw_pv(axes := panel(0, column), galaxy, cube, is_major=is_major)
+        if is_major:
+            axes.legend(loc=(0, -0.3), ncols=7, columnspacing=1)
     if not draw_profile(axes := panel(0, 2), galaxy):
         axes.remove()
     if galaxy.has_curve:
@@ -76,18 +74,32 @@ def plot_sheet(galaxy: ShownGalaxy, cube: Cube | None) -> Figure:
     return figure
 
 
-def draw_outline(axes: Axes, galaxy: ShownGalaxy) -> None:
-    """Mark on a map the centre, and the last ring with its receding half axis."""
-    if not galaxy.has_curve:
-        return
+def main_maps(galaxy: ShownGalaxy) -> list[tuple[Reals, Scale]]:
+    """Return moment 0 and the velocity field, each with its colours."""
+    with galaxy.result.stored.open() as file:
+        moment0 = without_foreground(file, "maps/moment0", galaxy.grid.slices)
+    velocity_kms = galaxy.map(f"{galaxy.group}/velocity")
+    return [
+        (moment0, Scale.spanning(f"Moment 0 ({galaxy.header.unit} km/s)", "magma_r", moment0, 0.2)),
+        (velocity_kms, Scale.spanning("Velocity (km/s)", VELOCITY_COLOURS, velocity_kms, 1)),
+    ]
+
+
+def outline(galaxy: ShownGalaxy) -> Floats:
+    """Return x and y around the last ring, and then along its receding half axis to the centre."""
     ring = galaxy.rings.table[-1]
     turn = np.append(np.linspace(0, 2 * np.pi, 65), 0)
     in_plane = np.cos(turn) + 1j * np.sin(turn) * np.cos(np.radians(ring["inc"]))
     sky = ring["radius_arcsec"] * np.exp(1j * np.radians(ring["pa"])) * in_plane
     sky[-1] = 0
-    x, y = galaxy.axis[0][:, None] + np.linalg.solve(galaxy.view.to_sky, [sky.imag, sky.real])
-    axes.plot(x, y, "k--", linewidth=0.6)
-    axes.plot(*galaxy.axis[0], "k+", markersize=5)
+    offsets = np.linalg.solve(galaxy.view.to_sky, [sky.imag, sky.real])
+    return np.asarray(galaxy.axis[0][:, None] + offsets)
+
+
+def draw_outline(axes: Axes, galaxy: ShownGalaxy) -> None:
+    if galaxy.has_curve:
+        axes.plot(*outline(galaxy), "k--", linewidth=0.6)
+        axes.plot(*galaxy.axis[0], "k+", markersize=5)
 
 
 def draw_curves(axes: Axes, galaxy: ShownGalaxy, names: dict[str, str]) -> None:

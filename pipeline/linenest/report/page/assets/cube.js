@@ -1,6 +1,6 @@
 // A cube's explorer: choosing a map and a pixel. A cell is a column and a row of the shown grid.
 
-const HINT = "Click a pixel; then arrow keys move, the wheel zooms and dragging pans.";
+const HINT = "Click a pixel; then the wheel zooms. Arrow keys move and dragging pans.";
 const FARTHEST_STAND_IN = 8; // cells
 
 const cube = await unpack("cube");
@@ -12,13 +12,14 @@ const cellAt = ([x, y]) => [Math.round((x - grid.x0) / grid.step), Math.round((y
 const isInside = ([column, row]) => column >= 0 && column < grid.nx && row >= 0 && row < grid.ny;
 const indexOf = ([column, row]) => row * grid.nx + column;
 const isKept = (at) => isInside(at) && cube.kept[indexOf(at)] > 0;
-let current = [cube.first % grid.nx, Math.floor(cube.first / grid.nx)];
+const isPixel = (pixel) => pixel.every((at, axis) => at >= 0 && at < grid.whole[axis]);
+let current = placeOf([cube.first % grid.nx, Math.floor(cube.first / grid.nx)]);
 let wantedMap = null;
 
 /** Return what the page holds of a cell's fit: for each quantity, its values by component. */
 async function fitAt([column, row]) {
   const [left, bottom] = [column, row].map((at) => at - (at % grid.tile));
-  const { flux, ...arrays } = await block(`tile-${bottom / grid.tile}-${left / grid.tile}`);
+  const { flux, disc, ...arrays } = await block(`tile-${bottom / grid.tile}-${left / grid.tile}`);
   let slot = 0;
   for (let j = bottom; j <= row; j++) {
     for (let i = left; i < (j < row ? left + grid.tile : column); i++) slot += isKept([i, j]);
@@ -26,7 +27,8 @@ async function fitAt([column, row]) {
   const n = arrays.n_gauss.length;
   const own = (values) => range(values.length / n).map((k) => values[k * n + slot]);
   const fit = Object.fromEntries(Object.entries(arrays).map(([name, values]) => [name, own(values)]));
-  return { ...fit, flux: flux?.subarray(slot * cube.velocity.length, (slot + 1) * cube.velocity.length) };
+  const spectrum = (values) => values?.subarray(slot * cube.velocity.length, (slot + 1) * cube.velocity.length);
+  return { ...fit, flux: spectrum(flux), disc: spectrum(disc) };
 }
 
 /** Return the nearest cell whose spectrum the page holds and which, like this one, has a line or none. */
@@ -39,25 +41,42 @@ function standInFor(at) {
     .find((other) => isKept(other) && Math.sign(counts[indexOf(other)]) === Math.sign(counts[indexOf(at)]));
 }
 
-async function select(wanted) {
-  const at = (current = [clamp(wanted[0], 0, grid.nx - 1), clamp(wanted[1], 0, grid.ny - 1)]);
-  const shown = isKept(at) ? at : (standInFor(at) ?? at);
-  const fit = isKept(shown) ? await fitAt(shown) : null;
-  if (at !== current) return; // a later click has overtaken this one
-  const [x, y] = placeOf(shown);
-  skyMap.mark([x, y]);
-  [byId("x").value, byId("y").value] = [x, y];
-  byId("position").textContent = sky.position(x, y);
-  for (const id of ["spectrum", "residual", "ladder", "components"]) byId(id).replaceChildren();
-  const alone = fit?.joint?.[0] ? loneFit(fit) : null;
-  const [first, second] = alone && byId("alone").checked ? [alone, fit] : [fit, alone];
+/** Show the fit at a pixel's x and y, or say why there is none. */
+async function select(pixel) {
+  const [at, isInCube] = [cellAt((current = pixel)), isPixel(pixel)];
+  const isFitted = isInCube && isInside(at) && !Number.isNaN(counts[indexOf(at)]);
+  const shown = isFitted && (isKept(at) ? at : standInFor(at));
+  const fit = shown ? await fitAt(shown) : null;
+  if (pixel !== current) return; // a later click has overtaken this one
+  const [x, y] = shown ? placeOf(shown) : pixel;
+  skyMap.mark(isInCube ? [x, y] : null);
+  [byId("x").value, byId("y").value] = [x, y].map((value) => (Number.isFinite(value) ? value : ""));
+  byId("position").textContent = isInCube && isInside(at) ? sky.position(x, y) : "";
+  clear("about", "legend", "spectrum", "residual", "ladder", "reason", "components");
   byId("alone").parentElement.hidden = !fit?.joint;
-  byId("about").replaceChildren(...describe(at, shown, first));
-  if (!fit) return;
-  if (alone) byId("about").append(html("span", { class: "tag" }, `dashed: fitted ${first === alone ? "with its neighbours" : "alone"}`));
-  drawSpectrum(cube, first, byId("close-up").checked, second);
+  if (!fit) return byId("about").append(...whyNoFit(pixel, isFitted));
+
+  const alone = fit.joint?.[0] ? loneFit(fit) : null;
+  const [first, second] = alone && byId("alone").checked ? [alone, fit] : [fit, alone];
+  byId("about").append(...describe(first));
+  if (String([x, y]) !== String(pixel)) byId("about").append(tag(`nearest to ${pixel.join(", ")}, which was left out`));
+  const names = alone ? ["with neighbours", "alone"].map((how) => `fitted ${how}`) : ["fit"];
+  drawSpectrum(cube, first, byId("close-up").checked, second, first === alone ? names.reverse() : names);
   drawLadder(cube, alone ?? fit);
+  byId("reason").append(explainChoice(cube, alone ?? fit, alone && fit.n_gauss[0]));
   listComponents(cube, first);
+}
+
+function choose(pixel) {
+  remember({ x: pixel[0], y: pixel[1] });
+  select(pixel);
+}
+
+function whyNoFit([x, y], isFitted) {
+  const [nx, ny] = grid.whole;
+  if (!isPixel([x, y])) return [`That is outside the cube: x runs from 0 to ${nx - 1}, and y from 0 to ${ny - 1}.`];
+  if (!isFitted) return ["Not fitted: blank, constant, outside the mask, or failed."];
+  return ["This spectrum was left out. Draw it with ", html("code", {}, `linenest plot --pixel ${x} ${y}`)];
 }
 
 /** Return what a pixel that was fitted with its neighbours gave alone. That fit has no classes. */
@@ -67,58 +86,69 @@ function loneFit(fit) {
   return { ...fit, ...Object.fromEntries(renamed), class: [], structure: [] };
 }
 
-function describe(at, shown, fit) {
-  const [x, y] = placeOf(at);
-  if (Number.isNaN(counts[indexOf(at)])) return ["Not fitted: blank, constant, outside the mask, or failed."];
-  if (!fit) return ["This spectrum was left out. Draw it with ", html("code", {}, `linenest plot --pixel ${x} ${y}`)];
+function describe(fit) {
   const n = fit.n_gauss[0];
   const found = n ? `${n} ${cube.line.noun}${n > 1 ? "s" : ""} · peak S/N ${rounded(fit.snr[0])}` : "No line";
-  const tags = Object.entries(cube.flags).filter(([bit]) => fit.flags[0] & bit).map(([, name]) => name);
-  if (shown !== at) tags.unshift(`nearest to ${x}, ${y}, which was left out`);
-  return [`${found} · rms ${rounded(fit.rms[0])} ${cube.unit}`, ...tags.map((tag) => html("span", { class: "tag" }, tag))];
+  const flags = Object.entries(cube.flags).filter(([bit]) => fit.flags[0] & bit);
+  return [`${found} · rms ${rounded(fit.rms[0])} ${cube.unit.replace(/^\d/, "× $&")}`, ...flags.map(([, name]) => tag(name))];
 }
 
 function readOut(place) {
   const at = place && cellAt(place);
   if (!at || !isInside(at)) return (byId("readout").textContent = HINT);
   const [x, y] = placeOf(at);
-  const { name, is_count: isCount, low, high } = skyMap.scale;
+  const { name, quantity, is_count: isCount, low, high } = skyMap.scale;
   const value = skyMap.values[indexOf(at)];
-  const text = isCount ? number(value, 0) : name === "Velocity" ? number(value, placesFor((high - low) / 200, 1)) : rounded(value);
+  const text = isCount ? number(value, 0) : quantity === "velocity" ? number(value, placesFor((high - low) / 200, 1)) : rounded(value);
   byId("readout").textContent = [`x ${x}, y ${y}`, sky.position(x, y), `${name} ${text}`].filter(Boolean).join(" · ");
 }
 
-/** Show a map of the chosen group: the one of this name, if it has one. */
-async function chooseMap(name) {
+/** Show a map of the chosen group: the first that passes a test, if any does. */
+async function showMap(isWanted) {
   const { maps } = cube.groups[byId("group").selectedIndex];
-  const scale = (wantedMap = maps.find((map) => map.name === name) ?? maps[0]);
-  const button = (map) => html("button", { "aria-pressed": map === scale, click: () => chooseMap(map.name) }, map.name);
+  const scale = (wantedMap = maps.find(isWanted) ?? maps[0]);
+  const button = (map) => html("button", { "aria-pressed": map === scale, click: () => chooseMap((each) => each === map) }, map.name);
   byId("quantities").replaceChildren(...maps.map(button));
   const values = await block(scale.block);
   if (scale === wantedMap) skyMap.show(values, scale);
 }
 
+function chooseMap(isWanted) {
+  showMap(isWanted);
+  remember({ map: wantedMap.block });
+}
+
+const nearestPixel = (place) => (isInside(cellAt(place)) && isPixel(place.map(Math.round)) ? placeOf(cellAt(place)) : place.map(Math.round));
+const typed = (texts) => texts.map((text) => Math.round(parseFloat(text)));
 const skyMap = new SkyMap(byId("map"), grid, sky, {
-  onPick: (place) => isInside(cellAt(place)) && select(cellAt(place)),
+  onPick: (place) => choose(nearestPixel(place)),
+  onMargin: (place) => isPixel(nearestPixel(place)) || choose(nearestPixel(place)),
   onHover: readOut,
 });
-const moves = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
-byId("map").addEventListener("keydown", (event) => {
-  if (!moves[event.key]) return;
-  event.preventDefault();
-  select(current.map((at, axis) => at + moves[event.key][axis]));
+onArrows({ ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }, (move) => {
+  const moved = cellAt(current).map((at, axis) => clamp((at || 0) + move[axis], 0, [grid.nx, grid.ny][axis] - 1));
+  choose(placeOf(moved));
 });
 for (const id of ["x", "y"]) {
-  byId(id).addEventListener("change", () => select(cellAt([Number(byId("x").value), Number(byId("y").value)])));
-  Object.assign(byId(id), { min: grid[`${id}0`], step: grid.step });
+  byId(id).addEventListener("change", () => choose(typed([byId("x").value, byId("y").value])));
+  Object.assign(byId(id), { min: grid[`${id}0`] % grid.step, step: grid.step });
 }
-fill(byId("group"), { change: () => chooseMap(wantedMap.name) }, cube.groups.map(({ title }) => html("option", {}, title)));
-byId("group").selectedIndex = Math.max(cube.groups.findIndex(({ title }) => title === "Bulk"), 0);
-byId("zoom-in").addEventListener("click", () => skyMap.zoomBy(1.6, skyMap.marked));
+byId("group").append(...cube.groups.map(({ title }) => html("option", {}, title)));
+byId("group").addEventListener("change", () => chooseMap(({ quantity }) => quantity === wantedMap.quantity));
+byId("zoom-in").addEventListener("click", () => skyMap.zoomBy(1.6));
 byId("zoom-out").addEventListener("click", () => skyMap.zoomBy(1 / 1.6));
-byId("close-up").checked = cube.velocity.length > 300;
-for (const id of ["close-up", "alone"]) byId(id).addEventListener("change", () => select(current));
+for (const [id, isUsual] of [["close-up", cube.velocity.length > 300], ["alone", false]]) {
+  byId(id).checked = address.has(id) ? address.get(id) === "true" : isUsual;
+  byId(id).addEventListener("change", () => {
+    remember({ [id]: byId(id).checked });
+    select(current);
+  });
+}
 onResize(byId("fit"), () => select(current));
 readOut(null);
-await chooseMap("Velocity");
-await select(current);
+
+const blocks = cube.groups.flatMap(({ maps }) => maps.map((map) => map.block));
+const firstMap = [address.get("map"), "maps/bulk/velocity", "maps/moment1"].find((name) => blocks.includes(name)) ?? blocks[0];
+byId("group").selectedIndex = cube.groups.findIndex(({ maps }) => maps.some((map) => map.block === firstMap));
+await showMap((map) => map.block === firstMap);
+await select(address.has("x") ? typed([address.get("x"), address.get("y")]) : current);

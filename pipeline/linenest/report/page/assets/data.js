@@ -78,3 +78,19 @@ function onResize(element, redraw) {
     width = element.clientWidth;
   }).observe(element);
 }
+
+/** Give some arrow keys to the explorer while it is on the screen, whatever was last clicked. */
+function onArrows(moves, move) {
+  addEventListener("keydown", (event) => {
+    const { top, bottom } = byId("explore").getBoundingClientRect();
+    const isInSight = top < 0.8 * innerHeight && bottom > 0.25 * innerHeight;
+    const isTaken = event.target.matches("select, input[type=number], #tables input") || event.altKey || event.metaKey;
+    if (!moves[event.key] || !isInSight || isTaken) return;
+    event.preventDefault();
+    move(moves[event.key]);
+  });
+}
+
+const tag = (text) => html("span", { class: "tag" }, text);
+const advice = (...parts) => html("p", { class: "advice" }, ...parts);
+const clear = (...ids) => ids.forEach((id) => byId(id).replaceChildren());

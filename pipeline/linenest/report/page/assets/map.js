@@ -3,7 +3,7 @@
 const MAP_MARGINS = { left: 92, right: 76, top: 6 };
 
 class SkyMap {
-  constructor(container, grid, sky, { onPick, onHover }) {
+  constructor(container, grid, sky, { onPick, onMargin, onHover }) {
     Object.assign(this, { container, grid, sky, zoom: 1, marked: null });
     this.canvas = container.querySelector("canvas");
     this.size = [grid.nx * grid.step, grid.ny * grid.step];
@@ -36,36 +36,27 @@ class SkyMap {
       },
     };
     fill(this.canvas, listeners, []);
+    container.querySelector(".frame").addEventListener("click", (event) => onMargin(this.placeOf(event)));
     onResize(container, () => this.draw());
   }
 
   show(values, scale) {
-    const { nx, ny } = this.grid;
-    const image = new ImageData(nx, ny);
-    const palette = scale.colours.map((hex) => [1, 3, 5].map((i) => parseInt(hex.slice(i, i + 2), 16)));
-    values.forEach((value, i) => {
-      if (Number.isNaN(value)) return;
-      const level = Math.floor((palette.length * (value - scale.low)) / (scale.high - scale.low));
-      const at = 4 * ((ny - 1 - Math.floor(i / nx)) * nx + (i % nx));
-      image.data.set(palette[clamp(level, 0, palette.length - 1)], at);
-      image.data[at + 3] = 255;
-    });
-    this.picture = html("canvas", { width: nx, height: ny });
-    this.picture.getContext("2d").putImageData(image, 0, 0);
-    Object.assign(this, { values, scale });
+    Object.assign(this, { values, scale, picture: pictureOf(values, this.grid.nx, scale) });
     this.draw();
   }
 
   mark(place) {
+    if (String(place) === String(this.marked)) return;
     this.marked = place;
     const limits = [this.chart.xLimits, this.chart.yLimits];
-    if (place.some((at, axis) => at < limits[axis][0] || at > limits[axis][1])) this.centre = place;
+    if (place?.some((at, axis) => at < limits[axis][0] || at > limits[axis][1])) this.centre = place;
     this.draw();
   }
 
-  zoomBy(factor, centre = this.centre) {
+  /** Zoom about the middle of the view; from the whole map, toward the marked pixel. */
+  zoomBy(factor) {
+    if (this.zoom === 1) this.centre = this.marked ?? this.centre;
     this.zoom = clamp(this.zoom * factor, 1, Math.max(this.grid.nx, this.grid.ny, 8) / 8);
-    this.centre = centre;
     this.draw();
   }
 
@@ -101,23 +92,8 @@ class SkyMap {
       { limits: ys, label: sky.names[alongY], ticks: sky.ticks(alongY, ys, (y) => [xs[0], y], height / 55) },
       MAP_MARGINS,
     );
-    this.drawColourBar();
+    this.chart.colourBar(this.scale);
     this.paint(width, height);
-  }
-
-  drawColourBar() {
-    const { chart, scale } = this;
-    const left = chart.left + chart.width + 8;
-    const band = chart.height / scale.colours.length;
-    scale.colours.forEach((colour, i) => {
-      const y = chart.top + chart.height - (i + 1) * band;
-      chart.root.append(svg("rect", { x: left, y, width: 12, height: band, fill: colour, "shape-rendering": "crispEdges" }));
-    });
-    for (const [value, label] of ticks([scale.low, scale.high], 7, scale.is_count ? 1 : 0)) {
-      const y = chart.top + (chart.height * (scale.high - value)) / (scale.high - scale.low);
-      chart.write(label, left + 15, y + 4, "start");
-    }
-    chart.writeUpward(scale.label, left + 65);
   }
 
   paint(width, height) {
@@ -126,8 +102,11 @@ class SkyMap {
     Object.assign(canvas.style, { left: `${chart.left}px`, top: `${chart.top}px`, width: `${width}px`, height: `${height}px` });
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
-    Object.assign(pen, { imageSmoothingEnabled: false, fillStyle: "#ebebeb" });
-    pen.fillRect(0, 0, width, height);
+    Object.assign(pen, { imageSmoothingEnabled: false, fillStyle: BLANK });
+    const [nx, ny] = this.grid.whole;
+    pen.fillRect(chart.x(-0.5), chart.y(-0.5), chart.x(nx) - chart.x(0), chart.y(ny) - chart.y(0));
+    pen.strokeStyle = "#98a2ae";
+    pen.strokeRect(0.5, 0.5, width - 1, height - 1);
     const [left, top] = [chart.x(corner[0]), chart.y(corner[1] + size[1])];
     pen.drawImage(this.picture, left, top, chart.x(corner[0] + size[0]) - left, chart.y(corner[1]) - top);
     const [across, up] = [chart.x(1) - chart.x(0), chart.y(0) - chart.y(1)];

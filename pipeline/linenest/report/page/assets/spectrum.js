@@ -2,6 +2,12 @@
 
 const SPECTRUM_HEIGHT = 280;
 const RESIDUAL_HEIGHT = 128;
+const STYLES = {
+  data: { class: "data", stroke: GREY },
+  fit: { class: "model", stroke: INK, "stroke-width": 1.7 },
+  other: { class: "other", stroke: "#c2410c", "stroke-dasharray": "5 3" },
+  disc: { class: "disc", stroke: "#5b4bb7", "stroke-dasharray": "2 2", "stroke-width": 1.6 },
+};
 
 // By their names in NumPy. Python lists the steps of the line's formula; see lines/formula.py.
 const OPERATIONS = {
@@ -62,7 +68,7 @@ function aroundLines(line, fit, band, channelKms) {
 }
 
 /** Draw a fit with its components, and any `other` fit of the same spectrum as a dashed line. */
-function drawSpectrum(cube, fit, isCloseUp, other) {
+function drawSpectrum(cube, fit, isCloseUp, other, [name, otherName]) {
   const band = extent([cube.velocity]);
   const channelKms = (band[1] - band[0]) / (cube.velocity.length - 1);
   const limits = isCloseUp && fit.n_gauss[0] > 0 ? aroundLines(cube.line, fit, band, channelKms) : band;
@@ -70,22 +76,33 @@ function drawSpectrum(cube, fit, isCloseUp, other) {
   const fine = range(nFine + 1).map((i) => limits[0] + ((limits[1] - limits[0]) * i) / nFine);
   const { baseline, curves, total } = curvesOf(cube, fit, fine, band);
   const flux = fit.flux ?? [];
-  const y = { limits: extent([flux, total], 0.06), label: cube.unit ? `Flux (${cube.unit})` : "Flux" };
+  const atChannels = curvesOf(cube, fit, cube.velocity, band);
+  const disc = fit.disc?.some((value) => value > 0) ? atChannels.baseline.map((level, i) => level + fit.disc[i]) : [];
+  const [low, high] = extent([flux, total, disc], 0.06);
+  const roomForNames = Object.keys(cube.line.names).length ? 0.25 * (high - low) : 0;
+  const y = { limits: [low, high + roomForNames], label: cube.unit ? `Flux (${cube.unit})` : "Flux" };
   const x = { limits, label: "Velocity (km/s)" };
+  const margins = { top: cube.wavelength ? 36 : 6 };
   const chart = fit.flux
-    ? new Chart(byId("spectrum"), SPECTRUM_HEIGHT, { limits }, y)
-    : new Chart(byId("spectrum"), SPECTRUM_HEIGHT + RESIDUAL_HEIGHT, x, y);
+    ? new Chart(byId("spectrum"), SPECTRUM_HEIGHT, { limits }, y, margins)
+    : new Chart(byId("spectrum"), SPECTRUM_HEIGHT + RESIDUAL_HEIGHT, x, y, margins);
+  if (cube.wavelength) drawWavelengths(chart, cube);
+  if (fit.n_gauss[0]) nameLines(chart, cube.line, fit);
   curves.forEach((curve, m) => {
     const top = curve.map((value, i) => value + baseline[i]);
     chart.area(fine, baseline, top, { class: "component", fill: colourOf(m), "fill-opacity": 0.35 });
   });
-  if (fit.flux) chart.steps(cube.velocity, flux, { class: "data", stroke: GREY });
-  if (other) chart.line(fine, curvesOf(cube, other, fine, band).total, { class: "other", stroke: "#c2410c", "stroke-dasharray": "5 3" });
-  chart.line(fine, total, { class: "model", stroke: INK, "stroke-width": 1.7 });
+  if (fit.flux) chart.steps(cube.velocity, flux, STYLES.data);
+  if (disc.length) chart.line(cube.velocity, disc, STYLES.disc);
+  const { windows } = cube.line;
+  const inWindows = fine.map((v) => (windows.length < 2 || windows.some(([from, to]) => v >= from && v <= to) ? v : NaN));
+  if (other) chart.line(inWindows, curvesOf(cube, other, fine, band).total, STYLES.other);
+  chart.line(inWindows, total, STYLES.fit);
+  const entries = [[fit.flux && "data", STYLES.data], [name, STYLES.fit], [otherName, STYLES.other], [disc.length && "disc model", STYLES.disc]];
+  byId("legend").append(...legendOf(entries.filter(([label]) => label)));
   if (!fit.flux) return;
 
-  const model = curvesOf(cube, fit, cube.velocity, band).total;
-  const residual = model.map((value, i) => ((flux[i] - value) * cube.weight[i]) / fit.rms[0]);
+  const residual = atChannels.total.map((value, i) => ((flux[i] - value) * cube.weight[i]) / fit.rms[0]);
   const reach = Math.max(3.5, ...extent([residual], 0.05).map(Math.abs));
   const below = new Chart(byId("residual"), RESIDUAL_HEIGHT, x, {
     limits: [-reach, reach],
@@ -93,7 +110,47 @@ function drawSpectrum(cube, fit, isCloseUp, other) {
     ticks: ticks([-reach, reach], 5.5),
   });
   below.box(limits, [-1, 1], { fill: SHADE });
-  below.steps(cube.velocity, residual, { class: "data", stroke: GREY });
+  below.steps(cube.velocity, residual, STYLES.data);
+}
+
+/** Return the value at `x` on the line through some points whose `xs` rise or fall. */
+function interpolate(x, xs, ys) {
+  const i = Math.max(range(xs.length - 1).findIndex((k) => (xs[k] - x) * (xs[k + 1] - x) <= 0), 0);
+  return ys[i] + ((ys[i + 1] - ys[i]) * (x - xs[i])) / (xs[i + 1] - xs[i]);
+}
+
+function drawWavelengths(chart, { velocity, wavelength }) {
+  const limits = chart.xLimits.map((at) => interpolate(at, velocity, wavelength));
+  for (const [value, label] of ticks(limits, Math.max(chart.width / 60, 3))) {
+    const at = chart.left + chart.x(interpolate(value, wavelength, velocity));
+    chart.root.append(svg("path", { d: `M${at},${chart.top}v-4`, stroke: GREY }));
+    chart.write(label, at, chart.top - 7, "middle", { class: "wavelength" });
+  }
+  chart.write("Vacuum wavelength (Å)", chart.left + chart.width / 2, 12, "middle", { class: "label" });
+}
+
+/** Name each line of a multiplet above its brightest component. */
+function nameLines(chart, { names }, fit) {
+  const brightest = fit.peak.indexOf(Math.max(...fit.peak.slice(0, fit.n_gauss[0])));
+  for (const [name, offset] of Object.entries(names)) {
+    const x = chart.x(fit.velocity[brightest] + offset) + 3;
+    chart.inside.append(svg("text", { transform: `translate(${x} 4) rotate(-90)`, "text-anchor": "end" }, name));
+  }
+}
+
+/** Say why the number of components is not the ladder's best, if it is not. `nJoint` is that of a joint fit. */
+function explainChoice(cube, fit, nJoint) {
+  const behind = cube.select === "bic" ? fit.bic : fit.ln_evidence;
+  const [n, best] = [fit.n_gauss[0], behind.indexOf(0)];
+  const sentences = [];
+  if (nJoint !== null && nJoint !== n) {
+    sentences.push(`The ladder is that of this spectrum alone, which gives ${n}. Fitted with its neighbours it has ${nJoint}.`);
+  }
+  if (best >= 0 && behind[n] !== 0) {
+    const score = cube.select === "bic" ? "lowest BIC" : "highest evidence";
+    sentences.push(`The fit with ${best} has the ${score}, but ${cube.objections[Math.min(best, 2)]}.`);
+  }
+  return sentences.join(" ");
 }
 
 /** Draw each model's distance behind the best, on a scale that is logarithmic beyond about 3. */
