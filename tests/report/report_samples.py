@@ -50,7 +50,7 @@ def fit_quickly(source, output=None, **options):
 
 
 def numbers(text):
-    return list(map(float, re.findall(r"-?[\d.]+", text.replace("\N{MINUS SIGN}", "-"))))
+    return list(map(float, re.findall(r"-?\d[\d.]*", text.replace("\N{MINUS SIGN}", "-"))))
 
 
 def heights(page, selector):

@@ -24,7 +24,7 @@ PLAIN, BLACK, BESIDE, POOR, TWO_IONS = range(5)
 
 @pytest.fixture(scope="module")
 def survey(tmp_path_factory):
-    """A plain and a black doublet, a lone line, a noisy fit, two ions, and many lost files."""
+    """A plain and a black doublet, a lone line, a flagged fit, two ions, and many lost files."""
     folder, rng = tmp_path_factory.mktemp("survey"), np.random.default_rng(2)
     wave_aa = np.concatenate([pixel_grid(ion, Z, 8.0, 700.0) for ion in ("SiIV", "CIV")])
 
@@ -41,13 +41,16 @@ def survey(tmp_path_factory):
         "two": doublet(13.7, 15) * doublet(13.2, 15, LINES["SiIV"]),
     }
     for name, flux in fluxes.items():
-        noisy = flux + rng.normal(0, 0.002 if name == "poor" else 0.03, flux.size)
+        noisy = flux + rng.normal(0, 0.03, flux.size)
         np.savetxt(folder / f"{name}.txt", np.transpose([wave_aa, noisy, 0.03 + 0 * flux]))
     names = [*fluxes, *(f"lost{number}" for number in range(N_LOST))]
     rows = [(f"{name}.txt", "CIV SiIV" if name == "two" else "CIV", Z) for name in names]
     Table(rows=rows, names=("spectrum", "ion", "z")).write(folder / "list.csv")
     flags = {"fwhm": FWHM_KMS, "max_components": 3, "workers": 1, "quiet": True}
-    return linenest.fit_survey(folder / "list.csv", folder / "out.h5", **flags)
+    linenest.fit_survey(folder / "list.csv", folder / "out.h5", **flags)
+    with h5py.File(folder / "out.h5", "r+") as file:
+        file["absorbers"][POOR, "flags"] = int(Flag.POOR_FIT | Flag.BLENDED)
+    return linenest.load(folder / "out.h5")
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +70,7 @@ def opened(visit, report, fragment=""):
 
 
 def sort_by(page, name):
-    page.locator("#absorbers th").get_by_role("button", name=name, exact=True).click()
+    page.locator("#absorbers th").get_by_text(name, exact=True).click()
 
 
 def test_flags_are_words_in_sight_that_sort_and_filter(visit, report):

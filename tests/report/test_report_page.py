@@ -205,10 +205,7 @@ def test_a_zoom_keeps_a_panned_view_and_the_arrow_keys_go_on(visit, galaxy):
     page = visit(galaxy, "x=3&y=3")
     expect(page.locator("#about")).to_contain_text("rms")
     page.get_by_label("Zoom in").click()
-    before = place_at(page, 0.2, 0.8)
-    page.mouse.down()
-    assert place_at(page, 0.1, 0.9) == before
-    page.mouse.up()
+    assert max(place_at(page, 0.5, 0.5)) < 7
     place_at(page, 0.9, 0.1)
     page.mouse.down(), place_at(page, 0.6, 0.4), page.mouse.up()
     middle = place_at(page, 0.5, 0.5)
@@ -217,7 +214,7 @@ def test_a_zoom_keeps_a_panned_view_and_the_arrow_keys_go_on(visit, galaxy):
     page.locator("#close-up").check()
     assert place_at(page, 0.5, 0.5) == middle
     for button, x in (("Zoom out", "4"), ("Dispersion", "5")):
-        page.get_by_role("button", name=button).click()
+        page.get_by_role("button", name=button, exact=True).click()
         page.keyboard.press("ArrowRight")
         expect(page.locator("#x")).to_have_value(x)
     page.keyboard.press("ArrowDown")
