@@ -191,3 +191,25 @@ def test_a_list_that_differs_from_its_chart_says_why(
 ):
     page = visit(edited_search(tmp_path, probability, 0), "system=1")
     expect(page.locator("#reason")).to_contain_text(reason)
+
+
+def test_of_many_lines_the_rows_ion_comes_first_with_its_phase(visit, tmp_path):
+    truth = {"CIV": (13.7, 40.0, 25.0), "FeII": (13.6, -30.0, 8.0), "MgII": (13.0, -30.0, 8.0)}
+    parts = []
+    for ion, component in truth.items():
+        for line in LINES[ion]:
+            wave_aa = line[0] * (1 + Z) * np.exp(np.arange(-30, 30) * 2.5e-5)
+            parts.append([wave_aa, observe(wave_aa, [line], Z, [component], FWHM_KMS, 1.0)])
+    wave_aa, flux = np.hstack(sorted(parts, key=lambda part: part[0][0]))
+    flux += np.random.default_rng(4).normal(0, 0.02, flux.size)
+    np.savetxt(tmp_path / "a.txt", np.transpose([wave_aa, flux, 0.02 + 0 * flux]))
+    options = {"ion": list(truth), "z": Z, "window": (-120, 120), "fwhm": FWHM_KMS, "quiet": True}
+    result = linenest.fit_absorber(tmp_path / "a.txt", **options)
+    page = visit(write_report(result, tmp_path / "r.html").path, "ion=MgII")
+    expect(page.locator("#panels .label", has_text="MgII")).to_have_count(2)
+    expect(page.locator("#others .panel")).to_have_count(len(result.panels()) - 2)
+    expect(page.locator("#components td.text")).to_have_text(["MgII low"])
+    colours = page.locator(".component").evaluate_all("all => all.map(a => a.getAttribute('fill'))")
+    assert colours.count(colours[0]) == len(colours) - 2  # only C IV has another component
+    page.keyboard.press("ArrowUp"), page.keyboard.press("ArrowUp")
+    expect(page.locator("#components td.text")).to_have_text(["CIV high"])

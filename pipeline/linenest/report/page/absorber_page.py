@@ -101,23 +101,28 @@ def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
     likeliest = 1 + int(np.nan_to_num(probability[1:]).argmax())
     meanings = {}
     if np.any(rows["flags"] & Flag.AT_MAX_COMPONENTS):
-        cap = f"--max-components is {likeliest}"
-        if result.kind == "search" and likeliest < result.options.max_components:
+        most = result.options.max_components
+        cap = f"--max-components is {most}"
+        if result.kind == "search" and likeliest < most:
+            most = likeliest
             cap = "a search tries no more than the spectrum resolves; linenest absorber tries more"
-        meanings[_AT_MOST] = f"the likeliest number, {likeliest}, is the most tried, as {cap}"
+        meanings[_AT_MOST] = f"the likeliest number, {most}, is the most tried, as {cap}"
     # Ions that share a component show it in one colour.
     colours = np.unique(components["z"].round(7), return_inverse=True)[1]
-    has_phases = "phase" in components.dtype.names
+    has_phases = len(set(components["phase"])) > 1
+    # Of a system that is made of several fits, only the first has its probabilities stored.
+    charted = rows["ion"][rows["fit"] == 0]
+    n_listed = len(set(colours[np.isin(components["ion"], charted)]))
     return {
         "z": f"{result.part('systems', system)['z']:.6f}",
         "findings": headlines(result, system),
         "meanings": meanings,
         "probability": to_bits(probability, 8),
-        "reason": _why_fewer(colours.max(initial=-1) + 1, likeliest, probability),
+        "reason": _why_fewer(n_listed, likeliest, probability),
         "components": [
             {
                 "ion": row["ion"].decode(),
-                "phase": str(row["phase"].astype(str)) if has_phases else "",
+                "phase": row["phase"].decode() * has_phases,
                 "colour": colour,
                 "z": repr(float(row["z"])),  # float32 would round it more than its error does
                 "values": to_bits([row[name] for name in _MEASURED], 16),

@@ -13,7 +13,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from scipy import ndimage
 
-from linenest.arrays import Floats, Indices
+from linenest.arrays import Floats, Indices, Reals
 from linenest.cube.noise.level import sum_variance
 from linenest.cube.result.catalogue import ComponentClass
 from linenest.cube.result.figures.galaxy import ShownGalaxy
@@ -63,7 +63,7 @@ class Slice(NamedTuple):
     model: Floats | None
     noise: float
     shades: Scale
-    levels: Floats
+    levels: Reals
     factor: int  # between levels
     speeds: tuple[Floats, Floats] | None  # the offset and the velocity of each side of each ring
 

@@ -73,9 +73,9 @@ function drawProbability({ probability }) {
 
 function listComponents(components) {
   const hasPhases = components.some(({ phase }) => phase);
-  const headings = [{ name: hasPhases ? "ion, phase" : "ion", isText: true }, { name: "z" }, { name: "log N" }, { name: "b", unit: "km/s" }];
+  const headings = [{ name: hasPhases ? "ion and phase" : "ion", isText: true }, { name: "z" }, { name: "log N" }, { name: "b", unit: "km/s" }];
   const rows = components.map(({ ion, phase, colour, z, values: [zErr, logn, lognErr, b, bErr] }) => [
-    [swatch(colour), [ion, phase].filter(Boolean).join(", ")],
+    [swatch(colour), ion, html("small", { class: "error" }, ` ${phase}`)],
     withError(Number(z), zErr, 6),
     withError(logn, lognErr, 2),
     withError(b, bErr, 1),
@@ -84,7 +84,7 @@ function listComponents(components) {
 }
 
 /** Draw a system. Of one with many lines, the chosen ion comes first and the others follow small. */
-function drawFit(fit, ion) {
+function drawFit(fit, ion, isCharted) {
   const panels = fit.panels.map(curvesOf);
   const isFirst = (item) => panels.length <= MOST_STACKED || item.ion === ion;
   const coloursOf = (panel) => fit.components.filter((each) => each.ion === panel.ion).map(({ colour }) => colour);
@@ -100,6 +100,7 @@ function drawFit(fit, ion) {
   }
   byId("legend").append(...legendOf(Object.entries(STYLES).filter(([name]) => names.includes(name))));
   listComponents(fit.components.filter(isFirst));
+  if (!isCharted) return;
   byId("reason").append(fit.reason);
   drawProbability(fit);
 }
@@ -127,7 +128,7 @@ async function show(row) {
     ...flags.map((flag) => advice(html("strong", {}, flag), `: ${fit.meanings[flag] ?? meanings[flag]}.`)),
     ...(message ? [advice(message)] : []),
   );
-  if (fit.panels.length) drawFit(fit, ion);
+  if (fit.panels.length) drawFit(fit, ion, valueAt("fit", row) === 0);
 }
 
 if (columns[0].values.length === 1) byId("explore").classList.add("single");
@@ -135,5 +136,6 @@ byId("key").hidden = !Object.keys(meanings).length;
 for (const [flag, meaning] of Object.entries(meanings)) {
   byId("key").lastElementChild.append(html("dt", {}, flag), html("dd", {}, meaning));
 }
-new SortableTable(byId("absorbers"), columns, { onPick: show, keys: ["system", "ion"], facets: ["status", "flags"] });
+const pageSize = new Set(columns[0].values).size > 1 ? 20 : 100; // all the ions of one system
+new SortableTable(byId("absorbers"), columns, { pageSize, onPick: show, keys: ["system", "ion"], facets: ["status", "flags"] });
 onResize(byId("fit"), () => show(currentRow));
