@@ -103,7 +103,7 @@ def test_an_unforeseen_error_fails_only_its_row(folder, monkeypatch):
     def break_down(*_, **__):
         raise IndexError("odd data")
 
-    monkeypatch.setattr("linenest.absorbers.job.solve_phases", break_down)
+    monkeypatch.setattr("linenest.absorbers.job.solve_in_steps", break_down)
     table = Table({"spectrum": [str(folder / "spectra/a.txt")], "ion": ["CIV"], "z": [3.0]})
     result = linenest.fit_survey(table, workers=1, quiet=True, fwhm=60)
     assert result.absorbers["message"][0] == "IndexError: odd data"

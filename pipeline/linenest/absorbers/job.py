@@ -7,10 +7,12 @@ from typing import Any
 
 from linenest.absorbers.infer.solve import (
     DEFAULT_WINDOW_KMS,
-    Parts,
+    Steps,
     Target,
     failed,
+    in_turns,
     load_kernels,
+    solve_in_steps,
 )
 from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions, Pair
 from linenest.absorbers.phases.grouping import Request
@@ -42,21 +44,25 @@ class SurveyJob:
 
     def run_task(self, index: int) -> TaskArrays:
         first, gathered = index * self.rows_per_task, Gathered()
-        for system, row in enumerate(self.catalogue.rows(first, first + self.rows_per_task), first):
-            gathered.add(self._fit_row(system, row))
+        rows = enumerate(self.catalogue.rows(first, first + self.rows_per_task), first)
+        for parts in in_turns(self._fit_row(system, row) for system, row in rows):
+            gathered.add(parts)
         return gathered.arrays()
 
-    def _fit_row(self, system: int, row: dict[str, str]) -> Parts:
+    def _fit_row(self, system: int, row: dict[str, str]) -> Steps:
         target = Target(system, row.get("id", str(system)), row["spectrum"], row["ion"], math.nan)
         try:
             room_kms = self.rooms_kms.get(system, target.room_kms)
             target = replace(target, z=cell_number(row["z"], "z"), room_kms=room_kms)
             options = self._options_of(row)
-            Request.of(target.ion, self.line_list, options)
+            request = Request.of(target.ion, self.line_list, options)
             if not (files := self.catalogue.files(row["spectrum"])):
                 raise InputError("the row names no spectrum. Give its file.")
             arms = read_with(options, files, row.get("target", ""))
-            return solve_phases(arms, target, self.line_list, options, quiet=True)
+            how = arms, target, self.line_list, options
+            if len(request.quoted) > 1 or options.phase:
+                return solve_phases(*how, quiet=True)
+            return (yield from solve_in_steps(*how, quiet=True))
         except Exception as error:  # noqa: BLE001
             return failed(target, cause_of_failure(error), self.options)
 

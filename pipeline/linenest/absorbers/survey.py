@@ -70,7 +70,9 @@ def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
         ) as catalogue,
     ):
         line_list = LineList.load(run.options.line_list, run.options.f_values)
+        # Storing a task costs half as much as a small fit, so a short catalogue has fewer tasks.
         size = rows_per_task(catalogue, _MOST_ROWS)
+        size = max(size, min(math.isqrt(catalogue.n_rows) // 2, _MOST_ROWS))
         rooms_kms = {} if run.options.window else share_out(catalogue)
         job = SurveyJob(catalogue, size, line_list, run.options, run.running.quiet, rooms_kms)
         return run_catalogue(run, catalogue, job, size, "systems", write_chunks)

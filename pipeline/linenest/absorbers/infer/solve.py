@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from linenest.absorbers.infer.window import DEFAULT_WINDOW_KMS, Prepared, first_
 from linenest.absorbers.model.voigt import Model, compiled, readout_arguments
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
+from linenest.absorbers.prepare.system import Plan, System
 from linenest.absorbers.records import TABLES, blank_arrays, usual_phase
 from linenest.atomic.lines import LineList, Transition, split_ions
 from linenest.constants import C_KMS
@@ -32,6 +34,11 @@ from linenest_kernels.models.voigt.initial_fit import settle
 __all__ = ["DEFAULT_WINDOW_KMS", "Parts", "Target", "failed", "load_kernels", "name_ions", "solve"]
 
 MAX_IONS = 20
+_FITS_IN_TURNS = 16
+_SMALL_SPECTRUM, _SMALL_SYSTEM = 50_000, 1000  # in pixels
+
+Steps = Generator[bool, None, Parts]
+"""A fit that pauses between steps, saying whether it holds little enough memory to wait."""
 
 
 @dataclass(frozen=True)
@@ -98,13 +105,53 @@ def solve(
     quiet: bool,
 ) -> Parts:
     """Return a list of rows for each table, and the system's arrays."""
+    return next(in_turns([solve_in_steps(arms, target, line_list, options, quiet=quiet)]))
+
+
+def solve_in_steps(
+    arms: Sequence[Spectrum],
+    target: Target,
+    line_list: LineList,
+    options: AbsorberOptions,
+    *,
+    quiet: bool,
+) -> Steps:
+    """Do the work of `solve`, with pauses for `in_turns`."""
+    is_small = sum(len(arm.flux) for arm in arms) < _SMALL_SPECTRUM
+    yield is_small
     quoted = name_ions(target.ion, line_list)
     arms = without_copies(with_resolutions(arms, options))
-    prepared = prepared_for(arms, list(quoted), target, line_list, options, quiet)
+    plan, system = _checked_cut(arms, list(quoted), target, line_list, options, quiet)
+    yield is_small
+    prepared = prepare(arms, plan, system, line_list, options)
+    is_small &= len(prepared.fit.model.kernel.flux) < _SMALL_SYSTEM
+    yield is_small
     problem = pose(prepared, options, target.least_p_kept)
+    yield is_small
     posterior = sample_posterior(problem, target.system, options)
+    yield is_small
     description = Description(prepared, posterior, options)
+    yield is_small
     return labelled(description.parts(arms, quoted), target)
+
+
+def in_turns(fits: Iterable[Steps]) -> Iterator[Parts]:
+    """Take several fits through each step before the next, and give their results in order.
+
+    A step's code then stays in the CPU's caches, which saves a small fit a quarter of its time.
+    """
+    fits = iter(fits)
+    while group := list(itertools.islice(fits, _FITS_IN_TURNS)):
+        waiting, results = dict(enumerate(group)), {}
+        while waiting:
+            for index, steps in list(waiting.items()):
+                try:
+                    while not next(steps):
+                        pass
+                except StopIteration as finished:
+                    results[index] = finished.value
+                    del waiting[index]
+        yield from (results[index] for index in range(len(group)))
 
 
 def prepared_for(
@@ -115,11 +162,23 @@ def prepared_for(
     options: AbsorberOptions,
     quiet: bool,
 ) -> Prepared:
+    plan, system = _checked_cut(arms, ions, target, line_list, options, quiet)
+    return prepare(arms, plan, system, line_list, options)
+
+
+def _checked_cut(
+    arms: Sequence[Spectrum],
+    ions: Sequence[str],
+    target: Target,
+    line_list: LineList,
+    options: AbsorberOptions,
+    quiet: bool,
+) -> tuple[Plan, System]:
     if not 0.0 <= (z := target.z) + 0.01 <= 20.0:
         raise InputError(f"{arms[0].name}: z = {z} is not a redshift. Give one from -0.01 to 20.")
-    plan, system = first_cut(arms, ions, z, line_list, options, target.room_kms)
+    cut = first_cut(arms, ions, z, line_list, options, target.room_kms)
     load_kernels(options, quiet=quiet)  # only now, so that bad input is refused at once
-    return prepare(arms, plan, system, line_list, options)
+    return cut
 
 
 def labelled(parts: Parts, target: Target) -> Parts:
