@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from linenest.absorbers.infer import limits, measures
 from linenest.absorbers.infer.posterior import Posterior, mix, percentiles, thin
-from linenest.absorbers.infer.totals import Total
+from linenest.absorbers.infer.totals import Total, padded
 from linenest.absorbers.infer.window import Prepared, edges_crossed
 from linenest.absorbers.model.priors import usual_b_kms
 from linenest.absorbers.options import AbsorberOptions
@@ -42,13 +43,15 @@ class Description:
         self.ranges = measures.located(
             model, percentiles(model.sources(chosen)), options.min_components
         )
-        self.shared = chosen[:, : model.kernel.n_shared].mean(axis=0)
+        self.shared = chosen[:, : model.kernel.n_shared].sum(axis=0) / len(chosen)
         self.best = model.predict(posterior.best(m)[None])
-        few = [
+        self.chi2 = float(self.best.residual[0] @ self.best.residual[0])
+        groups = [
             drawn[thin(len(drawn), count)]
             for drawn in self.sources.values()
             if m and (count := round(_N_FEW * len(drawn) / len(chosen)))
         ]
+        few = padded(groups) if m else np.empty((0, 0, len(self.system.ions), 3))
         self.totals = {
             ion: Total(posterior, self.system.ions.index(ion), self.sources, few)
             for ion in prepared.plan.ions
@@ -56,7 +59,7 @@ class Description:
         }
         self._widths: dict[Transition, Row] = {}
         if m:
-            self._widths_aa = np.vstack([model.widths_aa(drawn) for drawn in few])
+            self._widths_aa = model.widths_aa(few)
             low, middle, high = percentiles(self._widths_aa)
             self._note_widths(self.system.used, middle, 0.5 * (high - low))
 
@@ -82,11 +85,10 @@ class Description:
                 self._widths[line] = {"ew_rest": width_aa, "ew_rest_err": error_aa}
 
     def _flags(self) -> Flag:
-        chi2, prepared = float(np.sum(self.best.residual**2)), self.prepared
         return Flag(
-            measures.find_flags(self.posterior, self.ranges, chi2, self.options)
-            | Flag.REGION_GROWN * prepared.has_grown
-            | Flag.PIXELS_REJECTED * prepared.has_rejects
+            int(measures.find_flags(self.posterior, self.ranges, self.chi2, self.options))
+            | Flag.REGION_GROWN * self.prepared.has_grown
+            | Flag.PIXELS_REJECTED * self.prepared.has_rejects
             | Flag.AT_WINDOW_EDGE * any(edges_crossed(self.problem.initial))
         )
 
@@ -127,7 +129,7 @@ class Description:
             "p_detect": p_detect,
             "ew_line": line.name,
             "ln_evidence": posterior.ln_evidence,
-            "chi2": np.sum(self.best.residual**2),
+            "chi2": self.chi2,
             "n_pixels": len(system.pixels),
             "error_scale": _mean_scale(
                 [region for line in lines for region in self._regions(line)]
@@ -138,6 +140,8 @@ class Description:
     def _regions(self, line: Transition) -> list[Region]:
         """Return those in which a line lies, one for each arm."""
         (low, high), system = self.system.window_kms, self.system
+        if len(system.regions) == 1:
+            return list(system.regions)
         near = system.near(line, (low - system.fwhm_kms[1], high + system.fwhm_kms[1]))
         return [system.regions[k] for k in set(system.pixels["region"][near].tolist())]
 
@@ -153,7 +157,7 @@ class Description:
             row |= {"wavelength": line.wavelength_aa, "gamma": line.gamma_per_s}
             row |= {"reason": choice.reason, "source": line.source, **self._widths.get(line, {})}
             if not choice.reason:
-                row["chi2"] = np.sum(self.best.residual[0, self.system.near(line)] ** 2)
+                row["chi2"] = self.best.residual[0] ** 2 @ self.system.near(line)
                 regions = self._regions(line)
                 row["error_scale"] = _mean_scale(regions)
                 row["shift_kms"] = max(
@@ -214,8 +218,8 @@ class Description:
             "vmax_kms": system.window_kms[1],
             "fwhm_min_kms": system.fwhm_kms[0],
             "fwhm_max_kms": system.fwhm_kms[1],
-            "fwhm_kms": float(np.mean(self._fwhm_kms, dtype=float)),
-            "continuum": float(np.mean(self._continuum)),
+            "fwhm_kms": float(self._fwhm_kms.sum(dtype=float) / self._fwhm_kms.size),
+            "continuum": float(self._continuum.sum() / self._continuum.size),
             "ess": posterior.ess,
             "medium": ", ".join(dict.fromkeys(media)),
             "resolution": ", ".join(
@@ -233,7 +237,7 @@ class Description:
         pixels["flux"] *= unit
         pixels["error"] *= unit * system.by_region([r.noise.pixel_scale for r in system.regions])
         pixels["model"] = unit * self.best.continuum[0] * self.best.passed[0]
-        pixels["neighbours"] = self.problem.fixed * np.prod(fillers, axis=0)
+        pixels["neighbours"] = self.problem.fixed * fillers.prod(axis=0)
         pixels["continuum"], pixels["fwhm_kms"] = self._continuum, self._fwhm_kms
         return pixels
 
@@ -247,20 +251,17 @@ class Description:
         arrays["models/ln_evidence"][0, :n_tried] = ln_z
         arrays["models/ln_evidence_err"][0, :n_tried] = posterior.fits.ln_evidence_err[0]
 
-        numbers = np.repeat(list(self.mixture), [len(points) for points in self.mixture.values()])
-        kept = thin(len(numbers), n_kept)
-        arrays["samples/n_components"][0] = numbers[kept]
+        counts = [len(points) for points in self.mixture.values()]
+        kept, starts = thin(sum(counts), n_kept), [0, *itertools.accumulate(counts)]
         fitted = [self.system.ions.index(ion) for ion in self.totals]
-        sources, shared = [], []
-        for m, points in self.mixture.items():
-            is_own = numbers[kept] == m
-            rows = kept[is_own] - np.searchsorted(numbers, m)
+        sources, shared, ends = [], [], kept.searchsorted(starts).tolist()
+        for k, (m, points) in enumerate(self.mixture.items()):
+            own = slice(ends[k], ends[k + 1])
+            rows, arrays["samples/n_components"][0, own] = kept[own] - starts[k], m
             shared.append(points[rows, : self.model.kernel.n_shared].ravel())
-            sources.append(self.sources[m][rows][:, :, fitted].reshape(-1, 3))
-            for ion in self.totals if m else ():
-                arrays["samples/logn_total"][ions.index(ion), is_own] = self.totals[ion].logn[m][
-                    rows
-                ]
+            sources.append(self.sources[m].take(rows, 0).take(fitted, 2).reshape(-1, 3))
+            for ion, total in self.totals.items() if m else ():
+                arrays["samples/logn_total"][ions.index(ion), own] = total.logn[m][rows]
         logn, velocity_kms, b_kms = np.concatenate(sources).T
         components = arrays["samples/components"] = np.empty(len(logn), SAMPLED_COMPONENT)
         components["z"] = self.system.redshift(velocity_kms)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -41,13 +42,35 @@ class InitialFit:
 
     model: Model
     theta: Floats
-    ln_posterior: float
+    ln_even: float  # the posterior if components, and neighbours, lay anywhere within their limits
     ln_likelihood: float
     dips: Floats  # the best that remains in the window, and then in each of the zones
+    is_clumped: bool
+    has_zones: bool
 
     @property
     def n_components(self) -> int:
         return (len(self.theta) - self.model.kernel.n_shared) // self.model.layout.size
+
+    @functools.cached_property
+    def ln_posterior(self) -> float:
+        ln_z = self.ln_even + self.ln_neighbours_prior
+        if self.n_components and self.is_clumped:
+            ln_z += float(self.model.ln_clumping(self.sources[None])[0])
+        return ln_z
+
+    @functools.cached_property
+    def ln_neighbours_prior(self) -> float:
+        """ln of the prior probability that there are neighbours within the fillers' limits."""
+        model, members = self.model, defaultdict(list)
+        if not (self.has_zones and model.kernel.n_fillers):
+            return 0.0
+        for index, place_kms in enumerate(self.neighbours[:, 1].tolist()):
+            members[model.zone_of(place_kms)].append(index)
+        ln_prior, line = 0.0, model.system.strongest[0]
+        for zone, own in members.items():
+            ln_prior += float(population.ln_clumps_density(self.neighbours[own], zone.rate, line))
+        return ln_prior + sum(math.log(high - low) for low, high in model.filler_limits_kms)
 
     @functools.cached_property
     def sources(self) -> Floats:
@@ -81,7 +104,7 @@ class InitialFit:
 
     def passed_by(self, components: list[int]) -> Floats:
         """Return what some of the components let through together, by pixel."""
-        return np.asarray(np.prod(self.alone[components], axis=0))
+        return np.asarray(self.alone[components].prod(axis=0))
 
     @functools.cached_property
     def alone(self) -> Floats:
@@ -93,13 +116,11 @@ class InitialFit:
         total, system = self.best.passed[0], self.model.system
         signal = (1.0 - passed) * total / np.maximum(passed, total + 1e-9)
         signal *= self.model.kernel.precision
-        return np.array(
-            [np.linalg.norm(signal[system.near(line, span_kms)]) for line in system.used]
-        )
+        return np.sqrt(_within(system.used_kms, span_kms) @ signal**2)
 
     def is_confirmed(self, passed: Floats, span_kms: Pair) -> bool:
         """Whether a source shows in two lines."""
-        return bool(np.sum(self.snrs(passed, span_kms) > SEEN_SNR) > 1)
+        return np.count_nonzero(self.snrs(passed, span_kms) > SEEN_SNR) > 1
 
     def interlopers_kms(self) -> Floats:
         """Return each interloper's velocity in each used line, or NaN for another neighbour."""
@@ -110,21 +131,17 @@ class InitialFit:
         return np.array([system.velocity_kms(line, np.array(wave_aa)) for line in system.used]).T
 
 
-def ln_neighbours_prior(model: Model, neighbours: Floats) -> float:
-    """Return ln of the prior probability that there are neighbours within the fillers' limits."""
-    members, system = defaultdict(list), model.system
-    for index, place_kms in enumerate(neighbours[:, 1].tolist()):
-        members[model.zone_of(place_kms)].append(index)
-    ln_prior, line = 0.0, system.strongest[0]
-    for zone, indices in members.items():
-        ln_prior += float(population.ln_clumps_density(neighbours[indices], zone.rate, line))
-    return ln_prior + sum(math.log(high - low) for low, high in model.filler_limits_kms)
-
-
 def new_work(model: Model, size: int) -> Workspace:
-    return new_workspace(
-        Settings(max_proposals=1, max_batches=0, max_levels=0), size, model.kernel.rows_shape(size)
-    )
+    """Return scratch arrays for climbs, which the fits of one thread share."""
+    size = max(1 << (size - 1).bit_length(), 16)
+    n_rows, length = model.kernel.rows_shape(size)
+    shape = (n_rows + 7) & -8, (length + 2047) & -2048  # rounded up, so that like systems match
+    return _shared_work(threading.get_ident(), size, shape)
+
+
+@functools.lru_cache(4)
+def _shared_work(thread: int, size: int, rows_shape: tuple[int, int]) -> Workspace:
+    return new_workspace(Settings(max_proposals=1, max_batches=0, max_levels=0), size, rows_shape)
 
 
 class InitialFitter:
@@ -139,30 +156,27 @@ class InitialFitter:
             *((1.0, zone.low_kms, zone.high_kms) for zone in self.zones),
         ]
         self._work = new_work(model, model.kernel.n_shared + 4 * model.layout.size)
+        self._stream = np.zeros_like(self._work.stream)
 
     def settle(self, model: Model, theta: Floats, n_starts: int = 0) -> InitialFit:
         """Climb from `theta`, or from that many places for the component that it ends with."""
         kernel, theta, dips = model.kernel, np.array(theta), self._dips.copy()
         if len(theta) > len(self._work.local.theta):
-            self._work = new_work(model, 2 * len(theta))
+            self._work = new_work(model, len(theta))
         work, m = self._work, (len(theta) - kernel.n_shared) // kernel.block_size
-        arguments = theta, np.empty((n_starts, len(theta))), dips, work.stream, work.local
+        arguments = theta, np.empty((n_starts, len(theta))), dips, self._stream, work.local
         ln_z, ln_l = run_compiled(compiled(settle), kernel, m, *arguments, work.scratch)
         ln_z += math.lgamma(m + 1.0)
         if m:
             ln_z += math.log1p(-population.FOLLOWED) + (m - 1) * math.log(population.FOLLOWED)
-        if m and self._is_clumped:
-            ln_z += float(model.ln_clumping(model.sources(theta[None]))[0])
-        if self.zones and kernel.n_fillers:
-            ln_z += ln_neighbours_prior(model, model.fillers(theta[None])[0])
-        return InitialFit(model, theta, ln_z, ln_l, dips)
+        return InitialFit(model, theta, ln_z, ln_l, dips, self._is_clumped, bool(self.zones))
 
     def blank(self) -> InitialFit:
         return self.settle(self.model, self.model.kernel.guess, 1)
 
     def with_component(self, fit: InitialFit, n_starts: int) -> InitialFit:
         return self.settle(
-            fit.model, np.append(fit.theta, np.zeros(fit.model.layout.size)), n_starts
+            fit.model, np.concatenate([fit.theta, np.zeros(fit.model.layout.size)]), n_starts
         )
 
     def with_neighbour(self, fit: InitialFit, index: int) -> InitialFit:
@@ -193,7 +207,7 @@ class InitialFitter:
         if len(neighbours):
             limits = enumerate(model.filler_limits_kms)
             model = model.with_fillers([span for k, span in limits if k not in neighbours])
-        theta = np.delete(fit.theta, dropped)
+        theta = fit.theta[[k for k in range(len(fit.theta)) if k not in dropped]]
         if added is not None:
             theta = np.append(theta, model.layout.started_at(added))
         return self.settle(model, theta)
@@ -230,8 +244,10 @@ class InitialFitter:
 
     def more_components(self, fit: InitialFit, n_starts: int) -> InitialFit:
         """Try one more where a dip remains, or where a black trough could hide one."""
-        is_black = fit.n_components and fit.best.passed.min() < math.exp(-SATURATED_DEPTH)
-        if fit.n_components < MOST_COMPONENTS and (fit.dips[0, SNR] > _LEAST_SNR or is_black):
+        if fit.n_components < MOST_COMPONENTS and (
+            fit.dips[0, SNR] > _LEAST_SNR
+            or (fit.n_components and fit.best.passed.min() < math.exp(-SATURATED_DEPTH))
+        ):
             return _better(fit, self.with_component(fit, n_starts))
         return fit
 
@@ -241,8 +257,8 @@ class InitialFitter:
             return best
         # A line gains about half its squared S/N, and a box underrates it.
         least_snr = math.sqrt(1.3 * max(best.ln_likelihood - fit.ln_likelihood, 2.0 * _LEAST_GAIN))
-        snr = fit.dips[1:, SNR]
-        deepest = {self.zones[k].ion: k for k in np.argsort(snr).tolist() if snr[k] > least_snr}
+        by_snr = sorted((snr, k) for k, snr in enumerate(fit.dips[1:, SNR].tolist()))
+        deepest = {self.zones[k].ion: k for snr, k in by_snr if snr > least_snr}
         for index in deepest.values():
             if (more := _better(fit, self.with_neighbour(fit, index))) is not fit:
                 best = max(best, more, key=lambda other: other.ln_posterior)

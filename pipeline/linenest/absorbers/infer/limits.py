@@ -11,6 +11,7 @@ from linenest.absorbers.infer.posterior import Posterior
 from linenest.absorbers.model.priors import SourcePrior, usual_b_kms
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.prepare.filters import median
 from linenest.absorbers.prepare.system import aim_kms
 from linenest.arrays import Floats
 from linenest.options.presets import Preset
@@ -18,6 +19,7 @@ from linenest_kernels.models.voigt.model import SOURCE_SIZE
 
 LIMIT_SIGMAS = 3.0
 _GRID_DEX = np.concatenate([np.arange(-3.5, 2.0, 0.2), np.arange(2.0, 9.1, 1.0)])  # in peak depth
+_ADDED_DEX = np.arange(0.0, 4.0, 0.1)  # to the column of a component that is made narrow
 _SHAPE_PRICE = 2.5  # in ln Z, of each column that is fitted freely
 
 
@@ -27,7 +29,7 @@ class Probe:
     def __init__(self, posterior: Posterior, ion: int) -> None:
         model, best = posterior.model, posterior.best(posterior.n_components)
         self.model, self.ion, self.shared = model.flat(), ion, best[: model.kernel.n_shared]
-        self.line, self.fitted = model.system.strongest[ion], model.sources(best[None])
+        self.line, self.fitted = model.system.strongest[ion], posterior.best_sources.copy()
         if model.layout.tie == "z":
             self.fitted[..., ion, 2] = self.fitted[..., 0, 2]
 
@@ -46,8 +48,8 @@ class Probe:
         """Return the shapes with these totals of the ion, shared out as the first ion's is."""
         # A log N of 0 marks a component of a phase that lacks the ion.
         first = shapes[..., 0, 0] * (shapes[..., self.ion, 0] != 0.0)
-        shares = first - np.log10(np.sum(10.0**first, -1, keepdims=True))
-        sources = np.array(np.broadcast_to(shapes, (len(logn), *shapes.shape[1:])))
+        shares = first - np.log10((10.0**first).sum(axis=-1, keepdims=True))
+        sources = shapes.repeat(len(logn) // len(shapes), axis=0)
         sources[..., self.ion, 0] = logn[:, None] + shares
         return sources
 
@@ -76,21 +78,19 @@ def narrow_logn(posterior: Posterior, ion: int) -> tuple[float, float]:
 
     Samples seldom reach such a line, since the prior on b describes blends. Either may be -inf.
     """
-    probe, added_dex = Probe(posterior, ion), np.arange(0.0, 4.0, 0.1)
-    sources = np.repeat(probe.fitted, 1 + len(added_dex), axis=0)
-    strongest = sources[1:, int(np.argmax(probe.fitted[0, :, ion, 0])), ion]
-    strongest[:, 0] += added_dex
+    probe = Probe(posterior, ion)
+    sources = probe.fitted.repeat(1 + len(_ADDED_DEX), axis=0)
+    strongest = sources[1:, int(probe.fitted[0, :, ion, 0].argmax()), ion]
+    strongest[:, 0] += _ADDED_DEX
     strongest[:, 2] = np.minimum(strongest[:, 2], 0.25 * usual_b_kms(probe.line.ion))
-    gains = probe.gains(probe.model, sources)
-    logn = np.log10(np.sum(10.0 ** sources[1:, :, ion, 0], axis=1))
-    sigmas = np.sqrt(2.0 * np.maximum(gains[0] - gains[1:], 0.0))
-    is_possible = (
-        sources[1:, :, ion, 0].max(axis=1) < posterior.model.layout.priors[0].logn_range[1]
-    )
+    ln_l = probe.model.predict(probe.model.point(probe.shared, sources)).ln_likelihood
+    logn = np.log10((10.0 ** sources[1:, :, ion, 0]).sum(axis=1))
+    is_possible = strongest[:, 0] < posterior.model.layout.priors[0].logn_range[1]
     high, limit = (
-        logn.max(where=is_possible & (sigmas < n), initial=-math.inf) for n in (1, LIMIT_SIGMAS)
+        max(logn[is_possible & (ln_l[1:] > ln_l[0] - 0.5 * n * n)].tolist(), default=-math.inf)
+        for n in (1.0, LIMIT_SIGMAS)
     )
-    return float(high), float(limit)
+    return high, limit
 
 
 def doubtful_column(fit: InitialFit, ion: int) -> float:
@@ -178,9 +178,9 @@ def _best_hidden(probe: Probe, readings: list[tuple[Model, Model]], b_kms: float
     for dex in range(4):
         sources = probe.filled(shapes, np.full(len(shapes), logn + dex))
         found = [_snrs(probe, reading, sources) for reading in readings]
-        allowed = np.min([(LIMIT_SIGMAS + seen) / snr for snr, seen in found], axis=0)
+        allowed = np.minimum.reduce([(LIMIT_SIGMAS + seen) / snr for snr, seen in found])
         # In a gap nothing is known, and the flags say so.
-        allowed[found[0][0] < 0.25 * np.median(found[0][0])] = 0.0
+        allowed[found[0][0] < 0.25 * median(found[0][0])] = 0.0
         if not dex or allowed.max() > 1.0:
             best = int(np.argmax(allowed))
         if allowed.max() < 1.0:

@@ -22,6 +22,8 @@ def located(model: Model, ranges: Floats, least: int) -> Floats:
 
     A rich system's likeliest model may hold a faint one that roams from sample to sample.
     """
+    if ranges.shape[1] < 2:
+        return ranges
     error_kms = 0.5 * (ranges[2, :, 0, VELOCITY] - ranges[0, :, 0, VELOCITY])
     blur = error_kms / np.hypot(ranges[1, :, 0, B], model.system.fwhm_kms[1])
     column = 10.0 ** ranges[1, :, 0, LOGN]
@@ -47,17 +49,19 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
     model, m = posterior.model, posterior.n_components
     system, prior = model.system, model.layout.priors[0]
     (least_logn, most_logn), (least_b, most_b) = prior.logn_range, prior.b_range_kms
-    low, middle, high = ranges[:, :, 0]
-    blue_kms, red_kms = middle[:, VELOCITY] - middle[:, B], middle[:, VELOCITY] + middle[:, B]
+    # Each holds the low, middle and high percentiles of one component.
+    logn, velocity_kms, b_kms = ranges[:, :, 0].transpose(2, 1, 0).tolist()
+    blue_kms, red_kms = system.window_kms
     n_free = max(len(model.kernel.flux) - len(posterior.best(m)), 1)
     is_free = len(model.kernel.weights) > 1
     raised = {
-        Flag.LOGN_AT_LIMIT: np.any(
-            (middle[:, LOGN] < least_logn + 0.1) | (high[:, LOGN] > most_logn - 0.3)
+        Flag.LOGN_AT_LIMIT: any(
+            middle < least_logn + 0.1 or high > most_logn - 0.3 for _, middle, high in logn
         ),
-        Flag.B_AT_LIMIT: np.any((low[:, B] < 1.1 * least_b) | (high[:, B] > most_b / 1.1)),
-        Flag.AT_WINDOW_EDGE: np.any(
-            (blue_kms < system.window_kms[0]) | (red_kms > system.window_kms[1])
+        Flag.B_AT_LIMIT: any(low < 1.1 * least_b or high > most_b / 1.1 for low, _, high in b_kms),
+        Flag.AT_WINDOW_EDGE: any(
+            not blue_kms + b <= centre <= red_kms - b
+            for (_, centre, _), (_, b, _) in zip(velocity_kms, b_kms, strict=True)
         ),
         Flag.AT_MAX_COMPONENTS: m == options.max_components > options.min_components,
         Flag.POOR_FIT: _is_hopeless(model, chi2, n_free),
@@ -65,8 +69,8 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
         Flag.FEW_SAMPLES: m > 0 and min(posterior.ess, posterior.fits.ess[0, m]) < LEAST_ESS / 4.0,
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
         Flag.CONTAMINATED: m > 0
-        and system.is_contaminated
-        and any(region.n_dips > 2 for region in system.regions),
+        and any(region.n_dips > 2 for region in system.regions)
+        and system.is_contaminated,
         Flag.BLENDED: options.finds_neighbours and model.kernel.n_fillers > 0,
         Flag.SINGLE_LINE: m > 0 and len(system.used) == 1,
     }
@@ -75,20 +79,18 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
 
 def _is_hopeless(model: Model, chi2: float, n_free: int) -> bool:
     """Whether a chi-square is too high, or too low even for generous errors."""
-    system = model.system
-    usual = system.by_region([region.noise.chi2_per_pixel for region in system.regions]).mean()
+    total = sum(region.noise.chi2_per_pixel * len(region.pixels) for region in model.system.regions)
+    usual = total / len(model.system.pixels)
     chance = min(special.chdtrc(n_free, chi2), special.chdtr(n_free, 2.5 * chi2 / usual))
     return bool(chance < _POOR_FIT_CHANCE)
 
 
 def _widest_gap_kms(model: Model) -> float:
     """Return the longest stretch of the window in which no line has a pixel."""
-    system = model.system
+    system, pixels = model.system, model.system.pixels
     blue, red = (
-        np.sort(
-            np.concatenate([system.velocity_kms(line, system.pixels[e]) for line in system.used])
-        )
-        for e in ("wave_low", "wave_high")
+        np.sort(system.used_kms + C_KMS * np.log(pixels[edge] / pixels["wave"]), axis=None)
+        for edge in ("wave_low", "wave_high")
     )
     low, high = system.window_kms
-    return float(np.max(np.minimum(blue[1:], high) - np.maximum(red[:-1], low)))
+    return float((np.minimum(blue[1:], high) - np.maximum(red[:-1], low)).max())

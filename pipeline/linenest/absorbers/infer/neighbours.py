@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linenest.absorbers.infer.initial_fit import LN_DECISIVE, InitialFit, ln_neighbours_prior
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, InitialFit
 from linenest.absorbers.infer.window import Prepared
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
@@ -57,8 +57,7 @@ def pose(prepared: Prepared, options: AbsorberOptions, least_p_kept: float) -> P
         or rival.ln_posterior < fit.ln_posterior - 2.0 * LN_DECISIVE
     ):
         return Problem(fit, sampled, fixed, least_p_kept)
-    ln_odds = ln_neighbours_prior(rival.model, rival.neighbours)
-    ln_odds -= ln_neighbours_prior(model, fit.neighbours)
+    ln_odds = rival.ln_neighbours_prior - fit.ln_neighbours_prior
     return Problem(
         fit,
         sampled,

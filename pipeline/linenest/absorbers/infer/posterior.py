@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,9 +52,7 @@ class Posterior:
     @functools.cached_property
     def _ln_terms(self) -> Floats:
         """The evidence of each number from 1 up, times its prior given the system."""
-        with np.errstate(divide="ignore"):
-            ln_prior = np.log(2.0 * self.prior[1:])
-        return np.where(self.prior[1:] > 0, self.fits.ln_evidence[0, 1:] + ln_prior, -np.inf)
+        return _ln_products(2.0 * self.prior[1:], self.fits.ln_evidence[0, 1:])
 
     @functools.cached_property
     def ln_present(self) -> float:
@@ -66,18 +66,28 @@ class Posterior:
         is_kept = is_clear or self.p_detect > self.problem.least_p_kept
         return 1 + int(np.argmax(self._ln_terms)) if is_kept else 0
 
-    @property
+    @functools.cached_property
     def shares(self) -> Floats:
         """The probability of each number, given the system if its fit is kept."""
         if not self.n_components:
             return self.probability
-        return np.append(0.0, np.exp(self._ln_terms - self.ln_present))
+        return np.concatenate([[0.0], np.exp(self._ln_terms - self.ln_present)])
+
+    @property
+    def variances(self) -> list[float]:
+        """What each number adds to the variance of a mean over the mixture, in posterior units."""
+        pairs = zip(self.shares.tolist(), self.fits.ess[0].tolist(), strict=True)
+        return [share * share / (ess if ess > 1.0 else 1.0) for share, ess in pairs]
 
     @property
     def ess(self) -> float:
         """The effective number of independent samples in the mixture."""
-        counted = self.shares > 0
-        return 1.0 / float(np.sum(self.shares[counted] ** 2 / self.fits.ess[0, counted]))
+        return 1.0 / total if (total := sum(self.variances)) else math.inf
+
+    @functools.cached_property
+    def best_sources(self) -> Floats:
+        """Those of the likeliest number's best fit, shape (1, components, ions, 3)."""
+        return self.model.sources(self.best(self.n_components)[None])
 
     def best(self, m: int) -> Floats:
         """Return the point of highest likelihood with m components."""
@@ -93,6 +103,7 @@ class Posterior:
         kernel, points = self.model.kernel, self.points(m)
         if m < 2:
             return points
+        points = np.ascontiguousarray(points)
         labels, first = new_labels(points.shape[1], m), kernel.n_shared
         b_kms = self.model.sources(self.best(m)[None])[0, :, 0, 2]
         spread = np.tile(0.15 * (kernel.upper - kernel.lower)[first:], (m, 1))
@@ -110,13 +121,14 @@ class Posterior:
 
 def percentiles(samples: Floats) -> Floats:
     """Return the 16th, 50th and 84th percentiles along the first axis."""
-    ranks = (np.array([0.1587, 0.5, 0.8413]) * len(samples)).astype(int)
-    return np.asarray(np.sort(samples, axis=0)[ranks])
+    ordered, n = samples.T.copy(), len(samples)
+    ordered.sort()
+    return ordered.take((int(0.1587 * n), n // 2, int(0.8413 * n)), -1).T
 
 
 def thin(n_available: int, n_wanted: int) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
     """Return evenly spread indices, which keep the strata of systematic samples."""
-    return (2 * np.arange(n_wanted) + 1) * n_available // (2 * max(n_wanted, 1))
+    return np.arange(n_available, 2 * n_wanted * n_available, 2 * n_available) // max(2 * n_wanted, 1)
 
 
 def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:
@@ -125,10 +137,10 @@ def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:
     `chosen` are the matched samples of the likeliest number.
     """
     n_samples = len(chosen)
-    counts = np.diff(np.rint(np.cumsum([0.0, *posterior.shares]) * n_samples)).astype(int)
+    ends = [round(n_samples * below) for below in itertools.accumulate(posterior.shares.tolist())]
     return {
         m: (chosen if m == posterior.n_components else posterior.points(m))[thin(n_samples, count)]
-        for m, count in enumerate(counts.tolist())
+        for m, count in enumerate(map(operator.sub, ends, [0, *ends]))
         if count
     }
 
@@ -211,7 +223,7 @@ def _refine(posterior: Posterior, ln_rival: float, key: int, options: AbsorberOp
     """Sample again each model whose few effective samples limit the posterior."""
     fits, n_repeats = posterior.fits, np.zeros(len(posterior.probability), int)
     for attempt in range(1, _MAX_REFINEMENTS + 1):
-        variance = posterior.shares**2 / np.maximum(np.nan_to_num(fits.ess[0]), 1.0)
+        variance = np.array(posterior.variances)
         variance[0] = variance[n_repeats == 3] = 0.0
         if variance.sum() * LEAST_ESS < 1.0:
             break
@@ -265,17 +277,22 @@ def _weigh(problem: Problem, fits: Fits, ln_rival: float, options: AbsorberOptio
     ):
         ln_rival = _ln_relabelled(problem.model, fits, np.flatnonzero(prior[1:]) + 1)
     ln_z[0] = np.logaddexp(ln_z[0], ln_rival)
-    ln_weight = np.full(len(prior), -np.inf)
-    ln_weight[prior > 0] = ln_z[prior > 0] + np.log(prior[prior > 0])
+    ln_weight = _ln_products(prior, ln_z)
     ln_evidence = float(np.logaddexp.reduce(ln_weight))
-    if not np.isfinite(ln_evidence):
+    if not math.isfinite(ln_evidence):
         raise RunError("the sampler found no finite evidence. Check the flux and its errors.")
     return Posterior(problem, fits, prior, np.exp(ln_weight - ln_evidence), ln_evidence, ln_rival)
 
 
+def _ln_products(prior: Floats, ln_z: Floats) -> Floats:
+    """A number of components that has no prior was not fitted, and has no evidence."""
+    pairs = zip(prior.tolist(), ln_z.tolist(), strict=True)
+    return np.array([math.log(share) + own if share else -math.inf for share, own in pairs])
+
+
 def _points(model: Model, fits: Fits, m: int) -> Floats:
     size = model.kernel.n_shared + model.kernel.block_size * m
-    return np.array(fits.samples[0, m, :size].T, np.float64, order="C")
+    return fits.samples[0, m, :size].astype(np.float64).T  # each parameter stays contiguous
 
 
 def _ln_relabelled(model: Model, fits: Fits, numbers: Indices) -> float:
@@ -296,12 +313,12 @@ def _ln_relabelled(model: Model, fits: Fits, numbers: Indices) -> float:
 def _clump(model: Model, fits: Fits, m: int) -> None:
     """Reweight a fit from the sampler's even prior on velocities to that of a clump."""
     ln_weight = model.ln_clumping(model.sources(_points(model, fits, m)))
-    weight = np.exp(ln_weight - ln_weight.max())
-    below, n = np.cumsum(weight), len(weight)
-    fits.ln_evidence[0, m] += ln_weight.max() + math.log(below[-1] / n)
-    fits.ess[0, m] *= below[-1] ** 2 / (n * (weight @ weight))
-    drawn = np.searchsorted(below, (np.arange(n) + 0.5) * below[-1] / n)
-    fits.samples[0, m] = fits.samples[0, m][:, drawn]
+    weight = np.exp(ln_weight - (highest := ln_weight.max()))
+    below, n = weight.cumsum(), len(weight)
+    mean = float(below[-1]) / n
+    fits.ln_evidence[0, m] += highest + math.log(mean)
+    fits.ess[0, m] *= n * mean**2 / (weight @ weight)
+    fits.samples[0, m] = fits.samples[0, m].take(below.searchsorted(np.arange(0.5, n) * mean), 1)
 
 
 def _fit(model: Model, key: int, settings: Settings, options: AbsorberOptions) -> Fits:
@@ -310,6 +327,6 @@ def _fit(model: Model, key: int, settings: Settings, options: AbsorberOptions) -
     if failure := Failure(fits.failure[0]):
         raise RunError(f"{options.sampler} {failure.name.lower()}. Try --sampler native.")
     for m in range(max(settings.min_components, 1), settings.max_components + 1):
-        if options.preset.clumps_components and np.isfinite(fits.ln_evidence[0, m]):
+        if options.preset.clumps_components and math.isfinite(fits.ln_evidence[0, m]):
             _clump(model, fits, m)
     return fits

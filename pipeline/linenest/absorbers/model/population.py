@@ -30,8 +30,8 @@ _RARE_WIDTH_KMS = 150.0  # interlopers of a greater equivalent width are rare
 
 def gap_density(gap_kms: Floats) -> Floats:
     """Return the density of the gap between two lines of a clump."""
-    near = np.exp(-gap_kms / GAP_KMS) / GAP_KMS
-    return np.asarray((1.0 - _FAR_SHARE) * near + _FAR_SHARE / _FAR_GAP_KMS)
+    near = np.exp(gap_kms * (-1.0 / GAP_KMS))
+    return np.asarray((1.0 - _FAR_SHARE) / GAP_KMS * near + _FAR_SHARE / _FAR_GAP_KMS)
 
 
 def centre_density(velocity_kms: Floats, window_kms: Pair) -> Floats:
@@ -48,12 +48,13 @@ def ln_system_density(sources: Floats, window_kms: Pair) -> Floats:
 
     `sources` holds log N, velocity and b, with shape (..., components, 3).
     """
-    column, velocity_kms = 10.0 ** sources[..., 0], sources[..., 1]
-    centre_kms = (column * velocity_kms).sum(axis=-1) / column.sum(axis=-1)
-    ln_density = np.log(centre_density(centre_kms, window_kms))
-    if sources.shape[-2] > 1:
-        ln_density += np.log(gap_density(np.diff(np.sort(velocity_kms)))).sum(axis=-1)
-    return np.asarray(ln_density)
+    velocity_kms = sources[..., 1]
+    if sources.shape[-2] == 1:
+        return np.log(centre_density(velocity_kms[..., 0], window_kms))
+    column, ordered = 10.0 ** sources[..., 0], np.sort(velocity_kms)
+    centre_kms = np.vecdot(column, velocity_kms) / column.sum(axis=-1)
+    ln_gaps = np.log(gap_density(ordered[..., 1:] - ordered[..., :-1])).sum(axis=-1)
+    return np.asarray(np.log(centre_density(centre_kms, window_kms)) + ln_gaps)
 
 
 def interloper_rate(region: Region) -> float:
@@ -61,8 +62,9 @@ def interloper_rate(region: Region) -> float:
 
     In a forest, or a real spectrum's telluric band, they blend, and counting misses most.
     """
-    in_band = within(region.pixels["wave"][[0, -1]], TELLURIC_BANDS_AA).all()
-    if region.dimming > FOREST_DIMMING or (in_band and region.noise != AS_STATED):
+    ends_aa = region.pixels["wave"][[0, -1]]
+    in_band = region.noise != AS_STATED and within(ends_aa, TELLURIC_BANDS_AA).all()
+    if region.dimming > FOREST_DIMMING or in_band:
         return 1.0 / _FOREST_SPACING_KMS
     return counted_rate(region.n_dips, region.searched_kms)
 
@@ -100,18 +102,20 @@ def ln_clumps_density(sources: Floats, rate: float, line: Transition) -> Floats:
     width_kms = np.maximum(core_kms, 2.0 * np.sqrt(area_kms * line.damping_kms))
     if sources.shape[-2] == 1:
         return np.asarray(np.log(rate * rarity(width_kms[..., 0])))
-    order = np.argsort(place_kms)
-    place_kms, width_kms = (np.take_along_axis(row, order, -1) for row in (place_kms, width_kms))
+    by_place = np.sort(place_kms + 1j * width_kms)  # which sorts both in one call
+    place_kms, width_kms = by_place.real, by_place.imag
     is_near = np.abs(place_kms[..., None] - place_kms[..., None, :]) < 2.0 * GAP_KMS
-    shares = rarity(np.sum(is_near * width_kms[..., None, :], axis=-1))
+    shares = rarity(np.vecdot(is_near, width_kms[..., None, :]))
     # Half of all clumps have a partner, as in a doublet, within the far gap.
     later = (rate + 0.5 / _FAR_GAP_KMS) * np.maximum(shares[..., 1:], shares[..., :-1])
-    later += FOLLOWED * gap_density(np.diff(place_kms))
+    later += FOLLOWED * gap_density(place_kms[..., 1:] - place_kms[..., :-1])
     return np.asarray(np.log(rate * shares.min(axis=-1)) + np.log(later).sum(axis=-1))
 
 
 def clumps(velocity_kms: Floats) -> list[Pair]:
     """Return the ranges into which some lines fall, parted at gaps well above the usual."""
-    ordered = np.sort(velocity_kms)
-    parts = np.split(ordered, 1 + np.flatnonzero(np.diff(ordered) > 1.5 * GAP_KMS))
-    return [(part[0] - 0.5 * GAP_KMS, part[-1] + 0.5 * GAP_KMS) for part in parts if part.size]
+    spans: list[Pair] = []
+    for line_kms in sorted(velocity_kms.tolist()):
+        is_joined = spans and line_kms <= spans[-1][1] + GAP_KMS
+        spans.append((spans.pop()[0] if is_joined else line_kms - 0.5 * GAP_KMS, line_kms + 0.5 * GAP_KMS))
+    return spans

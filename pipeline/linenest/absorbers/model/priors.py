@@ -50,6 +50,7 @@ class SourcePrior:
     b_centre_kms: float = 1.0
 
     @classmethod
+    @functools.lru_cache(256)
     def of(
         cls,
         line: Transition,
@@ -75,7 +76,13 @@ class SourcePrior:
 
     def box(self, window_kms: Pair) -> Floats:
         """Return a block's lower limits, then its upper ones."""
-        return self.to_blocks(np.array([self.logn_range, window_kms, self.b_range_kms]).T)
+        limits = self._limits.copy()
+        limits[:, 1] = window_kms
+        return limits
+
+    @functools.cached_property
+    def _limits(self) -> Floats:
+        return self.to_blocks(np.array([self.logn_range, (0.0, 0.0), self.b_range_kms]).T)
 
     def to_blocks(self, sources: Floats) -> Floats:
         """Map log N, velocity and b, along the last axis, to the flat coordinates."""
@@ -139,10 +146,15 @@ class Layout:
         if options.tie == "thermal" and others:
             masses = [mass_amu(line.ion) for line in strongest]
             lightness = tuple(masses[0] / mass - 1.0 for mass in masses)
-        return cls((first, *others), options.tie, follows, lightness if any(lightness) else ())
+        layout = cls((first, *others), options.tie, follows, lightness if any(lightness) else ())
+        return _shared(layout)
 
     def flat(self) -> Layout:
         """Return a layout whose parameters are each ion's own log N and b."""
+        return self._flat
+
+    @functools.cached_property
+    def _flat(self) -> Layout:
         return Layout(tuple(replace(prior, logn_centre=None) for prior in self.priors), "z")
 
     @property
@@ -156,7 +168,7 @@ class Layout:
         columns = [(first + step * k) * bool(step) for k in range(len(self.priors) - 1)]
         return [[0, 1, 2], *([at, 1, at + 1 if step == 2 else 2] for at in columns)]
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return 1 + max(self.heat_at, *map(max, self.places))
 
@@ -172,7 +184,7 @@ class Layout:
 
     def box(self, window_kms: Pair) -> Floats:
         """Return a block's lower limits, then its upper ones."""
-        limits = np.outer([0.0, 1.0], np.ones(self.size))
+        limits = np.array([[0.0] * self.size, [1.0] * self.size])
         for places, prior in zip(self.places, self.priors, strict=True):
             limits[:, places] = prior.box(window_kms)
         return limits
@@ -196,6 +208,8 @@ class Layout:
 
     def to_blocks(self, sources: Floats) -> Floats:
         """Undo `to_sources`."""
+        if len(self.priors) == 1:
+            return self.priors[0].to_blocks(sources[..., 0, :])
         sources, blocks = np.array(sources), np.empty((*sources.shape[:-2], self.size))
         if self.follows:
             sources[..., 1:, 0] -= sources[..., :1, 0]
@@ -206,6 +220,12 @@ class Layout:
         for k in reversed(range(len(self.priors))):
             blocks[..., self.places[k]] = self.priors[k].to_blocks(sources[..., k, :])
         return blocks
+
+
+@functools.lru_cache(64)
+def _shared(layout: Layout) -> Layout:
+    """Return one object for equal layouts, so that the rows of a survey share what it caches."""
+    return layout
 
 
 def number_prior(options: AbsorberOptions) -> Floats:

@@ -90,7 +90,7 @@ class Model:
         basis, boxes = _levels(system, options)
         if system.fwhm_range_kms:
             boxes = np.hstack([boxes, [[-1.0], [1.0]]])
-        lower, upper = np.hstack([boxes, layout.box(system.window_kms)])
+        lower, upper = np.concatenate([boxes, layout.box(system.window_kms)], axis=1)
         least_b_kms = min(layout.priors[0].b_range_kms[0], filler_prior.b_range_kms[0])
         least_error = min(
             region.noise.scale * float(region.pixels["error"].min()) for region in system.regions
@@ -131,32 +131,28 @@ class Model:
     def filler_limits_kms(self) -> list[Pair]:
         kernel = self.kernel
         places = range(self.n_nuisances + 1, kernel.n_shared, SOURCE_SIZE)
-        return [(kernel.lower[at], kernel.upper[at]) for at in places]
-
-    @functools.cached_property
-    def _filler_box(self) -> Floats:
-        return self.filler_prior.box((0.0, 1.0))
+        return [(kernel.lower.item(at), kernel.upper.item(at)) for at in places]
 
     def with_fillers(self, limits_kms: Sequence[Pair], n_roaming: int = 0) -> Model:
         """Return the model with these fillers, each between two places, instead of its own."""
         kernel, first = self.kernel, self.n_nuisances
-        boxes = np.tile(self._filler_box, len(limits_kms))
-        boxes[:, 1::SOURCE_SIZE] = np.reshape(limits_kms, (-1, 2)).T
-        lower, upper = (
-            np.concatenate([limits[:first], box, limits[kernel.n_shared :]])
-            for limits, box in zip((kernel.lower, kernel.upper), boxes, strict=True)
-        )
-        n_shared = first + boxes.shape[1]
-        changed = self.changed(
+        if not (limits_kms or kernel.n_fillers):
+            return self
+        lower, upper = kernel.lower.tolist(), kernel.upper.tolist()
+        boxes = self.filler_prior.box((0.0, 1.0)).tolist()
+        for end, (limits, (column, _, width)) in enumerate(zip((lower, upper), boxes, strict=True)):
+            limits[first : kernel.n_shared] = [
+                limit for span in limits_kms for limit in (column, span[end], width)
+            ]
+        n_shared = first + SOURCE_SIZE * len(limits_kms)
+        return self.changed(
             n_shared=n_shared,
-            lower=lower,
-            upper=upper,
-            guess=0.5 * (lower + upper)[:n_shared],
+            lower=np.array(lower),
+            upper=np.array(upper),
+            guess=np.array([0.5 * (lower[k] + upper[k]) for k in range(n_shared)]),
             n_fillers=len(limits_kms),
             n_roaming=n_roaming,
         )
-        changed.__dict__["_filler_box"] = self._filler_box
-        return changed
 
     def changed(self, **fields: Any) -> Model:
         """Return the model with some of its kernel's fields replaced."""
@@ -177,18 +173,22 @@ class Model:
 
     def flat(self) -> Model:
         """Return the model with each ion's own log N and b as its parameters."""
+        return self._flat
+
+    @functools.cached_property
+    def _flat(self) -> Model:
         layout = self.layout.flat()
         species = _species(layout, self.filler_prior)
-        return replace(
-            self.changed(block_size=layout.size, species=species, heat_at=0), layout=layout
-        )
+        kernel = self.kernel._replace(block_size=layout.size, species=species, heat_at=0)
+        return type(self)(self.system, layout, self.filler_prior, self.zones, kernel)
 
     def point(self, shared: Floats, sources: Floats) -> Floats:
         """Join shared parameters to sources."""
-        size = self.layout.size * sources.shape[1]
-        blocks = self.layout.to_blocks(sources).reshape(len(sources), size)
-        shared = np.broadcast_to(shared, (len(sources), self.kernel.n_shared))
-        return np.concatenate([shared, blocks], axis=-1)
+        first, size = self.kernel.n_shared, self.layout.size * sources.shape[1]
+        points = np.empty((len(sources), first + size))
+        points[:, :first] = shared
+        points[:, first:] = self.layout.to_blocks(sources).reshape(len(sources), size)
+        return points
 
     def sources(self, points: Floats) -> Floats:
         blocks, size = points[:, self.kernel.n_shared :], self.layout.size
@@ -263,7 +263,7 @@ def readout_arguments(kernel: Absorber, points: Floats, n_out: int) -> tuple[Any
     size = points.shape[1]
     rows: Singles = np.empty(kernel.rows_shape(size), np.float32)
     m = (size - kernel.n_shared) // kernel.block_size
-    return kernel, m, np.array(points, np.float64, order="C"), rows, np.empty((len(points), n_out))
+    return kernel, m, np.ascontiguousarray(points, np.float64), rows, np.empty((len(points), n_out))
 
 
 def _read_out(function: Callable[..., Any], kernel: Absorber, points: Floats, n: int) -> Floats:
@@ -276,6 +276,7 @@ def _n_levels(cell_kms: float, least_b_kms: float) -> int:
     return max(math.ceil(math.log2(MAX_STEPS_PER_B * cell_kms / least_b_kms)), 0)
 
 
+@functools.lru_cache(64)
 def _species(layout: Layout, filler_prior: SourcePrior) -> Any:
     return np.array([*layout.records(), (COLUMN, WIDTH, *filler_prior.record(), 0, 0)], SPECIES)
 
@@ -307,5 +308,7 @@ def _levels(system: System, options: AbsorberOptions) -> tuple[Singles, Floats]:
     """Return a term for each sampled level of the continuum, and the terms' limits."""
     region, (low, high) = system.pixels["region"], options.levels or (1.0, 1.0)
     n_terms = 0 if low == high else len(system.regions) if options.preset.local_continuum else 1
+    if not n_terms:
+        return np.empty((0, len(region)), np.float32), np.empty((2, 0))
     basis = np.minimum(region, n_terms - 1) == np.arange(n_terms)[:, None]
     return basis.astype(np.float32), np.outer([-0.5, 0.5], np.full(n_terms, high - low))

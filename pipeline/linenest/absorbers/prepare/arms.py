@@ -92,8 +92,12 @@ def resolution_of(arm: Spectrum) -> Resolution:
 def within(wave_aa: Floats, intervals_aa: Sequence[tuple[float, float]]) -> Any:
     """Return which wavelengths lie in any of the intervals."""
     inside = np.zeros(len(wave_aa), bool)
-    for low, high in intervals_aa:
-        inside |= (low <= wave_aa) & (wave_aa <= high)
+    if intervals_aa and len(wave_aa):
+        listed = wave_aa.tolist() if len(wave_aa) < 20 else [wave_aa.min(), wave_aa.max()]
+        blue_aa, red_aa = min(listed), max(listed)
+        for low, high in intervals_aa:
+            if not (high < blue_aa or red_aa < low):
+                inside |= (low <= wave_aa) & (wave_aa <= high)
     return inside
 
 
@@ -102,4 +106,6 @@ def good_pixels(arm: Spectrum, first: int, last: int, options: AbsorberOptions) 
     is_good = np.isfinite(arm.error[first:last])
     if arm.continuum is not None:
         is_good &= arm.continuum[first:last] > 0
-    return first + np.flatnonzero(is_good & ~within(arm.wave_aa[first:last], options.exclude))
+    if options.exclude:
+        is_good &= ~within(arm.wave_aa[first:last], options.exclude)
+    return first + is_good.nonzero()[0]

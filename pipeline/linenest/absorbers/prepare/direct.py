@@ -6,6 +6,7 @@ The apparent optical depth is -ln(flux / continuum) (Savage & Sembach 1991).
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,15 @@ from linenest.constants import C_KMS
 
 def absorbed_range_kms(line: Transition, components: Floats, fwhm_kms: float) -> Pair:
     """Return the velocities that hold nearly all of a line. Rows are log N, velocity and b."""
-    logn, velocity_kms, b_kms = components.T
-    area_kms = 10.0**logn * line.area_kms_cm2
-    core_kms = b_kms * np.sqrt(4.5 + np.log1p(area_kms / b_kms))
-    wings_kms = 3.0 * np.sqrt(area_kms * line.damping_kms)
-    reach_kms = np.hypot(np.maximum(core_kms, wings_kms), 1.2 * fwhm_kms)
-    return float(np.min(velocity_kms - reach_kms)), float(np.max(velocity_kms + reach_kms))
+    blue_kms, red_kms = math.inf, -math.inf
+    for logn, velocity_kms, b_kms in components.tolist():
+        area_kms = 10.0**logn * line.area_kms_cm2
+        core_kms = b_kms * math.sqrt(4.5 + math.log1p(area_kms / b_kms))
+        wings_kms = 3.0 * math.sqrt(area_kms * line.damping_kms)
+        reach_kms = math.hypot(max(core_kms, wings_kms), 1.2 * fwhm_kms)
+        blue_kms = min(blue_kms, velocity_kms - reach_kms)
+        red_kms = max(red_kms, velocity_kms + reach_kms)
+    return blue_kms, red_kms
 
 
 def measure_directly(
@@ -34,25 +38,21 @@ def measure_directly(
 
     Arms that cover the range are averaged. Whatever else absorbs in it is counted too.
     """
+    velocity_kms = system.velocity_kms(line, system.pixels["wave"])
     found = [
         sums
-        for region, level in zip(
-            system.regions, np.split(continuum, system.starts[1:-1]), strict=True
-        )
-        if (
-            sums := _sums(
-                region, system.velocity_kms(line, region.pixels["wave"]), level, range_kms
-            )
-        )
+        for region, first, last in zip(system.regions, system.starts, system.starts[1:], strict=False)
+        if (sums := _sums(region, velocity_kms[first:last], continuum[first:last], range_kms))
     ]
     if not found:
         return {}
-    covered_kms, is_black, *rows = np.transpose(found)
-    is_whole = covered_kms > 0.9 * covered_kms.max()
-    weight = is_whole / rows[1] ** 2
-    weight /= weight.sum()
-    width_kms, depth_kms = weight @ rows[0], weight @ rows[2]
-    width_error, depth_error = (math.sqrt(weight**2 @ errors**2) for errors in rows[1::2])
+    most_kms = max(sums.covered_kms for sums in found)
+    found = [sums for sums in found if sums.covered_kms > 0.9 * most_kms]
+    total = sum(sums.width_error**-2 for sums in found)
+    shares = [(sums.width_error**-2 / total, sums) for sums in found]
+    width_kms, width_error = sum(share * it.width_kms for share, it in shares), total**-0.5
+    depth_kms = sum(share * it.depth_kms for share, it in shares)
+    depth_error = math.hypot(*(share * it.depth_error for share, it in shares))
     # Lines of one ion that no spectrum resolves, as those of C II* 1335, absorb together.
     area_kms_cm2 = sum(
         choice.line.area_kms_cm2
@@ -63,7 +63,7 @@ def measure_directly(
     row = {
         "ew_direct": width_kms * line.wavelength_aa / C_KMS,
         "ew_direct_err": width_error * line.wavelength_aa / C_KMS,
-        "aod_is_limit": bool(is_black @ is_whole),
+        "aod_is_limit": any(sums.is_black for sums in found),
         "vmin_kms": range_kms[0],
         "vmax_kms": range_kms[1],
     }
@@ -73,37 +73,47 @@ def measure_directly(
     return row
 
 
-def _sums(region: Region, velocity_kms: Floats, level: Floats, range_kms: Pair) -> list[float]:
-    """Return the velocities covered, whether a pixel is black, and two integrals with errors.
+class _Sums(NamedTuple):
+    """Integrals over one region, in km/s: of the depth and of the apparent optical depth."""
 
-    Those are of the depth and of the apparent optical depth. Missing pixels are bridged.
-    """
-    first, last = np.searchsorted(velocity_kms, range_kms)
+    covered_kms: float
+    is_black: bool  # in some pixel
+    width_kms: float
+    width_error: float
+    depth_kms: float
+    depth_error: float
+
+
+def _sums(region: Region, velocity_kms: Floats, level: Floats, range_kms: Pair) -> _Sums | None:
+    """Missing pixels are bridged."""
+    first, last = velocity_kms.searchsorted(range_kms).tolist()
     if last - first < 2:
-        return []
+        return None
     part, noise = slice(first, last), region.noise
-    step_kms = np.gradient(velocity_kms[part])
-    error = region.pixels["error"] / level
+    gaps_kms = velocity_kms[first + 1 : last] - velocity_kms[first : last - 1]
+    gaps_kms = np.concatenate([gaps_kms[:1], gaps_kms, gaps_kms[-1:]])
+    step_kms = 0.5 * (gaps_kms[1:] + gaps_kms[:-1])
+    passed, error = region.pixels["flux"] / level, region.pixels["error"] / level
     wide = error * noise.line_scale((last - first) / math.sqrt(12.0))
-    flux, single = region.pixels["flux"][part] / level[part], error[part] * noise.pixel_scale
+    flux, single = passed[part], error[part] * noise.pixel_scale
     floored = np.maximum(flux, np.minimum(single, 0.5))
     # Noise raises the mean of -ln(flux), by half of its relative variance.
     depth = -np.log(floored) - 0.5 * np.minimum(single / floored, 0.5) ** 2
 
     # The continuum's error is what the pixels outside the range leave of it.
     modes = region.continuum.modes / level
-    seen = modes * (np.clip(region.pixels["flux"] / level, 0.0, 1.0) / wide)
+    seen = modes * (np.minimum(np.maximum(passed, 0.0), 1.0) / wide)
     seen[:, part] = 0.0
-    shifts = (modes[:, part] * step_kms) @ np.array([flux, np.ones_like(flux)]).T
-    of_continuum = np.sum(
-        shifts * np.linalg.solve(seen @ seen.T + np.eye(len(seen)), shifts), axis=0
-    )
-    spread = wide[part] * step_kms
-    return [
-        step_kms.sum(),
-        float(np.any(flux < floored)),
-        (1.0 - flux) @ step_kms,
-        math.sqrt(spread @ spread + of_continuum[0]),
+    shifts, normal = np.array([flux * step_kms, step_kms]) @ modes[:, part].T, seen @ seen.T
+    normal.flat[:: len(normal) + 1] += 1.0
+    of_width, of_depth = np.vecdot(shifts @ np.linalg.inv(normal), shifts).tolist()
+    spread, covered_kms = wide[part] * step_kms, float(step_kms.sum())
+    relative = spread / floored
+    return _Sums(
+        covered_kms,
+        np.count_nonzero(flux < floored) > 0,
+        covered_kms - flux @ step_kms,
+        math.sqrt(spread @ spread + of_width),
         depth @ step_kms,
-        math.sqrt(np.sum((spread / floored) ** 2) + of_continuum[1]),
-    ]
+        math.sqrt(relative @ relative + of_depth),
+    )

@@ -15,12 +15,13 @@ STEPS_PER_DRAW = 5  # of the filtered noise, between values that are nearly inde
 DIP_SIGMAS, _SKIRT_SIGMAS = 3.0, 0.5  # a dip reaches the first, and ends at the second
 
 
-def gaussian(sigma_steps: float) -> Floats:
-    reach = math.ceil(3.5 * sigma_steps)
+def gaussian(sigma_steps: float, n_sigmas: float = 3.5) -> Floats:
+    reach = math.ceil(n_sigmas * sigma_steps)
     return np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma_steps) ** 2)
 
 
 _KERNEL = gaussian(STEPS_PER_SIGMA)
+_SQUARED = _KERNEL**2
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,18 @@ class LineFilter:
     def __init__(self, position_kms: Floats, sigma_kms: float) -> None:
         step_kms = sigma_kms / STEPS_PER_SIGMA
         self.step = ((position_kms - position_kms[0]) / step_kms + 0.5).astype(np.intp)
-        self.grid_kms = position_kms[0] + step_kms * np.arange(self.step[-1] + 1)
+        self._first_kms, self._step_kms = position_kms[0], step_kms
+
+    @property
+    def grid_kms(self) -> Floats:
+        return np.asarray(self._first_kms + self._step_kms * np.arange(self.step[-1] + 1))
 
     def sum(self, values: Floats, kernel: Floats = _KERNEL) -> Floats:
         reach = len(kernel) // 2
-        return np.convolve(np.bincount(self.step, values), kernel)[reach:-reach]
+        return np.correlate(np.bincount(self.step, values), kernel, "full")[reach:-reach]
 
     def precision(self, weight: Floats) -> Floats:
-        return np.sqrt(self.sum(weight, _KERNEL**2)) + 1e-150
+        return np.sqrt(self.sum(weight, _SQUARED)) + 1e-150
 
     def snr(self, depth: Floats, weight: Floats, precision: Floats) -> Floats:
         return self.sum(weight * depth) / precision
@@ -74,9 +79,11 @@ def matched(position_kms: Floats, depth: Floats, weight: Floats, sigma_kms: floa
 
 def find_dips(significance: Floats, sigmas: float = DIP_SIGMAS) -> Bools:
     """Return the points in dips of a given depth, out to their skirts."""
+    if not np.count_nonzero(is_low := significance < -sigmas):
+        return is_low
     run = (significance > -_SKIRT_SIGMAS).cumsum()
     is_deep = np.zeros(run[-1] + 1, bool)
-    is_deep[run[significance < -sigmas]] = True
+    is_deep[run[is_low]] = True
     return np.asarray(is_deep[run])
 
 
@@ -92,6 +99,8 @@ def running_quantile(values: Floats, size: int, share: float = 0.5) -> Floats:
     n_runs = max(len(values) // size, 1)
     size = len(values) // n_runs
     rank = int(share * size)
+    if n_runs == 1:
+        return np.full(size, np.partition(values, rank)[rank], float)
     found = np.partition(values[: n_runs * size].reshape(n_runs, size), rank)[:, rank]
     return np.interp(np.arange(len(values)), size * (np.arange(n_runs) + 0.5), found)
 

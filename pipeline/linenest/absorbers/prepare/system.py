@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from linenest.absorbers.prepare.transitions import (
     lines_named,
     span_about,
 )
+from linenest.absorbers.records import PIXEL
 from linenest.arrays import Bools, Floats, Records
 from linenest.atomic import lyman
 from linenest.atomic.lines import LineList, Transition
@@ -93,30 +95,31 @@ class System:
     @property
     def is_contaminated(self) -> bool:
         """Whether every used line lies in the forest or in a telluric band."""
-        return bool(np.all(self.in_forest | within(self._centres_aa, TELLURIC_BANDS_AA)))
+        return bool((self.in_forest | within(self._centres_aa, TELLURIC_BANDS_AA)).all())
 
-    @property
+    @functools.cached_property
     def _centres_aa(self) -> Floats:
         return np.array([line.wavelength_aa * (1.0 + self.z) for line in self.used])
 
     def used_of(self, ion: str) -> list[Transition]:
         return [line for line in self.used if line.ion == ion]
 
-    @property
+    @functools.cached_property
     def strongest(self) -> list[Transition]:
         """The strongest used line of each ion."""
         return [self.used_of(ion)[0] for ion in self.ions]
 
     @functools.cached_property
     def pixels(self) -> Records:
-        pixels = np.concatenate([region.pixels for region in self.regions])
-        pixels["region"] = np.repeat(np.arange(len(self.regions)), np.diff(self.starts))
+        # Naming the type spares NumPy a slow search for the fields that the records share.
+        pixels = np.concatenate([region.pixels for region in self.regions], dtype=PIXEL)
+        pixels["region"] = self.by_region(range(len(self.regions)))
         return pixels
 
     @functools.cached_property
     def starts(self) -> list[int]:
         """The first pixel of each region, then the end."""
-        return np.cumsum([0, *(len(region.pixels) for region in self.regions)]).tolist()  # type: ignore[no-any-return]
+        return [0, *itertools.accumulate(len(region.pixels) for region in self.regions)]
 
     @functools.cached_property
     def fwhm_kms(self) -> Pair:
@@ -132,13 +135,19 @@ class System:
 
     def near(self, line: Transition, range_kms: Pair | None = None) -> Bools:
         """Return the pixels in a range of velocity about a line, by default its window."""
-        velocity_kms = self.velocity_kms(line, self.pixels["wave"])
+        wave_aa, centre_aa = self.pixels["wave"], line.wavelength_aa * (1.0 + self.z)
         low, high = range_kms or self.window_kms
-        return (low <= velocity_kms) & (velocity_kms <= high)
+        blue_aa, red_aa = centre_aa * math.exp(low / C_KMS), centre_aa * math.exp(high / C_KMS)
+        return (blue_aa <= wave_aa) & (wave_aa <= red_aa)
+
+    @functools.cached_property
+    def used_kms(self) -> Floats:
+        """The velocity of each pixel in each used line, shape (lines, pixels)."""
+        return np.asarray(C_KMS * np.log(self.pixels["wave"] / self._centres_aa[:, None]))
 
     def by_region(self, values: Sequence[float]) -> Floats:
         """Return each region's value in each of its pixels."""
-        return np.repeat(values, np.diff(self.starts))
+        return np.array(values).repeat([len(region.pixels) for region in self.regions])
 
     def keeping(self, is_kept: Bools) -> System:
         parts = zip(self.regions, np.split(is_kept, self.starts[1:-1]), strict=True)
