@@ -9,6 +9,7 @@ import math
 
 from linenest_kernels.backend.fastmath import LOG2_E, exp, exp2, f32, log
 from linenest_kernels.backend.jit import Doubles, Singles, inline, kernel
+from linenest_kernels.backend.packs import at_least, if_negative
 from linenest_kernels.models.voigt.model import (
     EVEN,
     FINE,
@@ -34,23 +35,32 @@ Point = Singles | Doubles
 LN_10 = f32(math.log(10.0))
 MAX_STEPS_PER_B = 6.0
 _DAMPED = 300.0  # in peak depth times a: beyond it the edges of the core are hidden
-_HALF_BAND = f32(1225 / 4096), f32(-245 / 4096), f32(49 / 4096), f32(-5 / 4096)
+HALF_BAND = f32(1225 / 4096), f32(-245 / 4096), f32(49 / 4096), f32(-5 / 4096)
 
 
 @inline
-def _steps_per_b(peak: f32, a: f32) -> f32:
+def steps_per_b(peak: f32, a: f32) -> f32:
     """Return the samples within one Doppler width that resolve a line's edges."""
-    if peak * a > f32(_DAMPED):
-        return f32(15.0) / f32(math.sqrt(peak * a))
-    return f32(1.0) + f32(1.1) * f32(math.sqrt(log(f32(1.0) + peak)))
+    damped = f32(15.0) / math.sqrt(at_least(peak * a, _DAMPED))
+    core = f32(1.0) + f32(1.1) * math.sqrt(log(f32(1.0) + peak))
+    return if_negative(f32(_DAMPED) - peak * a, damped, core)
 
 
 @inline
-def _reach(peak: f32, a: f32, faintest: f32) -> f32:
+def reach_in_b(peak: f32, a: f32, faintest: f32) -> f32:
     """Return the distance, in units of b, beyond which a line is fainter than `faintest`."""
     ratio = peak / faintest
-    core = log(f32(1.0) + ratio) + f32(0.5)
-    return f32(math.sqrt(max(core, f32(2.0) + ratio * a * f32(1.0 / math.sqrt(math.pi)))))
+    core, wings = log(f32(1.0) + ratio) + f32(0.5), ratio * a * f32(1.0 / math.sqrt(math.pi))
+    return math.sqrt(at_least(core, f32(2.0) + wings))  # type: ignore[return-value]
+
+
+@inline
+def level_for(model: Absorber, n_steps: float) -> int:
+    """Return the halvings of a cell that give it at least so many steps."""
+    level = 0
+    while level < model.n_levels and (1 << level) < n_steps:
+        level += 1
+    return level
 
 
 @inline
@@ -91,15 +101,13 @@ def list_profiles(model: Absorber, n_sources: int, theta: Point, profiles: Singl
                 share = b_kms / width_kms
             peak, a = f32(line.strength_kms) * column * share, f32(line.damping_kms) / width_kms
             centre = line.origin + velocity / line.cell_kms
-            reach = _reach(peak, a, faintest) * width_kms / line.cell_kms
+            reach = reach_in_b(peak, a, faintest) * width_kms / line.cell_kms
             first = int(max(centre - reach, line.first))
             last = int(min(centre + reach + 1.0, line.last))
             if last <= first:
                 continue
-            level, n_steps = 0, _steps_per_b(peak, a) * line.cell_kms / width_kms
-            while level < model.n_levels and (1 << level) < n_steps:
-                level += 1
-            profile, count = profiles[_make_room(profiles, count, first)], count + 1
+            level = level_for(model, steps_per_b(peak, a) * line.cell_kms / width_kms)
+            profile, count = profiles[make_room(profiles, count, first)], count + 1
             profile[FIRST], profile[LAST], profile[LEVEL] = first, last, level
             profile[AT], profile[KIND] = at, kind
             profile[LEAD], profile[CELL_KMS] = (first - centre) * line.cell_kms, line.cell_kms
@@ -110,7 +118,7 @@ def list_profiles(model: Absorber, n_sources: int, theta: Point, profiles: Singl
 
 
 @inline
-def _make_room(profiles: Singles, slot: int, first: int) -> int:
+def make_room(profiles: Singles, slot: int, first: int) -> int:
     """Return a free row, in order among the first `slot`, for a profile that begins at a cell."""
     while slot > 0 and profiles[slot - 1, FIRST] > first:
         for k in range(BY_HEAT + 1):
@@ -184,10 +192,10 @@ def coarsen(values: Singles, n_fine: int, level: int, rows: Singles) -> None:
         for i in range(whole(n_pairs + PAD)):
             values[i] = (
                 f32(0.5) * even[i]
-                + _HALF_BAND[0] * (odd[i + 4] + odd[i + 3])
-                + _HALF_BAND[1] * (odd[i + 5] + odd[i + 2])
-                + _HALF_BAND[2] * (odd[i + 6] + odd[i + 1])
-                + _HALF_BAND[3] * (odd[i + 7] + odd[i])
+                + HALF_BAND[0] * (odd[i + 4] + odd[i + 3])
+                + HALF_BAND[1] * (odd[i + 5] + odd[i + 2])
+                + HALF_BAND[2] * (odd[i + 6] + odd[i + 1])
+                + HALF_BAND[3] * (odd[i + 7] + odd[i])
             )
 
 

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from linenest_kernels.backend.fastmath import exp, f32, log
 from linenest_kernels.backend.jit import Doubles, Ints, Singles, implements, inline
-from linenest_kernels.sampler.protocol import LANES, select
+from linenest_kernels.backend.primitives import PACK_LANES
+from linenest_kernels.sampler.protocol import select
 
 COLUMN, VELOCITY, WIDTH = 0, 1, 2
 SOURCE_SIZE = 3
@@ -82,9 +83,10 @@ PULLS, VARIANCES = 10, 11  # running sums over the pixels, for finding dips
 RATIOS = 12  # by species: its expected column over the first ion's
 SLOPES, SLOPE_CELLS = 13, 16  # three rows each, on the fine grid and by cell
 MODES = 19  # MAX_MODES rows: the continuum's modes, whitened
-BULK = MODES + MAX_MODES  # from here on: the lanes' cells, or the Jacobian
+BULK = MODES + MAX_MODES  # from here on: the packs' cells and fine grid, or the Jacobian
 PROFILE_SIZE = 16
-N_SUMS = (MAX_MODES + 1) * (MAX_MODES + 3)  # rows of lanes that the likelihood keeps its sums in
+N_SUMS = (MAX_MODES + 1) * (MAX_MODES + 3)  # packs that the likelihood keeps its sums in
+PACKED_SIZE = 7  # packs that describe one profile
 
 
 class Absorber(NamedTuple):
@@ -118,17 +120,22 @@ class Absorber(NamedTuple):
 
     def rows_shape(self, size: int) -> tuple[int, int]:
         n_cells, n_pixels = len(self.pixel_after), len(self.flux)
-        widest = int(np.max(self.placements["last"] - self.placements["first"]))
+        widest = max(last - first for _, first, last, *_ in self.placements.tolist())
         n_profiles = (size // SOURCE_SIZE + 1) * max(self.n_lines, len(self.regions))
+        # In a pack of points, a filler may lie in any of its placements.
+        n_packed = max(size - self.n_shared, 0) // self.block_size * self.n_lines
+        n_packed += self.n_fillers * (len(self.placements) - self.n_lines)
         length = max(
             (widest << self.n_levels) + 6 * PAD,
             n_cells + self.weights.shape[2] + 2 * PAD,
             n_pixels + 1,
-            PROFILE_SIZE * n_profiles,
+            PROFILE_SIZE * max(n_profiles, n_packed),
             MAX_MODES * (MAX_MODES + 1),
         )
         length = -(-length // 16) * 16
-        by_lane = -(-(n_cells + N_SUMS) * LANES // length)
+        n_fine = (widest // PACK_LANES + 3) << self.n_levels
+        n_packs = n_cells + N_SUMS + PACKED_SIZE * (n_packed + 1) + n_fine
+        by_lane = -(-n_packs * PACK_LANES // length)
         by_row = size + 4 + -(-2 * self.weights[0].size // length)
         return BULK + max(by_lane, by_row), length
 

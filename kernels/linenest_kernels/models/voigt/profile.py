@@ -38,16 +38,27 @@ def _wing_slope(t: f32) -> f32:
     return _P1 + t * (f32(2) * _P2 + t * (f32(3) * _P3 + t * (f32(4) * _P4 + t * high)))
 
 
+@inline
+def depth_at(offset_kms: f32, sharpness: f32, peak: f32, a: f32) -> f32:
+    """Return `peak` H(a, u) at an offset from the line's centre, for a `sharpness` of 1 / b."""
+    u, damped = _in_frequency(offset_kms) * sharpness, peak * a
+    level, tilt, x = peak + damped * (_CORE_0 + a), damped * (_CORE_1 - f32(2.0) * a), u * u
+    return exp2(-LOG2_E * x) * (level + tilt * x) + damped * _wing(_KNEE / (x + _KNEE))
+
+
+@inline
+def core_depth_at(offset_kms: f32, sharpness: f32, peak: f32) -> f32:
+    """As `depth_at`, for a line whose damping cannot be seen."""
+    u = _in_frequency(offset_kms) * sharpness
+    return peak * exp2(-LOG2_E * u * u)
+
+
 @kernel
 def add_depth(depth: Singles, first_kms: f32, step_kms: f32, b_kms: f32, peak: f32, a: f32) -> None:
     """Add `peak` H(a, u) at even steps from an offset of `first_kms` from the line's centre."""
-    sharpness, damped = f32(1.0) / b_kms, peak * a
-    level = peak + damped * (_CORE_0 + a)
-    tilt = damped * (_CORE_1 - f32(2.0) * a)
+    sharpness = f32(1.0) / b_kms
     for i in range(depth.size):
-        u = _in_frequency(first_kms + step_kms * f32(np.int32(i))) * sharpness
-        x = u * u
-        depth[i] += exp2(-LOG2_E * x) * (level + tilt * x) + damped * _wing(_KNEE / (x + _KNEE))
+        depth[i] += depth_at(first_kms + step_kms * f32(np.int32(i)), sharpness, peak, a)
 
 
 @kernel
