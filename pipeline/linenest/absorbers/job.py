@@ -1,5 +1,6 @@
 """Fitting one chunk of a catalogue's rows, in a worker."""
 
+import functools
 import math
 import re
 from dataclasses import dataclass, replace
@@ -82,9 +83,14 @@ class SurveyJob:
         cells = re.split(r"[;\s]+", row.get("fwhm_kms", "").strip())
         widths_kms = [cell_number(cell, "fwhm_kms") for cell in cells]
         if not all(map(math.isnan, widths_kms)):
-            given |= NO_RESOLUTION | {"fwhm": widths_kms}
+            given |= NO_RESOLUTION | {"fwhm": tuple(widths_kms)}
         if row.get("lines") and not self.options.lines:
             given["lines"] = row["lines"]
         if not math.isnan(z_qso):
             given["z_qso"] = z_qso
-        return parse_options(AbsorberOptions, dict(self.options) | given) if given else self.options
+        return _with_values(self.options, tuple(given.items())) if given else self.options
+
+
+@functools.lru_cache(16)
+def _with_values(options: AbsorberOptions, given: tuple[tuple[str, Any], ...]) -> AbsorberOptions:
+    return parse_options(AbsorberOptions, dict(options) | dict(given))

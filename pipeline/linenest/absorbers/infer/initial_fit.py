@@ -116,11 +116,11 @@ class InitialFit:
         total, system = self.best.passed[0], self.model.system
         signal = (1.0 - passed) * total / np.maximum(passed, total + 1e-9)
         signal *= self.model.kernel.precision
-        return np.sqrt(_within(system.used_kms, span_kms) @ signal**2)
+        return np.asarray(np.sqrt(_within(system.used_kms, span_kms) @ signal**2))
 
     def is_confirmed(self, passed: Floats, span_kms: Pair) -> bool:
         """Whether a source shows in two lines."""
-        return np.count_nonzero(self.snrs(passed, span_kms) > SEEN_SNR) > 1
+        return bool(np.count_nonzero(self.snrs(passed, span_kms) > SEEN_SNR) > 1)
 
     def interlopers_kms(self) -> Floats:
         """Return each interloper's velocity in each used line, or NaN for another neighbour."""

@@ -77,7 +77,7 @@ class Posterior:
     def variances(self) -> list[float]:
         """What each number adds to the variance of a mean over the mixture, in posterior units."""
         pairs = zip(self.shares.tolist(), self.fits.ess[0].tolist(), strict=True)
-        return [share * share / (ess if ess > 1.0 else 1.0) for share, ess in pairs]
+        return [share * share / max(1.0, ess) for share, ess in pairs]
 
     @property
     def ess(self) -> float:
@@ -128,7 +128,7 @@ def percentiles(samples: Floats) -> Floats:
 
 def thin(n_available: int, n_wanted: int) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
     """Return evenly spread indices, which keep the strata of systematic samples."""
-    return np.arange(n_available, 2 * n_wanted * n_available, 2 * n_available) // max(2 * n_wanted, 1)
+    return np.arange(1, 2 * n_wanted, 2) * n_available // max(2 * n_wanted, 1)
 
 
 def mix(posterior: Posterior, chosen: Floats) -> dict[int, Floats]:

@@ -177,7 +177,7 @@ def _dv90_kms(velocity_kms: Reals, depth: Reals) -> Floats:
     below[1:] = (depth[1:] + depth[:-1]) * (velocity_kms[1:] - velocity_kms[:-1])
     below = below.cumsum(axis=0)
     # Each sample's shares are raised by its number, so that one interpolation serves all.
-    numbers = np.arange(below.shape[1], dtype=float)
+    numbers = np.arange(0.0, len(below[0]))
     shares = (numbers + below / (below[-1] + 1e-30)).T.ravel()
     blue, red = (np.interp(numbers + end, shares, velocity_kms.T.ravel()) for end in (0.05, 0.95))
     return np.asarray(red - blue)

@@ -117,5 +117,6 @@ def clumps(velocity_kms: Floats) -> list[Pair]:
     spans: list[Pair] = []
     for line_kms in sorted(velocity_kms.tolist()):
         is_joined = spans and line_kms <= spans[-1][1] + GAP_KMS
-        spans.append((spans.pop()[0] if is_joined else line_kms - 0.5 * GAP_KMS, line_kms + 0.5 * GAP_KMS))
+        blue_kms = spans.pop()[0] if is_joined else line_kms - 0.5 * GAP_KMS
+        spans.append((blue_kms, line_kms + 0.5 * GAP_KMS))
     return spans

@@ -5,6 +5,7 @@ The apparent optical depth is -ln(flux / continuum) (Savage & Sembach 1991).
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -39,10 +40,11 @@ def measure_directly(
     Arms that cover the range are averaged. Whatever else absorbs in it is counted too.
     """
     velocity_kms = system.velocity_kms(line, system.pixels["wave"])
+    parts = itertools.starmap(slice, itertools.pairwise(system.starts))
     found = [
         sums
-        for region, first, last in zip(system.regions, system.starts, system.starts[1:], strict=False)
-        if (sums := _sums(region, velocity_kms[first:last], continuum[first:last], range_kms))
+        for region, part in zip(system.regions, parts, strict=True)
+        if (sums := _sums(region, velocity_kms[part], continuum[part], range_kms))
     ]
     if not found:
         return {}
@@ -111,7 +113,7 @@ def _sums(region: Region, velocity_kms: Floats, level: Floats, range_kms: Pair) 
     relative = spread / floored
     return _Sums(
         covered_kms,
-        np.count_nonzero(flux < floored) > 0,
+        bool(np.count_nonzero(flux < floored)),
         covered_kms - flux @ step_kms,
         math.sqrt(spread @ spread + of_width),
         depth @ step_kms,

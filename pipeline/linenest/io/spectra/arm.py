@@ -67,7 +67,8 @@ def floats(values: Any) -> Floats:
     """Return float64, in which the square of an error in cgs units cannot underflow."""
     with np.errstate(invalid="ignore"):  # files hold signalling NaNs
         plain = np.array(getattr(values, "value", values), np.float64)
-    return np.where(np.ma.getmask(values), np.nan, plain)
+    mask = np.ma.getmask(values)
+    return plain if mask is np.ma.nomask else np.where(mask, np.nan, plain)
 
 
 def in_unit_of(flux: Any, values: Any) -> Any:

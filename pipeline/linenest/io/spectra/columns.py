@@ -268,6 +268,8 @@ def _orders(wave: Floats, label: str) -> list[slice]:
     if known.size < 2 * _MIN_ORDER_PIXELS:
         return []
     steps = np.diff(wave[known])
+    if steps.min() >= 0.0:
+        return []
     starts = np.flatnonzero(steps * np.sign(np.median(steps)) < 0) + 1
     edges = np.concatenate([[0], starts, [known.size]])
     if np.diff(edges).min() < _MIN_ORDER_PIXELS:

@@ -149,6 +149,8 @@ def _with_row_names(names: list[str], table: NumberTable) -> list[str]:
 def _numbered(above: list[str], n_columns: int) -> list[str] | None:
     """Return names given a line each, as in "# 2: flux, in cgs", if they are a spectrum's."""
     found = {int(match[1]): match[2].strip() for line in above if (match := _NUMBERED.match(line))}
+    if not found:
+        return None
     phrases = [found.get(number + 1, "") for number in range(n_columns)]
     names = [
         phrase if named.recognise([phrase]) else (phrase.split() or [""])[0] for phrase in phrases

@@ -35,7 +35,8 @@ class NumberTable:
         filled = ((number, _REMARK.sub("", line)) for number, line in head if holds_data(line))
         for (number, line), (_, next_line) in pairwise(chain(filled, [(0, "")])):
             for separator in text_table.SEPARATORS:
-                fields = split_fields(line, separator)
+                if len(fields := split_fields(line, separator)) < 2:
+                    continue
                 below = split_fields(next_line or line, separator)
                 # A title may hold numbers among its words, but the next line is not like it.
                 has_words = any(not is_number(field) and field.strip("-") for field in fields)

@@ -21,6 +21,7 @@ SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
 _BLANKS = {"", "--", "-", "na", "n/a", "#n/a", "null", "none"}
 _UNIT = re.compile(r"\s{0,9}[(\[](?:[^()\[\]]|\([^()]{0,40}\)){0,80}[)\]]")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '])\d{3}(?:\1\d{3})*(?!\1)([.,]\d*)?")
+_PLAIN_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:\.[0-9]{0,30})?(?:[eE][+-]?[0-9]{1,3})?")
 _DECIMAL = re.compile(r"[+-]?[\d,. ]*([.,])\d+(?:e[+-]?\d+)?", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"(?:(?:grand |sub)?totals?|sum|mean|average|median|count|notes?|source)(?::.*)?", re.IGNORECASE
@@ -47,7 +48,10 @@ def read_lines(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> list[str]:
     start = first_bytes(path, 2**16)
     if b"\0" in start or start.startswith(FITS_START):
         raise InputError(f"{path} is not UTF-8 text. Save it as a plain text table in UTF-8.")
-    if path.stat().st_size > max_bytes or len(raw := first_bytes(path, max_bytes + 1)) > max_bytes:
+    is_too_long, raw = path.stat().st_size > max_bytes, start
+    if len(start) == 2**16 and not is_too_long:
+        raw = first_bytes(path, max_bytes + 1)
+    if is_too_long or len(raw) > max_bytes:
         raise InputError(f"{path} has over {max_bytes >> 20} MiB of text, the limit. Split it.")
     lines = split_lines(raw)
     if max(map(len, lines)) > MAX_LINE_LETTERS:
@@ -139,6 +143,8 @@ def cell_number(text: str, column: str) -> float:
 
 
 def is_number(text: str) -> bool:
+    if _PLAIN_NUMBER.fullmatch(text):
+        return True
     value = number_or_none(text)
     return value is not None and (not math.isnan(value) or "nan" in text.lower())
 
