@@ -15,6 +15,8 @@ from linenest.absorbers.prepare.system import Plan, cut_system
 from linenest.atomic.lines import LineList
 from linenest.io.spectrum import Spectrum
 from linenest.samplers import make_sampler
+from linenest.samplers.devices import CPU
+from linenest.samplers.native import NativeSampler
 from linenest_kernels.sampler.workspace import Settings
 
 Z = 2.0
@@ -169,3 +171,24 @@ def test_the_samplers_likelihood_and_the_searchs_peak_agree_with_it(tie):
     steps = 0.01 * samples.std(axis=0) * np.vstack([np.eye(len(peak)), -np.eye(len(peak))])
     nearby = np.clip(peak + steps, samples.min(axis=0), samples.max(axis=0))
     assert model.predict(nearby).ln_likelihood.max() < highest + 0.05
+
+
+@pytest.mark.parametrize(("fwhm_kms", "pixel_kms"), [(8, 2.5), (60, 16), (160, 69)])
+@pytest.mark.parametrize("error", [0.003, 0.2])
+def test_a_pack_of_points_has_the_likelihood_that_each_has_alone(fwhm_kms, pixel_kms, error):
+    wave_aa, rng = twin.pixel_grid("CIV", Z, pixel_kms), np.random.default_rng(0)
+    flux = twin.observe(wave_aa, twin.LINES["CIV"], Z, [(14.6, 30, 6)], fwhm_kms, 0.5)
+    arm = Spectrum.of("", wave_aa, flux + error * rng.normal(size=flux.size), error)
+    options = AbsorberOptions(fwhm=fwhm_kms, continuum=1, fillers=1)
+    plan = Plan(("CIV",), Z, (-300, 300))
+    system = cut_system(with_resolutions([arm], options), plan, LineList.load(), options)
+    model = Model.of(system, options)
+    for key in range(4):
+        # The sampler's last draws, in which the spare lines are faint, black, narrow and broad.
+        call = NativeSampler(options)._call(model.kernel, [key], Settings(max_components=3), 1)
+        CPU.run(call, 1)
+        draws = call.work.draws
+        alone = model.predict(draws.theta.T).ln_likelihood
+        np.testing.assert_allclose(
+            draws.ln_density - alone.max(), alone - alone.max(), atol=0.06, rtol=0.003
+        )
