@@ -27,7 +27,6 @@ from linenest.absorbers.prepare.transitions import (
     lines_named,
     span_about,
 )
-from linenest.absorbers.records import PIXEL
 from linenest.arrays import Bools, Floats, Records
 from linenest.atomic import lyman
 from linenest.atomic.lines import LineList, Transition
@@ -111,8 +110,7 @@ class System:
 
     @functools.cached_property
     def pixels(self) -> Records:
-        # Naming the type spares NumPy a slow search for the fields that the records share.
-        pixels = np.concatenate([region.pixels for region in self.regions], dtype=PIXEL)
+        pixels = np.concatenate([region.pixels for region in self.regions])
         pixels["region"] = self.by_region(range(len(self.regions)))
         return pixels
 
