@@ -128,7 +128,10 @@ _WORKFLOWS = [
         options="absorbers.options:AbsorberOptions",
         inputs={
             "spectrum": Input(
-                "One or more spectra of the quasar, as observed, in any known layout.", list[Path]
+                "One or more spectra of the quasar, as observed, in any known layout. They "
+                "replace any that --model names.",
+                list[Path],
+                is_optional=True,
             ),
             "ion": Input(
                 'Such as CIV, "C IV" or civ; several are fitted together. "CIV 1548" also picks '
@@ -136,7 +139,12 @@ _WORKFLOWS = [
                 list[str],
                 is_optional=True,
             ),
-            "z": Input("The absorber's redshift, to within the window.", float),
+            "z": Input("The absorber's redshift, to within the window.", float, is_optional=True),
+            "model": Input(
+                "Components to start from, in place of --ion and --z: a table as `export --only "
+                "model` writes it, or VPFIT's .13, .26 or .f26 file.",
+                is_optional=True,
+            ),
         },
         results={"absorber": "absorbers.result.results:AbsorberResult"},
         takes_lists=True,

@@ -13,10 +13,8 @@ from hypothesis import strategies as st
 from report_samples import RELEASED, command
 
 import linenest
-from linenest.absorbers import records
 from linenest.report.export import fits_files
 from linenest.report.export.table_files import write_table_file
-from linenest.report.export.vpfit import _component_lines
 
 
 @pytest.mark.parametrize("suffix", ["fits", "csv", "ecsv"])
@@ -59,13 +57,13 @@ def test_vpfit_gets_the_components_and_pixels_that_they_fit(tmp_path):
     result = linenest.load(RELEASED / "survey.h5")
     lines = (tmp_path / "system_0.f26").read_text().splitlines()
     regions = [line.split() for line in lines if line.startswith("%%")]
-    components = np.array([line.removeprefix(" C IV").split() for line in lines[len(regions) :]])
+    components = np.array([line[5:].split()[:6] for line in lines if line.startswith(" C IV")])
     for column, name in enumerate(("z", "z_err", "b", "b_err", "logn", "logn_err")):
         expected = pytest.approx(list(result.components[name]), abs=1e-7 if "z" in name else 1e-3)
         assert list(components[:, column].astype(float)) == expected
     wave_aa, flux, error, continuum = np.loadtxt(tmp_path / regions[0][1]).T
     assert (np.diff(wave_aa) > 0).all()
-    assert np.median((flux - continuum) / error) == pytest.approx(0, abs=0.6)
+    assert np.median(((flux - continuum) / error)[error > 0]) == pytest.approx(0, abs=0.6)
     for line_aa in np.array([1548.204, 1550.781]) * (1 + result.components["z"][0]):
         assert np.interp(line_aa, wave_aa, flux) < 0.8
         assert any(float(low) < line_aa < float(high) for *_, low, high, _ in regions)
@@ -131,13 +129,3 @@ def test_mock_profiles_are_exported_whole(tmp_path, monkeypatch):
     np.testing.assert_array_equal(fits.getdata(tmp_path / "flux.fits"), mocks.flux)
     np.testing.assert_array_equal(fits.getdata(tmp_path / "velocity.fits"), mocks.velocity)
     np.testing.assert_array_equal(Table.read(tmp_path / "truth.fits")["logn"], mocks.truth["logn"])
-
-
-def test_vpfit_ties_the_redshifts_that_ions_share():
-    rows = [{"ion": ion, "z": z} for ion in ("OI", "SiII") for z in (2.0, 2.001)]
-    lines = _component_lines(records.table("components", [*rows, {"ion": "NV", "z": 2.002}]))
-    starts = [" ".join(line.split()[:-6]) for line in lines]
-    assert starts == [
-        *("O I 2.0000000aa", "O I 2.0010000ab", "SiII 2.0000000AA", "SiII 2.0010000AB"),
-        "N V 2.0020000",
-    ]

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,11 +26,12 @@ _SAMPLES = 1000
 
 
 def fit_absorber(
-    source: Any,
+    source: Any = None,
     ion: str | Sequence[str] | None = None,
     z: float | None = None,
     output: PathLike | None = None,
     *,
+    model: Any = None,
     workers: int | None = None,
     overwrite: bool = False,
     quiet: bool = False,
@@ -50,41 +52,72 @@ def fit_absorber(
         if `phase` names the ions, as in `phase=["HI SiIII", "HI OVI"]`.
     output
         An HDF5 file to write.
+    model
+        Components to start from, in place of `ion` and `z`: a table like a result's `model`, its
+        file, or a file of VPFIT. It may name the spectra too.
     options
         The fields of `AbsorberOptions`, which are the flags of `linenest absorber`. Unless the
         file states its resolution, give `fwhm` in km/s, `resolving_power`, `lsf` or `fwhm_range`.
     """
-    inputs = {"spectrum": source, "ion": ion, "z": z}
+    inputs = {"spectrum": source, "ion": ion, "z": z, "model": model}
     running = {"workers": workers, "overwrite": overwrite, "quiet": quiet}
     return Request.of("absorber", inputs, output, options, running).run()
 
 
 def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
     """Do the work of `fit_absorber`, on the root."""
-    source, ion, z = (request.inputs[name] for name in ("spectrum", "ion", "z"))
-    ions: list[Any] = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)
+    source, ion, z, given = (request.inputs.get(name) for name in request.workflow.inputs)
+    request = request.with_options(samples=request.options.samples or _SAMPLES)
+    options, quiet = request.options, request.running.quiet
+    ions: list[Any] = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)  # type: ignore[arg-type]
     ions = [] if ion is None else ions
-    if not (ions or request.options.phase) or not all(isinstance(name, str) for name in ions):
+    source = [source] if isinstance(source, str | os.PathLike) else source
+    has_spectra = source is not None and not (isinstance(source, list) and not source)
+    if given is None:
+        _require_target(has_spectra, ion, z, options)
+    if not (ions or options.phase or given is not None) or not all(
+        isinstance(n, str) for n in ions
+    ):
         raise InputError(
             f"ion={ion!r} is not valid. Give one ion, such as 'CIV', a list, or phases."
         )
-    source, z = [source] if isinstance(source, str | os.PathLike) else source, _as_redshift(z)
-    request = replace(request, inputs={"spectrum": source, "ion": ions or None, "z": z})
-    request = request.with_options(samples=request.options.samples or _SAMPLES)
-    options = request.options
+    z, line_list = (
+        z if z is None else _as_redshift(z),
+        LineList.load(options.line_list, options.f_values),
+    )
+    if given is not None:
+        from linenest.absorbers.table import solve as table
+
+        model = table.model_for(given, ions, line_list, options)
+        source = source if has_spectra else table.named_spectra(model)
+    inputs = {"spectrum": source, "ion": ions or None, "z": z, "model": given}
+    request = replace(request, inputs=inputs)
     with drive(request, AbsorberResult, files=map(partner, request.files())) as run:
-        line_list = LineList.load(options.line_list, options.f_values)
-        arms = read_with(options, source)
+        as_vpfit = given is not None and any(each.has_continuum for each in model.ranges)
+        arms = read_with(options, source, as_vpfit=as_vpfit)
         name = ", ".join(dict.fromkeys(Path(arm.name).name for arm in arms))
-        target = Target(0, "0", name, ",".join(ions), z)
+        target = Target(0, "0", name, ",".join(ions), math.nan if z is None else z)
         gathered = Gathered()
-        gathered.add(solve_phases(arms, target, line_list, options, quiet=run.running.quiet))
+        if given is None:
+            gathered.add(solve_phases(arms, target, line_list, options, quiet=quiet))
+        else:
+            for parts in table.fit_table(arms, model, target, line_list, options, quiet=quiet):
+                gathered.add(parts)
         checksum, *others = (arm.checksum() for arm in arms)
         if others:
             checksum = hashlib.sha256("".join([checksum, *others]).encode()).hexdigest()
         arrays = gathered.arrays()
         write = functools.partial(write_chunks, chunks=[arrays])
         return run.store(name, checksum, write, is_small=True).in_memory(join(arrays))
+
+
+def _require_target(has_spectra: bool, ion: Any, z: Any, options: AbsorberOptions) -> None:
+    if options.model_only:
+        raise InputError("--model-only needs --model. Give a table of components.")
+    needed = {"the spectrum": has_spectra, "--ion": ion is not None or options.phase}
+    for name, is_given in (needed | {"--z": z is not None}).items():
+        if not is_given:
+            raise InputError(f"{name} is missing. Give a spectrum with --ion and --z, or --model.")
 
 
 def _as_redshift(z: Any) -> float:

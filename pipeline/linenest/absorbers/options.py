@@ -111,6 +111,8 @@ class AbsorberOptions(FitOptions):
     """What a component's ions share: z and b; z alone; z, a temperature and a turbulent b; or all
     of z, b and N. auto is thermal with hydrogen or where the data ask for it, and else z,b. Any
     other choice makes one phase of the named ions, unless --phase is given."""
+    model_only: bool = False
+    """Fit just the components of --model (default: more are added where the evidence asks)."""
     min_components: int = Field(0, ge=0, le=MOST_COMPONENTS)
     """Fewest components of an absorber. No absorber at all remains a candidate."""
     max_components: int = Field(15, ge=1, le=MOST_COMPONENTS)

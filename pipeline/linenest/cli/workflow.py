@@ -50,7 +50,7 @@ def _arguments(workflow: Workflow) -> list[Argument]:
     for place, (name, each) in enumerate(workflow.inputs.items()):
         if place == 0:
             kind = Argument.POSITIONAL_ONLY if each.type is Path else Argument.VAR_POSITIONAL
-            annotation = Annotated[Path, Parameter(help=each.help, required=True)]
+            annotation = Annotated[Path, Parameter(help=each.help, required=not each.is_optional)]
             arguments.insert(0, Argument(name, kind, annotation=annotation))
         else:
             arguments.append(input_flag(name, each, consume_multiple=each.type == list[str]))

@@ -32,6 +32,7 @@ def read_arms(
     *,
     error_file: PathLike | None = None,
     medium: str | None = None,
+    as_vpfit: bool = False,
 ) -> tuple[Spectrum, ...]:
     """Return every arm, segment or order of one quasar's spectrum that holds data.
 
@@ -48,6 +49,8 @@ def read_arms(
         The errors of a FITS image, if that file is not named as its partner.
     medium
         `air` or `vacuum`, in place of what the file says of its wavelengths.
+    as_vpfit
+        Whether the fourth of some unnamed columns of text is the continuum.
     """
     if medium not in (None, "air", "vacuum"):
         raise InputError(f"the medium is '{medium}'. Give air or vacuum.")
@@ -60,6 +63,7 @@ def read_arms(
     given = GivenLayout(
         (columns[0], columns[1], columns[2]) if columns else None,
         expanded(error_file) if error_file else None,
+        as_vpfit,
     )
     name = "" if target is None else str(target).strip()
     # A spreadsheet writes 12 as 12.0; with more than 15 digits it has rounded the number too.

@@ -7,7 +7,7 @@ from pydantic import Field
 from linenest.options.fitting import Options
 from linenest.options.types import ONE_OR_MORE
 
-Part = Literal["maps", "cubes", "tables", "barolo", "vpfit", "samples", "latex"]
+Part = Literal["maps", "cubes", "tables", "barolo", "model", "vpfit", "samples", "latex"]
 
 
 class ReportOptions(Options):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from linenest.absorbers.infer.initial_fit import InitialFit
-from linenest.absorbers.infer.posterior import Posterior
+from linenest.absorbers.infer.posterior import BestFit
 from linenest.absorbers.model.priors import SourcePrior, usual_b_kms
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
@@ -26,7 +26,7 @@ _SHAPE_PRICE = 2.5  # in ln Z, of each column that is fitted freely
 class Probe:
     """The best fit, in which one ion's components can be given any shape and column."""
 
-    def __init__(self, posterior: Posterior, ion: int) -> None:
+    def __init__(self, posterior: BestFit, ion: int) -> None:
         model, best = posterior.model, posterior.best(posterior.n_components)
         self.model, self.ion, self.shared = model.flat(), ion, best[: model.kernel.n_shared]
         self.line, self.fitted = model.system.strongest[ion], posterior.best_sources.copy()
@@ -60,7 +60,7 @@ class Probe:
         return np.asarray(ln_l[1:] - ln_l[0])
 
 
-def ion_probability(posterior: Posterior, ion: int) -> float:
+def ion_probability(posterior: BestFit, ion: int) -> float:
     """Return the chance that a detected system holds an ion, with even odds beforehand."""
     probe, m = Probe(posterior, ion), posterior.n_components
     logn = probe.rungs(probe.fitted)
@@ -73,7 +73,7 @@ def ion_probability(posterior: Posterior, ion: int) -> float:
     return float(np.exp(-np.logaddexp(0.0, -max(ln_tied, ln_free))))
 
 
-def narrow_logn(posterior: Posterior, ion: int) -> tuple[float, float]:
+def narrow_logn(posterior: BestFit, ion: int) -> tuple[float, float]:
     """Return the highest totals that fit within 1 and 3 sigma if one component is very narrow.
 
     Samples seldom reach such a line, since the prior on b describes blends. Either may be -inf.
@@ -116,7 +116,7 @@ def doubtful_column(fit: InitialFit, ion: int) -> float:
     return column
 
 
-def upper_limit(posterior: Posterior, ion: int, options: AbsorberOptions) -> tuple[float, Floats]:
+def upper_limit(posterior: BestFit, ion: int, options: AbsorberOptions) -> tuple[float, Floats]:
     """Return the total log N that an ion must stay under, and the used lines' widths at it.
 
     It has the shape of the other ions, if they show. If not, it is one line with the place in the

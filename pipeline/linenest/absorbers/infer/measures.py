@@ -8,6 +8,7 @@ from scipy import special
 from linenest.absorbers.infer.posterior import LEAST_ESS, Posterior
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.prepare.system import System
 from linenest.absorbers.records import Flag
 from linenest.arrays import Floats
 from linenest.constants import C_KMS
@@ -64,7 +65,7 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
             for (_, centre, _), (_, b, _) in zip(velocity_kms, b_kms, strict=True)
         ),
         Flag.AT_MAX_COMPONENTS: m == options.max_components > options.min_components,
-        Flag.POOR_FIT: _is_hopeless(model, chi2, n_free),
+        Flag.POOR_FIT: is_hopeless(system, chi2, n_free),
         Flag.GAP_IN_WINDOW: _widest_gap_kms(model) > system.fwhm_kms[1],
         Flag.FEW_SAMPLES: m > 0 and min(posterior.ess, posterior.fits.ess[0, m]) < LEAST_ESS / 4.0,
         Flag.FWHM_AT_LIMIT: is_free and abs(posterior.best(m)[len(model.kernel.basis)]) > 0.98,
@@ -77,10 +78,10 @@ def find_flags(posterior: Posterior, ranges: Floats, chi2: float, options: Absor
     return Flag(sum(flag for flag, is_raised in raised.items() if is_raised))
 
 
-def _is_hopeless(model: Model, chi2: float, n_free: int) -> bool:
+def is_hopeless(system: System, chi2: float, n_free: int) -> bool:
     """Whether a chi-square is too high, or too low even for generous errors."""
-    total = sum(region.noise.chi2_per_pixel * len(region.pixels) for region in model.system.regions)
-    usual = total / len(model.system.pixels)
+    total = sum(region.noise.chi2_per_pixel * len(region.pixels) for region in system.regions)
+    usual = total / len(system.pixels)
     chance = min(special.chdtrc(n_free, chi2), special.chdtr(n_free, 2.5 * chi2 / usual))
     return bool(chance < _POOR_FIT_CHANCE)
 

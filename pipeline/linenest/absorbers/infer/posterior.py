@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -28,6 +29,18 @@ LEAST_ESS = 200.0  # of all models together
 _MAX_REFINEMENTS = 5
 _MISSED_MODE = 6.0  # in ln L
 _SPENT = 0.04  # no more components are tried if they would hold less probability than this
+
+
+class BestFit(Protocol):
+    """What totals and limits read of a `Posterior`. A fit of the user's model offers it too."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def n_components(self) -> int: ...
+    @property
+    def best_sources(self) -> Floats: ...
+    def best(self, m: int) -> Floats: ...
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from linenest.absorbers.infer.initial_fit import SATURATED_DEPTH, SEEN_SNR
 from linenest.absorbers.infer.limits import LIMIT_SIGMAS, narrow_logn
-from linenest.absorbers.infer.posterior import Posterior, percentiles
+from linenest.absorbers.infer.posterior import BestFit, percentiles
 from linenest.absorbers.infer.window import WING_DEPTH
 from linenest.absorbers.prepare.filters import gaussian, median
 from linenest.absorbers.prepare.transitions import USEFUL
@@ -34,7 +34,7 @@ class Total:
     """
 
     def __init__(
-        self, posterior: Posterior, ion: int, sources: dict[int, Floats], few: Floats
+        self, posterior: BestFit, ion: int, sources: dict[int, Floats], few: Floats
     ) -> None:
         self._posterior, self._ion, self._system = posterior, ion, posterior.model.system
         self._few = few[:, :, ion].transpose(2, 1, 0).astype(np.float32, order="C")

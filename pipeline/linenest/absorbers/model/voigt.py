@@ -110,7 +110,7 @@ class Model:
             species=_species(layout, filler_prior),
             heat_at=layout.heat_at,
             faintest=max(min(_UNSEEN * least_error, _FAINTEST[1]), _FAINTEST[0]),
-            n_levels=_n_levels(widest_cell_kms, min(least_b_kms, options.limit_b or math.inf)),
+            n_levels=n_levels_for(widest_cell_kms, min(least_b_kms, options.limit_b or math.inf)),
             pixel_after=np.searchsorted(grid.first_cell, np.arange(grid.n_cells + 1)),
             first_cell=grid.first_cell,
             n_taps=grid.n_taps,
@@ -254,7 +254,7 @@ class Model:
             n_lines=len(lines),
             placements=np.array(placements, PLACEMENT),
             faintest=_FAINTEST[0],
-            n_levels=_n_levels(_WIDTH_CELL_KMS, 0.5),
+            n_levels=n_levels_for(_WIDTH_CELL_KMS, 0.5),
             pixel_after=np.zeros(len(lines) * (n_cells + 2 * PAD), np.int64),
         )
 
@@ -272,7 +272,7 @@ def _read_out(function: Callable[..., Any], kernel: Absorber, points: Floats, n:
     return np.asarray(arguments[-1])
 
 
-def _n_levels(cell_kms: float, least_b_kms: float) -> int:
+def n_levels_for(cell_kms: float, least_b_kms: float) -> int:
     return max(math.ceil(math.log2(MAX_STEPS_PER_B * cell_kms / least_b_kms)), 0)
 
 

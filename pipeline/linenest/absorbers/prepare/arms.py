@@ -16,10 +16,12 @@ from linenest.io.resolution import Resolution
 from linenest.io.spectrum import Spectrum, read_arms
 
 
-def read_with(options: AbsorberOptions, source: Any, target: str = "") -> tuple[Spectrum, ...]:
+def read_with(
+    options: AbsorberOptions, source: Any, target: str = "", *, as_vpfit: bool = False
+) -> tuple[Spectrum, ...]:
     """Return the arms of one or several spectra, read as the options say."""
     how: dict[str, Any] = {"error_file": options.error_file, "medium": options.medium}
-    return read_arms(source, options.columns, target or options.target, **how)
+    return read_arms(source, options.columns, target or options.target, as_vpfit=as_vpfit, **how)
 
 
 def with_resolutions(arms: Sequence[Spectrum], options: AbsorberOptions) -> list[Spectrum]:

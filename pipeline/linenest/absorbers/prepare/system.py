@@ -143,7 +143,7 @@ class System:
         """The velocity of each pixel in each used line, shape (lines, pixels)."""
         return np.asarray(C_KMS * np.log(self.pixels["wave"] / self._centres_aa[:, None]))
 
-    def by_region(self, values: Sequence[float]) -> Floats:
+    def by_region(self, values: Sequence[float] | Floats) -> Floats:
         """Return each region's value in each of its pixels."""
         return np.array(values).repeat([len(region.pixels) for region in self.regions])
 

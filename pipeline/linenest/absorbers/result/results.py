@@ -32,7 +32,7 @@ class AbsorberResult(Systems):
     kind, explorer, exports = (
         "absorber",
         "absorbers",
-        ("tables", "vpfit", "system_samples", "latex"),
+        ("tables", "model", "vpfit", "system_samples", "latex"),
     )
     is_catalogue: ClassVar[bool] = False
     items_table: ClassVar[tuple[str, str]] = "absorbers", "system"
@@ -68,6 +68,20 @@ class AbsorberResult(Systems):
     def neighbours(self) -> Table:
         """A row for each absorption line that was fitted beside a system, and is not in it."""
         return self.read_table("neighbours")
+
+    @property
+    def model(self) -> Table:
+        """The fit as a table to edit, and give back as `model`. Its comments hold its regions."""
+        if self.is_catalogue and len(self) > 1:
+            raise AttributeError("A catalogue has a model for each system. Call model_of(system).")
+        return self.model_of(0)
+
+    def model_of(self, system: int) -> Table:
+        """Return one system of a catalogue as `model` would."""
+        from linenest.absorbers.result.models import stored_model
+        from linenest.absorbers.table.files import as_astropy
+
+        return as_astropy(stored_model(self, system))
 
     @property
     def abundances(self) -> Table:

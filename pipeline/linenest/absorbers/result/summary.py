@@ -64,7 +64,8 @@ def headlines(result: Systems, system: int) -> list[str]:
 def of_system(result: Systems) -> list[str]:
     rows, components = result["absorbers"], result["components"]
     text: list[str] = []
-    for row, found in zip(rows, headlines(result, 0), strict=True):
+    each = (found for system in range(len(result)) for found in headlines(result, system))
+    for row, found in zip(rows, each, strict=True):
         text.append(found if text else f"{result.name}, {found}")
         width = f"Rest equivalent width of {row['ew_line'].decode()}"
         if row["status"] in FITTED:
@@ -75,18 +76,23 @@ def of_system(result: Systems) -> list[str]:
             )
         elif row["status"] == b"upper_limit":
             text.append(f"{width}: < {row['ew_rest']:.4f} A")
-        text += map(_describe_component, components[components["ion"] == row["ion"]])
-    text += abundances.describe(rows)
+        is_own = (components["ion"] == row["ion"]) & (components["system"] == row["system"])
+        text += map(_describe_component, components[is_own])
+    text += abundances.describe(rows[rows["system"] == 0])
     numbers = [f"{m}: {p:.2f}" for m, p in enumerate(result["models/probability"][0]) if p >= 0.005]
-    text.append(f"Probability of each number of components: {', '.join(numbers)}")
     row = rows[rows["status"] != b"failed"][0]
+    if result.was_given:
+        error = np.nanmax(result["models/ln_evidence_err"])
+        text.append(f"Evidence of the model: ln Z = {row['ln_evidence']:.2f} +- {error:.2f}")
+    else:
+        text.append(f"Probability of each number of components: {', '.join(numbers)}")
     text += _describe_fit(result, row)
     text += [f"Note: {row['message'].decode()}"] * bool(row["message"])
     return text + [f"Note: {ADVICE[flag]}." for flag in Flag(int(row["flags"]))]
 
 
 def _describe_fit(result: Systems, row: Any) -> list[str]:
-    lines, system = result["lines"], result["systems"][0]
+    lines, system = result.part("lines"), result["systems"][0]
     used, unused = lines[lines["used"]], lines[~lines["used"]]
     fitted = (
         f"Fitted {_listed(used['line'])} ({b'; '.join(np.unique(used['source'])).decode()}): "

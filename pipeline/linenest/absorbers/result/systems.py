@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Self
@@ -37,6 +38,11 @@ class Systems(Result[AbsorberOptions]):
         result = copy.copy(self)
         result._in_memory = arrays or self._in_memory or {path: self[path] for path in self.keys()}
         return result
+
+    @property
+    def was_given(self) -> bool:
+        """Whether the fit is of the user's own model, which may span several systems."""
+        return "model" in json.loads(self.stored.attributes["arguments"])
 
     def for_visiting(self, n_systems: int) -> Self:
         """Return the result in memory, if that pays for visiting this many of its systems."""

@@ -269,7 +269,7 @@ class View:
         model, shared = self._sampled()
         numbers = self.result.part("samples/n_components", self.index)
         ln_l, continuum = np.empty((2, len(numbers)))
-        components = np.full((len(numbers), self.options.max_components, 3), np.nan)
+        components = np.full((len(numbers), max(self.options.max_components, *numbers), 3), np.nan)
         for m, sources in self.samples.items():
             has_m = numbers == m
             fit = model.predict(model.point(shared[has_m], sources))

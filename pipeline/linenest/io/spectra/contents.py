@@ -22,6 +22,7 @@ class GivenLayout(NamedTuple):
 
     columns: Columns | None = None
     error_file: Path | None = None
+    as_vpfit: bool = False  # the fourth of some unnamed columns of text is the continuum
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,9 @@ def open_contents(path: Path, given: GivenLayout) -> Contents:
     start = first_bytes(path, len(FITS_START))
     if given.error_file:
         with reading(str(path)):
-            if start == FITS_START and (pair := fits_images.read_images(FitsFile(path), *given)):
+            if start == FITS_START and (
+                pair := fits_images.read_images(FitsFile(path), given.columns, given.error_file)
+            ):
                 return pair
         raise InputError(
             f"{path} is not a one-dimensional FITS image, so it takes no --error-file. Put its "
@@ -43,7 +45,7 @@ def open_contents(path: Path, given: GivenLayout) -> Contents:
     if start == FITS_START:
         return _open_fits(path, given.columns)
     if not start.startswith(HDF5_START):
-        return OneTarget(text.read_text(path, given.columns))
+        return OneTarget(text.read_text(path, given.columns, as_vpfit=given.as_vpfit))
     if profiles := open_mock_profiles(path):
         return profiles
     raise InputError(

@@ -36,7 +36,7 @@ _POPLER_NOTE = (
 _SNIFFED_BYTES, _MIN_SNIFFED_ROWS = 2**16, 10
 
 
-def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
+def read_text(path: Path, chosen: Columns | None, *, as_vpfit: bool = False) -> list[Spectrum]:
     label, lines = str(path), table_or_lines(path, _USUAL, number_table.MAX_BYTES)
     if not isinstance(lines, list):
         return read_table(lines, chosen, label, **_facts(remarks_of(lines)))
@@ -46,6 +46,8 @@ def read_text(path: Path, chosen: Columns | None) -> list[Spectrum]:
         )
     header, remarks = _header(table, chosen)
     names = header or _unnamed(table, is_chosen=bool(chosen))
+    if as_vpfit and not header and names[2:4] == ["error", "col4"]:
+        names[3] = "continuum"
     places = named.find_columns(names, chosen, label)
     wanted = list(places.values())
     values: dict[str, Any] = dict(zip(places, table.columns(wanted[:3], wanted[3:]), strict=True))

@@ -20,11 +20,11 @@ from linenest.report.export.column_density import column_density_paths, write_co
 from linenest.report.export.fits_files import provenance_cards, sky_cards, write_dataset
 from linenest.report.export.latex import latex_files
 from linenest.report.export.model_cubes import DISC, WHOLE, cube_names, write_cubes
-from linenest.report.export.table_files import write_table_file
+from linenest.report.export.table_files import write_model, write_table_file
 from linenest.report.export.vpfit import vpfit_names, write_vpfit
 from linenest.report.options import ExportOptions
 
-_BY_SYSTEM = ("vpfit", "samples", "latex")
+_BY_SYSTEM = ("model", "vpfit", "samples", "latex")
 
 
 class Item(NamedTuple):
@@ -75,7 +75,8 @@ class Plan:
     def _awaits_choice(self) -> bool:
         """Whether this is a catalogue, of whose systems none was asked for."""
         is_chosen = self.options.system or self.options.only
-        return "vpfit" in self.result.exports and len(self.result) > 1 and not is_chosen
+        is_catalogue = "vpfit" in self.result.exports and self.result.is_catalogue
+        return is_catalogue and len(self.result) > 1 and not is_chosen
 
     def _maps(self) -> Iterator[Item]:
         header = provenance_cards(self.result.stored.attributes)
@@ -135,8 +136,21 @@ class Plan:
         write = partial(barolo.write_barolo, rings, convention, distance_mpc, path, cube)
         yield Item(barolo.NAMES, write)
 
-    def _vpfit(self) -> Iterator[Item]:
+    def _model(self) -> Iterator[Item]:
+        """It is for editing, so it is text in any case."""
+        result, systems = self._modelled
+        for system in systems:
+            name = f"system_{system}_model.{'csv' if self.options.format == 'csv' else 'ecsv'}"
+            yield Item([name], partial(write_model, result, system, name))
+
+    @property
+    def _modelled(self) -> tuple[Any, list[int]]:
+        """As `_systems`, but a model that the user gave is one, however many systems it has."""
         result, systems = self._systems
+        return result, [0] if result is not None and result.was_given else systems
+
+    def _vpfit(self) -> Iterator[Item]:
+        result, systems = self._modelled
         for system in systems:
             yield Item(vpfit_names(result, system), partial(write_vpfit, result, system))
 

@@ -9,6 +9,7 @@ from astropy.io import fits
 from astropy.table import Table
 from astropy.units import UnitsWarning
 
+from linenest.absorbers.result.results import AbsorberResult
 from linenest.report.export.fits_files import header_text
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -33,6 +34,18 @@ def write_table_file(table: Table, path: Path, provenance: fits.Header) -> None:
         table.write(path, format="fits" if path.suffix == ".fits" else f"ascii{path.suffix}")
     if path.suffix == ".ecsv":
         _quote_leading_hashes(path, len(table))
+
+
+def write_model(result: AbsorberResult, system: int, name: str, folder: Path) -> None:
+    """Write a system's model with commas, blank cells and no idle digits, for editing by hand."""
+    table, is_csv = result.model_of(system), name.endswith(".csv")
+    for column in table.itercols():
+        if column.dtype.kind == "U":
+            column[:] = list(map(_spreadsheet_text if is_csv else _one_line, column.tolist()))
+        elif column.dtype.kind == "f" and not column.name.endswith(("_min", "_max")):
+            column[:] = column.round(8 if column.name == "z" else 4)
+    table.meta["comments"] = list(map(_one_line, table.meta["comments"]))
+    table.write(folder / name, delimiter=",", **({"comment": "# "} if is_csv else {}))
 
 
 def _split_array_columns(table: Table) -> None:

@@ -1,18 +1,34 @@
 """A system as VPFIT takes it: a summary in the form of fort.26, and the pixels that were fitted."""
 
+import math
 import re
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
 
+from linenest.absorbers.result.models import stored_model
 from linenest.absorbers.result.results import AbsorberResult
-from linenest.absorbers.result.views import Panel
-from linenest.arrays import Records
-from linenest.constants import FWHM_PER_SIGMA
+from linenest.absorbers.table.components import (
+    LEVEL,
+    QUANTITIES,
+    THERMAL,
+    Component,
+    TableModel,
+    applies,
+    leads,
+)
+from linenest.absorbers.table.vpfit import REMARK, REMARKED
+from linenest.arrays import Floats, Records
+from linenest.constants import C_KMS, FWHM_PER_SIGMA
 
-_GAP_PIXELS = 20  # a longer run of missing pixels ends a region
-_LABELS = [first + second for first in "abcdefghij" for second in ascii_lowercase[:10]]
+_FIXED = "SZ"
+# VPFIT gives labels that begin after v a meaning of their own.
+_LABELS = [a + b for a in ascii_lowercase[:22] for b in ascii_lowercase if a + b != _FIXED.lower()]
+_MARGIN_FWHM, _MARGIN_PIXELS = 5.0, 10
+_BAD = -1.0  # the error of a pixel that is not to be fitted
 
 
 def vpfit_names(result: AbsorberResult, system: int) -> list[str]:
@@ -22,10 +38,25 @@ def vpfit_names(result: AbsorberResult, system: int) -> list[str]:
 
 
 def write_vpfit(result: AbsorberResult, system: int, folder: Path) -> None:
-    panels, text = result.panels(system), []
-    for arm in sorted({panel.arm for panel in panels}):
-        text += _write_pixels([p for p in panels if p.arm == arm], folder / _data_name(system, arm))
-    text += _component_lines(result.part("components", system))
+    model = stored_model(result, system, parts_at_gaps=False)
+    pixels, text = result.part("pixels", system).copy(), []
+    for number, each in enumerate(model.ranges, 1):
+        is_own = (each.wave_min <= pixels["wave"]) & (pixels["wave"] <= each.wave_max)
+        is_own &= pixels["arm"] == each.arm
+        sigma_kms = pixels["fwhm_kms"][is_own].mean() / FWHM_PER_SIGMA
+        text.append(
+            f"%% {_data_name(system, each.arm)} 1 {each.wave_min:.4f} {each.wave_max:.4f} "
+            f"vsig={sigma_kms:.4f}"
+        )
+        for row in model.rows:  # VPFIT will multiply the continuum by this again
+            if row.ion == LEVEL and applies(row, number, each):
+                is_own &= pixels["region"] == number - 1
+                lever = pixels["wave"][is_own] / row.wave_aa - 1.0
+                pixels["continuum"][is_own] /= row.logn + row.b * lever
+    for arm in np.unique(pixels["arm"]).tolist():
+        columns = _in_place(pixels[pixels["arm"] == arm], model, arm)
+        np.savetxt(folder / _data_name(system, arm), columns, ["%.6f", "%.6g", "%.6g", "%.6g"])
+    text += component_lines(model.rows)
     (folder / f"system_{system}.f26").write_text("".join(f"{line}\n" for line in text))
 
 
@@ -33,38 +64,80 @@ def _data_name(system: int, arm: int) -> str:
     return f"system_{system}_data{arm}.txt"
 
 
-def _write_pixels(panels: list[Panel], path: Path) -> list[str]:
-    """Write wavelength, flux, error and continuum; return a line for each region.
+def _in_place(pixels: Records, model: TableModel, arm: int) -> Floats:
+    """Return rows of wavelength, flux, error and continuum.
 
-    Absorption that is not the system's own is put in the continuum.
+    VPFIT convolves pixel by pixel. So flagged rows stand for the pixels that were left out, and
+    form a margin about each region.
     """
-    columns = np.hstack(
-        [
-            [p.wave_aa, p.flux, p.error, p.neighbours, np.full(len(p.flux), p.fwhm_kms)]
-            for p in panels
-        ]
-    )
-    columns = columns[:, np.unique(columns[0], return_index=True)[1]]
-    np.savetxt(path, columns[:4].T, ["%.5f", "%.5g", "%.5g", "%.5g"])
-    steps = np.diff(np.log(columns[0]))
-    regions = np.split(columns, np.flatnonzero(steps > _GAP_PIXELS * np.median(steps)) + 1, axis=1)
-    return [
-        f"%% {path.name} 1 {wave_aa[0]:.4f} {wave_aa[-1]:.4f} "
-        f"vsig={fwhm_kms.mean() / FWHM_PER_SIGMA:.4f}"
-        for wave_aa, *_, fwhm_kms in regions
-    ]
+    pixels = pixels[np.unique(pixels["wave"], return_index=True)[1]]
+    wave_aa, step = pixels["wave"], np.log(pixels["wave_high"] / pixels["wave_low"])
+    margins = np.ceil(_MARGIN_FWHM * pixels["fwhm_kms"] / (C_KMS * step)) + _MARGIN_PIXELS
 
+    def beyond(i: int, sign: int) -> Floats:
+        return np.asarray(wave_aa[i] * np.exp(sign * step[i] * np.arange(1, margins[i] + 1)))
 
-def _component_lines(components: Records) -> list[str]:
-    """A redshift that ions share has a label: in lower case at first, then in upper case."""
-    redshifts, lines = components["z"].tolist(), []
-    for index, row in enumerate(components):
-        first = redshifts.index(row["z"])
-        label = _LABELS[sorted(set(redshifts)).index(row["z"])] * (redshifts.count(row["z"]) > 1)
-        ion = re.sub(r"^([A-Z])(?![a-z])", r"\1 ", row["ion"].decode())  # C IV, but MgII
-        lines.append(
-            f" {ion:7} {row['z']:.7f}{label if index == first else label.upper():2} "
-            f"{row['z_err']:.7f} {row['b']:8.3f} {row['b_err']:7.3f} {row['logn']:7.3f} "
-            f"{row['logn_err']:6.3f} 0"
+    added = [beyond(0, -1), beyond(-1, 1)]
+    n_steps = np.rint(2.0 * np.diff(np.log(wave_aa)) / (step[1:] + step[:-1])).astype(int)
+    for i in np.flatnonzero(n_steps > 1).tolist():
+        blue_aa, red_aa = wave_aa[i : i + 2]
+        is_inside = any(
+            each.arm == arm and each.wave_min < blue_aa and red_aa < each.wave_max
+            for each in model.ranges
         )
-    return lines
+        if is_inside or n_steps[i] < margins[i] + margins[i + 1] + 3:
+            added.append(np.geomspace(blue_aa, red_aa, n_steps[i] + 1)[1:-1])
+        else:
+            added += [beyond(i, 1), beyond(i + 1, -1)]
+    continuum = np.interp(flagged_aa := np.concatenate(added), wave_aa, pixels["continuum"])
+    flagged = [flagged_aa, continuum, np.full(len(continuum), _BAD), continuum]
+    fitted = [pixels[name] for name in ("wave", "flux", "error", "continuum")]
+    columns = np.hstack([fitted, flagged]).T
+    return np.asarray(columns[np.argsort(columns[:, 0])])
+
+
+def component_lines(rows: Sequence[Component]) -> Iterator[str]:
+    """A tie has a label: in lower case in its first row, and then in upper case."""
+    labels = {name: [""] * len(rows) for name in QUANTITIES}
+    n_ties = 0
+    for name in QUANTITIES:
+        followed = np.array(leads(rows, name))
+        for tied in (np.flatnonzero(followed == lead).tolist() for lead in np.unique(followed)):
+            is_determined = name == "b" and set(THERMAL) <= set(rows[tied[0]].fixed)
+            if is_determined or any(name in rows[k].fixed for k in tied):
+                for k in tied:
+                    labels[name][k] = _FIXED
+            elif len(tied) > 1 or (name == "b" and rows[tied[0]].is_thermal):
+                label, n_ties = _LABELS[n_ties % len(_LABELS)], n_ties + 1
+                for k in tied:
+                    labels[name][k] = label if k == tied[0] else label.upper()
+    for k, row in enumerate(rows):
+        ion = re.sub(r"^([A-Z])(?![a-z])", r"\1 ", row.ion)  # C IV, but MgII
+        text = f" {ion:7}"
+        for name, digits in (("z", 8), ("b", 3), ("logn", 4)):
+            value, error = getattr(row, name), row.errors.get(name, 0.0)
+            text += f" {value:8.{digits}f}{labels[name][k]:2} {error:7.{digits}f}"
+        heat = _heat(row) if labels["b"][k].islower() else ""
+        yield f"{text} {row.region}{heat}{_remark(row)}"
+
+
+def _heat(lead: Component) -> str:
+    """Return the turbulent b and the temperature of a tie. One that is fixed has no error."""
+    if not lead.is_thermal:
+        return " [ 0.000 0.000 1.000E+00 0.000E+00"  # which asks VPFIT for one b in all ions
+    kelvin, turbulent = lead.heat()
+    turbulent_err, kelvin_err = (
+        0.0 if name in lead.fixed else np.fmax(lead.errors.get(name, math.nan), 0.001)
+        for name in ("b_turb", "temperature")
+    )
+    return f" [ {turbulent:.3f} {turbulent_err:.3f} {kelvin:.3E} {kelvin_err:.3E}"
+
+
+def _remark(row: Component) -> str:
+    blank = Component("", 0.0)
+    words = [
+        f"{name}={shlex.quote(' '.join(text.split()))}"
+        for name in REMARKED
+        if (text := str(getattr(row, name))) != str(getattr(blank, name))
+    ]
+    return f" {REMARK} {' '.join(words)}" * bool(words)
