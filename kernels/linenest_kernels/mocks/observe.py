@@ -4,21 +4,24 @@ from typing import NamedTuple
 
 from linenest_kernels.backend.fastmath import exp, f32
 from linenest_kernels.backend.jit import Doubles, Ints, Singles, inline, kernel
-from linenest_kernels.backend.vectors import add_scaled, clear, dot
-from linenest_kernels.mocks.rows import STRIDE, between, in_strides
+from linenest_kernels.backend.packs import Pack, if_negative, load, splat, store
+from linenest_kernels.backend.primitives import PACK_LANES
+from linenest_kernels.backend.team import each_pack, serial, team_sum
+from linenest_kernels.backend.vectors import add_scaled, clear
+from linenest_kernels.mocks.rows import STRIDE, between
 
 _SHIFT_MARGIN = 3  # cells that a shift adds to a shape
 MARGIN = 3 * STRIDE  # cells that must lie beyond the ends of any shape
-_FAINTEST_WING_KMS2 = 5.0  # wings under an optical depth of 0.002 at 50 km/s are transmission out
+_FAINTEST_WING_KMS2 = 5.0  # wings under an optical depth of 0.002 at 50 km/s are left out
 _SERIES_BELOW = f32(0.03)
 
 
 class Scratch(NamedTuple):
-    """Rows with a value for each cell. All but `shifted` are zero between profiles."""
+    """Rows with a value for each cell, and a spare `STRIDE`. All but `shifted` are zero between profiles."""
 
     padded: Singles  # a profile's shape, after a few empty cells
     shifted: Singles  # that shape, moved by the fraction of a cell at which a line starts
-    line_depth: Singles  # the optical depth of one line
+    line_depth: Singles  # the optical depth of one line with damping wings
     total: Singles  # that of all lines, until it is turned into 1 - transmission
 
 
@@ -30,7 +33,7 @@ class Optics(NamedTuple):
     damping_kms: Doubles  # (lines,): the Lorentzian's half width over pi
     wing: Singles  # (2 cells,): 1 / v^2, with v = 0 in the middle
     first_cell: Ints  # (pixels,)
-    weights: Singles  # (terms, pixels, taps)
+    weights: Singles  # (terms, pixels, taps); or one row, if all pixels have the same
 
 
 class Batch(NamedTuple):
@@ -47,78 +50,95 @@ class Batch(NamedTuple):
 
 def observe(optics: Optics, batch: Batch, scratch: Scratch) -> None:
     """Fill the batch's flux, equivalent widths and, if it has rows, native optical depth."""
-    padded, line, total = scratch.padded, scratch.line_depth, scratch.total
+    padded, shifted, line, total = (
+        scratch.padded,
+        scratch.shifted,
+        scratch.line_depth,
+        scratch.total,
+    )
+    n_cells = optics.wing.size // 2
     for row in range(batch.shapes.shape[0]):
         first, end = batch.spans[row, 0], batch.spans[row, 1]
-        shape = padded[_SHIFT_MARGIN : _SHIFT_MARGIN + end - first]
-        add_scaled(shape, f32(1.0), batch.shapes[row, first:end])
-        low, high = total.size, 0
-        for k in range(optics.starts.size):
+        given, length = batch.shapes[row, first:end], end - first + 2 * _SHIFT_MARGIN
+        for i in serial(given.size):
+            padded[_SHIFT_MARGIN + i] = given[i]
+        low, high = n_cells, 0
+        for k in serial(optics.starts.size):
             area_kms = batch.column_cm2[row] * optics.areas_kms_cm2[k]
             start = int(optics.starts[k])
-            shifted = scratch.shifted[: in_strides(shape.size + _SHIFT_MARGIN)]
-            scale = area_kms / _shift(padded, f32(1.0 + start - optics.starts[k]), shifted)
+            scale = area_kms / _shift(padded, f32(1.0 + start - optics.starts[k]), length, shifted)
             start += first - 1
-            stop = start + shifted.size
-            add_scaled(line[start:stop], f32(scale), shifted)
             if area_kms * optics.damping_kms[k] > _FAINTEST_WING_KMS2:
-                for i in range(shifted.size):
+                add_scaled(line[start : start + length], f32(scale), shifted)
+                for i in range(length):
                     strength = f32(scale * optics.damping_kms[k] * shifted[i])
-                    add_scaled(line, strength, optics.wing[total.size - start - i :])
-                start, stop = 0, total.size
-            add_scaled(total[start:stop], f32(1.0), line[start:stop])
+                    add_scaled(line[:n_cells], strength, optics.wing[n_cells - start - i :])
+                ew_kms, low, high = _add_line(line[:n_cells], 1.0, k == 0, total), 0, n_cells
+                clear(line)
+            else:
+                ew_kms = _add_line(shifted[:length], scale, k == 0, total[start:])
+                low, high = min(low, start), max(high, start + length)
             if k == 0:
-                batch.ew_kms[row] = _absorb(line[start:stop])
-            clear(line[start:stop])
-            low, high = min(low, start), max(high, stop)
+                batch.ew_kms[row] = ew_kms
         if batch.native_depth.shape[0]:
             add_scaled(batch.native_depth[row], f32(1.0), total)
-        _absorb(total[low : low + in_strides(high - low)])
+        for i in each_pack(low, high):
+            store(_absorbed(load(total, i)), total, i)
         _to_pixels(optics, batch.terms[row], total, low, high, batch.flux[row])
-        clear(total[low:high])
-        clear(shape)
-
-
-@kernel
-def _shift(values: Singles, t: f32, out: Singles) -> f32:
-    """Sample `values` at 1 + `t` cells past each index, and return the sum."""
-    total = f32(0.0)
-    for i in range(out.size):
-        out[i] = between(values[i], values[i + 1], values[i + 2], values[i + 3], t)
-        total += out[i]
-    return total
+        for i in each_pack(low, high):
+            store(splat(0.0), total, i)
+        for i in each_pack(length):
+            store(splat(0.0), padded, i)
 
 
 @inline
-def _absorbed(depth: f32) -> f32:
+def _shift(values: Singles, t: f32, length: int, out: Singles) -> f32:
+    """Sample `values` at 1 + `t` cells past each index, and return the sum."""
+    total = splat(0.0)
+    for i in each_pack(length):
+        value = between(
+            load(values, i), load(values, i + 1), load(values, i + 2), load(values, i + 3), t
+        )
+        store(value, out, i)
+        total += value
+    return team_sum(total)
+
+
+@inline
+def _absorbed(depth: Pack) -> Pack:
     """Return 1 - exp(-depth), without losing a weak line to rounding."""
     series = depth * (f32(1.0) - depth * (f32(0.5) - depth * f32(1 / 6)))
-    in_full = f32(1.0) - exp(-depth)
-    return series if depth < _SERIES_BELOW else in_full
+    return if_negative(depth - _SERIES_BELOW, series, f32(1.0) - exp(-depth))
 
 
-@kernel
-def _absorb(cells: Singles) -> f32:
-    """Turn optical depth into 1 - transmission, and return its sum."""
-    total = f32(0.0)
-    for i in range(cells.size):
-        cells[i] = _absorbed(cells[i])
-        total += cells[i]
-    return total
+@inline
+def _add_line(shape: Singles, scale: float, is_measured: bool, total: Singles) -> f32:
+    """Add a line's optical depth, whose last pack ends in zeros. Return its equivalent width."""
+    ew_kms = splat(0.0)
+    for i in each_pack(shape.size):
+        depth = f32(scale) * load(shape, i)
+        store(load(total, i) + depth, total, i)
+        if is_measured:
+            ew_kms += _absorbed(depth)
+    return team_sum(ew_kms)
 
 
-@kernel
+@inline
 def _to_pixels(
     optics: Optics, terms: Singles, absorbed: Singles, low: int, high: int, flux: Singles
 ) -> None:
     """Write the pixels' flux, given that only the cells from `low` to `high` absorb."""
-    n_taps = optics.weights.shape[2]
-    for pixel in range(flux.size):
-        first, transmission = optics.first_cell[pixel], f32(1.0)
+    weights = optics.weights
+    _, n_rows, n_taps = weights.shape
+    for pixel in serial(flux.size):
+        first, row, lost = optics.first_cell[pixel], min(pixel, n_rows - 1), f32(0.0)
         if low - n_taps < first < high:
-            start = max(low - first, 0) & -STRIDE
-            stop = min(in_strides(high - first), n_taps)
-            for term in range(terms.size):
-                weights = optics.weights[term, pixel, start:stop]
-                transmission -= terms[term] * dot(weights, absorbed[first + start :])
-        flux[pixel] = max(transmission, f32(0.0))
+            start, stop = max(low - first, 0) & -STRIDE, min(high - first, n_taps)
+            for term in serial(terms.size):
+                even = odd = splat(0.0)
+                for tap in serial(start, stop, STRIDE):
+                    even += load(weights, term, row, tap) * load(absorbed, first + tap)
+                    after = tap + PACK_LANES
+                    odd += load(weights, term, row, after) * load(absorbed, first + after)
+                lost += terms[term] * team_sum(even + odd)
+        flux[pixel] = max(f32(1.0) - lost, f32(0.0))

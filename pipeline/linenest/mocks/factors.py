@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from linenest.arrays import Floats, Singles
 from linenest_kernels.backend.cache import cached_jit, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
-from linenest_kernels.mocks.rows import in_strides
-from linenest_kernels.mocks.shapes import TAIL, Factors, Request, Stencil, draw
+from linenest_kernels.backend.primitives import PACK_LANES
+from linenest_kernels.mocks.rows import aligned
+from linenest_kernels.mocks.shapes import EMPTY_CELLS, TAIL, Factors, Request, draw
 
 Spans = NDArray[np.int64]
 
@@ -29,8 +30,8 @@ class Factorisation:
 
     def draw(self, request: Request, shapes: Singles) -> None:
         """Fill the rows of `shapes` that are asked for."""
-        stencil = Stencil(*np.empty((len(Stencil._fields), shapes.shape[1]), np.float32))
-        run_compiled(_draw, self._tables, request, shapes, stencil)
+        stretched = aligned(np.zeros(shapes.shape[1] + PACK_LANES))
+        run_compiled(_draw, self._tables, request, shapes, stretched)
 
     def draw_widths(self, n: int, seed: int) -> Floats:
         """Return the delta-v90 of `n` profiles as they are drawn, with no stretch to a width."""
@@ -46,17 +47,22 @@ class Factorisation:
         )
         (used,) = np.nonzero(basis.any(axis=0))
         basis = basis[:, used[0] : used[-1] + 1]
-        basis = np.pad(basis, ((0, 0), (2, in_strides(basis.shape[1] + 4) - basis.shape[1] - 2)))
-        n_components, n_cells = basis.shape
-        below = np.zeros((n_cells + 1, in_strides(n_components)), np.float32)
-        below[1:, :n_components] = basis.cumsum(axis=1).T
+        spare = -(basis.shape[1] + 2 * EMPTY_CELLS) % PACK_LANES
+        basis = np.pad(basis, ((0, 0), (EMPTY_CELLS, EMPTY_CELLS + spare)))
+        below = aligned(basis.cumsum(axis=1))
+        ends = below[:, PACK_LANES - 1 :: PACK_LANES]
+        ends = np.pad(ends, ((0, 0), (0, -ends.shape[1] % PACK_LANES)), "edge")
         return Factors(
             quantiles=np.ascontiguousarray(np.sort(weights, axis=1), np.float32),
-            basis=np.ascontiguousarray(basis, np.float32),
+            basis=aligned(basis),
             below=below,
-            trial=np.zeros_like(below[0]),
-            best=np.zeros_like(below[0]),
-            profile=np.zeros(n_cells, np.float32),
+            below_packs=aligned(ends),
+            lanes=np.arange(PACK_LANES, dtype=np.float32),
+            trial=np.zeros(len(basis), np.float32),
+            best=np.zeros(len(basis), np.float32),
+            sums=aligned(ends[0]),
+            fine=np.zeros(PACK_LANES + 1, np.float32),
+            profile=aligned(below[0]),
             stream=np.zeros(1, np.uint64),
         )
 

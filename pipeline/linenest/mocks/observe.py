@@ -19,7 +19,7 @@ from linenest.mocks.shapes import Shapes
 from linenest_kernels.backend.cache import cached_jit, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
 from linenest_kernels.mocks.observe import MARGIN, Batch, Optics, Scratch, observe
-from linenest_kernels.mocks.rows import STRIDE
+from linenest_kernels.mocks.rows import STRIDE, aligned
 
 _FAINTEST_DEPTH = 1e-3  # damping wings are followed out to this optical depth
 _MAX_WEIGHTS = 2 * 10**7
@@ -88,8 +88,8 @@ class Pixels:
             weights = instrument.weight_series(self.fwhm_range_kms, *cells)
         else:
             weights = instrument.pixel_weights(self.resolution, wave_aa, *cells)[None]
-        padding = (0, 0), (0, 0), (0, -n_taps % STRIDE)
-        return first_cell, np.pad(weights.astype(np.float32), padding)
+        singles = np.pad(weights.astype(np.float32), ((0, 0), (0, 0), (0, -n_taps % STRIDE)))
+        return first_cell, aligned(singles[:, :1] if (singles == singles[:, :1]).all() else singles)
 
 
 class Observer:
@@ -107,6 +107,7 @@ class Observer:
         centres = np.array([offset_kms(line, wavelength_aa) for line in self._lines])
         room = reach_kms + MARGIN
         start = math.floor(np.min(first_cell, initial=int(centres.min() - room)))
+        start -= int(start - first_cell[0]) % STRIDE if first_cell.size else 0
         end = np.max(first_cell + weights.shape[2], initial=int(centres.max() + room))
         self.native_kms = np.arange(start, end + 1, dtype=float)
         # The Lorentzian is symmetric in frequency, and is integrated over each cell.
@@ -119,14 +120,15 @@ class Observer:
             first_cell=first_cell - start,
             weights=weights,
         )
-        self._scratch = Scratch(*np.zeros((len(Scratch._fields), self.native_kms.size), np.float32))
+        row = np.zeros(self.native_kms.size + STRIDE)
+        self._scratch = Scratch._make(aligned(row) for _ in Scratch._fields)
 
     def observe(
         self, shapes: Shapes, logn: Floats, fwhm_kms: Floats | None = None, *, native: bool = False
     ) -> Observed:
         """Return the lines' flux for each shape, with its own column density and resolution."""
         optics = self._optics._replace(starts=self._optics.starts - shapes.depth.shape[1] // 2)
-        n, (n_terms, n_pixels, _) = len(logn), optics.weights.shape
+        n, n_terms, n_pixels = len(logn), len(optics.weights), len(optics.first_cell)
         terms: NDArray[np.floating] = np.ones((n, 1))
         if self._fwhm_range_kms and fwhm_kms is not None:
             variable = np.interp(np.log(fwhm_kms), np.log(self._fwhm_range_kms), (-1.0, 1.0))
