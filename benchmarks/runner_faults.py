@@ -34,9 +34,9 @@ LAUNCHERS = [None, mpich, *[open_mpi] * ("LINENEST_TEST_OPENMPI" in os.environ)]
 # Many processes, forked once Numba has started, ask for one kernel together.
 STAMPEDE = """
 import os, sys, numba
-from linenest_kernels.backend.cache import cached_jit, ensure_compiled, start_numba
+from linenest_kernels.backend.cache import cached_jit, ensure_compiled
 from stampede import add
-start_numba(); numba.njit(lambda: 0)()
+numba.njit(lambda: 0)()
 kernel, (gate, opener) = cached_jit(add), os.pipe()
 for _ in range(int(sys.argv[1])):
     if not os.fork():

@@ -134,9 +134,11 @@ def _render(factors: Factors, step: float, shape: Singles, span: Ints, stretched
     span[0] = max(centre - int((median - blue) / step), 0)
     span[1] = min(centre + int((red - median) / step) + 1, shape.size)
     occupied = shape[span[0] : span[1]]
-    area = _sample(factors, median + (span[0] - centre) * step, step, occupied.size, stretched)
+    area = float(
+        _sample(factors, median + (span[0] - centre) * step, step, occupied.size, stretched)
+    )
     for i in serial(occupied.size):
-        occupied[i] = stretched[i] / area
+        occupied[i] = stretched[i] / f32(area)
     return _place_of(stretched, (1.0 - TAIL) * area) - _place_of(stretched, TAIL * area)
 
 

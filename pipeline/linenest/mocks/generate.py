@@ -27,7 +27,7 @@ from linenest.options.types import value_in
 from linenest.paths import PathLike
 from linenest.runner.progress import Tally, show_progress
 
-_MAX_BATCH = 2048
+_MAX_BATCH = 8192
 _MAX_BATCH_VALUES = 2**22
 _TRUTH_UNITS = "logn: log10(cm-2); dv90, fwhm_kms: km/s; ew_rest, wavelength_aa: Angstrom"
 
@@ -130,7 +130,9 @@ class _Maker:
         self.truth = np.dtype(columns)
 
     def batches(self) -> Iterator[tuple[slice, Arrays]]:
+        # Unless native rows are kept, only the shapes have cells, and those are mostly untouched.
         longest = max(species.observer.native_kms.size for species in self.plan.species)
+        longest //= 1 if self.plan.options.keep_native else 4
         size = int(
             np.clip(_MAX_BATCH_VALUES // max(longest, *self.lengths.values()), 1, _MAX_BATCH)
         )

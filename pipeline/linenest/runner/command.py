@@ -43,7 +43,6 @@ def on_root(function: Callable[[], T], preload: Iterable[str] = ()) -> T | None:
             return _lead(world, function)
         for module in preload:
             importlib.import_module(module)
-            importlib.import_module("linenest_kernels.backend.cache").start_numba()
         _follow(world)
     return None
 

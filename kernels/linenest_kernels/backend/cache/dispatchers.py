@@ -1,7 +1,9 @@
 """Numba's dispatchers, made to keep their machine code in our folders."""
 
+import functools
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -41,13 +43,16 @@ def dispatcher_in(function: Callable[..., Any], folder: str, jit_options: dict[s
     users = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
     config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = folder, f"{__name__}._Locator"
     try:
-        return numba.njit(cache=True, **jit_options)(function)
+        dispatcher: Any = numba.njit(cache=True, **jit_options)(function)
     finally:
         config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = users
+    dispatcher._cache.load_overload = functools.partial(_load, dispatcher._cache)
+    return dispatcher
 
 
-def start_numba() -> None:
-    """Do now what takes most of the time of a process's first load from the cache."""
-    from numba.core.registry import cpu_target
-
-    cpu_target.target_context.refresh()
+def _load(cache: Any, signature: Any, context: Any) -> Any:
+    """Load as Numba does, but without starting its compiler, which takes longer than all else."""
+    # Only code that allocates needs Numba's runtime, which starts with the compiler.
+    if any(b"NRT_" in code.read_bytes() for code in Path(cache.cache_path).glob("*.nbc")):
+        context.refresh()
+    return cache._load_overload(signature, context)
