@@ -7,8 +7,6 @@ status is 1 if a target is missed.
 """
 
 import argparse
-import resource
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
-from table import report
+from table import cost, report
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "kernels"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "cube"))
@@ -214,12 +212,6 @@ def cloud(arguments: argparse.Namespace) -> list[bool]:
     ]
 
 
-def _cpu_s(command: list[str]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, check=True, capture_output=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
-
-
 def time(arguments: argparse.Namespace) -> list[bool]:
     """Through the command line, start-up included, and without the steps that follow the fit."""
     met, ours = [], str(Path(sys.executable).with_name("linenest"))
@@ -235,7 +227,7 @@ def time(arguments: argparse.Namespace) -> list[bool]:
             )
             extra = ["--spatial", "off"] * ("spatial" in CubeOptions.model_fields)
             turns = [
-                (_cpu_s([arguments.earlier, *rest]), _cpu_s([ours, *rest, *extra]))
+                (cost([arguments.earlier, *rest])[0], cost([ours, *rest, *extra])[0])
                 for _ in range(2)
             ]
         before_s, now_s = np.min(turns, axis=0)

@@ -1,41 +1,55 @@
-"""What `linenest cube` costs: start-up, MPI ranks against one, and peak memory.
+"""What `linenest cube` costs: start-up, empty sky, a real galaxy, MPI ranks, and peak memory.
 
-    python benchmarks/cube_resources.py [start-up] [ranks] [memory] [--quick] [--ranks 2 4 8 16]
+    python benchmarks/cube_resources.py [start-up] [empty] [galaxy] [ranks] [memory] [--quick]
+        [--ranks 2 4 8 16] [--cubes FOLDER] [--earlier LINENEST]
 
-Needs the `mpich` extra, an idle core for each rank and,
-for `memory`, 4 GB in the temporary folder.
+`galaxy` needs NGC 6946's cube in FOLDER and the command of release 0.2.0, `ranks` the `mpich` extra
+and an idle core for each rank, and `memory` 4 GB in the temporary folder.
 The exit status is 1 if a target is missed. `--quick` only shows that the script works.
 """
 
 import argparse
+import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+import timeit
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
-from table import report
+from scipy import ndimage
+from table import cost, report
 
 from linenest.cube.mock.generate import mock_cube
+from linenest.runner.workers.worker import ONE_THREAD
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "runner"))
 from same_results import differences
 
 LINENEST = [sys.executable, "-m", "linenest"]
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
-# Runs a command and prints the peak memory, in KiB, of the largest process that it started.
-# A fresh, small parent is needed: a child's peak starts from what its parent held at the fork.
-PEAK_OF = (
-    "import resource, subprocess, sys;"
-    "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
+# A first fit loads all that the second needs. That one waits for the word to go, and is timed.
+TIMED_FIT = """
+import json, sys, time
+from pathlib import Path
+import linenest
+small, cube, output = sys.argv[1:]
+linenest.fit_cube(small, output, workers=1, overwrite=True, quiet=True)
+print(flush=True)
+while not Path(cube + ".go").exists():
+    time.sleep(0.005)
+wall_s, cpu_s = time.perf_counter(), time.process_time()
+linenest.fit_cube(cube, output, workers=1, overwrite=True, quiet=True)
+print(json.dumps([time.perf_counter() - wall_s, time.process_time() - cpu_s]), flush=True)
+"""
+ALONE_S = 36.0  # about how long one rank should take, for each further rank that is tried
 
 
 def wall_s(command: list[str], env: dict[str, str] | None = None) -> float:
@@ -54,9 +68,9 @@ def tiny_cube_command(folder: Path) -> list[str]:
     return fit_command(folder / "tiny.fits", folder / "tiny.h5")
 
 
-def start_up(folder: Path, quick: bool) -> bool:
+def start_up(folder: Path, arguments: argparse.Namespace) -> bool:
     """Time each command at its best of five, beside a Python that does nothing."""
-    tiny = tiny_cube_command(folder)
+    tiny, quick = tiny_cube_command(folder), arguments.quick
     python_s = min(wall_s([sys.executable, "-c", ""]) for _ in range(5))
     cases = [
         ("linenest --help", [*LINENEST, "--help"], 0.5),
@@ -75,23 +89,93 @@ def start_up(folder: Path, quick: bool) -> bool:
     return all(met)
 
 
-def ranks(folder: Path, quick: bool, counts: Sequence[int] = (2,)) -> bool:
-    """Enlarge a mock galaxy until one rank needs long enough, then give it to more."""
-    cube, one, many = (folder / name for name in ("galaxy.fits", "one.h5", "many.h5"))
-    least_s, n_pixels = (0, 32) if quick else (30 * (max(counts) - 1), 128)
-    while True:
-        mock_cube(n_pixels=n_pixels, radius_arcsec=4.8 * n_pixels).save(cube, overwrite=True)
-        if (one_s := wall_s(fit_command(cube, one, ranks=1))) >= least_s:
-            break
-        n_pixels = math.ceil(n_pixels * math.sqrt(1.5 * least_s / one_s))
+def empty(folder: Path, arguments: argparse.Namespace) -> bool:
+    """Fit noise, white and as a beam smooths it, in turns with a median along the band."""
+    side, cube = 60 if arguments.quick else 300, folder / "empty.fits"
+    header = mock_cube(n_pixels=10, n_channels=200).hdus()[0].header
+    white = 1e-3 * np.random.default_rng(3).standard_normal((200, side, side), np.float32)
     met = []
-    for count in counts:
-        many_s = wall_s(fit_command(cube, many, ranks=count))
-        what = f"{count} ranks against one, {n_pixels} x {n_pixels} pixels"
-        gain, target = one_s / many_s, 1.8 if count == 2 else 14 / 16 * count
-        measured = f"{gain:.2f}x ({one_s:.1f} s, {many_s:.1f} s)"
-        met.append(report(what, measured, f"{target:.1f}x", gain >= target))
-        differing = differences(one, many)
+    for name, sigma_pixels in ("white", 0.0), ("smoothed", 1.3):
+        data = ndimage.gaussian_filter(white, (0, sigma_pixels, sigma_pixels), mode="wrap")
+        median_s = min(timeit.repeat(partial(np.median, data, 0), "", time.process_time, 3, 1))
+        fit_s = []
+        for part in data[:, : side // 10, : side // 10], data:
+            fits.writeto(cube, part, header, overwrite=True)
+            command = [*fit_command(cube, folder / "empty.h5"), "--workers", "1"]
+            fit_s.append(min(cost(command)[0] for _ in range(2)))
+        ratio, each_s = fit_s[1] / median_s, (fit_s[1] - fit_s[0]) / 0.99 / side**2
+        what = f"Empty sky, {name}, over np.median"
+        met.append(
+            report(what, f"{fit_s[1]:.1f} s / {median_s:.2f} s = {ratio:.0f}", "12", ratio <= 12)
+        )
+        print(
+            f"  A further spectrum: {1e6 * each_s:.0f} us, {each_s * side**2 / median_s:.0f} times"
+        )
+    return all(met)
+
+
+def galaxy(folder: Path, arguments: argparse.Namespace) -> bool:
+    """Run NGC 6946 with the defaults, in turns with release 0.2.0."""
+    rest = ["cube", arguments.cubes / "ngc6946.fits", "--overwrite", "--quiet", "--workers", "1"]
+    commands = [arguments.earlier, *rest, "-o", "earlier.h5"], [*LINENEST, *rest, "-o", "now.h5"]
+    turns = [[cost(command, folder)[0] for command in commands] for _ in range(2 - arguments.quick)]
+    before_s, now_s = np.min(turns, axis=0)
+    measured = f"{now_s:.1f} s / {before_s:.1f} s = {now_s / before_s:.2f}"
+    return report("NGC 6946, CPU time over 0.2.0's", measured, "1.5", now_s <= 1.5 * before_s)
+
+
+def timed_fits(small: Path, cube: Path, n_runs: int, n_ranks: int) -> np.ndarray:
+    """Return each process's wall and CPU seconds, in runs that wait to start together."""
+    go = Path(f"{cube}.go")
+    go.unlink(missing_ok=True)
+    launcher = [MPIEXEC, "-n", str(n_ranks)] * (n_ranks > 1)
+    with ExitStack() as stack:
+        runs = [
+            stack.enter_context(
+                subprocess.Popen(
+                    [*launcher, sys.executable, "-c", TIMED_FIT, small, cube, output],
+                    stdout=subprocess.PIPE,
+                    env=os.environ | ONE_THREAD,
+                )
+            )
+            for output in (cube.with_name(f"{n_ranks}-ranks-{run}.h5") for run in range(n_runs))
+        ]
+        for run in runs * n_ranks:
+            run.stdout.readline()
+        go.touch()
+        return np.array(
+            [
+                json.loads(each)
+                for run in runs
+                for each in re.findall(rb"\[.*?\]", run.stdout.read())
+            ]
+        )
+
+
+def ranks(folder: Path, arguments: argparse.Namespace) -> bool:
+    """Set N ranks on a mock galaxy against N separate runs at once, start-up apart."""
+
+    def mock(name: str, n_pixels: int) -> Path:
+        mock_cube(n_pixels=n_pixels, radius_arcsec=4.8 * n_pixels).save(
+            folder / name, overwrite=True
+        )
+        return folder / name
+
+    small = mock("small.fits", 20)
+    pixel_s = timed_fits(small, mock("pilot.fits", 48), 1, 1)[0, 1] / 48**2
+    alone_s = ALONE_S / (9 if arguments.quick else 1) * (max(arguments.ranks) - 1)
+    n_pixels = 16 * round(math.sqrt(alone_s / pixel_s) / 16)
+    cube, met = mock("galaxy.fits", n_pixels), []
+    for count in arguments.ranks:
+        apart, together = timed_fits(small, cube, count, 1), timed_fits(small, cube, 1, count)
+        (one_s, one_cpu_s), many_s = apart.mean(axis=0), together[:, 0].max()
+        share = one_s / count / many_s
+        what = f"{count} ranks over {count} runs, {n_pixels} x {n_pixels} pixels"
+        measured = f"{share:.1%} ({many_s:.1f} s, {one_s:.1f} s each)"
+        met.append(report(what, measured, "95%", share >= 0.95))
+        by_rank = ", ".join(f"{each:.1f}" for each in np.sort(together[:, 1])[::-1])
+        print(f"  CPU seconds: {one_cpu_s:.1f} for a run alone; {by_rank} by rank")
+        differing = differences(folder / "1-ranks-0.h5", folder / f"{count}-ranks-0.h5")
         met.append(
             report("Arrays and attributes that differ", str(differing), "none", not differing)
         )
@@ -114,17 +198,13 @@ def write_empty_sky(path: Path, size_bytes: float) -> None:
             stream.write(plane)
 
 
-def memory(folder: Path, quick: bool) -> bool:
+def memory(folder: Path, arguments: argparse.Namespace) -> bool:
     """Find the peak of the largest of two ranks, the root included."""
     cube = folder / "sky.fits"
-    write_empty_sky(cube, 2e7 if quick else 2e9)
-
-    def peak_mb(command: list[str]) -> float:
-        return int(subprocess.check_output([sys.executable, "-c", PEAK_OF, *command])) * 1024 / 1e6
-
-    tiny_mb = peak_mb(tiny_cube_command(folder))
+    write_empty_sky(cube, 2e7 if arguments.quick else 2e9)
+    tiny_mb = cost(tiny_cube_command(folder))[1]
     start_s = time.perf_counter()
-    large_mb = peak_mb(fit_command(cube, folder / "sky.h5", ranks=2))
+    large_mb = cost(fit_command(cube, folder / "sky.h5", ranks=2))[1]
     what = f"Peak memory, {cube.stat().st_size / 1e9:.2g} GB cube in "
     what += f"{time.perf_counter() - start_s:.0f} s"
     measured = f"{large_mb:.0f} MB, {large_mb / tiny_mb:.2f}x a tiny cube's"
@@ -132,16 +212,28 @@ def memory(folder: Path, quick: bool) -> bool:
 
 
 def main() -> int:
-    parts = {"start-up": start_up, "ranks": ranks, "memory": memory}
+    parts = {
+        "start-up": start_up,
+        "empty": empty,
+        "galaxy": galaxy,
+        "ranks": ranks,
+        "memory": memory,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
+    parser.add_argument(
+        "parts", nargs="*", help=f"any of {', '.join(parts)} (default: all but galaxy)"
+    )
     parser.add_argument("--quick", action="store_true", help="use small cubes")
     parser.add_argument("--ranks", type=int, nargs="+", default=[2], help="to set against one")
+    parser.add_argument(
+        "--cubes", type=lambda name: Path(name).resolve(), default="../shared/data/cubes"
+    )
+    parser.add_argument("--earlier", default="linenest", help="the command of release 0.2.0")
     arguments = parser.parse_args()
-    parts["ranks"] = partial(ranks, counts=arguments.ranks)
+    chosen = arguments.parts or [part for part in parts if part != "galaxy"]
     with tempfile.TemporaryDirectory() as name:
         wall_s(tiny_cube_command(Path(name)))  # so that no timed run compiles by chance
-        met = [parts[part](Path(name), arguments.quick) for part in arguments.parts or parts]
+        met = [parts[part](Path(name), arguments) for part in chosen]
     return 0 if all(met) else 1
 
 

@@ -1,34 +1,26 @@
 """CPU time and memory of mock C IV doublets, convolved, resampled and noisy, start-up included.
 
-    python benchmarks/mock_speed.py [-n 1000000]
+    python benchmarks/mock_speed.py [-n 1000000] [--earlier LINENEST]
 
 The baseline is the published recipe in plain NumPy and SciPy, timed here on 2,000 profiles.
+`--earlier` is the command of release 0.2.0, which is then timed in turns with this one.
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
-from table import report
+from table import cost, report
 
 
-def cost(n):
-    """Return the CPU seconds and peak MB of the command."""
+def cost_of(n, program=(sys.executable, "-m", "linenest")):
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-n", str(n), "-o", Path(folder, "mocks.h5"), "--quiet"]
-        command = [sys.executable, "-m", "linenest", "mock", "profiles", *flags]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-    if status:
-        sys.exit("linenest failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        return cost(
+            [*program, "mock", "profiles", "-n", str(n), "-o", "mocks.h5", "--quiet"], folder
+        )
 
 
 def plain_seconds_each(n=2000):
@@ -44,20 +36,27 @@ def plain_seconds_each(n=2000):
     return (time.process_time() - start) / n
 
 
-def main(n):
-    cost(1)  # compiles, if need be
-    (few_s, _), (_, some_mb), (seconds, megabytes) = cost(1000), cost(n // 10), cost(n)
+def main(n, earlier):
+    cost_of(1)  # compiles, if need be
+    few_s, some_mb = cost_of(1000)[0], cost_of(n // 10)[1]
+    turns = [(cost_of(n), cost_of(n, [earlier]) if earlier else (0, 0)) for _ in range(3)]
+    (seconds, megabytes), (before_s, _) = np.min(turns, axis=0)
     ratio = plain_seconds_each() * n / seconds
     print(f"1,000 profiles take {few_s:.1f} CPU s; {n:,} are {ratio:.0f} times as fast as baseline")
     growth = f"{some_mb:.0f} to {megabytes:.0f} MB"
-    return [
-        report(f"CPU time of {n:,}", f"{seconds:.1f} s", "under 10 s", seconds < 10),
+    met = [
+        report(f"CPU time of {n:,}", f"{seconds:.1f} s", "under 4 s", seconds < 4),
         report("Peak memory", f"{megabytes:.0f} MB", "under 500 MB", megabytes < 500),
         report("Memory, for ten times the profiles", growth, "flat", megabytes < 1.1 * some_mb),
     ]
+    if earlier:
+        measured = f"{seconds:.1f} s / {before_s:.1f} s = {seconds / before_s:.2f}"
+        met.append(report("CPU time over 0.2.0's", measured, "0.55", seconds <= 0.55 * before_s))
+    return met
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-n", type=int, default=1_000_000)
-    sys.exit(not all(main(parser.parse_args().n)))
+    parser.add_argument("--earlier")
+    sys.exit(not all(main(**vars(parser.parse_args()))))

@@ -10,7 +10,6 @@ target is missed.
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,9 +19,9 @@ from pathlib import Path
 import numpy as np
 import spatial_mocks as mocks
 from astropy.io import fits
-from cube_resources import PEAK_OF, fit_command
+from cube_resources import fit_command
 from scipy import ndimage
-from table import report
+from table import cost, report
 
 import linenest
 from linenest.cube.job import CubeJob
@@ -168,9 +167,7 @@ def memory():
                 "--reference=none",
                 "--workers=1",
             ]
-            peaks_mb.append(
-                int(subprocess.check_output([sys.executable, "-c", PEAK_OF, *command])) / 1024
-            )
+            peaks_mb.append(cost(command)[1])
     text = "{:.0f} MB, then {:.0f} MB".format(*peaks_mb)
     yield report(
         "peak memory at ten times the area", text, "flat", peaks_mb[1] < 1.25 * peaks_mb[0]

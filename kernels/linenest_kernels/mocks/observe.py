@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from linenest_kernels.backend.fastmath import exp, f32
-from linenest_kernels.backend.jit import Doubles, Ints, Singles, inline, kernel
+from linenest_kernels.backend.jit import Doubles, Ints, Singles, inline
 from linenest_kernels.backend.packs import Pack, if_negative, load, splat, store
 from linenest_kernels.backend.primitives import PACK_LANES
 from linenest_kernels.backend.team import each_pack, serial, team_sum
@@ -17,7 +17,7 @@ _SERIES_BELOW = f32(0.03)
 
 
 class Scratch(NamedTuple):
-    """Rows with a value for each cell, and a spare `STRIDE`. All but `shifted` are zero between profiles."""
+    """Rows of the cells and a `STRIDE` more. All but `shifted` are zero between profiles."""
 
     padded: Singles  # a profile's shape, after a few empty cells
     shifted: Singles  # that shape, moved by the fraction of a cell at which a line starts

@@ -50,7 +50,8 @@ class Request(NamedTuple):
 def draw(factors: Factors, request: Request, shapes: Singles, stretched: Singles) -> None:
     """Write shapes of unit area, centred on their median.
 
-    If `shapes` has no columns, only the widths are drawn. `stretched` is scratch: a shape and a pack.
+    If `shapes` has no columns, only the widths are drawn. `stretched` is scratch, a pack longer
+    than a shape.
     """
     for row in request.rows:
         start_stream(factors.stream, request.seed, request.first_key + row, _PURPOSE)

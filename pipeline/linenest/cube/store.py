@@ -63,11 +63,19 @@ def write_cube(
         mask_name = printable(Path(job.mask.name).name)
         file.attrs.update(mask_name=mask_name, mask_checksum=plan.checksums["mask"])
     CubeHeader.of(job.cube, job.noise).write(file)
-    with Follower(_steps(file, job, read_cubelet)) as follower:
+    n_lines = [0] * len(job.cubelets)
+
+    def read_and_count(index: int) -> TaskArrays:
+        arrays = read_cubelet(index)
+        n_lines[index] = int(arrays["records"]["n_gauss"].clip(0).sum())
+        return arrays
+
+    with Follower(_steps(file, job, read_and_count)) as follower:
         fit(follower)
     # What a mask has set to zero is neither noise nor gas, so it says nothing of its neighbours.
     if job.options.fits_jointly and not job.noise.spectral.masked_rms:
-        second, blank = SpatialJob(job, plan.sizes, read_cubelet), unfitted((0, 0), job.options)
+        second = SpatialJob(job, plan.sizes, read_cubelet, n_lines)
+        blank = unfitted((0, 0), job.options)
         write_joint_fits(file, blank["records"].dtype, second.tiles, fit_tiles(second))
     _classify_or_say_why(file, job, job.options, given)
 

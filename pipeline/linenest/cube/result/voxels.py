@@ -8,6 +8,7 @@ from linenest.cube.noise.baseline import evaluate_baseline
 from linenest.cube.noise.look import first_look
 from linenest.cube.noise.sample import read_box
 from linenest.cube.spectrum.layout import line_of, read_noise
+from linenest.cube.spectrum.records import Flag
 from linenest.io.cube import ALL, Cube
 
 
@@ -24,14 +25,20 @@ def read_voxels(
     flux, sigma, _ = read_box(cube, y, x)
     shape, n_channels = flux.shape, cube.shape[0]
     sigma = None if sigma is None else sigma.reshape(-1, n_channels)
-    look = first_look(flux.reshape(-1, n_channels), model, sigma)
+    flux = flux.reshape(-1, n_channels)
     terms = np.concatenate([file[name][:, y, x] for name in ("baseline", "ripple")])
-    terms = terms[: look.terms.shape[1]].reshape(-1, len(look.terms)).T
-    baseline = evaluate_baseline(np.where(np.isnan(terms), look.terms, terms), model.basis)
-    noise = file["maps/noise"][y, x].ravel()
-    noise = np.where(np.isnan(noise), np.fmin(look.known_rms, look.rms), noise)[:, None]
-    weight = np.where(noise > 0, look.fitted_weight, 0)
-    left, line = look.flux - baseline, line_of(file)
+    terms = terms[: len(model.basis)].reshape(-1, len(flux)).T.astype(float)
+    noise = file["maps/noise"][y, x].ravel().astype(float)
+    # Only a look at a spectrum tells its absorbed channels, or its noise if it was not fitted.
+    rows = file["maps/flags"][y, x].ravel() & int(Flag.ABSORPTION) != 0
+    rows |= np.isnan(noise) | np.isnan(terms).any(axis=1) | (not model.was_used)
+    look = first_look(flux[rows], model, None if sigma is None else sigma[rows])
+    flux, weight = model.weigh(flux, sigma)
+    terms[rows] = np.where(np.isnan(terms[rows]), look.terms, terms[rows])
+    noise[rows] = np.where(np.isnan(noise[rows]), np.fmin(look.known_rms, look.rms), noise[rows])
+    weight[rows], noise = look.fitted_weight, noise[:, None]
+    weight = np.where(noise > 0, weight, 0)
+    left, line = flux - evaluate_baseline(terms, model.basis), line_of(file)
     if (line.is_multiplet or line.blur_kms) and not as_observed:
         stacks = {name: file[f"components/{name}"][:, y, x] for name in line.parameters}
         for index, peak in enumerate(stacks["peak"]):

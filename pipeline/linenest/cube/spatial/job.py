@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -34,6 +35,7 @@ class SpatialJob:
     first: CubeJob
     sizes: list[int]  # of the cubelets
     read_cubelet: Callable[[int], TaskArrays]
+    n_lines: list[int]  # the components in each cubelet
 
     @functools.cached_property
     def lattices(self) -> list[Lattice]:
@@ -41,19 +43,23 @@ class SpatialJob:
 
     @functools.cached_property
     def tiles(self) -> dict[Box, int]:
-        """The squares of whole blocks that hold fitted pixels, and how many each has."""
+        """The squares of whole blocks that hold fitted pixels, and how many each has.
+
+        Those with the most lines come first, so that the workers end together.
+        """
         (n_channels, ny, nx), options = self.first.cube.shape, self.first.options
         size = options.max_components * len(options.line_model.parameters)
         n_windows = min(_WINDOWS, math.sqrt(_MOST_VALUES / max(n_channels, 4 * size**2)))
         if self.first.noise.line_share < SPARSE and self.first.mask is None:
             n_windows *= 2  # empty windows are quick, and hold little
         side = BLOCK_PIXELS * math.ceil(n_windows * self.lattices[0].stride / BLOCK_PIXELS)
-        counts: dict[Box, int] = {}
-        for cubelet, size in zip(self.first.cubelets, self.sizes, strict=True):
+        counts, lines = Counter[Box](), Counter[Box]()
+        for cubelet, size, n in zip(self.first.cubelets, self.sizes, self.n_lines, strict=True):
             y, x = cubelet.y0 // side * side, cubelet.x0 // side * side
             tile = Box(y, min(y + side, ny), x, min(x + side, nx))
-            counts[tile] = counts.get(tile, 0) + size
-        return counts
+            counts[tile] += size
+            lines[tile] += n
+        return {tile: counts[tile] for tile, _ in lines.most_common()}
 
     def warm_up(self) -> None:
         message = "Compiling the spatial fit. This takes a few seconds, once."

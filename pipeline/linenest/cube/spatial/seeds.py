@@ -20,7 +20,7 @@ _LN_SIGMA_SCALE = 0.5  # widths that differ by this are as unlike as centres a d
 def squared_distance(one: Floats, other: Floats) -> Floats:
     """Return how unlike two components are, in velocity and width."""
     offset = (one[..., CENTRE] - other[..., CENTRE]) ** 2
-    offset *= np.exp(-one[..., LN_SIGMA] - other[..., LN_SIGMA])
+    offset *= np.exp(-one[..., LN_SIGMA]) * np.exp(-other[..., LN_SIGMA])
     return np.asarray(offset + ((one[..., LN_SIGMA] - other[..., LN_SIGMA]) / _LN_SIGMA_SCALE) ** 2)
 
 
@@ -72,15 +72,15 @@ def _follow(
 
 def _counterparts(lone: Floats, blocks: Floats) -> tuple[Floats, Floats]:
     """Return the `lone` components that are most like `blocks`, and their likeness from 0 to 1."""
-    found, least = blocks, np.full(1, np.inf)
-    for component in range(lone.shape[2]):
-        other = lone[:, :, component, None]
-        distance = squared_distance(blocks, other)
-        found, least = (
-            np.where((distance < least)[..., None], other, found),
-            np.fmin(distance, least),
-        )
-    return found, np.exp(-least / 3)
+    shape = np.broadcast_shapes((*lone.shape[:2], 1), blocks.shape[:3])
+    least, nearest = np.full(shape, np.inf), np.zeros(shape, np.intp)
+    for component in np.flatnonzero(np.isfinite(lone[..., PEAK]).any(axis=(0, 1))):
+        distance = squared_distance(blocks, lone[:, :, component, None])
+        np.putmask(nearest, distance < least, component)
+        np.fmin(distance, least, out=least)
+    nearest += lone.shape[2] * np.arange(math.prod(shape[:2])).reshape(*shape[:2], 1)
+    found = lone.reshape(-1, lone.shape[3]).take(nearest, axis=0)
+    return np.where(np.isinf(least)[..., None], blocks, found), np.exp(-least / 3)
 
 
 def likeness_next_door(sky: Sky, pixels: Indices) -> Floats:
@@ -99,9 +99,10 @@ def from_wider(
     change = np.linalg.pinv(lattice.basis) @ terms
     trend = np.einsum("wab,wkpb->wkpa", change, wider.trend)
     shape = wider.covariance.shape
+    change = change.astype(np.float32)
     covariance = change @ wider.covariance.reshape(*shape[:2], math.prod(shape[2:]))
     covariance = change[:, None] @ covariance.reshape(*shape[:3], math.prod(shape[3:]))
-    covariance = covariance.reshape(shape).astype(np.float32)
+    covariance = covariance.reshape(shape)
     theta = evaluate(field, lattice.basis, trend)
     return wider._replace(spectrum=spectrum, trend=trend, covariance=covariance, theta=theta)
 
