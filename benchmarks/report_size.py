@@ -163,7 +163,7 @@ def measure_cube(folder: Path, quick: bool) -> list[bool]:
 def measure_survey(folder: Path, quick: bool) -> list[bool]:
     small, n = small_survey(folder), 4 if quick else 200
     sort_and_pick = (
-        "document.querySelectorAll('#absorbers th button')[5].click();"
+        "document.querySelectorAll('#absorbers th button')[3].click();"
         "document.querySelector('#absorbers tbody tr').click()"
     )
     return measure_report(

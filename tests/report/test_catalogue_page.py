@@ -117,6 +117,7 @@ def test_a_filter_finds_what_is_shown_and_the_panel_follows(visit, report):
         "j0100+28": [PLAIN],
         f"{shown_z} poor.txt": [POOR],
         "upper limit": [BESIDE],
+        column(page, "logn_total").nth(BESIDE).inner_text(): [BESIDE],
         "ion=SiIV": [TWO_IONS],
         "logn_total > 13.75": [BLACK, POOR],
         f"z = {shown_z} flags=poor_fit": [POOR],

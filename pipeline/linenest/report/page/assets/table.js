@@ -48,7 +48,9 @@ function testsOf(query, columns) {
       isDecimal && places !== undefined ? plain(number(values[row], places)).startsWith(text) : String(values[row]) === text;
     if (!column) {
       const has = (each, row) =>
-        each.isText ? plain(each.values[row]).includes(text) : (isDecimal || each === columns[0]) && shows(each, row);
+        each.isText
+          ? plain(each.values[row]).includes(text)
+          : (each.mark?.[row] === text && each.values[row] !== null) || ((isDecimal || each === columns[0]) && shows(each, row));
       return (row) => columns.some((each) => has(each, row));
     }
     const { values, isText, mark } = column;
