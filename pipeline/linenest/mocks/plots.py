@@ -34,6 +34,7 @@ def plot_mocks(mocks: Result[MockProfileOptions], n_profiles: int, truth: Record
     for axis, (name, label) in zip(axes[-1], _LABELS.items(), strict=True):
         axis.hist(truth[name].round(3), 40, weights=np.full(truth.size, n_profiles / truth.size))
         axis.set(xlabel=label, ylabel="Profiles")
+        axis.locator_params("x", nbins=5)
     return figure
 
 
