@@ -21,7 +21,7 @@ def footprint(
     low: Floats, high: Floats, reach: float, least_taps: int = 0
 ) -> tuple[NDArray[np.int64], int]:
     """Return the first cell that each pixel sees, and a multiple of 4 cells that covers any."""
-    n_taps = max(4 * math.ceil((float(np.max(high - low)) + 2.0 * reach) / 4.0), least_taps)
+    n_taps = max(4 * math.ceil((float((high - low).max()) + 2.0 * reach) / 4.0), least_taps)
     return np.ceil(0.5 * (low + high - n_taps)).astype(np.int64), n_taps
 
 

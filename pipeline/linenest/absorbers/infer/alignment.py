@@ -26,6 +26,8 @@ def alignments(system: System, ratios: Floats, options: AbsorberOptions) -> list
     This comes before any neighbour is fitted, since neighbours would make up for an offset. They
     can also imitate one, so the caller must choose between the two.
     """
+    if len(system.regions) == 1:
+        return [system]
     ends = [(region.pixels["arm"][0], *region.pixels["wave"][[0, -1]]) for region in system.regions]
     arm, blue_aa, red_aa = np.transpose(ends)
     is_other = np.diff(arm) != 0

@@ -6,6 +6,7 @@ continuum and the noise are each found in turn with the help of the others.
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -45,6 +46,7 @@ _WIDE = 4.0  # a second filter is this many times as wide
 _SKY_EXCESS = 1.25  # of an error over those around it
 _VALLEY_DEPTH = 0.03  # a dip of half the widest counts only below this depth
 _AIRGLOW = 3.0  # narrow emission that stands so many times above the continuum is not the quasar's
+_PEAK = 1.0 + 3.0 * TROUGH_DEPTH  # the same for far narrower emission
 _MOST_SCATTER = 2.5  # of lines' S/N, over that of single pixels: beyond it lies absorption
 
 
@@ -64,6 +66,10 @@ class Stretch:
         """The sigma of a usual line."""
         return math.hypot(self.blur_kms, _LINE_SIGMA_KMS)
 
+    @functools.cached_property
+    def roughness(self) -> float:
+        return pixel_scatter(self.flux, self.error)
+
     def keeping(self, is_kept: Bools) -> Stretch:
         if is_kept.all():
             return self
@@ -76,7 +82,7 @@ class Stretch:
         """Return the pixels that an absorbed continuum can give. It may reach `ceiling`."""
         if len(self.flux) < 3:
             return self
-        flux, error = self.flux, self.error * max(pixel_scatter(self.flux, self.error), 1.0)
+        flux, error = self.flux, self.error * max(self.roughness, 1.0)
         if not may_have_strays(flux, error):
             return self
         widest = int(WIDEST_DIP_KMS / self.pixel_kms) + 1
@@ -148,11 +154,11 @@ class Background:
             stretch.error, int(WIDEST_DIP_KMS / stretch.pixel_kms) + 1, 0.3
         )
         is_sky, error, noise = raised > _SKY_EXCESS, stretch.error, AS_STATED
-        if dips.has_noise and is_clear.any():
-            if is_sky.any():
+        if dips.has_noise and (n_clear := np.count_nonzero(is_clear)):
+            if np.count_nonzero(is_sky):
                 raised = np.where(is_sky, raised, 1.0)
                 error = error * raised ** sky_power(snr[line.step], raised)
-            if is_suspect is not None and np.mean(is_suspect[is_clear]) < 0.5:
+            if is_suspect is not None and 2 * np.count_nonzero(is_suspect & is_clear) < n_clear:
                 is_clear &= ~is_suspect
             error, noise = _measured(stretch, level, error, is_clear, line, spline)
         return cls(
@@ -177,7 +183,7 @@ class _Dips:
         self._widest = widest = int(STEPS_PER_SIGMA * WIDEST_DIP_KMS / stretch.line_kms) + 1
         self._has_data = precision > 1e-140
 
-        roughness = pixel_scatter(stretch.flux, stretch.error)
+        roughness = stretch.roughness
         self.has_noise, self._most, scale = roughness > 0.0, 1.0, 1.0
         if self.has_noise:
             # Smoothing makes single pixels scatter less than their errors, and lines more.
@@ -191,17 +197,17 @@ class _Dips:
         lid = ndimage.maximum_filter1d(smoothed - 2.0 * spread, widest, mode="mirror")
         envelope = ndimage.minimum_filter1d(lid, widest, mode="mirror")
         least = median(spread[line.step])
-        is_airglow = np.zeros(len(total), bool)
-        if envelope.max() > _AIRGLOW * max(envelope.min(), least):
+        is_airglow, lowest, highest = np.zeros(len(total), bool), envelope.min(), envelope.max()
+        if highest > _AIRGLOW * max(lowest, least):
             base = ndimage.grey_opening(envelope, widest, mode="mirror")
             excess = (smoothed - base) / (np.maximum(base, 0.0) + spread + least)
             is_airglow = find_dips(-excess, _AIRGLOW) & (envelope > base)
             envelope = np.where(is_airglow, base, envelope)
         # Fainter emission is not the quasar's either, if it is far narrower than its lines.
-        base = ndimage.grey_opening(envelope, widest // 3 + 1, mode="mirror")
-        snr = (smoothed - base) * self._gain / scale
-        is_peak = (snr > 2.0 * DIP_SIGMAS) & (envelope > (1.0 + 3.0 * TROUGH_DEPTH) * base)
-        if is_peak.any():
+        if highest > _PEAK * lowest:
+            base = ndimage.grey_opening(envelope, widest // 3 + 1, mode="mirror")
+            snr = (smoothed - base) * self._gain / scale
+            is_peak = (snr > 2.0 * DIP_SIGMAS) & (envelope > _PEAK * base)
             in_peak = find_dips(-np.where(is_peak, snr, np.minimum(snr, 1.0)))
             is_airglow, envelope = is_airglow | in_peak, np.where(in_peak, base, envelope)
         self._deepest_valley = _VALLEY_DEPTH * envelope

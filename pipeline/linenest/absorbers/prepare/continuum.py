@@ -24,6 +24,7 @@ _LOOSEST = 1e-6  # on the narrowest emission lines
 _MEMORY_KMS = 5000.0  # of the slope
 LEVEL_PRIOR = 0.3  # the relative error of a level that no pixel shows
 _NEAR, _FAR = gaussian(5.0), gaussian(15.0)  # over which a peak, and its feet, loosen the spline
+_BENDS = np.array([1.0, 4.0, 1.0])  # the squares of a second difference
 _WING = 2e-10, 1500.0  # the looseness at Lyman-alpha, and the km/s in which it falls by e
 _IDLE_MODE = 0.25  # in S/N: a smaller uncertainty changes nothing
 
@@ -68,7 +69,7 @@ class Spline:
         self._share = share = place - self._knot
         self._n_knots = n_knots = max(int(self._knot[-1]) + 2, 3)
         self._products = np.array([(1.0 - share) ** 2, share**2, share * (1.0 - share)])
-        self._starts = np.append(0, 1 + np.flatnonzero(self._knot[1:] != self._knot[:-1]))
+        self._starts = np.concatenate([[0], 1 + (self._knot[1:] != self._knot[:-1]).nonzero()[0]])
         knots = np.arange(n_knots)
         self._guess = np.interp(knots, place, guess)
         self._least = np.zeros(n_knots) if least is None else np.interp(knots, place, least)
@@ -84,7 +85,7 @@ class Spline:
         sums = self._sums(flux, weight)
         total = sums[0] + 2.0 * sums[1]
         smoothed = _blur(total * self._guess**2, _NEAR)
-        self._density = np.maximum(smoothed, 1e-3 * smoothed.mean() + 1e-30) / KNOT_KMS
+        self._density = np.maximum(smoothed, 1e-3 * smoothed.sum() / len(total) + 1e-30) / KNOT_KMS
         if not self._is_curved:  # once it is, emission lines are sought
             self._is_curved = self._choose(sums, self._least) > _USUAL
         if self._is_curved:
@@ -150,11 +151,11 @@ class Spline:
             + np.bincount(knot + 1, seen * share, last - first)
         )
         squares, turn = np.linalg.eigh(root[:, None] * covariance * root)
-        n_modes = min(max(int(np.sum(squares > _IDLE_MODE**2)), 1), MAX_MODES)
+        n_modes = min(max(int(np.count_nonzero(squares > _IDLE_MODE**2)), 1), MAX_MODES)
         directions = turn[:, -n_modes:].T * root / np.sqrt(squares[-n_modes:, None])
         best, modes = self._values[first:last], directions @ covariance
-        rows = np.vstack([best, best + directions @ (mean - best) @ modes, modes])
-        rows = rows[:, knot] * (1.0 - share) + rows[:, knot + 1] * share
+        rows = np.concatenate([[best, best + directions @ (mean - best) @ modes], modes])
+        rows = rows.take(knot, 1) * (1.0 - share) + rows.take(knot + 1, 1) * share
         unit = np.maximum(rows[0], 0.05 * self._guess[first:last].max())
         return Continuum(unit, rows[1] / unit, rows[2:] / unit)
 
@@ -165,7 +166,7 @@ class Spline:
     def _sums(self, flux: Floats, weight: Floats) -> Floats:
         """Return the two diagonals of the normal matrix and its right side, less the mean."""
         pull = weight * (flux - self._mean)
-        terms = np.vstack([self._products * weight, pull, pull * self._share])
+        terms = np.concatenate([self._products * weight, [pull, pull * self._share]])
         by_knot = np.zeros((5, self._n_knots))
         by_knot[:, self._knot[self._starts]] = np.add.reduceat(terms, self._starts, axis=1)
         below, above, between, pull, pull_above = by_knot
@@ -177,27 +178,25 @@ class Spline:
     def _factor(self, sums: Floats, looseness: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the Cholesky factor of the trials, end to end, the right side and the prior."""
         stiffness = 1.0 / (looseness * (self._guess**2 * KNOT_KMS**3))
-        bend, slope = stiffness[:, 1:-1], stiffness[:, :-1] * (KNOT_KMS / _MEMORY_KMS) ** 2
+        # Zeros at the ends of each trial keep it apart from the next.
+        bend, slope = stiffness.copy(), stiffness * (KNOT_KMS / _MEMORY_KMS) ** 2
+        bend[:, :: self._n_knots - 1] = slope[:, -1] = 0.0
         bands = np.zeros((*looseness.shape, 3))
-        diagonal, next_one = bands[..., 0], bands[..., 1]
-        diagonal += sums[0] + self._anchor
-        diagonal += 1e-14 * stiffness  # keeps the matrix definite against rounding
-        diagonal[:, :-2] += bend
-        diagonal[:, 1:-1] += 4.0 * bend
-        diagonal[:, 2:] += bend
-        diagonal[:, :-1] += slope
-        diagonal[:, 1:] += slope
-        next_one[:, :-1] = sums[1, :-1] - slope
-        next_one[:, :-2] -= 2.0 * bend
-        next_one[:, 1:-1] -= 2.0 * bend
-        bands[:, :-2, 2] = bend
-        factor = lapack.dpbtrf(bands.reshape(-1, 3).T, lower=1, overwrite_ab=1)[0]
+        # The last term keeps the matrix definite against rounding.
+        bands[..., 0] = sums[0] + self._anchor + slope + 1e-14 * stiffness
+        bands[..., 1] = sums[1] - slope
+        bend, bands = bend.ravel(), bands.reshape(-1, 3).T
+        bands[0] += np.correlate(bend, _BENDS, "same")
+        bands[0, 1:] += slope.ravel()[:-1]
+        bands[1, :-1] -= 2.0 * (bend[:-1] + bend[1:])
+        bands[2, :-1] = bend[1:]
+        factor = lapack.dpbtrf(bands, lower=1, overwrite_ab=1)[0]
         return factor, sums[2] + self._anchor * (self._guess - self._mean), stiffness
 
     def _solve(self, sums: Floats, looseness: Floats) -> tuple[Floats, Floats]:
         """Return the knots' values and ln Z for each trial looseness, shape (trials, knots)."""
         factor, pulls, stiffness = self._factor(sums, looseness)
-        values = lapack.dpbtrs(factor, np.tile(pulls, len(looseness)), lower=1)[0]
+        values = lapack.dpbtrs(factor, np.concatenate([pulls] * len(looseness)), lower=1)[0]
         values = values.reshape(looseness.shape)
         ln_volume = np.log(stiffness[:, 1:] / factor[0].reshape(looseness.shape)[:, 1:] ** 2)
         ln_volume = ln_volume.sum(axis=1) - 2.0 * np.log(factor[0, :: self._n_knots])
@@ -206,5 +205,5 @@ class Spline:
 
 def _blur(values: Floats, kernel: Floats) -> Floats:
     reach = len(kernel) // 2
-    padded = np.concatenate([np.full(reach, values[0]), values, np.full(reach, values[-1])])
-    return np.asarray(np.convolve(padded, kernel, "valid") / kernel.sum())
+    padded = values.take(np.arange(-reach, len(values) + reach), mode="clip")
+    return np.asarray(np.correlate(padded, kernel) / kernel.sum())

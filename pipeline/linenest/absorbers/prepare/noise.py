@@ -92,7 +92,7 @@ def measure_noise(
         return AS_STATED
     values = np.zeros(-(-len(residual) // _SEGMENT) * _SEGMENT)
     values[: len(residual)] = np.where(is_clear, residual, 0.0)
-    power = np.sum(np.abs(np.fft.rfft(values.reshape(-1, _SEGMENT))) ** 2, axis=0) / n + 1e-12
+    power = (np.abs(np.fft.rfft(values.reshape(-1, _SEGMENT))) ** 2).sum(axis=0) / n + 1e-12
     kept = 1.0 - 1.0 / (1.0 + (_FREQUENCY * continuum) ** 4)  # the continuum took the rest
     gain, decay, left, ln_left = _candidates()
 
@@ -186,7 +186,8 @@ def may_have_strays(flux: Floats, error: Floats) -> bool:
     """Say quickly whether the two tests below could find anything."""
     slack = STRAY_SIGMAS * error
     is_steep = np.abs(flux[1:] - flux[:-1]) > slack[1:]
-    return bool(is_steep.any() or np.any(flux < -slack) or error.max() > slack.min())
+    n_odd = np.count_nonzero(is_steep) + np.count_nonzero(flux < -slack)
+    return bool(n_odd or error.max() > slack.min())
 
 
 def impossible_pixels(flux: Floats, error: Floats, top: Floats) -> Bools:

@@ -15,7 +15,7 @@ from linenest.absorbers.prepare.background import TROUGH_DEPTH, WIDEST_DIP_KMS, 
 from linenest.absorbers.prepare.continuum import Continuum
 from linenest.absorbers.prepare.damped import DampedLine, under_wings
 from linenest.absorbers.prepare.filters import DIP_SIGMAS, median
-from linenest.absorbers.prepare.noise import AS_STATED, Noise, pixel_scatter
+from linenest.absorbers.prepare.noise import AS_STATED, Noise
 from linenest.absorbers.prepare.normalised import require_normalised
 from linenest.absorbers.prepare.transitions import MIN_PIXELS
 from linenest.absorbers.records import PIXEL
@@ -97,12 +97,12 @@ def cut_region(
     line_pixels = near.line_kms / pixel_kms
     is_real = options.error_scale == "auto" and noise != AS_STATED
 
-    continuum: Continuum | None = Continuum.fixed(int(is_fitted.sum()))
+    continuum: Continuum | None = Continuum.fixed(int(np.count_nonzero(is_fitted)))
     if options.levels or is_exact or np.count_nonzero(is_fitted) < MIN_PIXELS:
         pass
     elif setting.damped and wave_aa[0] < setting.damped.centre_aa < wave_aa[-1]:
         scale = noise.line_scale(line_pixels)
-        if is_real and (roughness := pixel_scatter(near.flux, near.error)):
+        if is_real and (roughness := near.roughness):
             # The forest is in that scale, and gets a term of its own.
             scale = max(roughness, min(scale, 1.0 / roughness))
         true = replace(near, error=near.error * np.where(seen.is_airglow, 1e6, scale))
@@ -120,6 +120,7 @@ def cut_region(
     pixels["fwhm_kms"] = fwhm_kms[rows]
     if is_real:
         pixels["error"] = np.hypot(pixels["error"], _instrument_error(pixels) / noise.scale)
+    n_good = int(every.index.searchsorted(span[1]) - every.index.searchsorted(span[0]))
     begins_dip = seen.is_feature[1:] & ~seen.is_feature[:-1]
     return Region(
         pixels,
@@ -127,15 +128,15 @@ def cut_region(
         continuum,
         noise,
         noise.line_weight(line_pixels),
-        n_dips=int(np.sum(begins_dip & is_outside[:-1])),
+        n_dips=int(np.count_nonzero(begins_dip & is_outside[:-1])),
         searched_kms=pixel_kms * np.count_nonzero(is_outside),
         dimming=_dimming(near, seen, is_outside, sum(span) // 2) * options.finds_neighbours,
-        has_rejects=len(pixels) < np.diff(np.searchsorted(every.index, span))[0],
+        has_rejects=len(pixels) < n_good,
     )
 
 
 def _pixel_edges(wave_aa: Floats) -> Floats:
-    steps_aa = np.diff(wave_aa)
+    steps_aa = wave_aa[1:] - wave_aa[:-1]
     # A long step is a gap in the rows, not a wide pixel.
     usual_aa = np.sort(steps_aa)[(steps_aa.size - 1) // 2]
     steps_aa[steps_aa > 1.8 * usual_aa] = usual_aa
@@ -165,7 +166,7 @@ def _surroundings(
     for edge_aa in (setting.forest_edge_aa, setting.limit_aa):
         if edge_aa < arm.wave_aa[span[0]]:
             blue_aa = max(blue_aa, edge_aa)
-    first, last = np.searchsorted(arm.wave_aa, [blue_aa, red_aa])
+    first, last = arm.wave_aa.searchsorted((blue_aa, red_aa)).tolist()
     index = good_pixels(arm, max(first, span[0] - reach), min(last, span[1] + reach), options)
     unit = 1.0 if arm.continuum is None else arm.continuum[index]
     flux, error = arm.flux[index] / unit, arm.error[index] / unit
@@ -221,7 +222,7 @@ def _continuum(
 ) -> Continuum | None:
     """Return the continuum as the pixels beside a region leave it, or None if it has no flux."""
     is_clear, (fitted,) = seen.weight > 0.0, np.nonzero(is_fitted)
-    level = float(seen.level[fitted].mean())
+    level = float(seen.level[fitted].sum()) / len(fitted)
     level_error = 1.0 / math.sqrt(weight[fitted].sum())
     is_unseen = level < DIP_SIGMAS * level_error
     if (has_own and level < 0.5) or (is_unseen and 2.0 * DIP_SIGMAS * level_error > 1.0):
@@ -244,7 +245,7 @@ def _instrument_error(pixels: Records) -> Floats:
 
 
 def _records(arm: Spectrum, fitted: Stretch, unit: Floats, options: AbsorberOptions) -> Records:
-    if np.min(fitted.error / unit) < _MIN_ERROR:
+    if (fitted.error / unit).min() < _MIN_ERROR:
         raise InputError(
             f"{arm.name} has errors under {_MIN_ERROR:g} of the continuum near "
             f"{arm.wave_aa[fitted.index[0]]:.0f} A. Give them in the unit of the flux, and set "

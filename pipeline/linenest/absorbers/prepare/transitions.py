@@ -35,8 +35,9 @@ class Choice:
 
 def span_about(arm: Spectrum, centre_aa: float, range_kms: Pair) -> tuple[int, int]:
     """Return the first and the end pixel of a range of velocity."""
-    first, last = np.searchsorted(arm.wave_aa, [centre_aa * math.exp(v / C_KMS) for v in range_kms])
-    return int(first), int(last)
+    ends_aa = [centre_aa * math.exp(end_kms / C_KMS) for end_kms in range_kms]
+    first, last = arm.wave_aa.searchsorted(ends_aa).tolist()
+    return first, last
 
 
 def forest_edge_aa(arms: Sequence[Spectrum], z: float, options: AbsorberOptions) -> float:
@@ -123,7 +124,8 @@ def _locate(
         blur_kms = float(resolution_of(arm).fwhm_kms(np.array(centre_aa)))
         span = span_about(arm, centre_aa, (window_kms[0] - blur_kms, window_kms[1] + blur_kms))
         wave_aa = arm.wave_aa[good_pixels(arm, *span, options)]
-        if within(wave_aa, options.fit_range or [(0.0, math.inf)]).sum() >= MIN_PIXELS:
+        fitted_aa = wave_aa[within(wave_aa, options.fit_range)] if options.fit_range else wave_aa
+        if len(fitted_aa) >= MIN_PIXELS:
             holders.append(index)
         elif span[1] - span[0] >= MIN_PIXELS:
             reason = _MASKED if len(wave_aa) < MIN_PIXELS else "outside --fit-range"
@@ -132,6 +134,8 @@ def _locate(
 
 def _drop(choices: list[Choice], is_bad: list[bool], reason: str, least: int) -> list[Choice]:
     """Leave out the bad lines, if at least `least` others serve."""
+    if not any(is_bad):
+        return choices
     used = [choice.line for choice in choices if not choice.reason]
     bad = [
         choice.line

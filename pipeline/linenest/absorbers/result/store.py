@@ -1,6 +1,6 @@
 """Writing the arrays of many systems into one result file, with flat memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import h5py
 import numpy as np
@@ -31,6 +31,17 @@ def join(arrays: Arrays) -> Arrays:
     return joined
 
 
+def _in_groups(chunks: Iterable[Arrays]) -> Iterator[list[Arrays]]:
+    """Gather small chunks, since a write costs HDF5 about the same whatever its size."""
+    group, n_bytes = [], 0
+    for chunk in chunks:
+        group.append(chunk)
+        if (n_bytes := n_bytes + sum(array.nbytes for array in chunk.values())) > 2**21:
+            yield group
+            group, n_bytes = [], 0
+    yield group
+
+
 def write_chunks(file: h5py.File, chunks: Iterable[Arrays]) -> None:
     """Write the chunks' arrays end to end, after a first pass that sizes the datasets."""
     blanks: Arrays = {}
@@ -47,11 +58,12 @@ def write_chunks(file: h5py.File, chunks: Iterable[Arrays]) -> None:
         if name not in counts
     } | counts
     written = dict.fromkeys(datasets, 0)
-    for chunk in chunks:
-        for name, array in chunk.items():
-            if len(array):
-                rows = slice(written[name], written[name] + len(array))
-                datasets[name][rows], written[name] = array.astype(blanks[name].dtype), rows.stop
+    for group in _in_groups(chunks):
+        for name, blank in blanks.items():
+            parts = [chunk[name].astype(blank.dtype) for chunk in group if name in chunk]
+            if n_rows := sum(map(len, parts)):
+                rows = slice(written[name], written[name] + n_rows)
+                datasets[name][rows], written[name] = np.concatenate(parts), rows.stop
     for name, starts in join(counts).items():
         file[name] = starts
     file["abundances"] = abundances(file["absorbers"].fields(COLUMNS_READ)[()])

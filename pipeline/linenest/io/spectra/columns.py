@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from itertools import compress, count, pairwise
@@ -49,12 +50,19 @@ _FLUX_OVER_CONTINUUM = (0.3, 2.0)  # where a spectrum is least absorbed
 
 def recognise(names: Sequence[str], kinds: dict[str, str] = _KINDS) -> dict[str, list[int]]:
     """Return the places of the names that match each kind's pattern."""
+    return {kind: list(places) for kind, places in _matches(tuple(names), tuple(kinds.items()))}
+
+
+@functools.lru_cache(64)  # the files of a survey all have the same names
+def _matches(
+    names: tuple[str, ...], kinds: tuple[tuple[str, str], ...]
+) -> list[tuple[str, list[int]]]:
     plain = [plain_name(name) for name in names]
-    return {
-        kind: places
-        for kind, pattern in kinds.items()
+    return [
+        (kind, places)
+        for kind, pattern in kinds
         if (places := list(compress(count(), map(re.compile(pattern).fullmatch, plain))))
-    }
+    ]
 
 
 def kinds_of(names: Sequence[str]) -> list[str | None]:
