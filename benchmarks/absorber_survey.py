@@ -4,6 +4,10 @@
 
 The mocks have a FWHM of 60 km/s, 16 km/s pixels and an S/N of 5 to 30. They hold 1 to 3 components
 within 120 km/s, with log N from 12.8 to 14.2 and b from 8 to 35 km/s: not the fit's prior.
+
+`speed` uses fainter spectra, with the S/N of 3 to 10 that most of WEAVE's have, and components
+within 60 km/s. MultiNest needs 6,000 calls for one component at an S/N of 8, but up to 70,000 for
+three that an S/N of 20 resolves, so the brighter mocks would flatter linenest.
 """
 
 import argparse
@@ -21,15 +25,17 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "absorbers")
 import absorber_twin as twin
 
 Z, FWHM_KMS, PIXEL_KMS = 3.0, 60.0, 16.0
+N_COPIES = 10  # of each system in a timed survey
 
 
-def survey_mock(index, *, empty=False):
-    """Return a spectrum and its total log N."""
+def survey_mock(index, *, empty=False, snr=(5, 30), spread_kms=120, reach_kms=500):
+    """Return a spectrum, which ends `reach_kms` past the doublet, and its total log N."""
     rng = np.random.default_rng([1, index])
-    truth = rng.uniform([12.8, -120, 8], [14.2, 120, 35], (rng.integers(1, 4), 3))
+    truth = rng.uniform([12.8, -spread_kms, 8], [14.2, spread_kms, 35], (rng.integers(1, 4), 3))
     instrument = {"fwhm_kms": FWHM_KMS, "pixel_kms": PIXEL_KMS, "step_kms": 2.0}
+    instrument["reach_kms"] = reach_kms
     spectrum = twin.mock(
-        "CIV", Z, [] if empty else truth, snr=rng.uniform(5, 30), seed=[2, index], **instrument
+        "CIV", Z, [] if empty else truth, snr=rng.uniform(*snr), seed=[2, index], **instrument
     )
     return spectrum, np.log10(np.sum(10 ** truth[:, 0]))
 
@@ -68,7 +74,7 @@ def multinest_seconds(spectrum):
         start = time.process_time()
         pymultinest.run(
             lambda cube, *_: ln_likelihood(low + width * np.array(cube[:10])),
-            lambda *_: None,
+            None,
             n_dims=10,
             n_live_points=350,
             importance_nested_sampling=False,
@@ -81,12 +87,29 @@ def multinest_seconds(spectrum):
         return time.process_time() - start
 
 
+def survey_seconds(spectra):
+    """Return the CPU time for each row of a survey of text files, with its reading and writing."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, rows = Path(name), ["spectrum,ion,z,fwhm_kms"]
+        for index, spectrum in enumerate(spectra):
+            np.savetxt(folder / f"{index}.txt", np.transpose(spectrum), fmt="%.6f")
+            rows.append(f"{index}.txt,CIV,{Z},{FWHM_KMS}")
+        (folder / "list.csv").write_text("\n".join(rows))
+        start = time.process_time()
+        linenest.fit_survey(folder / "list.csv", folder / "out.h5", 1, quiet=True, max_components=3)
+        return (time.process_time() - start) / len(spectra)
+
+
 def speed(n):
-    spectra = [survey_mock(index)[0] for index in range(n or 10)]
-    _, own = fit_all(spectra * 10)
-    peer = [multinest_seconds(spectrum) for spectrum in spectra]
-    print(f"CPU per system: linenest {1e3 * own:.1f} ms; MultiNest {np.mean(peer):.2f} s")
-    print(f"(median {np.median(peer):.2f} s); ratio {np.mean(peer) / own:.0f}")
+    faint = {"snr": (3, 10), "spread_kms": 60, "reach_kms": 900}
+    spectra = [survey_mock(index, **faint)[0] for index in range(n or 30)]
+    survey_seconds(spectra[:1])
+    own, peer = [], []
+    for first in range(3):  # in turns, since a shared core changes its pace
+        peer += map(multinest_seconds, spectra[first::3])
+        own.append(survey_seconds(spectra * N_COPIES))
+    print(f"CPU per system: linenest {1e3 * np.mean(own):.1f} ms; MultiNest {np.mean(peer):.2f} s")
+    print(f"(median {np.median(peer):.2f} s); ratio {np.mean(peer) / np.mean(own):.0f}")
 
 
 def coverage(n):
