@@ -5,7 +5,7 @@
 The mocks have a FWHM of 60 km/s, 16 km/s pixels and an S/N of 5 to 30. They hold 1 to 3 components
 within 120 km/s, with log N from 12.8 to 14.2 and b from 8 to 35 km/s: not the fit's prior.
 
-`speed` uses fainter spectra, with the S/N of 3 to 10 that most of WEAVE's have, and components
+`speed` uses fainter spectra, with the S/N of 3 to 12 that most of WEAVE's have, and components
 within 60 km/s. MultiNest needs 6,000 calls for one component at an S/N of 8, but up to 70,000 for
 three that an S/N of 20 resolves, so the brighter mocks would flatter linenest.
 """
@@ -101,7 +101,7 @@ def survey_seconds(spectra):
 
 
 def speed(n):
-    faint = {"snr": (3, 10), "spread_kms": 60, "reach_kms": 900}
+    faint = {"snr": (3, 12), "spread_kms": 60, "reach_kms": 900}
     spectra = [survey_mock(index, **faint)[0] for index in range(n or 30)]
     survey_seconds(spectra[:1])
     own, peer = [], []
