@@ -56,7 +56,7 @@ def continuum(wave_aa, z_qso):
 
 def transmission(wave_aa, lines, z, components, fwhm_kms):
     """Return that of components, given as (log N, velocity, b), on pixels of any spacing."""
-    kept, reach_kms = np.ones_like(wave_aa), 900.0
+    kept, reach_kms = np.ones_like(wave_aa), max(900.0, 500.0 + max(abs(c[1]) for c in components))
     for line in lines:
         centre_aa = line[0] * (1 + z)
         (near,) = np.nonzero(np.abs(C_KMS * np.log(wave_aa / centre_aa)) < reach_kms)

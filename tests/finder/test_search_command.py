@@ -9,6 +9,7 @@ from astropy.table import Table
 
 import linenest
 from linenest.cli import run
+from linenest.finder.detect.species import IONS
 from linenest.finder.survey.statistics import incidence
 
 FAST = {"max_components": 2, "samples": 10, "workers": 1, "quiet": True}
@@ -199,7 +200,7 @@ def test_redshifts_are_joined_on_every_digit_of_targetid(shared_data, tmp_path):
     ("catalogue", "flags", "cause"),
     [
         ("spectrum,ion,z\nrich.txt,CIV,2.5\n", [], "z_qso"),
-        (CATALOGUE, ["--ion", "FeII"], "CIV, MgII, SiIV"),
+        (CATALOGUE, ["--ion", "SiIII"], "CIV, MgII, SiIV"),
         (CATALOGUE, ["--redshifts", "absent.csv"], "absent.csv"),
     ],
 )
@@ -253,3 +254,23 @@ def test_the_incidence_is_unbiased_and_its_errors_are_honest():
     assert np.std(pulls) == pytest.approx(1, abs=0.15)
     with pytest.raises(linenest.InputError, match="larger ew_min"):
         incidence(found_aa, wrong_aa, mocks, path_dx, (0.1, np.inf))
+
+
+def test_every_ion_can_be_sought_and_injected_and_a_trough_gets_its_whole_width(tmp_path):
+    black = [(14.2, v, 30) for v in np.linspace(-750, 750, 31)]
+    systems = [("MgII", 1.3, black), ("NV", 2.3, [(14.0, 0, 20)]), ("CIV", 2.3, [(14.0, 0, 20)])]
+    wave_aa = mock.grid(4050, 6900, 14.0)
+    flux = mock.continuum(wave_aa, 2.4)
+    for ion, z, components in systems:
+        flux *= mock.transmission(wave_aa, mock.LINES[ion], z, components, 30.0)
+    flux += np.random.default_rng(0).normal(0, 0.04, flux.size)
+    mock.save(tmp_path / "q.txt", (wave_aa, flux, np.full(flux.size, 0.04)))
+    (tmp_path / "q.csv").write_text("spectrum,z_qso,fwhm_kms\nq.txt,2.4,30\n")
+    how = {"completeness": 1, "injected_ew": (0.3, 0.5), "workers": 1}
+    found = linenest.search(tmp_path / "q.csv", ion=IONS, **how)
+    assert list(found.absorbers["ion"]) == ["CIV", "MgII", "NV"]
+    width_aa = mock.equivalent_width_aa("MgII", black)
+    # Where both lines are black, either could hide a gap in the other.
+    assert found.absorbers["ew_rest"][1] == pytest.approx(width_aa, rel=0.1)
+    assert {"FeII", "AlIII", "NV"} < set(found.injections["ion"][found.injections["recovered"]])
+    found.plot(tmp_path / "all.png")

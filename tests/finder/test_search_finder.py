@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import mock_forests
 import mock_quasars as mock
 import numpy as np
 import pytest
@@ -22,9 +23,9 @@ STRONG = [(14.2, 0.0, 40.0)]
 EVERYWHERE = np.array([[0.0, 1e7]])
 
 
-def sightline_of(spectrum, z_qso, fwhm_kms=150.0):
+def sightline_of(spectrum, z_qso, fwhm_kms=150.0, ions=()):
     arm = replace(Spectrum.of("mock", *spectrum), resolution=Resolution.constant(fwhm_kms))
-    return Sightline.of([arm], z_qso)
+    return Sightline.of([arm], z_qso, ions)
 
 
 def find(spectrum, z_qso, fwhm_kms=150.0, link_kms=500.0):
@@ -227,3 +228,60 @@ def test_hopeless_spectra_give_no_error_and_no_run_of_absorbers(n_pixels, level,
     flux = level + noise * error * rng.normal(size=n_pixels)
     with np.errstate(all="raise", under="ignore"):
         assert len(find((wave_aa, flux, error), 2.5)) <= 1
+
+
+@pytest.mark.parametrize("fwhm_kms", [150.0, 30.0])
+def test_magnesium_as_wide_as_a_trough_is_found_and_a_smooth_dip_is_not(fwhm_kms):
+    rng, wave_aa = np.random.default_rng(0), mock.grid(4300, 7000, fwhm_kms / 2.2)
+    clouds = [(rng.uniform(13, 14), v, 20) for v in np.linspace(-650, 650, 20)]
+    # The second lies where an outflow of C IV might, so only its Fe II tells it.
+    iron = ("FeII", 0.88, [(logn - 0.2, v, b) for logn, v, b in clouds])
+    for z, more in ((1.3, []), (0.88, [iron])):
+        how = {"fwhm_kms": fwhm_kms, "wave_aa": wave_aa}
+        systems = find(mock.quasar(2.5, [("MgII", z, clouds), *more], **how), 2.5, fwhm_kms)
+        assert named(systems) == [("MgII", z)]
+        (system,) = systems
+        window_kms = np.subtract(system.window_kms, mock.C_KMS * np.log1p(z))
+        assert window_kms == pytest.approx([-800, 800], abs=170)
+    _, flux, error = mock.quasar(2.5, **how)
+    flux *= 1 - 0.5 * np.exp(-0.5 * (mock.C_KMS * np.log(wave_aa / 6400) / 1000) ** 2)
+    assert find((wave_aa, flux, error), 2.5, fwhm_kms) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "n"), [((0.45, 1140, 1790, 18, 12), 6), ((3, 3700, 6300, 45, 30), 1)]
+)
+def test_oxygen_in_a_forest_is_pure_and_in_a_thin_one_nearly_complete(kind, n):
+    z_qso, fwhm_kms, n_false, recovered = kind[0], kind[3], 0, []
+    for seed in range(100, 100 + n):
+        spectrum, truth = mock_forests.sightline(*kind, seed)
+        sightline = sightline_of(spectrum, z_qso, fwhm_kms, ["OVI"])
+        systems = Finder(sightline, 1.0, 500.0, ["OVI"]).systems()
+        windows = np.reshape([s.window_kms for s in systems if s.doublet.ion == "OVI"], (-1, 2))
+        z, snr = np.reshape([row[1:] for row in truth if row[0] == "OVI"], (-1, 2)).T
+        holds = (windows[:, :1] < mock.C_KMS * np.log1p(z)) & (
+            mock.C_KMS * np.log1p(z) < windows[:, 1:]
+        )
+        n_false += np.count_nonzero(~holds.any(axis=1))
+        recovered += holds.any(axis=0)[snr > 5].tolist()
+    assert n_false <= 1
+    assert z_qso > 1 or np.mean(recovered) > 0.6
+
+
+def test_iron_needs_its_further_lines():
+    def iron(lines):
+        wave_aa, flux, error = mock.quasar(2.0)
+        flux *= mock.transmission(wave_aa, lines, 1.3, [(14.4, 0, 50)], 150.0)
+        sightline = sightline_of((wave_aa, flux, 0.5 * error), 2.0)
+        return named(Finder(sightline, 1.0, 500.0, ["FeII"]).systems())
+
+    assert iron(mock.LINES["FeII"]) == [("FeII", 1.3)]
+    assert iron(mock.LINES["FeII"][2::2]) == []
+
+
+def test_no_path_lies_at_a_negative_redshift_or_in_our_own_lyman_alpha():
+    spectrum, _ = mock_forests.sightline(0.2, 1140, 1790, 18, 12, 0)
+    sightline = sightline_of(spectrum, 0.2, 18.0, ["OVI"])
+    assert not path.path_z(sightline, doublet("MgII"), 0.0, EVERYWHERE).size
+    path_z = path.path_z(sightline, doublet("OVI"), 0.0, EVERYWHERE)
+    assert spans.inside(np.array([0.15, 1215.67 / 1031.93 - 1]), path_z).tolist() == [True, False]

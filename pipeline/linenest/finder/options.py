@@ -5,11 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from linenest.absorbers.options import AbsorberOptions, Intervals, Names, Pair, Powers, Widths
+from linenest.finder.detect.species import IONS, USUAL_IONS
 from linenest.options.fitting import FitOptions
 from linenest.options.paths import File
 from linenest.options.types import in_unit
-
-IONS = ("CIV", "MgII", "SiIV")
 
 
 def as_ions(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -29,8 +28,9 @@ def _as_widths(pair: Pair) -> Pair:
 class SearchOptions(FitOptions):
     """How quasars are searched for absorbers."""
 
-    ion: Annotated[Names, AfterValidator(as_ions)] = IONS
-    """The doublets to list. It may be repeated."""
+    ion: Annotated[Names, AfterValidator(as_ions)] = USUAL_IONS
+    """The doublets to list: CIV, MgII, SiIV, FeII, AlIII, OVI, NV, NeVIII, PV, SVI, CaII, ZnII, NaI
+    or KI. It may be repeated."""
     link_kms: Annotated[float, in_unit("km/s")] = Field(500.0, ge=50, le=3000)
     """Components of one ion within this many km/s of each other are one system."""
     proximate_kms: Annotated[float, in_unit("km/s")] = Field(5000.0, ge=0, le=100_000)

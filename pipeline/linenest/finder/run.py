@@ -33,7 +33,7 @@ def search(
     shard: Any = None,
     **options: Any,
 ) -> SearchResult | None:
-    """Find and fit the C IV, Mg II and Si IV doublets in quasar spectra as observed.
+    """Find and fit doublets in quasar spectra as observed: C IV, Mg II and Si IV, or any `ion`.
 
     Under an MPI launcher every rank must call this; all but the root get None.
 

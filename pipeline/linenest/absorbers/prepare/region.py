@@ -178,11 +178,15 @@ def _trough(near: Stretch, seen: Background, in_window: Bools) -> Bools | None:
     if not in_window.any():
         return None
     first, last = np.flatnonzero(in_window)[[0, -1]]
-    level = min(seen.level[: first + 1].max(), seen.level[last:].max())
-    if seen.level[in_window].min() > (1.0 - TROUGH_DEPTH) * level:
-        return None
     n_pixels = int(0.25 * WIDEST_DIP_KMS / near.pixel_kms) + 1
-    passed = ndimage.uniform_filter1d(near.flux, n_pixels) / level
+    smoothed = ndimage.uniform_filter1d(near.flux, n_pixels)
+    # A curve that has sunk into a black trough overshoots beside it, where the flux does not.
+    level = min(
+        curve[side].max() for curve in (seen.level, smoothed) for side in np.s_[: first + 1, last:]
+    )
+    if level <= 0.0 or seen.level[in_window].min() > (1.0 - TROUGH_DEPTH) * level:
+        return None
+    passed = smoothed / level
     is_deep = in_window & (passed < 0.5)
     run = np.cumsum(passed > 1.0 - 0.3 * TROUGH_DEPTH)
     in_trough = np.isin(run, run[is_deep])

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linenest.finder.detect.scan import Candidate
-from linenest.finder.detect.surroundings import COMPONENT, Dips, Surroundings
+from linenest.finder.detect.species import COMPONENT
+from linenest.finder.detect.surroundings import Dips, Surroundings
 from linenest.finder.detect.terms import Terms
 
 _LEAST_LN_ODDS_NONE = 2.0
+_CROWDED = 0.06  # the dimming at which the odds are halved, as mock forests ask
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,13 @@ def judge(candidate: Candidate, known: Surroundings) -> Verdict:
     if dips.is_blended(candidate, components):  # then only the other line speaks for it
         return NO_DOUBLET
     ln_singles, _ = terms.explain([], terms.singles)
-    return Verdict(
-        ln_doublet,
-        ln_doublet - ln_singles,
-        dips.snr(candidate, components),
-        components,
-        dips.resolution_kms,
-    )
+    snr = dips.snr(candidate, components)
+    if candidate.doublet.is_in_forest:
+        strong, weak = (-np.expm1(-components["depth"] * r) for r in (1.0, components["ratio"]))
+        components["depth"], components["ratio"] = strong, weak / (strong + 1e-9)
+        # Among many blends, one of the two accounts often misses its best terms. Chance pairs far
+        # outnumber doublets there, so that error mostly makes false ones.
+        ln_singles += math.log1p((max(known.dimming, 0.0) / _CROWDED) ** 3) * (
+            not candidate.is_guided
+        )
+    return Verdict(ln_doublet, ln_doublet - ln_singles, snr, components, dips.resolution_kms)

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from linenest.arrays import Floats
 from linenest.atomic.instrument import SIGMA_PER_FWHM
+from linenest.finder.detect.companions import LEAST_TELLING
 from linenest.finder.detect.identify import Found, Identifier
-from linenest.finder.detect.scan import Candidate, Scan
+from linenest.finder.detect.scan import GUIDED_REACH_KMS, Candidate, Scan
 from linenest.finder.detect.sightline import Sightline
-from linenest.finder.detect.spans import inside
-from linenest.finder.detect.species import Doublet, doublet
-from linenest.finder.options import IONS
+from linenest.finder.detect.spans import NOWHERE, inside
+from linenest.finder.detect.species import USUAL_IONS, Doublet, doublet, usual_lines
 
 # Gas that shows one doublet is this many times likelier than other gas to show another.
 _GUIDED_RATE_FACTOR = 30.0
@@ -46,12 +47,16 @@ class System:
 
 
 class Finder:
-    """Searches for all ions, whichever are wanted, since each explains lines of the others."""
+    """Searches for the usual ions, whichever are wanted, and for any others that are."""
 
-    def __init__(self, sightline: Sightline, least_odds: float, link_kms: float) -> None:
+    def __init__(
+        self, sightline: Sightline, least_odds: float, link_kms: float, ions: Iterable[str] = ()
+    ) -> None:
         self._sightline, self._link_kms, self._scan = sightline, link_kms, Scan.of(sightline)
         self._identifier = Identifier(sightline, self._scan, math.log(least_odds))
-        self._blind = self._settle(map(doublet, IONS))
+        self._sought = list(map(doublet, dict.fromkeys([*USUAL_IONS, *ions])))
+        self._wide = self._identifier.settle_troughs()
+        self._blind = self._wide + self._settle(self._sought)
 
     def blind_systems(self) -> list[System]:
         """Return the systems that their own doublets prove, by ion and then by redshift."""
@@ -65,30 +70,47 @@ class Finder:
     def at_wrong_spacings(self) -> list[System]:
         """Return what passes for a doublet at spacings that none has. Call `systems` first."""
         return self._link_all(
-            self._settle(pair for ion in IONS for pair in doublet(ion).at_wrong_spacings())
+            self._settle(pair for sought in self._sought for pair in sought.at_wrong_spacings())
         )
 
     def _settle(self, doublets: Iterable[Doublet]) -> list[Found]:
-        return self._identifier.settle(
-            candidate
-            for pair in doublets
-            for candidate in self._scan.candidates(pair, *self._sightline.searched_kms(pair))
-        )
+        candidates = []
+        for pair in doublets:
+            taken_kms = self._taken_kms(pair.ion)
+            candidates += [
+                candidate
+                for candidate in self._scan.candidates(pair, *self._sightline.searched_kms(pair))
+                if not inside(candidate.members_kms, taken_kms).any()
+            ]
+        return self._identifier.settle(candidates)
+
+    def _taken_kms(self, ion: str) -> Floats:
+        """Return the troughs, and their gas in other ions, whose many clouds pair up by chance."""
+        lines = usual_lines()
+        others_kms = lines.rest_kms[(lines.ion != ion) & (lines.strength >= LEAST_TELLING), None]
+        troughs_kms = NOWHERE if ion == "FeII" else self._sightline.wide_kms
+        gas_kms = (others_kms + system.window_kms for system in self._link_all(self._wide))
+        return np.concatenate([troughs_kms, *gas_kms])
 
     def _guided_candidates(self, blind: list[Found]) -> Iterator[Candidate]:
-        for ion in IONS:
-            sought = doublet(ion)
+        for sought in self._sought:
             likelier = replace(sought, rate_per_kms=_GUIDED_RATE_FACTOR * sought.rate_per_kms)
             low_kms, high_kms = self._sightline.searched_kms(sought)
             known_kms = np.array([_shift_kms(f) for f in blind if f.candidate.doublet == sought])
+            # In the forest the strongest dip nearby is seldom the doublet's, so each pair counts.
+            pairs = (
+                self._scan.candidates(likelier, low_kms, high_kms) if sought.is_in_forest else []
+            )
             for found in blind:
                 shift_kms = _shift_kms(found)
                 is_new = np.all(np.abs(known_kms - shift_kms) > self._link_kms)
                 if is_new and low_kms <= sought.rest_kms + shift_kms <= high_kms:
-                    sigma_kms = found.candidate.sigma_kms
-                    yield from self._scan.best_near(
-                        likelier, sought.rest_kms + shift_kms, sigma_kms
-                    )
+                    sigma_kms, at_kms = found.candidate.sigma_kms, sought.rest_kms + shift_kms
+                    if not sought.is_in_forest:
+                        yield from self._scan.best_near(likelier, at_kms, sigma_kms)
+                    for pair in pairs:
+                        if abs(pair.position_kms - at_kms) < sigma_kms + GUIDED_REACH_KMS:
+                            yield replace(pair, is_guided=True)
 
     def _link_all(self, found: list[Found]) -> list[System]:
         by_kind = defaultdict(list)

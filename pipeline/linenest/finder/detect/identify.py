@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,18 +13,22 @@ from linenest.absorbers.model.population import GAP_KMS
 from linenest.arrays import Bools, Floats
 from linenest.finder.detect.companions import (
     expected_lines,
+    hydrogen_lines,
+    is_iron,
     is_oxygen_and_silicon,
+    ln_required,
     ln_support,
     milky_way_lines,
 )
-from linenest.finder.detect.evidence import Verdict, judge
+from linenest.finder.detect.evidence import NO_DOUBLET, Verdict, judge
 from linenest.finder.detect.scan import Candidate, Scan
-from linenest.finder.detect.sightline import Sightline
-from linenest.finder.detect.species import usual_lines
-from linenest.finder.detect.surroundings import NEIGHBOURHOOD_KMS, Surroundings, profile
+from linenest.finder.detect.sightline import LYMAN_ALPHA_KMS, Sightline
+from linenest.finder.detect.species import Doublet, usual_lines
+from linenest.finder.detect.surroundings import EXPECTED, NEIGHBOURHOOD_KMS, Surroundings, profile
 
 _LEAST_SNR = 2.5  # of either line
 _MAX_ROUNDS = 3
+_HOPELESS = 2.0  # in ln odds: more than the doublets nearby can change
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +50,38 @@ class Identifier:
         self._position_kms = sightline.pixels["position_kms"].copy()
         self._accepted: dict[Found, NDArray[np.void]] = {}  # each with its expected lines
         self._judged: dict[tuple[Candidate, bytes], Found] = {}
+        self._known_of: set[Found] = set()
+        self._known_by_ion: dict[str, tuple[list[Found], Floats, NDArray[np.void]]] = {}
+        self._hopeless: set[Candidate] = set()
+        self._hydrogen = hydrogen_lines(scan, LYMAN_ALPHA_KMS + sightline.quasar_kms)
+
+    def settle_troughs(self) -> list[Found]:
+        """Accept each trough that is a doublet, as the ion that the other lines favour."""
+        settled = []
+        for span_kms, accounts in zip(self._sightline.wide_kms, self._sightline.wide, strict=True):
+            if is_iron(span_kms, self._scan):
+                continue
+            options = []
+            for pair, components, ln_odds, snr in accounts:
+                main = components[np.argmax(components["depth"] * components["sigma_kms"])]
+                candidate = Candidate(pair, main["position_kms"], main["sigma_kms"], (1.0, 1.0))
+                resolution_kms = np.interp(
+                    main["position_kms"], self._position_kms, self._sightline.pixels["sigma_kms"]
+                )
+                verdict = Verdict(0.5 * snr**2, ln_odds, (snr, snr), components, resolution_kms)
+                options.append(Found(candidate, verdict, self._ln_support(pair, components)))
+            settled.append(max(options, key=_rank))
+            self._accept(settled[-1])
+        return settled
+
+    def _ln_support(self, pair: Doublet, components: NDArray[np.void]) -> float:
+        return max(
+            (ln_support(pair, component, self._scan) for component in components), default=0.0
+        )
 
     def settle(self, candidates: Iterable[Candidate]) -> list[Found]:
         """Return the candidates that hold, given each other and those of earlier calls."""
-        earlier, candidates = set(self._accepted), list(candidates)
+        earlier, candidates = set(self._accepted), list(dict.fromkeys(candidates))
         for _ in range(_MAX_ROUNDS):
             # A new doublet may have hidden another, or made its stretch look crowded.
             while self._accept_in_turn(candidates):
@@ -126,9 +159,10 @@ class Identifier:
 
     def _holds(self, found: Found) -> bool:
         verdict, quasar_kms = found.verdict, self._sightline.quasar_kms
+        one_may_do = found.candidate.is_guided and not found.candidate.doublet.is_in_forest
         return (
             verdict.ln_odds > self._least_ln_odds
-            and min(verdict.snr) > (0.0 if found.candidate.is_guided else _LEAST_SNR)
+            and min(verdict.snr) > (0.0 if one_may_do else _LEAST_SNR)
             and not is_oxygen_and_silicon(
                 found.candidate.doublet, verdict.components[0], self._scan, quasar_kms
             )
@@ -136,19 +170,45 @@ class Identifier:
 
     def _judge(self, candidate: Candidate) -> Found:
         """Weigh a candidate, unless nothing that bears on it has changed since the last time."""
+        # Among the many chance pairs of a forest, few are worth weighing more than once.
+        if candidate.doublet.is_in_forest and candidate in self._hopeless:
+            return Found(candidate, NO_DOUBLET, 0.0)
         known = self._surroundings(candidate)
         key = candidate, known.digest()
         if key not in self._judged:
             verdict = judge(candidate, known)
-            support = (
-                ln_support(candidate.doublet, component, self._scan)
-                for component in verdict.components
-            )
-            self._judged[key] = Found(candidate, verdict, max(support, default=0.0))
+            for main in verdict.components[:1]:
+                ln_odds = ln_required(
+                    candidate.doublet, main, self._scan, is_guided=candidate.is_guided
+                )
+                verdict = replace(verdict, ln_odds=verdict.ln_odds + ln_odds)
+            support = self._ln_support(candidate.doublet, verdict.components)
+            self._judged[key] = Found(candidate, verdict, support)
+            if verdict.ln_odds < self._least_ln_odds - _HOPELESS and not known.explained.any():
+                self._hopeless.add(candidate)
         return self._judged[key]
 
+    def _known(self, ion: str) -> tuple[list[Found], Floats, NDArray[np.void]]:
+        """Return the accepted doublets, their lines' positions and all that `ion` may meet."""
+        if self._known_of != self._accepted.keys():
+            self._known_of, self._known_by_ion = set(self._accepted), {}
+        if ion not in self._known_by_ion:
+            accepted = sorted(self._accepted, key=lambda found: found.candidate.position_kms)
+            ions = usual_lines(forest=self._scan.has_forest).ion
+            # The sought ion's lines at a known redshift are a doublet to find, not an excuse.
+            expected = [milky_way_lines(ion), self._hydrogen] + [
+                self._accepted[found][(ions != found.candidate.doublet.ion) & (ions != ion)].ravel()
+                for found in accepted
+            ]
+            self._known_by_ion[ion] = (
+                accepted,
+                np.reshape([found.candidate.members_kms for found in accepted], (-1, 2)),
+                np.concatenate([part.view(float) for part in expected]).view(EXPECTED),
+            )
+        return self._known_by_ion[ion]
+
     def _surroundings(self, candidate: Candidate) -> Surroundings:
-        reach_kms, ions = candidate.reach_kms, usual_lines().ion
+        reach_kms = candidate.reach_kms
         ends = np.searchsorted(
             self._position_kms, candidate.members_kms[:, None] + [-reach_kms, reach_kms]
         )
@@ -157,21 +217,16 @@ class Identifier:
         features = features[_is_near(features["position_kms"], candidate, NEIGHBOURHOOD_KMS)]
         # Lines among these pixels are for each account to explain, and may be the system's own.
         features = features[~_is_near(features["position_kms"], candidate, reach_kms)]
-        explained, expected = np.zeros(len(pixels)), [milky_way_lines()]
-        for found in sorted(self._accepted, key=lambda found: found.candidate.position_kms):
-            accepted = found.candidate
-            if abs(accepted.position_kms - candidate.position_kms) < 2.0 * NEIGHBOURHOOD_KMS:
-                features = features[
-                    ~_is_near(features["position_kms"], accepted, 3.0 * accepted.sigma_kms)
-                ]
-                shapes = profile(
-                    found.verdict.components, accepted.doublet.spacing_kms, pixels["position_kms"]
-                )
-                explained += shapes.sum(axis=0).round(4)
-            # The sought ion's lines at a known redshift are a doublet to find, not an excuse.
-            is_other = (ions != accepted.doublet.ion) & (ions != candidate.doublet.ion)
-            expected.append(self._accepted[found][is_other].ravel())
-        lines = np.concatenate(expected)
+        explained = np.zeros(len(pixels))
+        accepted, members_kms, lines = self._known(candidate.doublet.ion)
+        is_close = _is_near(members_kms, candidate, 2.0 * NEIGHBOURHOOD_KMS).any(axis=1)
+        close = list(itertools.compress(accepted, np.ravel(is_close)))
+        for found in close:
+            other, components = found.candidate, found.verdict.components
+            features = features[~_is_near(features["position_kms"], other, 3.0 * other.sigma_kms)]
+            shapes = profile(components, other.doublet.spacing_kms, pixels["position_kms"])
+            explained += shapes.sum(axis=0).round(4)
+        lines = lines[_is_near(lines["position_kms"], candidate, 1.2 * NEIGHBOURHOOD_KMS)]
         is_known = (
             np.abs(features["position_kms"][:, None] - lines["position_kms"])
             < 1.5 * lines["sigma_kms"]
@@ -181,14 +236,18 @@ class Identifier:
         near = near[near["depth"] > 0.3 / np.sqrt(pixels["weight"].sum())]
         system_kms = [
             at_kms
-            for found in self._accepted
+            for found in close
             if found.candidate.doublet == candidate.doublet
             for at_kms in found.verdict.components["position_kms"].tolist()
             if abs(at_kms - candidate.position_kms) < reach_kms + 4.0 * GAP_KMS
         ]
-        return Surroundings(
-            pixels, explained, near, features[~is_known.any(axis=1)], np.sort(system_kms)
-        )
+        dimming = 0.0
+        if candidate.doublet.is_in_forest:
+            around_kms = candidate.members_kms + NEIGHBOURHOOD_KMS * np.array([-2.0, 2.0])
+            around = self._sightline.pixels[slice(*np.searchsorted(self._position_kms, around_kms))]
+            dimming = float(np.mean(around["depth"].clip(-2.0, 2.0) * ~around["is_spike"]))
+        unexplained = features[~is_known.any(axis=1)]
+        return Surroundings(pixels, explained, near, unexplained, np.sort(system_kms), dimming)
 
 
 def _rank(found: Found) -> tuple[float, float]:

@@ -18,15 +18,18 @@ from linenest.finder.detect.species import Doublet
 
 _LEAST_PAIR_SNR = 3.0  # the geometric mean of the two lines' S/N
 _LEAST_MEMBER_SNR = 1.7
-_LEAST_GUIDED_SNR, _USUAL_RATIO, _GUIDED_REACH_KMS = 3.3, 0.6, 60.0
+_LEAST_GUIDED_SNR, _USUAL_RATIO, GUIDED_REACH_KMS = 3.3, 0.6, 60.0
 _WIDEST_PER_SPACING = 0.5
+WIDEST_IN_FOREST_KMS = 60.0  # a wider dip there is a blend of Lyman lines
 _FEATURE_SNR = 4.0
 _REACH, _CROWDED_SPACING = 5.0, 10.0  # in units of a candidate's width
 _MOST_TAKEN_UP = 0.6  # of the noise, by the continuum
 _SIGMA_RANGE_KMS = 5.0, 230.0  # of the filters
 _SQRT_2PI = math.sqrt(2.0 * math.pi)
 
-FEATURE = np.dtype([("position_kms", float), ("area_kms", float), ("is_sky", bool)])
+FEATURE = np.dtype(
+    [*((name, float) for name in ("position_kms", "area_kms", "sigma_kms")), ("is_sky", bool)]
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Scan:
         Floats
     ]  # the best S/N of a much narrower line inside each; a wide one must beat it
     features: NDArray[np.void]  # every line or spike that stands out
+    has_forest: bool = False
 
     @classmethod
     def of(cls, sightline: Sightline) -> Scan:
@@ -84,7 +88,9 @@ class Scan:
             levels.append(level.scaled(np.hypot(scale, of_continuum)))
             scales.append(scale)
         sharper = _sharper(levels)
-        return cls(levels, scales, sharper, _features(pixels, levels, sharper))
+        return cls(
+            levels, scales, sharper, _features(pixels, levels, sharper), sightline.has_forest
+        )
 
     def candidates(self, doublet: Doublet, low_kms: float, high_kms: float) -> list[Candidate]:
         """Return the pairs of dips whose bluer one lies between two positions."""
@@ -107,9 +113,7 @@ class Scan:
         for index, level in enumerate(self._levels_of(doublet)):
             if level.sigma_kms > 1.5 * sigma_kms + 30.0:
                 break
-            (at,) = np.nonzero(
-                np.abs(level.grid_kms - position_kms) < sigma_kms + _GUIDED_REACH_KMS
-            )
+            (at,) = np.nonzero(np.abs(level.grid_kms - position_kms) < sigma_kms + GUIDED_REACH_KMS)
             partner_kms = level.grid_kms[at] + doublet.spacing_kms
             strong, weak = (
                 level.precision[at],
@@ -126,6 +130,8 @@ class Scan:
 
     def _levels_of(self, doublet: Doublet) -> list[Filtered]:
         widest_kms = _WIDEST_PER_SPACING * doublet.spacing_kms
+        if doublet.is_in_forest and self.levels:
+            widest_kms = min(widest_kms, math.hypot(WIDEST_IN_FOREST_KMS, self.levels[0].sigma_kms))
         return [
             *self.levels[:1],
             *(level for level in self.levels[1:] if level.sigma_kms < widest_kms),
@@ -195,13 +201,16 @@ def _features(
     spikes = pixels[(runs(pixels["is_spike"]).sum(axis=1) - 1) // 2]
     positions = [spikes["position_kms"]]
     areas = [np.abs(spikes["depth"]) * spikes["sigma_kms"] + 1e-3]
+    widths = [spikes["sigma_kms"]]
     floors = [np.maximum(inside, _FEATURE_SNR) for inside in sharper]
     for level, at in zip(
         levels, _summits(levels, [level.snr for level in levels], floors), strict=True
     ):
         positions.append(level.grid_kms[at])
         areas.append(level.snr[at] / level.precision[at] * level.sigma_kms)
+        widths.append(np.full(len(at), level.sigma_kms))
     features = np.empty(sum(map(len, areas)), FEATURE)
+    features["sigma_kms"] = np.concatenate(widths)
     features["position_kms"], features["area_kms"] = (
         np.concatenate(positions),
         _SQRT_2PI * np.concatenate(areas),

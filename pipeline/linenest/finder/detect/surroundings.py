@@ -16,9 +16,10 @@ NEIGHBOURHOOD_KMS = 4000.0  # unexplained lines this near set the rate of interl
 # Real lines are not Gaussian. This error, relative to their depth, holds a line's S/N under 15.
 _SHAPE_ERROR = 0.14
 _LEAST_CONTINUUM_ERROR = 0.002
+_LEAST_FLUX = 0.03  # the doubt of the zero level
+_BLACK_WEIGHT = 1e-4  # a black pixel gives only a lower limit to its optical depth
 _MOST_BLENDED = 1.8  # a dip, over the line of a doublet in it
 
-COMPONENT = np.dtype([(name, float) for name in ("position_kms", "sigma_kms", "depth", "ratio")])
 EXPECTED = np.dtype([(name, float) for name in ("position_kms", "sigma_kms", "depth")])
 """A line that a known system may have here; `depth` is the mean of an exponential prior."""
 
@@ -32,10 +33,13 @@ class Surroundings:
     expected: NDArray[np.void]
     unexplained: NDArray[np.void]  # the features of the neighbourhood
     system_kms: Floats  # where accepted doublets of the same kind lie close by
+    dimming: float  # the share of the light that is absorbed in the neighbourhood
 
     def digest(self) -> bytes:
         """Return what tells this apart from the same pixels at another stage of the search."""
-        arrays = self.explained, self.expected, self.unexplained, self.system_kms
+        # Only the number of unexplained lines matters, and in a crowd only roughly.
+        counts = np.round(12.0 * np.log1p(np.bincount(self.unexplained["is_sky"], minlength=2)))
+        arrays = self.explained, self.expected, counts, self.system_kms
         return b"".join(array.tobytes() for array in arrays)
 
 
@@ -60,7 +64,7 @@ class Dips:
     """The pixels of both lines, in bins narrower than the candidate."""
 
     position_kms: Floats
-    depth: Floats  # less what is explained
+    depth: Floats  # less what is explained; the optical depth, for a doublet of the forest
     weight: Floats
     shape_error: Floats
     continuum_error: Floats
@@ -83,8 +87,18 @@ class Dips:
         )
         is_near = np.abs(position - position[:, None]) < 1.5 * candidate.sigma_kms
         blur = total * gaussian((position - position[:, None]) / step_kms)
-        deepest = np.max(is_near * (blur @ depth / blur.sum(axis=1)), axis=1)
+        smoothed = blur @ depth / blur.sum(axis=1)
+        deepest = np.max(is_near * smoothed, axis=1)
         resolution_kms = float(weight @ pixels["sigma_kms"] / weight.sum())
+        if candidate.doublet.is_in_forest:
+            # Its lines saturate and overlap, so only in optical depth are they Gaussians that add.
+            # The logarithm is expanded about the smoothed flux, which the noise biases less.
+            floor = np.hypot(blur.sum(axis=1) ** -0.5, _LEAST_FLUX)
+            flux = np.maximum(1.0 - smoothed, floor)
+            total = flux**2 / (1.0 / total + (_LEAST_FLUX * smoothed) ** 2)
+            total *= np.where(flux > 2.0 * _LEAST_FLUX, 1.0, _BLACK_WEIGHT)
+            depth = (depth - smoothed) / flux - np.log(flux)
+            explained, deepest = (-np.log(np.maximum(1.0 - d, floor)) for d in (explained, deepest))
         return cls(
             position,
             depth - explained,

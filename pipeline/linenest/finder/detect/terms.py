@@ -15,9 +15,9 @@ from scipy import special
 from linenest.absorbers.model import population
 from linenest.absorbers.model.priors import HOT_B_KMS
 from linenest.arrays import Floats
-from linenest.finder.detect.scan import Candidate
+from linenest.finder.detect.scan import WIDEST_IN_FOREST_KMS, Candidate
+from linenest.finder.detect.species import COMPONENT
 from linenest.finder.detect.surroundings import (
-    COMPONENT,
     NEIGHBOURHOOD_KMS,
     Dips,
     Surroundings,
@@ -29,7 +29,7 @@ _STEP, _MARGIN = 1.0 / 3.0, 1.6
 _CORE = 1.4
 _LN_WIDTH_STEP = math.log(2.0) / 3.0
 _WIDTHS = np.exp(_LN_WIDTH_STEP * np.arange(-4, 6))
-_RATIOS = np.array([0.52, 0.7, 0.92])  # of the two depths
+_FILLED = np.array([0.04, 0.4, 0.84])  # the ratio of the depths, from its thin value to 1
 # Each ratio's prior for a very weak and a very strong doublet, and the km/s of width between them.
 _THIN_SHARES, _THICK_SHARES, _SATURATION_KMS = (
     np.array([0.85, 0.14, 0.01]),
@@ -37,6 +37,10 @@ _THIN_SHARES, _THICK_SHARES, _SATURATION_KMS = (
     50.0,
 )
 _SKY_RATE_FACTOR = 4.0
+# Of a forest's lines: hydrogen's share, its sigma and the spread of ln(sigma), the mean equivalent
+# width, and the density of ln(area) among the strong ones.
+_LYMAN_SHARE, _LYMAN_SIGMA_KMS, _LYMAN_SPREAD = 0.7, 21.0, 0.4
+_LYMAN_WIDTH_KMS, _LYMAN_PER_LN_AREA = 40.0, 0.15
 _EXPECTED_SHARE = 0.3  # of systems that have a given line about as strong as expected
 _INDEPENDENT = 0.1  # terms less correlated than this do not move each other
 _NEGLIGIBLE_CHI2 = 30.0
@@ -67,38 +71,49 @@ class Terms:
         # Noise spikes can be narrower than the resolution, but absorbers cannot.
         is_real = sigma_kms > 0.87 * bins.resolution_kms
         is_real &= sigma_kms < max(0.6 * spacing_kms, 1.2 * bins.resolution_kms)
-        pairs = strong[is_real] + _RATIOS[:, None, None] * weak[is_real]
-        pair_prior = np.outer(np.ones(len(_RATIOS)), share[is_real])
+        self._strength = candidate.doublet.strength
+        self._is_in_forest, single_share = candidate.doublet.is_in_forest, share
+        if self._is_in_forest:
+            is_real &= sigma_kms < math.hypot(WIDEST_IN_FOREST_KMS, 1.2 * bins.resolution_kms)
+            usual_kms = math.hypot(_LYMAN_SIGMA_KMS, bins.resolution_kms)
+            lyman = gaussian(np.log(sigma_kms / usual_kms) / _LYMAN_SPREAD) / _LYMAN_SPREAD
+            lyman *= cell_kms * _LN_WIDTH_STEP / math.exp(_LN_SQRT_2PI)
+            single_share = share + _LYMAN_SHARE * (lyman - share)
+        ratios = candidate.doublet.ratio + (1.0 - candidate.doublet.ratio) * _FILLED
+        pairs = strong[is_real] + ratios[:, None, None] * weak[is_real]
+        pair_prior = np.outer(np.ones(len(ratios)), share[is_real])
 
         self._data = whitening @ bins.depth
         self._shapes = np.vstack([np.vstack([strong, weak])[is_single], *pairs])
-        self._prior = np.concatenate([np.tile(share, 2)[is_single], pair_prior.ravel()])
+        self._prior = np.concatenate([np.tile(single_share, 2)[is_single], pair_prior.ravel()])
         self._sigma_kms = np.concatenate(
-            [np.tile(sigma_kms, 2)[is_single], np.tile(sigma_kms[is_real], len(_RATIOS))]
+            [np.tile(sigma_kms, 2)[is_single], np.tile(sigma_kms[is_real], len(ratios))]
         )
         self._shares = np.repeat([_THIN_SHARES, _THICK_SHARES], is_real.sum(), axis=1)
         self._at_kms = np.append(
-            centre_kms.ravel()[is_single], [centre_kms[0, is_real]] * len(_RATIOS)
+            centre_kms.ravel()[is_single], [centre_kms[0, is_real]] * len(ratios)
         )
         is_sky, span_kms = known.unexplained["is_sky"], 2.0 * NEIGHBOURHOOD_KMS
+        span_kms *= 1 + (spacing_kms > span_kms)  # each line then has a neighbourhood of its own
         clear, sky = (
             population.counted_rate(int(n), span_kms) for n in (sum(~is_sky), 2 * sum(is_sky))
         )
+        clear = max(clear, known.dimming / _LYMAN_WIDTH_KMS)  # counting misses blended lines
         self._rate = np.full(len(self._prior), candidate.doublet.rate_per_kms)
         self._rate[: is_single.sum()] = clear + _SKY_RATE_FACTOR * sky * on_sky.ravel()[is_single]
-        self._system_kms = known.system_kms
+        self._system_kms, self._resolution_kms = known.system_kms, bins.resolution_kms
         self._signal = self._shapes @ self._data
         self._norm = np.einsum("ij,ij->i", self._shapes, self._shapes)
         n_singles = int(is_single.sum())
         self.singles, self.anything = np.arange(n_singles), np.arange(len(self._prior))
-        is_core = np.tile(np.abs(offset[is_real]) < _CORE, len(_RATIOS))
+        is_core = np.tile(np.abs(offset[is_real]) < _CORE, len(ratios))
         self.core = n_singles + np.flatnonzero(is_core)
         self._pairs = np.zeros(pair_prior.shape, COMPONENT)
         self._pairs["position_kms"], self._pairs["sigma_kms"] = (
             centre_kms[0, is_real],
             sigma_kms[is_real],
         )
-        self._pairs["ratio"] = _RATIOS[:, None]
+        self._pairs["ratio"] = ratios[:, None]
         self._expected_depth = known.expected["depth"][:, None]
         self._expected_prior = np.zeros((len(known.expected), len(self._prior)))
         self._expected_prior[:, :n_singles] = (
@@ -192,6 +207,11 @@ class Terms:
         area_kms = depth * self._sigma_kms[kind] * math.exp(_LN_SQRT_2PI)
         rate, n_singles = self._rate[kind] * population.rarity(area_kms), len(self.singles)
         n = np.searchsorted(kind, n_singles)
+        strength = population.strength_density(area_kms)
+        if self._is_in_forest:  # whose lines are often stronger than any of these ions
+            rate = self._rate[kind]
+            rate[n:] *= population.rarity(area_kms[n:] / self._strength)
+            strength[:n] = np.maximum(strength[:n], _LYMAN_PER_LN_AREA * (area_kms[:n] > 20.0))
         singles_kms = [self._at_kms[term] for term in earlier if term < n_singles]
         pairs_kms = [
             *(self._at_kms[term] for term in earlier if term >= n_singles),
@@ -201,9 +221,12 @@ class Terms:
             if like_kms:
                 gap_kms = np.abs(self._at_kms[kind[part], None] - like_kms).min(axis=1)
                 rate[part] += population.FOLLOWED * population.gap_density(gap_kms)
-        density = self._prior[kind] * rate * population.strength_density(area_kms) / depth
+        density = self._prior[kind] * rate * strength / depth
         thin, thick = self._shares[:, kind[n:] - len(self.singles)]
-        density[n:] *= thick + (thin - thick) / (1.0 + area_kms[n:] / _SATURATION_KMS)
+        hidden_kms = area_kms[n:]
+        if self._is_in_forest:  # in optical depth, only unresolved lines seem to saturate
+            hidden_kms = hidden_kms * (self._resolution_kms / self._sigma_kms[kind[n:]]) ** 2
+        density[n:] *= thick + (thin - thick) / (1.0 + hidden_kms / _SATURATION_KMS)
         if self._expected_depth.size:
             falling = np.exp(-depth / self._expected_depth) / self._expected_depth
             density += np.sum(self._expected_prior[:, kind] * falling, axis=0)

@@ -18,6 +18,7 @@ from linenest.finder.detect.species import INFALL_KMS, doublet, position_kms, re
 _SOLID_DEPTH = 0.18  # over three quarters of a trough, which a row of narrow lines is not
 MARGIN_KMS = 400.0
 _FASTEST_OUTFLOW_KMS = 30_000.0
+_WIDEST_ABSORBER_KMS = 5000.0  # with both lines and the margins
 _EMISSION_AA = ((1200, 1265), (1385, 1415), (1520, 1580), (1870, 1930), (2760, 2840), (4800, 5030))
 _ECHOING_LINES = ("SiIV 1393", "SiIV 1402", "NV 1238", "NV 1242", "AlIII 1854", "AlIII 1862")
 
@@ -80,15 +81,25 @@ class Troughs:
                 found.append(bins.centre_kms[[first, end - 1]] + [-MARGIN_KMS, MARGIN_KMS])
         return cls(bins, depth, np.reshape(found, (-1, 2)))
 
-    def with_echoes(self, outflows_kms: Floats, quasar_kms: float) -> Floats:
-        """Return the troughs, and the fainter ones that the same outflows make in other ions."""
-        found = list(self.spans_kms)
-        for name in _ECHOING_LINES:
-            for span_kms in outflows_kms + quasar_kms + rest_kms(name):
-                depth = self.depth[slice(*np.searchsorted(self.bins.centre_kms, span_kms))]
-                if depth.size and np.median(depth) > TROUGH_DEPTH:
-                    found.append(span_kms)
-        return np.reshape(found, (-1, 2))
+    def sorted(
+        self, outflows_kms: Floats, quasar_kms: float, air_kms: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the stretches that hold no path, and the troughs that may be wide absorbers.
+
+        The first are the bands of the air, the outflows in every ion, and troughs too wide for gas.
+        """
+        echoes_kms = [outflows_kms + quasar_kms + rest_kms(name) for name in _ECHOING_LINES]
+        lost_kms = [*air_kms, *(s for s in np.concatenate(echoes_kms) if self.is_dim(s))]
+        known_kms = [*echoes_kms, air_kms, position_kms(np.array(OPAQUE_AIR_AA))]
+        known_kms += [outflows_kms + quasar_kms + doublet(ion).rest_kms for ion in ("CIV", "MgII")]
+        known_kms.append(np.array([[0.0, rest_kms("HI 1215") + quasar_kms + INFALL_KMS]]))
+        is_lost = inside(self.spans_kms.mean(axis=1), np.concatenate(known_kms))
+        is_lost |= np.diff(self.spans_kms)[:, 0] > _WIDEST_ABSORBER_KMS
+        return np.reshape([*lost_kms, *self.spans_kms[is_lost]], (-1, 2)), self.spans_kms[~is_lost]
+
+    def is_dim(self, span_kms: Floats) -> bool:
+        depth = self.depth[slice(*np.searchsorted(self.bins.centre_kms, span_kms))]
+        return bool(depth.size and np.median(depth) > TROUGH_DEPTH)
 
 
 def _envelope(bins: Bins, is_free: Bools) -> Floats:
@@ -108,9 +119,25 @@ def find_outflows(arms: list[Troughs], quasar_kms: float) -> Floats:
     if all(arm.bins.centre_kms[0] > line_kms for arm in arms):
         line_kms = doublet("MgII").rest_kms + quasar_kms
     spans_kms = np.concatenate([NOWHERE, *(arm.spans_kms for arm in arms)])
+    spans_kms = spans_kms[[not _has_iron(arms, span, quasar_kms) for span in spans_kms]]
     is_air = inside(spans_kms.ravel(), position_kms(np.array(OPAQUE_AIR_AA))).reshape(-1, 2)
     velocities_kms = spans_kms[~is_air.all(axis=1)] - line_kms
     middle_kms = velocities_kms.mean(axis=1)
     return np.asarray(
         velocities_kms[(middle_kms > -_FASTEST_OUTFLOW_KMS) & (middle_kms < INFALL_KMS)]
+    )
+
+
+def _has_iron(arms: list[Troughs], span_kms: Floats, quasar_kms: float) -> bool:
+    """Say whether a trough is Mg II in front of the quasar, as its lines of Fe II would show."""
+    magnesium = doublet("MgII")
+    gas_kms = (
+        span_kms + np.array([MARGIN_KMS, -MARGIN_KMS - magnesium.spacing_kms]) - magnesium.rest_kms
+    )
+    lines_kms = [gas_kms + rest_kms(name) for name in ("FeII 2382", "FeII 2600")]
+    return bool(
+        np.ptp(span_kms) < _WIDEST_ABSORBER_KMS
+        and gas_kms[1] < quasar_kms - _FASTEST_OUTFLOW_KMS
+        and lines_kms[0][0] > rest_kms("HI 1215") + quasar_kms
+        and all(any(arm.is_dim(line_kms) for arm in arms) for line_kms in lines_kms)
     )

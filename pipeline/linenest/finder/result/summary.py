@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from linenest.absorbers.records import Flag
 from linenest.absorbers.result.systems import Systems
-from linenest.finder.detect.species import N_WRONG_SPACINGS
+from linenest.finder.detect.species import N_WRONG_SPACINGS, doublet
 from linenest.finder.options import SearchOptions
 from linenest.finder.survey.statistics import counted, half_complete_aa
 from linenest.notices import labelled
@@ -21,6 +21,7 @@ def summarise(result: Systems, options: SearchOptions) -> str:
     entries = sightlines[:: len(options.ion)]
     is_failed = entries["status"] == b"failed"
     failures = describe_failed_rows(entries, "id")
+    forest_ions = [ion.encode() for ion in options.ion if doublet(ion).is_in_forest]
     lines = {ion: _of_ion(result, options, ion.encode()) for ion in options.ion}
     lines |= {
         "Repeats": _some(
@@ -30,7 +31,9 @@ def summarise(result: Systems, options: SearchOptions) -> str:
         "Troughs": _some(entries["id"][entries["bal"]], "broad absorption, left out of the path"),
         "Redshifts": _some(entries["id"][entries["z_doubtful"]], "doubtful"),
         "Crowded": _some(
-            found["id"][(found["flags"] & Flag.CONTAMINATED) > 0],
+            found["id"][
+                ((found["flags"] & Flag.CONTAMINATED) > 0) & ~np.isin(found["ion"], forest_ions)
+            ],
             "systems among the lines of a forest or of the air; check z_qso",
         ),
         "Not fitted": _some(

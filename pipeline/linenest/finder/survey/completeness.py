@@ -43,7 +43,10 @@ def try_mocks(
     for batch in sparse_batches(draw_mocks(ion, z, options.injected_ew, rng)):
         injected = inject(arms, batch, rng)
         found = Finder(
-            Sightline.of(injected, z_qso), options.min_odds, options.link_kms
+            Sightline.of(injected, z_qso, options.ion),
+            options.min_odds,
+            options.link_kms,
+            options.ion,
         ).blind_systems()
         for mock in batch:
             row = _describe(mock, arms, sightline) | {"dX": each_dx, "fate": "missed"}

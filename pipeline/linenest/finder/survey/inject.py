@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from linenest.arrays import Floats
 from linenest.atomic.lines import LineList
 from linenest.constants import C_KMS
-from linenest.finder.detect.species import shift_kms
+from linenest.finder.detect.species import USUAL_IONS, doublet, shift_kms
 from linenest.io.spectrum import Spectrum
 from linenest.mocks.model import open_model
 from linenest.mocks.observe import transmission
@@ -23,6 +23,7 @@ from linenest.mocks.widths import Widths, family_of
 _APART_KMS = 20_000.0
 _LEAST_DV90_PER_EW = 0.8  # a line cannot be much stronger than it is wide
 _WIDEST_DV90_KMS = 550.0
+_HOST_DEPTH = 4.0  # the optical depth of a host, over that of the doublet
 _LOG_DEPTHS = np.linspace(-3.0, 5.0, 33)  # of the optical depth's integral, in km/s
 
 
@@ -72,16 +73,17 @@ def sparse_batches(mocks: Sequence[Mock]) -> list[list[Mock]]:
     return batches
 
 
-def absorb(arm: Spectrum, mock: Mock, lines: slice = slice(2)) -> tuple[Floats, float]:
+def absorb(arm: Spectrum, mock: Mock, lines: slice | None = None) -> tuple[Floats, float]:
     """Return a doublet's transmission in each pixel, and its rest equivalent width."""
     assert arm.resolution is not None
     steps_aa = np.diff(arm.wave_aa)
     half_aa = 0.5 * np.minimum(np.append(steps_aa, np.inf), np.append(np.inf, steps_aa))
-    doublet = LineList.load().of_ion(mock.ion)[lines]
+    # The search weighs the further lines of a rarer ion too.
+    lines = lines or slice(2 if mock.ion in USUAL_IONS else 4)
     return transmission(
         mock.shape,
         mock.logn,
-        doublet,
+        LineList.load().of_ion(mock.ion)[lines],
         mock.z,
         arm.wave_aa - half_aa,
         arm.wave_aa + half_aa,
@@ -89,13 +91,23 @@ def absorb(arm: Spectrum, mock: Mock, lines: slice = slice(2)) -> tuple[Floats, 
     )
 
 
+def _hosts(mock: Mock) -> list[Mock]:
+    """Return the other ions without which the search would doubt a system, with its profile."""
+    line_list = LineList.load()
+    logn = mock.logn + math.log10(_HOST_DEPTH * line_list.of_ion(mock.ion)[0].area_kms_cm2)
+    lines = [line_list.of_ion(name)[0] for name in doublet(mock.ion).hosts]
+    return [
+        replace(mock, ion=line.ion, logn=logn - math.log10(line.area_kms_cm2)) for line in lines
+    ]
+
+
 def inject(
     arms: Sequence[Spectrum], mocks: Sequence[Mock], rng: np.random.Generator
 ) -> list[Spectrum]:
     """Return the arms with the systems in them, and with as much noise as before."""
-    injected = []
+    injected, hosts = [], [host for mock in mocks for host in _hosts(mock)]
     for arm in arms:
-        kept = np.prod([absorb(arm, mock)[0] for mock in mocks], axis=0)
+        kept = np.prod([absorb(arm, mock)[0] for mock in (*mocks, *hosts)], axis=0)
         lost_noise = np.nan_to_num(arm.error) * np.sqrt(np.maximum(1.0 - kept**2, 0.0))
         injected.append(
             replace(arm, flux=arm.flux * kept + lost_noise * rng.normal(size=kept.size))

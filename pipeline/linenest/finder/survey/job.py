@@ -17,8 +17,8 @@ from linenest.constants import C_KMS
 from linenest.finder.detect.find import Finder, System
 from linenest.finder.detect.sightline import Sightline
 from linenest.finder.detect.spans import inside
-from linenest.finder.detect.species import doublet, shift_kms
-from linenest.finder.options import IONS, SearchOptions
+from linenest.finder.detect.species import IONS, doublet, shift_kms
+from linenest.finder.options import SearchOptions
 from linenest.finder.records import TABLES, Row, records
 from linenest.finder.survey import path
 from linenest.finder.survey.completeness import try_mocks
@@ -99,8 +99,10 @@ class _Chunk:
                 distinct.setdefault(arm.checksum(), (owner, arm))
         arms = [arm for _, arm in distinct.values()]
         z_qso = next((entry.z_qso for entry in entries if entry.arms), 0.0)
-        sightline = Sightline.of(arms, z_qso)
-        finder = Finder(sightline, self._options.min_odds, self._options.link_kms)
+        sightline = Sightline.of(arms, z_qso, self._options.ion)
+        finder = Finder(
+            sightline, self._options.min_odds, self._options.link_kms, self._options.ion
+        )
         systems, wrong = finder.systems(), finder.at_wrong_spacings()
         keys = itertools.count(number * _SYSTEMS_PER_ROW)
         shares_kms = path.share_out(
@@ -150,7 +152,7 @@ class _Chunk:
                 (arm.sky_deg for arm in entry.arms if arm.sky_deg), (math.nan,) * 2
             )
             if not path_z.size and not entry.failure:
-                row["message"] = "no usable pixels lie between the forest and the proximate zone"
+                row["message"] = "no usable pixels lie where this ion is sought"
         self._rows["sightlines"].append(row)
         self._rows["path"] += [label | {"z_min": low, "z_max": high} for low, high in path_z]
 

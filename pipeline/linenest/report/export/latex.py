@@ -231,6 +231,7 @@ def _pages(
             r"\begin{table*}",
             r"\centering\small\renewcommand{\arraystretch}{1.15}",
             r"\addtocounter{table}{-1}\caption{Continued.}" if first else title,
+            r"\smallskip",
             rf"\begin{{tabular}}{{{'l' * (1 + bool(ids)):c<{len(columns)}}}}",
             r"\hline\hline",
             " & ".join(columns) + r" \\",
