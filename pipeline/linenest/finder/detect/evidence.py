@@ -14,7 +14,7 @@ from linenest.finder.detect.surroundings import Dips, Surroundings
 from linenest.finder.detect.terms import Terms
 
 _LEAST_LN_ODDS_NONE = 2.0
-_CROWDED = 0.06  # the dimming at which the odds are halved, as mock forests ask
+_CROWDED = 0.1  # the dimming at which the odds are halved, as mock forests ask
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def judge(candidate: Candidate, known: Surroundings) -> Verdict:
         components["depth"], components["ratio"] = strong, weak / (strong + 1e-9)
         # Among many blends, one of the two accounts often misses its best terms. Chance pairs far
         # outnumber doublets there, so that error mostly makes false ones.
-        ln_singles += math.log1p((max(known.dimming, 0.0) / _CROWDED) ** 3) * (
+        ln_singles += math.log1p((max(known.dimming, 0.0) / _CROWDED) ** 4) * (
             not candidate.is_guided
         )
     return Verdict(ln_doublet, ln_doublet - ln_singles, snr, components, dips.resolution_kms)
