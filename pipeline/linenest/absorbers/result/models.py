@@ -18,10 +18,12 @@ from linenest.absorbers.table.components import (
     COLUMNS,
     ERRORS,
     QUANTITIES,
+    SHIFT,
     UNKNOWN,
     Component,
     Range,
     TableModel,
+    applies,
     systems_of,
 )
 from linenest.arrays import Records
@@ -32,7 +34,8 @@ from linenest.errors import InputError
 _GAP_PIXELS = 3.0  # a longer run of pixels that were left out parts two ranges
 
 
-def stored_model(result: Systems, system: int, *, parts_at_gaps: bool = True) -> TableModel:
+def stored_model(result: Systems, system: int, *, for_input: bool = True) -> TableModel:
+    """Return the model of the spectra that were fitted, or else of the result's own pixels."""
     if result.was_given:
         ranges = [Range(**row) for row in _rows(result["model/regions"])]
         rows = [_component(row) for row in _rows(result["model/rows"])]
@@ -44,7 +47,10 @@ def stored_model(result: Systems, system: int, *, parts_at_gaps: bool = True) ->
     if len(systems_of(rows)) > 1:
         rows = [replace(row, system=0) for row in rows]
     rows += _neighbours(result, system, rows)
-    return TableModel(tuple(rows), tuple(_ranges(result, system, parts_at_gaps)))
+    ranges = list(_ranges(result, system, parts_at_gaps=for_input))
+    if for_input:
+        rows += _shifts(result, system, ranges)
+    return TableModel(tuple(rows), tuple(ranges))
 
 
 def _rows(records: Records) -> list[dict[str, Any]]:
@@ -106,7 +112,22 @@ def _neighbours(result: Systems, system: int, own: list[Component]) -> Iterator[
             yield Component(UNKNOWN, row["wave"] / LYMAN_ALPHA_AA - 1.0, logn, b_kms)
 
 
-def _ranges(result: Systems, system: int, parts_at_gaps: bool) -> Iterator[Range]:
+def _shifts(result: Systems, system: int, ranges: list[Range]) -> Iterator[Component]:
+    """Yield a row for each range that the fit moved to match the others."""
+    lines, z = result.part("lines", system), result.part("systems", system)["z"]
+    lines = lines[lines["used"]]
+    labels: dict[tuple[int, float], str] = {}
+    for number, each in enumerate(ranges, 1):
+        middle_aa = 0.5 * (each.wave_min + each.wave_max)
+        line = lines[np.argmin(np.abs(lines["wavelength"] * (1.0 + z) - middle_aa))]
+        if shift_kms := float(np.nan_to_num(line["shift_kms"])):
+            label = labels.setdefault((each.arm, shift_kms), f"s{len(labels) + 1}")
+            row = Component(SHIFT, middle_aa / LYMAN_ALPHA_AA - 1.0, 0.0, -shift_kms, b_tie=label)
+            is_alone = sum(applies(row, 0, other) for other in ranges) == 1
+            yield row if is_alone else replace(row, region=number)
+
+
+def _ranges(result: Systems, system: int, *, parts_at_gaps: bool) -> Iterator[Range]:
     """Yield the fitted ranges. The forest on a damped line is masked anew by each fit."""
     pixels, facts = result.part("pixels", system), result.part("systems", system)
     files = json.loads(result.stored.attributes["arguments"]).get("spectrum")

@@ -71,7 +71,7 @@ class AbsorberResult(Systems):
 
     @property
     def model(self) -> Table:
-        """The fit as a table to edit, and give back as `model`. Its comments hold its regions."""
+        """The fit as a table to edit, and give back as `model`. Its `meta` holds its regions."""
         if self.is_catalogue and len(self) > 1:
             raise AttributeError("A catalogue has a model for each system. Call model_of(system).")
         return self.model_of(0)

@@ -22,7 +22,7 @@ from linenest.absorbers.table.vpfit import is_vpfit, read_range, read_vpfit
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.tables import text_table
-from linenest.io.tables.formats import table_or_lines
+from linenest.io.tables.formats import remarks_of, table_or_lines
 from linenest.io.tables.named_columns import Cells, read_named_columns
 from linenest.paths import expanded
 
@@ -35,7 +35,7 @@ _UNITS = dict.fromkeys(("b", "b_min", "b_max", "b_turb"), "km/s") | {"temperatur
 _WHOLE = {"region": 0, "system": -1}  # with their blanks
 _MAX_BYTES = 2**24
 _VPFIT_SUFFIXES = (".13", ".26", ".f13", ".f26")
-_REGION_LINE = re.compile(r'[#\s"]*region:(.*?)["\s,;|]*', re.IGNORECASE)
+_REGION_LINE = re.compile(r'[#\s"]*region \d+ ?[:=](.*)', re.IGNORECASE)
 _OWN_CONTINUUM = " continuum=file"
 # What the tables of a result have beside a model's columns.
 _HARMLESS = re.compile(r"(?i).*_err|velocity|id|name|notes?|comments?|remarks?|unnamed.*")
@@ -57,7 +57,7 @@ def read_model(source: Any, line_list: LineList) -> TableModel:
         rows = tuple(_rows(cells, label))
         if not rows:
             raise InputError(f"{label} has no rows. Give one for each component.")
-        remarks = found if isinstance(found, list) else found.meta.get("comments", ())
+        remarks = found if isinstance(found, list) else remarks_of(found)
         ignored = [name for name in cells.ignored if not _HARMLESS.fullmatch(name)]
         notes = [f"The model's columns {', '.join(ignored)} are not used."] * bool(ignored)
         folder = path.parent if path else Path()
@@ -106,19 +106,19 @@ def _value(name: str, text: str) -> Any:
 
 
 def _ranges(remarks: Any, folder: Path, label: str) -> Iterator[Range]:
-    """Regions are comments, so that every row of the table is a component."""
+    """Regions are comments or metadata, so that every row of the table is a component."""
     found = filter(None, (_REGION_LINE.fullmatch(str(line)[:5000]) for line in remarks))
     for number, line in enumerate(found, 1):
-        text = line[1].replace(_OWN_CONTINUUM, "")
+        text = line[1].rstrip('" \t,;|').replace(_OWN_CONTINUUM, "")
         each = read_range(text, folder, f"{label}, region {number}")
-        yield replace(each, has_continuum=text != line[1])
+        yield replace(each, has_continuum=_OWN_CONTINUUM in line[1])
 
 
 def as_astropy(model: TableModel) -> Table:
     """Return a table that `read_model` takes back. Its text columns have room for edits."""
     from astropy.table import MaskedColumn, Table
 
-    table = Table(meta={"comments": list(map(_region_line, model.ranges))})
+    table = Table(meta={f"region {k}": _as_text(each) for k, each in enumerate(model.ranges, 1)})
     for name, kind in COLUMNS.items():
         values = [getattr(row, name) for row in model.rows]
         if kind is str:
@@ -130,7 +130,7 @@ def as_astropy(model: TableModel) -> Table:
     return table
 
 
-def _region_line(each: Range) -> str:
-    text = f"region: {each.spectrum or '-'} 1 {each.wave_min:.4f} {each.wave_max:.4f}"
+def _as_text(each: Range) -> str:
+    text = f"{each.spectrum or '-'} 1 {each.wave_min:.4f} {each.wave_max:.4f}"
     text += f" vfwhm={each.fwhm:.6g}" * (not math.isnan(each.fwhm))
     return text + _OWN_CONTINUUM * each.has_continuum

@@ -37,6 +37,7 @@ from linenest.io.resolution import Resolution
 from linenest.io.spectrum import Spectrum
 
 _SLACK_KMS = 50.0  # of a window, beyond the components as they are given
+_GAP_KMS = 500.0
 _DAMPED_LOGN = 19.5
 
 
@@ -226,7 +227,7 @@ def _cut(
     if is_given and arm.continuum is None:
         is_given = looks_normalised(float(np.percentile(binned(arm, 0, len(arm.flux))[0], 75)))
         arm = replace(arm, continuum=np.ones(len(arm.flux))) if is_given else arm
-    region = cut_region(arm, span, setting, options)
+    region = cut_region(_unbroken(arm, span), span, setting, options)
     if not (region and is_given):
         return region
     pixels, found = region.pixels, region.continuum
@@ -238,6 +239,20 @@ def _cut(
     if doubt and not has_level:
         continuum = replace(continuum, modes=np.full((1, len(pixels)), min(doubt, LEVEL_PRIOR)))
     return replace(region, continuum=continuum)
+
+
+def _unbroken(arm: Spectrum, span: tuple[int, int]) -> Spectrum:
+    """Blank what lies across a wide gap. Beside one, a cut-out region would pass for emission."""
+    (good,) = np.nonzero(np.isfinite(arm.error))
+    after = good[1:][C_KMS * np.diff(np.log(arm.wave_aa[good])) > _GAP_KMS]
+    start = good[np.searchsorted(good, span[0])]
+    first, last = (
+        after[after <= start].max(initial=0),
+        after[after >= span[1]].min(initial=good[-1] + 1),
+    )
+    error = np.full(len(arm.error), np.nan)
+    error[first:last] = arm.error[first:last]
+    return replace(arm, error=error)
 
 
 def _renumbered(model: TableModel, numbers: Sequence[int], ranges: Sequence[Range]) -> TableModel:

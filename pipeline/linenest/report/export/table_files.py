@@ -44,7 +44,8 @@ def write_model(result: AbsorberResult, system: int, name: str, folder: Path) ->
             column[:] = list(map(_spreadsheet_text if is_csv else _one_line, column.tolist()))
         elif column.dtype.kind == "f" and not column.name.endswith(("_min", "_max")):
             column[:] = column.round(8 if column.name == "z" else 4)
-    table.meta["comments"] = list(map(_one_line, table.meta["comments"]))
+    if is_csv:
+        table.meta = {"comments": [_one_line(f"{key}: {text}") for key, text in table.meta.items()]}
     table.write(folder / name, delimiter=",", **({"comment": "# "} if is_csv else {}))
 
 

@@ -38,7 +38,7 @@ def vpfit_names(result: AbsorberResult, system: int) -> list[str]:
 
 
 def write_vpfit(result: AbsorberResult, system: int, folder: Path) -> None:
-    model = stored_model(result, system, parts_at_gaps=False)
+    model = stored_model(result, system, for_input=False)
     pixels, text = result.part("pixels", system).copy(), []
     for number, each in enumerate(model.ranges, 1):
         is_own = (each.wave_min <= pixels["wave"]) & (pixels["wave"] <= each.wave_max)
