@@ -154,6 +154,7 @@ def test_a_saturated_line_has_the_evidence_and_the_posterior_of_quadrature(sampl
         fit_range=[4000, 5000],
         method="paper",
         sampler=sampler,
+        live_points=200,
         **EXACT,
     )
     ln_z = special.logsumexp(ln_l) - np.log(ln_l.size)

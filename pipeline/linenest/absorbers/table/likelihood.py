@@ -263,7 +263,7 @@ class Group:
         shares = special.expit(np.clip(positions, -30.0, 30.0))
         values, slopes = to_values(self._maps, self._lower + self._width * shares)
         spread = shares * (1.0 - shares)
-        ln_prior = -np.sum(np.abs(positions) + 2.0 * np.log(np.maximum(shares, 1.0 - shares)), -1)
+        ln_prior = np.sum(2.0 * np.log(np.maximum(shares, 1.0 - shares)) - np.abs(positions), -1)
         return values, slopes * self._width * spread, ln_prior, 1.0 - 2.0 * shares
 
     def density(self, positions: Floats, *, with_gradient: bool = True) -> tuple[Floats, Floats]:

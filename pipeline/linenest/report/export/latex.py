@@ -167,7 +167,9 @@ def _components(
     has_phases = "phase" in (components.dtype.names or ()) and len(set(components["phase"])) > 1
     rows = []
     for row in components:
-        total, z = totals[row["system"], row["ion"]], row["z"]
+        total, z = totals.get((row["system"], row["ion"])), row["z"]
+        if total is None:  # a given model's ion that lies in no fitted region
+            continue
         velocity_kms = C_KMS * math.log((1.0 + z) / (1.0 + z_systems[row["system"]]))
         error_kms = C_KMS * row["z_err"] / (1.0 + z)
         cells = [_ion(row["ion"]), f"{z:.6f}", _measured(velocity_kms, error_kms, error_kms, 1, 2)]
@@ -176,6 +178,7 @@ def _components(
             cells.append(escaped(textwrap.shorten(str(row["phase"].astype(str)), 40)))
         notes = ["The ion is saturated, so only its total is bounded."] * is_saturated(total)
         notes += ["The ion is ambiguous."] * bool(total["status"] == b"ambiguous")
+        notes += ["The ion is not detected."] * bool(total["status"] == b"upper_limit")
         rows.append(Row(row["system"], cells, notes))
     systems = set(components["system"].tolist())
     zero = f"$z = {z_systems[min(systems)]:.6f}$" if len(systems) == 1 else "each system's redshift"
