@@ -16,15 +16,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linenest.absorbers.entries import call
 from linenest.absorbers.model import population
 from linenest.absorbers.model.grid import Zone
-from linenest.absorbers.model.voigt import Model, Prediction, compiled
+from linenest.absorbers.model.voigt import Model, Prediction
 from linenest.absorbers.options import MOST_COMPONENTS, AbsorberOptions, Pair
 from linenest.absorbers.prepare.system import aim_kms
 from linenest.absorbers.records import P_DETECTED
 from linenest.arrays import Bools, Floats
 from linenest.constants import C_KMS
-from linenest_kernels.backend.cache import run_compiled
 from linenest_kernels.models.voigt.initial_fit import B_KMS, LOGN, SNR, VELOCITY, settle
 from linenest_kernels.models.voigt.model import SOURCE_SIZE
 from linenest_kernels.sampler.workspace import Settings, Workspace, new_workspace
@@ -165,7 +165,7 @@ class InitialFitter:
             self._work = new_work(model, len(theta))
         work, m = self._work, (len(theta) - kernel.n_shared) // kernel.block_size
         arguments = theta, np.empty((n_starts, len(theta))), dips, self._stream, work.local
-        ln_z, ln_l = run_compiled(compiled(settle), kernel, m, *arguments, work.scratch)
+        ln_z, ln_l = call(settle, kernel, m, *arguments, work.scratch)
         ln_z += math.lgamma(m + 1.0)
         if m:
             ln_z += math.log1p(-population.FOLLOWED) + (m - 1) * math.log(population.FOLLOWED)

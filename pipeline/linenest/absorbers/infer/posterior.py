@@ -11,11 +11,12 @@ from typing import Protocol
 
 import numpy as np
 
+from linenest.absorbers.entries import call
 from linenest.absorbers.infer.initial_fit import LN_DECISIVE
 from linenest.absorbers.infer.neighbours import Problem
 from linenest.absorbers.model.population import ln_clumps_density, ln_system_density
 from linenest.absorbers.model.priors import number_prior
-from linenest.absorbers.model.voigt import Model, compiled
+from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.arrays import Floats, Indices
 from linenest.runner import RunError
@@ -124,7 +125,7 @@ class Posterior:
         centre, spread = self.best(m)[first:], spread.ravel()
         for _ in range(2):
             labels.centre[first:], labels.precision[first:] = centre, spread**-2.0
-            compiled(readout.match_blocks)(kernel, m, labels, points)
+            call(readout.match_blocks, kernel, m, labels, points)
             low, centre, high = percentiles(points[:, first:])
             spread = 0.5 * (high - low) + 1e-4
         blocks = points[:, first:].reshape(len(points), m, kernel.block_size)

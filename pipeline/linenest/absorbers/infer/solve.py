@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from linenest.absorbers.entries import compiled
 from linenest.absorbers.infer.describe import Description, Parts
 from linenest.absorbers.infer.initial_fit import new_work
 from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import sample_posterior
 from linenest.absorbers.infer.window import DEFAULT_WINDOW_KMS, Prepared, first_cut, prepare
-from linenest.absorbers.model.voigt import Model, compiled, readout_arguments
+from linenest.absorbers.model.voigt import Model, readout_arguments
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
 from linenest.absorbers.prepare.system import Plan, System
@@ -27,6 +28,7 @@ from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 from linenest.notices import announcer
 from linenest.samplers import make_sampler
+from linenest_kernels.absorption.measures import measure_extents, sum_apparent_depths
 from linenest_kernels.backend.cache import ensure_compiled
 from linenest_kernels.models.voigt import readout
 from linenest_kernels.models.voigt.initial_fit import settle
@@ -61,19 +63,22 @@ def load_kernels(options: AbsorberOptions, *, quiet: bool) -> None:
 
 @functools.cache
 def _load_kernels(sampler: Any, quiet: bool) -> None:
-    announce = announcer(
-        "Compiling the kernels. This takes two or three minutes, once.", quiet=quiet
-    )
+    announce = announcer("Compiling the kernels. This takes about a minute, once.", quiet=quiet)
     plain = AbsorberOptions(fwhm=(60.0,), sampler=sampler)
     arms = with_resolutions([Spectrum.of("", np.linspace(1545, 1555, 99), np.ones(99), 0.1)], plain)
     model = Model.of(first_cut(arms, ["CIV"], 0.0, LineList.load(), plain)[1], plain)
     kernel, work, table = model.kernel, new_work(model, 1), np.zeros((1, 0))
     make_sampler(plain).warm_up(kernel, announce)
-    for function in (readout.predict_pixels, readout.measure_widths):
-        ensure_compiled(compiled(function), readout_arguments(kernel, table, 1), announce)
-    ensure_compiled(compiled(readout.match_blocks), (kernel, 0, work.labels, table), announce)
-    arguments = kernel, 0, table[0], table, table, work.stream, work.local, work.scratch
-    ensure_compiled(compiled(settle), arguments, announce)
+    row, rows, few = table[0], table.astype(np.float32), np.zeros((0, 0, 0), np.float32)
+    for function, arguments in {
+        readout.predict_pixels: readout_arguments(kernel, table, 1),
+        readout.measure_widths: readout_arguments(kernel, table, 1),
+        readout.match_blocks: (kernel, 0, work.labels, table),
+        settle: (kernel, 0, row, table, table, work.stream, work.local, work.scratch),
+        measure_extents: (few, rows, 0.0, rows, table),
+        sum_apparent_depths: (few, row, row, 0.0, rows, row),
+    }.items():
+        ensure_compiled(compiled(function), arguments, announce)
 
 
 def failed(target: Target, message: str, options: AbsorberOptions) -> Parts:

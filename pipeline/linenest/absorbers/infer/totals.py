@@ -7,8 +7,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
+from linenest.absorbers.entries import call
 from linenest.absorbers.infer.initial_fit import SATURATED_DEPTH, SEEN_SNR
 from linenest.absorbers.infer.limits import LIMIT_SIGMAS, narrow_logn
 from linenest.absorbers.infer.posterior import BestFit, percentiles
@@ -20,6 +20,7 @@ from linenest.atomic.instrument import SIGMA_PER_FWHM
 from linenest.atomic.lines import Transition
 from linenest.constants import C_KMS
 from linenest.options.presets import Preset
+from linenest_kernels.absorption.measures import measure_extents, sum_apparent_depths
 
 _SATURATED_SHARE = 0.08  # of the samples: half of those that would move the 84th percentile
 _SURE = 0.9772  # the quantile at 2 sigma
@@ -51,14 +52,16 @@ class Total:
         low, logn, high = percentiles(every)
         narrow_high, narrow_limit = narrow_logn(self._posterior, self._ion)
         limit = max(logn + LIMIT_SIGMAS * (high - logn), narrow_limit)
-        peaks = self._profiles[1].max(axis=0)
+        at_kms, extents = self._velocities_kms, np.empty((2, self._few.shape[2]))
+        call(measure_extents, self._components, at_kms, SATURATED_DEPTH, at_kms.copy(), extents)
+        peaks, dv90_kms = extents
         is_saturated = np.count_nonzero(peaks > SATURATED_DEPTH) > _SATURATED_SHARE * len(peaks)
         if is_saturated and preset.widens_saturated and not self.is_damped:
             # The fitted components may stand for many fainter ones, or for a narrower one.
             low = min(low, percentiles(self._least_logn(widths_aa))[0])
             high = max(every[int(_SURE * len(every))], narrow_high)
             limit = max(limit, every[-1])
-        dv90_low, dv90, dv90_high = percentiles(_dv90_kms(*self._profiles))
+        dv90_low, dv90, dv90_high = percentiles(dv90_kms)
         return {
             "z": float(self._system.redshift(percentiles(np.concatenate(self._centres_kms))[1])),
             "logn_total": logn,
@@ -96,18 +99,17 @@ class Total:
         return lines
 
     @functools.cached_property
-    def _profiles(self) -> tuple[Reals, Reals]:
-        """Velocities, and the weakest line's depth without its wings, with a column a sample."""
-        _, centre_kms, b_kms = self._few
-        velocity_kms = (centre_kms + b_kms * _STEPS_IN_B).reshape(-1, b_kms.shape[1])
-        velocity_kms.sort(axis=0)
-        return velocity_kms, self._depth(velocity_kms)
+    def _components(self) -> Reals:
+        """The few samples of the weakest line, without its wings, as the kernels take them."""
+        logn, centre_kms, b_kms = self._few
+        area_kms = 10.0**logn * (self._lines[-1].area_kms_cm2 / math.sqrt(math.pi))
+        return np.array([area_kms / b_kms, centre_kms, 1.0 / b_kms], np.float32)
 
-    def _depth(self, at_kms: Reals) -> Reals:
-        logn, centre_kms, b_kms = self._few[:, :, None]
-        peak = 10.0**logn * (self._lines[-1].area_kms_cm2 / math.sqrt(math.pi)) / b_kms
-        apart = (at_kms - centre_kms) / b_kms
-        return np.asarray((peak * np.exp(-np.minimum(apart * apart, 50.0))).sum(axis=0))
+    @functools.cached_property
+    def _velocities_kms(self) -> Reals:
+        """Those that resolve each component, in increasing order, with a column for each sample."""
+        _, centre_kms, b_kms = self._few
+        return np.sort((centre_kms + b_kms * _STEPS_IN_B).reshape(-1, b_kms.shape[1]), axis=0)
 
     def _least_logn(self, widths_aa: Floats) -> Floats:
         """Return the least column that could give each of the few samples' pixels.
@@ -117,16 +119,16 @@ class Total:
         """
         system, weak = self._system, self._lines[-1]
         sigma_kms = SIGMA_PER_FWHM * system.fwhm_kms[0]
-        blue_kms, red_kms = self._profiles[0][[0, -1]]
+        blue_kms, red_kms = self._velocities_kms[[0, -1]]
         low, high = float(blue_kms.min()) - 3.0 * sigma_kms, float(red_kms.max()) + 3.0 * sigma_kms
         n_steps = 2 + int((high - low) / min(sigma_kms, 4.0))
         step_kms = (high - low) / (n_steps - 1)
-        depth = self._depth(low + step_kms * np.arange(n_steps, dtype=np.float32)[:, None])
-        blur = gaussian(sigma_kms / step_kms, 2.5)
-        passed = ndimage.correlate1d(np.exp(-depth), blur / blur.sum(), axis=0)
+        at_kms, blur = low + step_kms * np.arange(n_steps), gaussian(sigma_kms / step_kms, 2.5)
         # No flux under the noise is known.
         floor = min(median(system.pixels["error"][system.near(weak)]), 0.5) / 2.0
-        area_kms = -np.log(np.maximum(passed, floor)).sum(axis=0) * step_kms
+        rows, total = np.empty((n_steps + 1, len(blue_kms)), np.float32), np.zeros(len(blue_kms))
+        call(sum_apparent_depths, self._components, at_kms, blur / blur.sum(), floor, rows, total)
+        area_kms = step_kms * total
         ratios = np.array([line.area_kms_cm2 for line in self._lines]) / weak.area_kms_cm2
         if ratios[0] > 1.5:
             partner = int(np.flatnonzero(ratios > 1.5)[-1])
@@ -169,15 +171,3 @@ def padded(groups: list[Floats]) -> Floats:
         own, first = joined[first : first + len(group)], first + len(group)
         own[..., 1:], own[:, : group.shape[1]] = group[:, :1, :, 1:], group
     return joined
-
-
-def _dv90_kms(velocity_kms: Reals, depth: Reals) -> Floats:
-    """Return the range that holds the middle 90% of each column's depth, cut off where black."""
-    depth, below = np.minimum(depth, SATURATED_DEPTH), np.zeros(depth.shape)
-    below[1:] = (depth[1:] + depth[:-1]) * (velocity_kms[1:] - velocity_kms[:-1])
-    below = below.cumsum(axis=0)
-    # Each sample's shares are raised by its number, so that one interpolation serves all.
-    numbers = np.arange(0.0, len(below[0]))
-    shares = (numbers + below / (below[-1] + 1e-30)).T.ravel()
-    blue, red = (np.interp(numbers + end, shares, velocity_kms.T.ravel()) for end in (0.05, 0.95))
-    return np.asarray(red - blue)

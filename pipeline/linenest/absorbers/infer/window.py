@@ -57,7 +57,7 @@ def first_cut(
     options: AbsorberOptions,
     room_kms: Pair = (-math.inf, math.inf),
 ) -> tuple[Plan, System]:
-    """Do what needs no compiled code, so that bad input is refused at once."""
+    """Do what needs none of the fit's kernels, so that bad input is refused at once."""
     plan = Plan(
         tuple(ions), z, options.window or _inside(DEFAULT_WINDOW_KMS, room_kms), room_kms=room_kms
     )

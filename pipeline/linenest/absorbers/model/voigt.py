@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from linenest.absorbers.entries import call
 from linenest.absorbers.model.grid import Cells, Grid, Zone, roaming_limits
 from linenest.absorbers.model.population import TYPICAL_AREA_KMS, ln_system_density
 from linenest.absorbers.model.priors import Layout, SourcePrior
@@ -17,8 +18,7 @@ from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.system import System
 from linenest.arrays import Floats
 from linenest.constants import C_KMS
-from linenest_kernels.backend.cache import cached_jit, run_compiled
-from linenest_kernels.backend.jit import OPTIONS, Singles
+from linenest_kernels.backend.jit import Singles
 from linenest_kernels.models.voigt import readout
 from linenest_kernels.models.voigt.grid import MAX_STEPS_PER_B
 from linenest_kernels.models.voigt.model import (
@@ -37,12 +37,6 @@ from linenest_kernels.models.voigt.model import (
 _UNSEEN, _FAINTEST = 0.01, (3e-5, 1e-3)
 _N_UNSETTLED = 3  # the last components of a guess, which the search tries anew
 _WIDTH_CELL_KMS, _WIDTH_MARGIN_KMS = 32.0, 2000.0  # the grid for equivalent widths
-
-
-@functools.cache
-def compiled(function: Callable[..., Any]) -> Any:
-    """Return an entry point of the Voigt kernels, compiled."""
-    return cached_jit(function, nogil=True, **OPTIONS)
 
 
 class Prediction(NamedTuple):
@@ -268,7 +262,7 @@ def readout_arguments(kernel: Absorber, points: Floats, n_out: int) -> tuple[Any
 
 def _read_out(function: Callable[..., Any], kernel: Absorber, points: Floats, n: int) -> Floats:
     arguments = readout_arguments(kernel, points, n)
-    run_compiled(compiled(function), *arguments)
+    call(function, *arguments)
     return np.asarray(arguments[-1])
 
 

@@ -13,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
+from linenest.absorbers.entries import call
 from linenest.absorbers.prepare.filters import gaussian
 from linenest.arrays import Floats
+from linenest_kernels.absorption.spline import DIAGONAL, NEXT, PULL, solve_trials, sum_by_knot
 from linenest_kernels.models.voigt.model import MAX_MODES
 
 KNOT_KMS = 100.0
@@ -24,7 +26,6 @@ _LOOSEST = 1e-6  # on the narrowest emission lines
 _MEMORY_KMS = 5000.0  # of the slope
 LEVEL_PRIOR = 0.3  # the relative error of a level that no pixel shows
 _NEAR, _FAR = gaussian(5.0), gaussian(15.0)  # over which a peak, and its feet, loosen the spline
-_BENDS = np.array([1.0, 4.0, 1.0])  # the squares of a second difference
 _WING = 2e-10, 1500.0  # the looseness at Lyman-alpha, and the km/s in which it falls by e
 _IDLE_MODE = 0.25  # in S/N: a smaller uncertainty changes nothing
 
@@ -66,15 +67,16 @@ class Spline:
     def __init__(self, position_kms: Floats, guess: Floats, least: Floats | None = None) -> None:
         place = (position_kms - position_kms[0]) / KNOT_KMS
         self._knot = place.astype(np.intp)
-        self._share = share = place - self._knot
+        self._share = place - self._knot
         self._n_knots = n_knots = max(int(self._knot[-1]) + 2, 3)
-        self._products = np.array([(1.0 - share) ** 2, share**2, share * (1.0 - share)])
-        self._starts = np.concatenate([[0], 1 + (self._knot[1:] != self._knot[:-1]).nonzero()[0]])
         knots = np.arange(n_knots)
         self._guess = np.interp(knots, place, guess)
         self._least = np.zeros(n_knots) if least is None else np.interp(knots, place, least)
         self._mean = float(self._guess.sum()) / n_knots
-        self._anchor = 1.0 / (n_knots * (LEVEL_PRIOR * self._guess) ** 2)
+        self._stiffness = 1.0 / (self._guess**2 * KNOT_KMS**3)  # at a looseness of 1
+        self._anchor = np.zeros((3, n_knots))  # the sums of a weak prior on the level
+        self._anchor[DIAGONAL] = self._stiffness * (KNOT_KMS**3 / (n_knots * LEVEL_PRIOR**2))
+        self._anchor[PULL] = self._anchor[DIAGONAL] * (self._guess - self._mean)
         self._is_flat = looks_normalised(self._mean)
         self._is_curved = False
         self._values, self._looseness = self._guess, self._least + _USUAL
@@ -83,7 +85,7 @@ class Spline:
     def fit(self, flux: Floats, weight: Floats) -> Floats:
         """Fit pixels in which absorption has no weight, and return the level at each."""
         sums = self._sums(flux, weight)
-        total = sums[0] + 2.0 * sums[1]
+        total = sums[DIAGONAL] + 2.0 * sums[NEXT]
         smoothed = _blur(total * self._guess**2, _NEAR)
         self._density = np.maximum(smoothed, 1e-3 * smoothed.sum() / len(total) + 1e-30) / KNOT_KMS
         if not self._is_curved:  # once it is, emission lines are sought
@@ -113,7 +115,7 @@ class Spline:
         other the loosest.
         """
         trials = needed + _LOOSENESS[:, None]
-        values, ln_evidence = self._solve(sums, trials)
+        values, ln_evidence, _ = self._solve(sums, trials)
         (likely,) = np.nonzero(ln_evidence >= ln_evidence.max() - 1.0)
         best = int(likely[0 if self._is_flat else -1])
         self._values, self._looseness = values[best], trials[best]
@@ -138,14 +140,11 @@ class Spline:
         The fit itself sees the others, with the weights `seen`. It is given the modes to which it
         is most sensitive; along the rest, the curve through all clear pixels stands.
         """
-        sums = self._sums(flux, beside)
-        factor, pulls = self._factor(sums, self._looseness[None])[:2]
+        (mean,), _, factor = self._solve(self._sums(flux, beside), self._looseness[None])
         first, last = self._knot[fitted[0]], self._knot[fitted[-1]] + 2
-        knot, share = self._knot[fitted] - first, self._share[fitted]
-        columns = np.eye(self._n_knots, last - first + 1, -first)
-        columns[:, -1] = pulls
-        solved = lapack.dpbtrs(factor, columns, lower=1)[0][first:last]
-        covariance, mean = solved[:, :-1], solved[:, -1] + self._mean
+        knot, share, mean = self._knot[fitted] - first, self._share[fitted], mean[first:last]
+        columns = np.eye(self._n_knots, last - first, -first)
+        covariance = lapack.dpbtrs(factor, columns, lower=1)[0][first:last]
         root = np.sqrt(
             np.bincount(knot, seen * (1.0 - share), last - first)
             + np.bincount(knot + 1, seen * share, last - first)
@@ -165,42 +164,17 @@ class Spline:
 
     def _sums(self, flux: Floats, weight: Floats) -> Floats:
         """Return the two diagonals of the normal matrix and its right side, less the mean."""
-        pull = weight * (flux - self._mean)
-        terms = np.concatenate([self._products * weight, [pull, pull * self._share]])
-        by_knot = np.zeros((5, self._n_knots))
-        by_knot[:, self._knot[self._starts]] = np.add.reduceat(terms, self._starts, axis=1)
-        below, above, between, pull, pull_above = by_knot
-        below[1:] += above[:-1]
-        pull -= pull_above
-        pull[1:] += pull_above[:-1]
-        return np.array([below, between, pull])
+        sums = np.zeros((3, self._n_knots))
+        call(sum_by_knot, self._knot, self._share, weight, weight * (flux - self._mean), sums)
+        return sums
 
-    def _factor(self, sums: Floats, looseness: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the Cholesky factor of the trials, end to end, the right side and the prior."""
-        stiffness = 1.0 / (looseness * (self._guess**2 * KNOT_KMS**3))
-        # Zeros at the ends of each trial keep it apart from the next.
-        bend, slope = stiffness.copy(), stiffness * (KNOT_KMS / _MEMORY_KMS) ** 2
-        bend[:, :: self._n_knots - 1] = slope[:, -1] = 0.0
-        bands = np.zeros((*looseness.shape, 3))
-        # The last term keeps the matrix definite against rounding.
-        bands[..., 0] = sums[0] + self._anchor + slope + 1e-14 * stiffness
-        bands[..., 1] = sums[1] - slope
-        bend, bands = bend.ravel(), bands.reshape(-1, 3).T
-        bands[0] += np.correlate(bend, _BENDS, "same")
-        bands[0, 1:] += slope.ravel()[:-1]
-        bands[1, :-1] -= 2.0 * (bend[:-1] + bend[1:])
-        bands[2, :-1] = bend[1:]
-        factor = lapack.dpbtrf(bands, lower=1, overwrite_ab=1)[0]
-        return factor, sums[2] + self._anchor * (self._guess - self._mean), stiffness
-
-    def _solve(self, sums: Floats, looseness: Floats) -> tuple[Floats, Floats]:
-        """Return the knots' values and ln Z for each trial looseness, shape (trials, knots)."""
-        factor, pulls, stiffness = self._factor(sums, looseness)
-        values = lapack.dpbtrs(factor, np.concatenate([pulls] * len(looseness)), lower=1)[0]
-        values = values.reshape(looseness.shape)
-        ln_volume = np.log(stiffness[:, 1:] / factor[0].reshape(looseness.shape)[:, 1:] ** 2)
-        ln_volume = ln_volume.sum(axis=1) - 2.0 * np.log(factor[0, :: self._n_knots])
-        return values + self._mean, 0.5 * (values @ pulls + ln_volume)
+    def _solve(self, sums: Floats, looseness: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the knots' values and ln Z for each row of `looseness`, and the last factor."""
+        stiffness, tension = self._stiffness / looseness, (KNOT_KMS / _MEMORY_KMS) ** 2
+        bands, values = np.empty((self._n_knots, 3)), np.empty(looseness.shape)
+        ln_z = np.empty(len(looseness))
+        call(solve_trials, sums + self._anchor, stiffness, tension, bands, values, ln_z)
+        return values + self._mean, ln_z, bands.T
 
 
 def _blur(values: Floats, kernel: Floats) -> Floats:
