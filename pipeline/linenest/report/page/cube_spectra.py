@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import h5py
 import numpy as np
 
-from linenest.arrays import Bools, Singles
+from linenest.arrays import Bools, Reals, Singles
 from linenest.cube.cubelets import BLOCK_PIXELS, Box, blocks
+from linenest.cube.options import CubeOptions
 from linenest.cube.result.patch import Grid
 from linenest.cube.result.results import CubeResult
 from linenest.io.cube import Cube
 from linenest.lines.formula import formula_steps
 from linenest.lines.model import LineModel, label_of, unit_powers
 from linenest.report.page.content import Content
-from linenest.report.page.packing import TEXT_PER_BYTE, to_bits, to_step
+from linenest.report.page.packing import TEXT_PER_BYTE, pack, to_bits, to_step
 
 TILE = BLOCK_PIXELS
 _STEPS_PER_RMS = 8  # at least; the rounding then adds under 0.1% to the noise
-# The room allowed for a packed pixel; those of real cubes take up to 15% less.
-_BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_QUANTITY = 0.9, 26, 6.5
+_STEPS_PER_ERROR = 128  # an error is shown to two figures
+# About the most room that a packed pixel takes.
+_BYTES_PER_CHANNEL, _BYTES_PER_FIT, _BYTES_PER_QUANTITY = 0.9, 22, 5.0
 _DISC_BYTES_PER_CHANNEL = 0.3
 # The significant bits that are kept of each array.
-_BITS = {"maps/n_gauss": 8, "maps/flags": 16, "maps/rms": 11, "maps/snr": 11, "baseline": 11} | {
-    "ripple": 11
-}
-_LABEL_BITS = {"components/class": 8, "components/structure": 24}
+_BITS = dict.fromkeys(("maps/rms", "maps/snr", "baseline", "ripple"), 11)
+_BITS |= dict.fromkeys(
+    ("maps/n_gauss", "maps/flags", "components/class", "components/structure"), 24
+)
 
 
 def describe_line(line: LineModel, unit: str) -> dict[str, Any]:
@@ -66,6 +69,24 @@ def add_spectra(
     cost += _DISC_BYTES_PER_CHANNEL * len(velocity_kms) * in_disc
     if "independent" in file:
         cost += _BYTES_PER_FIT / 4 + component_bytes * grid.read(file["independent/n_gauss"])
+
+    def arrays_of(tile: Box, chosen: Bools) -> dict[str, Singles]:
+        y0, y1, x0, x1 = grid.box
+        top, bottom, left, right = (grid.step * edge for edge in tile)
+        box = Box(y0 + top, min(y0 + bottom, y1), x0 + left, min(x0 + right, x1))
+        arrays = _tile(file, result.options, Grid(box, grid.step), chosen, cube)
+        if disc is not None and in_disc[tile.slices].any():
+            model = disc.cube(velocity_kms, box)[:, :: grid.step, :: grid.step][:, chosen].T
+            arrays["disc"] = to_step(model, arrays["rms"][:, None] / _STEPS_PER_RMS)
+        return arrays
+
+    tiles = list(blocks(n_gauss.shape, TILE))
+    if TEXT_PER_BYTE * cost[n_gauss >= 0].sum() > content.spare_bytes:
+        # Room is short, so see how well the fullest tile really packs.
+        fullest = max(tiles, key=lambda tile: np.sum(n_gauss[tile.slices] + 1))
+        fitted = n_gauss[fullest.slices] >= 0
+        n_bytes = len(pack(arrays_of(fullest, fitted))) / TEXT_PER_BYTE
+        cost *= n_bytes / cost[fullest.slices][fitted].sum()
     kept = _choose(n_gauss, TEXT_PER_BYTE * cost, content.spare_bytes)
     for what, pixels in (("with lines", n_gauss > 0), ("with no line", n_gauss == 0)):
         if (n_kept := np.count_nonzero(kept & pixels)) < (n_all := np.count_nonzero(pixels)):
@@ -74,16 +95,9 @@ def add_spectra(
                 f"{', evenly spread' if n_kept else ''}. --max-mb makes room for more, and "
                 "`linenest plot --pixel X Y` draws any."
             )
-    y0, y1, x0, x1 = grid.box
-    for tile in blocks(kept.shape, TILE):
+    for tile in tiles:
         if (chosen := kept[tile.slices]).any():
-            top, bottom, left, right = (grid.step * edge for edge in tile)
-            box = Box(y0 + top, min(y0 + bottom, y1), x0 + left, min(x0 + right, x1))
-            arrays = _tile(file, line, Grid(box, grid.step), chosen, cube)
-            if disc is not None and in_disc[tile.slices].any():
-                model = disc.cube(velocity_kms, box)[:, :: grid.step, :: grid.step][:, chosen].T
-                arrays["disc"] = to_step(model, arrays["rms"][:, None] / _STEPS_PER_RMS)
-            content.add_block(f"tile-{tile.y0 // TILE}-{tile.x0 // TILE}", arrays)
+            content.add_block(f"tile-{tile.y0 // TILE}-{tile.x0 // TILE}", arrays_of(tile, chosen))
     return kept
 
 
@@ -100,26 +114,28 @@ def _choose(n_gauss: np.ndarray, cost: np.ndarray, budget: float) -> Bools:
 
 
 def _tile(
-    file: h5py.File, line: LineModel, grid: Grid, chosen: Bools, cube: Cube | None
+    file: h5py.File, options: CubeOptions, grid: Grid, chosen: Bools, cube: Cube | None
 ) -> dict[str, Singles]:
     """Return arrays whose last axis is the chosen pixels, row by row; `flux` is the other way."""
-    bits = {
-        f"components/{name}": 8 if name.endswith("_err") else 24 if name == "velocity" else 16
-        for name in line.fields
-    }
-    arrays = {
-        path.split("/", 1)[-1]: to_bits(grid.read(file[path])[..., chosen], n_bits)
-        for path, n_bits in (_BITS | bits | _LABEL_BITS).items()
-    }
+
+    def read(path: str) -> Reals:
+        return grid.read(file[path])[..., chosen]
+
+    arrays = {path.split("/")[-1]: to_bits(read(path), n_bits) for path, n_bits in _BITS.items()}
+    groups = {"": "components"}
     if "independent" in file:
-        arrays["joint"] = to_bits(grid.read(file["maps/joint"])[chosen], 8)
-        for path, n_bits in (bits | {"n_gauss": 8, "baseline": 11}).items():
-            values = grid.read(file[f"independent/{path}"])[..., chosen]
-            arrays["alone/" + path.removeprefix("components/")] = to_bits(values, n_bits)
-    for name in ("bic", "ln_evidence"):
-        values = grid.read(file[f"models/{name}"])[:, chosen]
-        best = (np.fmin if name == "bic" else np.fmax).reduce(values, axis=0)
-        arrays[name] = to_step(values - best, 1 / 32)
+        groups["alone/"] = "independent/components"
+        arrays["joint"] = to_bits(read("maps/joint"), 8)
+        arrays |= {
+            f"alone/{n}": to_bits(read(f"independent/{n}"), 11) for n in ("n_gauss", "baseline")
+        }
+    for (prefix, group), name in itertools.product(groups.items(), options.line_model.quantities):
+        values, errors = read(f"{group}/{name}"), read(f"{group}/{name}_err")
+        step = np.fmin(errors / _STEPS_PER_ERROR, np.abs(values) / 2**10)
+        arrays[prefix + name] = to_step(values, np.fmax(step, np.abs(values) / 2**23))
+        arrays[f"{prefix}{name}_err"] = to_bits(errors, 8)
+    scores = read("models/bic") if options.select == "bic" else -read("models/ln_evidence")
+    arrays["behind"] = to_step(scores - np.fmin.reduce(scores, axis=0), 1 / 32)
     if cube is not None:
         flux = cube.read_pixels(*grid.pixels[:, chosen]).T
         arrays["flux"] = to_step(flux, arrays["rms"][:, None] / _STEPS_PER_RMS)

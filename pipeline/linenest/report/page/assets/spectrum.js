@@ -140,7 +140,7 @@ function nameLines(chart, { names }, fit) {
 
 /** Say why the number of components is not the ladder's best, if it is not. `nJoint` is that of a joint fit. */
 function explainChoice(cube, fit, nJoint) {
-  const behind = cube.select === "bic" ? fit.bic : fit.ln_evidence;
+  const { behind } = fit;
   const [n, best] = [fit.n_gauss[0], behind.indexOf(0)];
   const sentences = [];
   if (nJoint !== null && nJoint !== n) {
@@ -156,7 +156,7 @@ function explainChoice(cube, fit, nJoint) {
 /** Draw each model's distance behind the best, on a scale that is logarithmic beyond about 3. */
 function drawLadder(cube, fit) {
   const byBic = cube.select === "bic";
-  const behind = byBic ? fit.bic : fit.ln_evidence.map((value) => -value);
+  const { behind } = fit;
   const squeeze = (value) => Math.asinh(value / 3);
   const heights = behind.map(squeeze);
   const top = 1.12 * Math.max(extent([heights])[1], squeeze(12));
