@@ -214,3 +214,16 @@ def test_of_many_lines_the_rows_ion_comes_first_with_its_phase(visit, tmp_path):
     assert colours.count(colours[0]) == len(colours) - 2  # only C IV has another component
     page.keyboard.press("ArrowUp"), page.keyboard.press("ArrowUp")
     expect(page.locator("#components td.text")).to_have_text(["CIV high"])
+
+
+def test_a_users_model_has_one_panel_for_the_ranges_of_a_line(visit, survey, tmp_path):
+    shutil.copy(survey.stored.path.with_name("poor.txt"), tmp_path)
+    ranges = [f"%% poor.txt 1 {ends} vfwhm=20" for ends in ("5416.5 5418.4", "5418.9 5421.0")]
+    (tmp_path / "a.f26").write_text("\n".join([*ranges, "C IV 2.5 0.0 20.0 0.0 13.8 0.0 0 !"]))
+    result = linenest.fit_absorber(model=tmp_path / "a.f26", model_only=True, quiet=True)
+    page = opened(visit, write_report(result, tmp_path / "r.html").path)
+    expect(page.locator(".panel")).to_have_count(1)
+    assert page.locator(".panel .model").get_attribute("d").count("M") == 2
+    model = np.hstack([panel.model for panel in result.panels()])
+    assert_draws(heights(page, ".panel .model"), model, 0.005)
+    assert page.locator("#probability svg").count() == 0  # the number was not fitted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from linenest.absorbers.result.results import AbsorberResult
 from linenest.absorbers.result.summary import ADVICE, headlines
 from linenest.absorbers.result.views import Panel
 from linenest.arrays import Reals
+from linenest.plotting.figures import COLOURS
 from linenest.report.page.content import Content, flag_words, leading
 from linenest.report.page.packing import to_bits, to_step
 
@@ -25,6 +27,7 @@ _GRAVEST = Flag.POOR_FIT, Flag.FEW_SAMPLES, Flag.AT_MAX_COMPONENTS, Flag.CONTAMI
 _AT_MOST = flag_words(Flag.AT_MAX_COMPONENTS)
 _SATURATED = "even the weakest line is saturated, so quote the range of log N unless it is damped"
 _STEPS_PER_ERROR = 8
+_BY_PIXEL = "velocity_kms", "flux", "error", "model", "own", "blends", "neighbours", "components"
 _MEASURED = ("z_err", "logn", "logn_err", "b", "b_err")
 
 
@@ -113,12 +116,14 @@ def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
     # Of a system that is made of several fits, only the first has its probabilities stored.
     charted = rows["ion"][rows["fit"] == 0]
     n_listed = len(set(colours[np.isin(components["ion"], charted)]))
+    if colours.max(initial=0) >= len(COLOURS):  # then only an ion's own can be told apart
+        colours = np.tril(components["ion"] == components["ion"][:, None], -1).sum(axis=1)
     return {
         "z": f"{result.part('systems', system)['z']:.6f}",
         "findings": headlines(result, system),
         "meanings": meanings,
-        "probability": to_bits(probability, 8),
-        "reason": _why_fewer(n_listed, likeliest, probability),
+        "probability": None if result.options.model_only else to_bits(probability, 8),
+        "reason": "" if result.was_given else _why_fewer(n_listed, likeliest, probability),
         "components": [
             {
                 "ion": row["ion"].decode(),
@@ -129,7 +134,7 @@ def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
             }
             for row, colour in zip(components, colours, strict=True)
         ],
-        "panels": list(map(_curves, result.panels(system))),
+        "panels": list(map(_curves, _joined(result.panels(system)))),
     }
 
 
@@ -145,6 +150,21 @@ def _why_fewer(n_listed: int, likeliest: int, probability: Reals) -> str:
         )
     is_doubtful = probability[0] > probability[likeliest]
     return "These are the components if the absorption is the system's own." * bool(is_doubtful)
+
+
+def _joined(panels: list[Panel]) -> list[Panel]:
+    """Make one panel of a line that was fitted in several separate ranges of one spectrum."""
+    joined = panels[:1]
+    for panel in panels[1:]:
+        last = joined[-1]
+        is_same = (panel.line, panel.arm) == (last.line, last.arm)
+        if is_same and panel.velocity_kms[0] > last.velocity_kms[-1]:
+            both: Any = {n: np.hstack([getattr(last, n), getattr(panel, n)]) for n in _BY_PIXEL}
+            gaps = np.r_[last.gaps, len(last.flux) + np.r_[0, panel.gaps]]
+            joined[-1] = replace(last, gaps=gaps, **both)
+        else:
+            joined.append(panel)
+    return joined
 
 
 def _curves(panel: Panel) -> dict[str, Any]:

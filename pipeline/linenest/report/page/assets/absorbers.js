@@ -100,7 +100,7 @@ function drawFit(fit, ion, isCharted) {
   }
   byId("legend").append(...legendOf(Object.entries(STYLES).filter(([name]) => names.includes(name))));
   listComponents(fit.components.filter(isFirst));
-  if (!isCharted) return;
+  if (!isCharted || !fit.probability) return;
   byId("reason").append(fit.reason);
   drawProbability(fit);
 }
