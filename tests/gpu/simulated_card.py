@@ -129,6 +129,7 @@ def install():
     stand_ins = {
         team.each: each,
         team.each_pack: each,
+        team.each_wide: each,
         team.alone: lambda: each(1),
         team.team_sum: joining(sum),
         team.team_max: joining(max),

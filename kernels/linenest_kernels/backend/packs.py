@@ -4,6 +4,9 @@ A loop over `team.each_pack` keeps its values in registers however deep its inne
 no loop that the compiler vectorises does. On a GPU a thread's pack is one plain float32.
 A pack takes arithmetic, `abs`, `math.sqrt`, the functions here and those of `fastmath`.
 Cast any scalar that meets a pack to float32, or a GPU would work in double precision.
+
+A wide pack, in a loop over `team.each_wide`, fills several registers, whose sums do not wait on
+each other. It comes from `load_wide` or `splat_wide`, and does not mix with the usual ones.
 """
 
 import math
@@ -19,10 +22,9 @@ from numba.core import cgutils
 from linenest_kernels.backend.jit import Singles
 from linenest_kernels.backend.primitives import (
     INDEX,
-    PACK,
-    PACK_LANES,
     PackType,
     hardware,
+    lanes_of,
     primitive,
 )
 
@@ -34,12 +36,20 @@ def load(array: Singles, *index: int) -> Pack:
     return Pack(array[index])
 
 
+def load_wide(array: Singles, *index: int) -> Pack:
+    return Pack(array[index])
+
+
 def store(pack: Pack, array: Singles, *index: int) -> None:
     array[index] = pack
 
 
 def splat(value: float | Pack) -> Pack:
     """Return a pack with one value in all its lanes."""
+    return Pack(value)
+
+
+def splat_wide(value: float | Pack) -> Pack:
     return Pack(value)
 
 
@@ -62,13 +72,17 @@ def any_negative(pack: Pack) -> bool:
 
 def _widen(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
     """Convert a number or a pack to `wanted`, which is a pack or float32."""
-    if given == PACK:
+    if isinstance(given, PackType):
         return value
     value = context.cast(builder, value, given, types.float32)
-    if wanted != PACK:
+    if not isinstance(wanted, PackType):
         return value
-    one = builder.insert_element(context.get_value_type(PACK)(ir.Undefined), value, INDEX(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(INDEX, PACK_LANES)(0))
+    one = builder.insert_element(context.get_value_type(wanted)(ir.Undefined), value, INDEX(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(INDEX, wanted.n_lanes)(0))
+
+
+def _pack_among(kinds: Any, otherwise: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, PackType)), otherwise)
 
 
 def lanewise(
@@ -80,11 +94,11 @@ def lanewise(
     """
 
     def result_type(_: Any, *kinds: Any) -> Any:
-        kind = PACK if PACK in kinds else types.float32 if is_ours else None
+        kind = _pack_among(kinds, types.float32 if is_ours else None)
         return kind if n_results == 1 else types.UniTuple(kind, n_results)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        wanted = PACK if PACK in signature.args else types.float32
+        wanted = _pack_among(signature.args, types.float32)
         pairs = zip(arguments, signature.args, strict=True)
         values = [_widen(context, builder, *pair, wanted) for pair in pairs]
         result = hardware(context).instructions.get(function, emit)(builder, *values)
@@ -99,12 +113,12 @@ def lanewise(
         primitive(function, result_type, generate, (*patterns, (types.Number, PackType)))
 
 
-def _address(context: Any, builder: Any, kinds: Any, arguments: Any) -> Any:
+def _address(context: Any, builder: Any, kinds: Any, arguments: Any, pack: Any) -> Any:
     array = context.make_array(kinds[0])(context, builder, arguments[0])
     pairs = zip(arguments[1:], kinds[1:], strict=True)
     index = [context.cast(builder, *pair, types.intp) for pair in pairs]
     pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index, wraparound=False)
-    return builder.bitcast(pointer, context.get_value_type(hardware(context).pack).as_pointer())
+    return builder.bitcast(pointer, context.get_value_type(pack).as_pointer())
 
 
 def _holds_packs(array: Any, *index: Any) -> bool:
@@ -112,12 +126,15 @@ def _holds_packs(array: Any, *index: Any) -> bool:
 
 
 def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.load(_address(context, builder, signature.args, arguments), align=4)
+    address = _address(context, builder, signature.args, arguments, signature.return_type)
+    return builder.load(address, align=4)
 
 
 def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    pack = _widen(context, builder, arguments[0], signature.args[0], hardware(context).pack)
-    builder.store(pack, _address(context, builder, signature.args[1:], arguments[1:]), align=4)
+    kind = _pack_among(signature.args, hardware(context).pack)
+    pack = _widen(context, builder, arguments[0], signature.args[0], kind)
+    address = _address(context, builder, signature.args[1:], arguments[1:], kind)
+    builder.store(pack, address, align=4)
     return context.get_dummy_value()
 
 
@@ -127,22 +144,25 @@ def _splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 def _any_negative(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     (pack,) = arguments
-    flags = ir.IntType(hardware(context).pack_lanes)
+    flags = ir.IntType(lanes_of(signature.args[0]))
     below = builder.bitcast(builder.fcmp_ordered("<", pack, pack.type(0.0)), flags)
     return builder.icmp_unsigned("!=", below, flags(0))
 
 
 def _calling(name: str) -> Callable[..., Any]:
     def emit(builder: Any, pack: Any) -> Any:
-        kind, full_name = ir.FunctionType(pack.type, [pack.type]), f"llvm.{name}.v{PACK_LANES}f32"
+        kind = ir.FunctionType(pack.type, [pack.type])
+        full_name = f"llvm.{name}.v{pack.type.count}f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [pack])
 
     return emit
 
 
 primitive(load, lambda team, *place: team.pack if _holds_packs(*place) else None, _load)
+primitive(load_wide, lambda team, *at: team.wide_pack if _holds_packs(*at) else None, _load)
 primitive(store, lambda _, pack, *place: types.none if _holds_packs(*place) else None, _store)
 primitive(splat, lambda team, _: team.pack, _splat)
+primitive(splat_wide, lambda team, _: team.wide_pack, _splat)
 primitive(any_negative, lambda team, x: types.boolean if x == team.pack else None, _any_negative)
 lanewise(at_least, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 lanewise(at_most, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))

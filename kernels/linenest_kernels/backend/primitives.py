@@ -13,29 +13,31 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import lower_builtin, models, register_model
 
 PACK_LANES = 16  # on a CPU: two vectors of AVX2, so that one hides the other's latency
+WIDE_LANES = 64  # of a wide pack, for short loops with few values
 INDEX = ir.IntType(32)
 
 
 class PackType(types.Type):
-    """`PACK_LANES` single-precision numbers, held in registers."""
+    """Single-precision numbers, held in registers."""
 
-
-PACK = PackType("Pack")
+    def __init__(self, n_lanes: int) -> None:
+        self.n_lanes = n_lanes
+        super().__init__(f"Pack{n_lanes}")
 
 
 @register_model(PackType)
 class _PackModel(models.PrimitiveModel):
     def __init__(self, manager: Any, pack: PackType) -> None:
-        vector = ir.VectorType(ir.FloatType(), PACK_LANES)
+        vector = ir.VectorType(ir.FloatType(), pack.n_lanes)
         super().__init__(manager, pack, vector)  # type: ignore[no-untyped-call]
 
 
 class Hardware:
-    """What works on one fit. This is a CPU: a team of one thread, with wide packs."""
+    """What works on one fit. This is a CPU: a team of one thread, with packs of many lanes."""
 
     n_threads = 1
-    pack: Any = PACK
-    pack_lanes = PACK_LANES
+    pack: Any = PackType(PACK_LANES)
+    wide_pack: Any = PackType(WIDE_LANES)
     instructions: ClassVar[dict[Any, Any]] = {}  # its own for functions of `packs.lanewise`
 
     def rank(self, builder: Any) -> Any:
@@ -52,6 +54,11 @@ class Hardware:
     def exchange(self, builder: Any, word: Any, flipped: Any) -> Any:
         """Return the 32-bit `word` of the thread whose rank differs in the bits `flipped`."""
         raise NotImplementedError
+
+
+def lanes_of(pack: Any) -> int:
+    """Return the lanes of a pack's type, which on a GPU is a plain number's."""
+    return getattr(pack, "n_lanes", 1)
 
 
 @functools.singledispatch

@@ -2,7 +2,7 @@
 
 All threads of a team run the same code on the same arrays. So that they never race:
 
-- arrays are written only inside an `each`, `each_pack` or `alone` loop. The team waits at both
+- arrays are written only inside an `each...` or `alone` loop. The team waits at both
   ends of such a loop. No pass may touch what another pass writes;
 - such a loop has no `break`, and holds neither another nor a `team_` call;
 - a variable that it sets is partial, until `team_sum`, `team_max` or `team_best` joins the parts.
@@ -20,7 +20,14 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model
 
 from linenest_kernels.backend.jit import inline
-from linenest_kernels.backend.primitives import INDEX, PACK, Hardware, hardware, primitive
+from linenest_kernels.backend.primitives import (
+    INDEX,
+    Hardware,
+    PackType,
+    hardware,
+    lanes_of,
+    primitive,
+)
 
 Number = TypeVar("Number")
 
@@ -37,6 +44,11 @@ def each(*limits: int) -> range:
 
 def each_pack(*limits: int) -> range:
     """As `each`, giving the first lane of every pack that holds one of those lanes."""
+    return range(*limits)
+
+
+def each_wide(*limits: int) -> range:
+    """As `each_pack`, for wide packs."""
     return range(*limits)
 
 
@@ -91,7 +103,7 @@ def _define_loop(function: Callable[..., range]) -> None:
         first, last, step = [*([INDEX(0)] if len(given) == 1 else []), *given, INDEX(1)][:3]
         if signature.return_type.is_shared:
             team = hardware(context)
-            width = team.pack_lanes if function is each_pack else 1
+            width = lanes_of({each_pack: team.pack, each_wide: team.wide_pack}.get(function))
             first = builder.add(builder.and_(first, INDEX(-width)), team.rank(builder))
             step = (
                 INDEX(1) if function is alone else builder.mul(INDEX(width), team.stride(builder))
@@ -130,10 +142,10 @@ def _higher(builder: Any, first: Any, second: Any) -> Any:
 def _define_join(function: Callable[..., Any], join: Callable[..., Any]) -> None:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (value,), (kind,), team = arguments, signature.args, hardware(context)
-        if kind == PACK:
-            for distance in _halvings(team.pack_lanes):
-                order = [lane ^ distance for lane in range(team.pack_lanes)]
-                mask = ir.VectorType(INDEX, team.pack_lanes)(order)
+        if isinstance(kind, PackType):
+            for distance in _halvings(kind.n_lanes):
+                order = [lane ^ distance for lane in range(kind.n_lanes)]
+                mask = ir.VectorType(INDEX, kind.n_lanes)(order)
                 value = join(builder, value, builder.shuffle_vector(value, value, mask))
             return builder.extract_element(value, INDEX(0))
         for distance in _halvings(team.n_threads):
@@ -143,7 +155,7 @@ def _define_join(function: Callable[..., Any], join: Callable[..., Any]) -> None
             value = _exchange(team, builder, value, kind, team.rank(builder))
         return value
 
-    primitive(function, lambda _, part: types.float32 if part == PACK else part, generate)
+    primitive(function, lambda _, part: types.float32 if lanes_of(part) > 1 else part, generate)
 
 
 def _exchange(team: Hardware, builder: Any, value: Any, kind: Any, flipped: Any) -> Any:
@@ -159,7 +171,7 @@ def _halvings(count: int) -> list[int]:
     return [count >> shift for shift in range(1, count.bit_length())]
 
 
-for _loop in (serial, each, each_pack, alone):
+for _loop in (serial, each, each_pack, each_wide, alone):
     _define_loop(_loop)
 _define_join(team_sum, _add)
 _define_join(team_max, _higher)

@@ -6,8 +6,8 @@ import numpy as np
 
 from linenest_kernels.backend.fastmath import exp, f32, log
 from linenest_kernels.backend.jit import Doubles, kernel
-from linenest_kernels.backend.packs import if_negative, load, splat, store
-from linenest_kernels.backend.team import each, each_pack, put, serial, team_best, team_sum
+from linenest_kernels.backend.packs import at_least, if_negative, load_wide, splat_wide, store
+from linenest_kernels.backend.team import each, each_wide, put, serial, team_best, team_sum
 from linenest_kernels.numerics.random import Stream, fill_normal
 from linenest_kernels.sampler.labels import mark_in_order
 from linenest_kernels.sampler.proposal import place, proposal_cover
@@ -36,19 +36,19 @@ def evaluate(
     """Find the target at one batch of positions, and clear their cover."""
     size, points = n_parameters(model, m), draws.position[batch]
     ln_target, ln_density = draws.ln_target[batch], draws.ln_density
-    for lane in each_pack(LANES):
-        ln_jacobian, product = splat(0.0), splat(1.0)
+    for lane in each_wide(LANES):
+        ln_jacobian, product = splat_wide(0.0), splat_wide(1.0)
         for i in serial(size):
-            position = load(points, i, lane)
+            position = load_wide(points, i, lane)
             tail = exp(-abs(position))
             bulk = f32(1.0) / (f32(1.0) + tail)
             share = bulk * if_negative(position, tail, 1.0)
             store(f32(local.lower[i]) + f32(local.width[i]) * share, draws.theta, i, lane)
             ln_jacobian, product = ln_jacobian - abs(position), product * bulk
             if i % 64 == 63:
-                ln_jacobian, product = ln_jacobian + f32(2.0) * log(product), splat(1.0)
+                ln_jacobian, product = ln_jacobian + f32(2.0) * log(product), splat_wide(1.0)
         store(ln_jacobian + f32(2.0) * log(product), ln_target, lane)
-        store(splat(0.0), draws.cover, batch, lane)
+        store(splat_wide(0.0), draws.cover, batch, lane)
     ln_likelihood(model, m, draws.theta, ln_density, scratch)
     ln_prior(model, m, draws.theta, ln_density, scratch)
     put(draws.n_calls, 0, draws.n_calls[0] + LANES)
@@ -74,12 +74,27 @@ def copy_position(draws: Draws, sample: int, size: int, position: Doubles) -> No
 
 
 @kernel
-def draw(mixture: Mixture, index: int, size: int, batch: int, draws: Draws, stream: Stream) -> None:
-    """Fill one batch with positions from one proposal."""
+def place_batch(mixture: Mixture, size: int, batch: int, draws: Draws) -> None:
+    """Turn a batch's normal draws into positions, each by the proposal of its lane."""
+    owners, points = draws.proposal[batch], draws.position[batch]
+    for lane in serial(LANES):
+        owner = owners[lane]
+        if lane == 0:
+            place(mixture, int(owner), size, draws.normals[batch], points)
+        elif owner != owners[lane - 1]:
+            place(mixture, int(owner), size, draws.normals[batch], draws.moved)
+            for pack in each_wide(LANES):
+                apart = abs(load_wide(owners, pack) - owner) - f32(0.5)
+                for i in serial(size):
+                    new, old = load_wide(draws.moved, i, pack), load_wide(points, i, pack)
+                    store(if_negative(apart, new, old), points, i, pack)
+
+
+@kernel
+def draw(mixture: Mixture, size: int, batch: int, draws: Draws, stream: Stream) -> None:
+    """Fill one batch with positions from the proposals that `draws.proposal` names."""
     fill_normal(stream, size + PROPOSAL_DOF, draws.normals[batch])
-    place(mixture, index, size, draws.normals[batch], 0, LANES, draws.position[batch])
-    for lane in each(LANES):
-        draws.proposal[batch, lane] = index
+    place_batch(mixture, size, batch, draws)
 
 
 @kernel
@@ -88,14 +103,19 @@ def cover_batch(
 ) -> None:
     """Add the proposals from `first` up to `last` to the cover of one batch, and weigh it anew."""
     points = draws.position[batch]
-    for lane in each_pack(LANES):
-        cover, ln_target = load(draws.cover, batch, lane), load(draws.ln_target, batch, lane)
+    for lane in each_wide(LANES):
+        cover, ln_target = (
+            load_wide(draws.cover, batch, lane),
+            load_wide(draws.ln_target, batch, lane),
+        )
         for index in serial(first, last):
             n_drawn = f32(mixture.n_batches[index])
             if n_drawn > f32(0.0):
                 cover += n_drawn * proposal_cover(mixture, index, size, points, ln_target, lane)
         store(cover, draws.cover, batch, lane)
-        store(load(draws.allowed, batch, lane) / (f32(LANES) * cover), draws.weight, batch, lane)
+        store(
+            load_wide(draws.allowed, batch, lane) / (f32(LANES) * cover), draws.weight, batch, lane
+        )
 
 
 @kernel
@@ -111,12 +131,19 @@ def sum_weights(draws: Draws, first: int, last: int) -> tuple[float, float]:
 
 @kernel
 def heaviest(draws: Draws, n_batches: int) -> int:
-    found, most = 0, f32(-1.0)
+    most = f32(-1.0)
+    for lane in each_wide(LANES):
+        highest = splat_wide(-1.0)
+        for batch in serial(n_batches):
+            highest = at_least(load_wide(draws.weight, batch, lane), highest)
+        store(highest, draws.moved, 0, lane)
+    column = found = 0
+    for lane in serial(LANES):
+        if draws.moved[0, lane] > most:
+            column, most = lane, draws.moved[0, lane]
     for batch in serial(n_batches):
-        for lane in each(LANES):
-            if draws.weight[batch, lane] > most:
-                found, most = batch * LANES + lane, draws.weight[batch, lane]
-    return team_best(most, found)
+        found = batch if draws.weight[batch, column] == most else found
+    return found * LANES + column
 
 
 @kernel

@@ -7,8 +7,8 @@ the next chooses among the rest. The points that this leaves in order fill 1/m! 
 import math
 
 from linenest_kernels.backend.jit import Doubles, Singles, kernel
-from linenest_kernels.backend.packs import if_negative, load, splat, store
-from linenest_kernels.backend.team import each_pack, serial
+from linenest_kernels.backend.packs import if_negative, load_wide, splat_wide, store
+from linenest_kernels.backend.team import each_wide, serial
 from linenest_kernels.sampler.protocol import LANES, Model, n_parameters
 from linenest_kernels.sampler.workspace import Labels
 
@@ -55,16 +55,16 @@ def relabel(model: Model, m: int, labels: Labels, point: Doubles | Singles) -> N
 @kernel
 def mark_in_order(model: Model, m: int, labels: Labels, points: Singles, allowed: Singles) -> None:
     """Set `allowed` to 1 in the lanes that `relabel` would leave alone, and to 0 in the rest."""
-    for lane in each_pack(LANES):
-        is_in_order = splat(1.0)
+    for lane in each_wide(LANES):
+        is_in_order = splat_wide(1.0)
         for rank in serial(m - 1):
             home = n_parameters(model, labels.order[rank])
             for later in serial(rank + 1, m):
-                other, lead = n_parameters(model, labels.order[later]), splat(0.0)
+                other, lead = n_parameters(model, labels.order[later]), splat_wide(0.0)
                 for k in serial(model.block_size):
                     centre = labels.centre[home + k]
-                    near = load(points, home + k, lane) - centre
-                    far = load(points, other + k, lane) - centre
+                    near = load_wide(points, home + k, lane) - centre
+                    far = load_wide(points, other + k, lane) - centre
                     lead += labels.precision[home + k] * (far * far - near * near)
                 is_in_order = if_negative(lead, 0.0, is_in_order)
         store(is_in_order, allowed, lane)

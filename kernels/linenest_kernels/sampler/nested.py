@@ -10,11 +10,10 @@ import math
 
 from linenest_kernels.backend.fastmath import f32
 from linenest_kernels.backend.jit import kernel
-from linenest_kernels.backend.packs import load, store
-from linenest_kernels.backend.team import alone, each, each_pack, serial, team_sum
+from linenest_kernels.backend.packs import load_wide, store
+from linenest_kernels.backend.team import alone, each, each_wide, serial, team_sum
 from linenest_kernels.numerics.random import fill_normal
-from linenest_kernels.sampler.importance import cover_batch, evaluate, sum_weights
-from linenest_kernels.sampler.proposal import place
+from linenest_kernels.sampler.importance import cover_batch, evaluate, place_batch, sum_weights
 from linenest_kernels.sampler.protocol import LANES, Model, n_parameters
 from linenest_kernels.sampler.workspace import PROPOSAL_DOF, Draws, Settings, Workspace
 
@@ -77,20 +76,12 @@ def _propose_step(size: int, batch: int, trial: int, stride: float, work: Worksp
     keep, mix = f32(math.sqrt(1.0 - stride * stride)), f32(stride)
     old, new = draws.normals[batch], draws.normals[trial]
     fill_normal(work.stream, size + PROPOSAL_DOF, new)
-    for lane in each_pack(LANES):
+    for lane in each_wide(LANES):
         for i in serial(size + PROPOSAL_DOF):
-            store(keep * load(old, i, lane) + mix * load(new, i, lane), new, i, lane)
-    first = 0
-    for last in serial(1, LANES + 1):
-        index = draws.proposal[batch, first]
-        if last == LANES or draws.proposal[batch, last] != index:
-            # A pack may reach into another proposal's lanes, so it is placed aside.
-            place(work.mixture, index, size, new, first, last, draws.moved)
-            for lane in each(first, last):
-                draws.proposal[trial, lane] = index
-                for i in serial(size):
-                    draws.position[trial, i, lane] = draws.moved[i, lane]
-            first = last
+            store(keep * load_wide(old, i, lane) + mix * load_wide(new, i, lane), new, i, lane)
+    for lane in each(LANES):
+        draws.proposal[trial, lane] = draws.proposal[batch, lane]
+    place_batch(work.mixture, size, trial, draws)
 
 
 @kernel

@@ -18,6 +18,7 @@ from linenest_kernels.sampler.workspace import Expansion, Local
 _MAX_STEP = 2.0
 _MAX_POSITION = 16.0
 _TOLERANCE = 0.01  # in the log posterior
+_SAME_HEIGHT, SAME_PLACE = 1.0, 0.2  # a climb this near to a known mode would end on it
 
 
 @kernel
@@ -79,12 +80,48 @@ def expand(
 
 
 @kernel
+def distance(model: Model, m: int, first: Doubles, second: Doubles) -> float:
+    """Return the largest difference of two positions, each block set against its nearest."""
+    largest = 0.0
+    for i in range(model.n_shared):
+        largest = max(largest, abs(first[i] - second[i]))
+    for block in range(m):
+        nearest = math.inf
+        for other in range(m):
+            i, j = n_parameters(model, block), n_parameters(model, other)
+            apart = 0.0
+            for k in range(model.block_size):
+                apart = max(apart, abs(first[i + k] - second[j + k]))
+            nearest = min(nearest, apart)
+        largest = max(largest, nearest)
+    return largest
+
+
+@kernel
 def climb(
     model: Model, m: int, prior_power: float, rival: float, local: Local, scratch: Scratch
 ) -> tuple[float, float]:
     """Move `local.here.position` up to a mode and return the height and ln density there.
 
     It gives up early when it has no hope of reaching the height `rival`.
+    """
+    none = local.factor[:0], local.theta[:0]
+    return climb_among(model, m, prior_power, rival, none, local, scratch)
+
+
+@kernel
+def climb_among(
+    model: Model,
+    m: int,
+    prior_power: float,
+    rival: float,
+    known: tuple[Doubles, Doubles],
+    local: Local,
+    scratch: Scratch,
+) -> tuple[float, float]:
+    """As `climb`, but give a height of minus infinity once it nears a mode that is known.
+
+    `known` holds the positions of those, and their heights.
     """
     size = n_parameters(model, m)
     here, trial = local.here, local.trial
@@ -114,6 +151,10 @@ def climb(
             pace = gain if iteration < 2 else max(gain, 0.5 * min(pace, 1e300))
             if height + 15.0 * pace < rival:
                 break
+            for k in serial(known[1].size):
+                is_just_below = 0.0 < known[1][k] - height < _SAME_HEIGHT
+                if is_just_below and distance(model, m, here.position, known[0][k]) < SAME_PLACE:
+                    return -math.inf, ln_density
         elif promise < _TOLERANCE:
             break
         else:

@@ -8,7 +8,7 @@ from linenest_kernels.backend.team import alone, each, serial
 from linenest_kernels.numerics.random import uniform
 from linenest_kernels.sampler.importance import cover_batch, draw, evaluate, sum_weights
 from linenest_kernels.sampler.nested import nest
-from linenest_kernels.sampler.pilot import explore, share_batches, start_mixture
+from linenest_kernels.sampler.pilot import aim_at, explore, share_batches, start_mixture
 from linenest_kernels.sampler.protocol import LANES, Model, n_parameters
 from linenest_kernels.sampler.workspace import IMPORTANCE, NESTED, ROUGH, Settings, Workspace
 
@@ -32,17 +32,16 @@ def sample(
     method, n_batches, variance = ROUGH, n_proposals, 0.0
     if total >= least_total:
         # The pilot's draws placed the proposals, so only fresh ones give an unbiased evidence.
+        target_ess = aim_at(total, least_total, target_ess, settings)
         wanted = 1.3 * target_ess * n_proposals * squares / (total * total)
         is_minor = floor > -math.inf and not settings.by_evidence
         wanted = min(wanted, 0.5 * target_ess) if is_minor else wanted
-        share_batches(n_proposals, int(min(wanted + 1.0, settings.max_batches)), work)
-        method, n_batches = IMPORTANCE, 0
-        for index in range(n_proposals):
-            for _ in range(int(mixture.n_batches[index])):
-                draw(mixture, index, size, n_batches, draws, work.stream)
-                evaluate(model, m, offset, n_batches, draws, work.labels, work.local, work.scratch)
-                cover_batch(mixture, 0, n_proposals, size, n_batches, draws)
-                n_batches += 1
+        method, n_batches = IMPORTANCE, int(min(wanted + 1.0, settings.max_batches))
+        share_batches(n_proposals, n_batches, work)
+        for batch in range(n_batches):
+            draw(mixture, size, batch, draws, work.stream)
+            evaluate(model, m, offset, batch, draws, work.labels, work.local, work.scratch)
+            cover_batch(mixture, 0, n_proposals, size, batch, draws)
         total, squares = sum_weights(draws, 0, n_batches)
         variance = -total * total / (n_batches * LANES)
         least_ess = settings.least_share * target_ess
@@ -64,21 +63,24 @@ def sample(
 def resample(size: int, n_batches: int, work: Workspace, out: Singles) -> None:
     """Fill the columns of `out` with parameters of equal weight, by systematic resampling."""
     draws, local, n_out = work.draws, work.local, out.shape[1]
-    spacing = sum_weights(draws, 0, n_batches)[0] / n_out
-    first_due = uniform(work.stream) * spacing
-    for _ in alone():
-        due, n_made, last = first_due, 0, 0
-        for sample in serial(n_batches * LANES):
-            due -= draws.weight[sample // LANES, sample % LANES]
-            while due < 0.0 and n_made < n_out:
-                draws.picked[n_made] = last = sample
-                due, n_made = due + spacing, n_made + 1
-        for column in serial(n_made, n_out):  # left over by rounding
-            draws.picked[column] = last
+    # A hair over, so that rounding leaves no column for a last draw that has no weight.
+    columns_per_weight = (n_out + 1e-6) / sum_weights(draws, 0, n_batches)[0]
+    first_due, picked = uniform(work.stream), draws.picked
     for column in each(n_out):
-        sample = draws.picked[column]
+        picked[column] = 0
+    for _ in alone():
+        # Each draw marks the first column due, so the mark of the one that fills it is left.
+        due, last = first_due, 0
+        for batch in serial(n_batches):
+            for lane in serial(LANES):
+                picked[int(due) if due < n_out else n_out] = batch * LANES + lane
+                due += columns_per_weight * draws.weight[batch, lane]
+        for column in serial(n_out):
+            picked[column] = last = max(last, picked[column])
+    for column in each(n_out):
+        batch, lane = divmod(picked[column], LANES)
         for i in serial(size):
-            out[i, column] = draws.position[sample // LANES, i, sample % LANES]
+            out[i, column] = draws.position[batch, i, lane]
     for i in serial(size):
         row, lower, width = out[i], f32(local.lower[i]), f32(local.width[i])
         for column in each(n_out):

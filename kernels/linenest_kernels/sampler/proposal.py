@@ -4,18 +4,18 @@ import math
 
 from linenest_kernels.backend.fastmath import exp, f32, log
 from linenest_kernels.backend.jit import Singles, inline, kernel
-from linenest_kernels.backend.packs import Pack, load, splat, store
-from linenest_kernels.backend.team import alone, each, each_pack, put, serial, team_sum
+from linenest_kernels.backend.packs import Pack, load_wide, splat_wide, store
+from linenest_kernels.backend.team import alone, each, each_wide, put, serial, team_sum
 from linenest_kernels.numerics.linalg import cholesky, solve
 from linenest_kernels.sampler.optimise import expand
-from linenest_kernels.sampler.protocol import Model, Scratch, n_parameters
-from linenest_kernels.sampler.workspace import COLUMNS, PROPOSAL_DOF, Local, Mixture
+from linenest_kernels.sampler.protocol import LANES, Model, Scratch, n_parameters
+from linenest_kernels.sampler.workspace import PROPOSAL_DOF, Local, Mixture
 
 FAINT = 6.0  # curvature in a block's strength below which the data barely see the block
-_FAINT_PRECISION = 2.5  # in ln(S/N)
+_FAINT_PRECISION = 1.8  # in ln(S/N)
 _PRIOR_PRECISION = 0.5  # of the proposal that best covers the logistic prior
-_SLACK = 0.65  # on a proposal's precision: one too wide costs a little, one too narrow much
-_STIFFNESS_OF_PROPOSAL, _STIFFNESS_OF_STEP = 0.3, 3.0
+_SLACK = 0.85  # on a proposal's precision: one too wide costs a little, one too narrow much
+_STIFFNESS_OF_PROPOSAL, _STIFFNESS_OF_STEP = 0.3, 2.0
 _LN_NORM_OF_DOF = 0.5 * PROPOSAL_DOF * math.log(PROPOSAL_DOF) - math.lgamma(0.5 * PROPOSAL_DOF)
 
 
@@ -83,12 +83,10 @@ def add_proposal(
     ln_volume, shrink = 0.0, math.sqrt(_SLACK)
     for i in each(size):
         mixture.mean[index, i] = here.position[i]
-        ln_volume += math.log(local.factor[i, i] / shrink)
-        for j in serial(i):
-            mixture.factor[index, i, j] = local.factor[i, j] * shrink
+        ln_volume += float(log(f32(local.factor[i, i] / shrink)))
         mixture.factor[index, i, i] = shrink / local.factor[i, i]
-        for j in serial(i + 1, i + COLUMNS):
-            mixture.factor[index, i, j] = 0.0
+        for j in serial(i + 1, size):
+            mixture.factor[index, i, j] = local.factor[j, i] * shrink
     ln_volume, power = team_sum(ln_volume), 0.5 * (PROPOSAL_DOF + size)
     ln_norm = math.lgamma(power) + _LN_NORM_OF_DOF - 0.5 * size * math.log(math.pi) - ln_volume
     put(mixture.ln_norm, index, ln_norm)
@@ -96,24 +94,22 @@ def add_proposal(
 
 
 @kernel
-def place(
-    mixture: Mixture, index: int, size: int, normals: Singles, first: int, last: int, out: Singles
-) -> None:
-    """Turn standard normal draws into draws from one proposal, in the packs of a range of lanes."""
+def place(mixture: Mixture, index: int, size: int, normals: Singles, out: Singles) -> None:
+    """Turn a batch of standard normal draws into draws from one proposal."""
     factor, mean = mixture.factor[index], mixture.mean[index]
-    for lane in each_pack(first, last):
-        total = splat(0.0)
+    for lane in each_wide(LANES):
+        total = splat_wide(0.0)
         for k in serial(PROPOSAL_DOF):
-            normal = load(normals, size + k, lane)
+            normal = load_wide(normals, size + k, lane)
             total += normal * normal
         scale = math.sqrt(f32(PROPOSAL_DOF) / total)
         for i in range(size - 1, -1, -1):
-            value = scale * load(normals, i, lane)
+            value = scale * load_wide(normals, i, lane)
             for j in range(size - 1, i, -1):
-                value -= factor[j, i] * load(out, j, lane)
+                value -= factor[i, j] * load_wide(out, j, lane)
             store(value * (f32(1.0) / factor[i, i]), out, i, lane)
         for i in serial(size):
-            store(load(out, i, lane) + mean[i], out, i, lane)
+            store(load_wide(out, i, lane) + mean[i], out, i, lane)
 
 
 @inline
@@ -121,13 +117,13 @@ def proposal_cover(
     mixture: Mixture, index: int, size: int, points: Singles, ln_target: Pack, lane: int
 ) -> Pack:
     """Return one proposal's density over the target, for one pack of points."""
-    factor, mean, radius = mixture.factor[index], mixture.mean[index], splat(PROPOSAL_DOF)
-    for i in serial(0, size, COLUMNS):
-        a = b = c = d = splat(0.0)
+    factor, mean, radius = mixture.factor[index], mixture.mean[index], splat_wide(PROPOSAL_DOF)
+    for i in serial(size):
+        store(load_wide(points, i, lane) - mean[i], mixture.offsets, i, lane)
+    for i in serial(size):
+        whitened = splat_wide(0.0)
         for j in serial(i, size):
-            offset = load(points, j, lane) - mean[j]
-            a, b = a + factor[j, i] * offset, b + factor[j, i + 1] * offset
-            c, d = c + factor[j, i + 2] * offset, d + factor[j, i + 3] * offset
-        radius += (a * a + b * b) + (c * c + d * d)
+            whitened += factor[i, j] * load_wide(mixture.offsets, j, lane)
+        radius += whitened * whitened
     power = f32(0.5) * f32(PROPOSAL_DOF + size)
     return exp(f32(mixture.ln_norm[index]) - ln_target - power * log(radius))

@@ -4,7 +4,15 @@ import math
 
 from linenest_kernels.backend.jit import Doubles, kernel
 from linenest_kernels.backend.team import alone, each, put
-from linenest_kernels.sampler.optimise import climb, copy, to_position, to_theta
+from linenest_kernels.sampler.optimise import (
+    SAME_PLACE,
+    climb,
+    climb_among,
+    copy,
+    distance,
+    to_position,
+    to_theta,
+)
 from linenest_kernels.sampler.protocol import Model, Scratch, n_parameters, propose
 from linenest_kernels.sampler.workspace import Local, Modes, Settings, Workspace
 
@@ -14,35 +22,20 @@ _PRIOR_POWER_OF_BEST_FIT = 0.01  # just enough to keep a parameter at its limit 
 
 
 @kernel
-def _distance(model: Model, m: int, first: Doubles, second: Doubles) -> float:
-    """Return the largest difference of two positions, each block set against its nearest."""
-    largest = 0.0
-    for i in range(model.n_shared):
-        largest = max(largest, abs(first[i] - second[i]))
-    for block in range(m):
-        nearest = math.inf
-        for other in range(m):
-            i, j = n_parameters(model, block), n_parameters(model, other)
-            apart = 0.0
-            for k in range(model.block_size):
-                apart = max(apart, abs(first[i + k] - second[j + k]))
-            nearest = min(nearest, apart)
-        largest = max(largest, nearest)
-    return largest
-
-
-@kernel
 def _climb_and_keep(model: Model, m: int, modes: Modes, local: Local, scratch: Scratch) -> None:
     """Climb from `local.here.position`, and file the mode by height if it is a new one."""
     size, count, heights = n_parameters(model, m), modes.n_found[m], modes.ln_posterior[m]
     rival = heights[0] - _DEPTH if count else -math.inf
-    height, ln_density = climb(model, m, 1.0, rival, local, scratch)
+    known = modes.position[m, :count], heights[:count]
+    height, ln_density = climb_among(model, m, 1.0, rival, known, local, scratch)
+    if count and height == -math.inf:
+        return
     found = local.here.position
     slot = min(count, heights.size - 1)
     for k in range(count):
         if (
             abs(heights[k] - height) < 0.3
-            and _distance(model, m, found, modes.position[m, k]) < 0.2
+            and distance(model, m, found, modes.position[m, k]) < SAME_PLACE
         ):
             slot = k
             break

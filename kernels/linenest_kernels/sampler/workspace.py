@@ -6,7 +6,8 @@ The `density` is L times the model's `ln_prior`, which is the posterior in the m
 A `proposal` is one Student-t component of the mixture that draws come from.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,6 @@ from linenest_kernels.sampler.protocol import LANES, Scratch
 
 PROPOSAL_DOF = 6  # degrees of freedom of each proposal
 ROUGH, IMPORTANCE, NESTED = 1, 2, 3  # how an evidence was found
-COLUMNS = 4  # of a proposal's factor, which are worked through together
 _USUAL_SAMPLES = 512  # always given room, since a GPU compiles anew for each size of workspace
 
 
@@ -25,16 +25,22 @@ class Settings(NamedTuple):
     seed: int = 0
     min_components: int = 0
     max_components: int = 0
-    always_sampled: int = -1  # a number of components sampled in full even if it is far behind
+    always_sampled: int = -1  # a number of components sampled even if it is far behind
+    always_share: float = 1.0  # of `target_ess`, which it then aims at
     by_evidence: bool = False  # the evidence chooses the model, not the criterion
     n_starts: int = 8  # from each parent
     n_parents: int = 2
     n_modes: int = 6  # kept for each number of components
     target_ess: float = 600.0  # effective samples of the chosen model
     rival_ess: float = 20.0  # and of the others within `margin` of the best ln Z
+    fading: float = 0.5  # the factor on that for each spare component after the first
     margin: float = 10.0
+    # The prior odds of one more component. If given, a model's aim follows its share of the
+    # posterior, between `rival_ess` and `target_ess`.
+    odds: float = 0.0
     least_share: float = 0.1  # of its target: a lower effective number calls for nested sampling
     proposal_rate: float = 0.8  # how readily the pilot adds proposals
+    n_faint: int = 1  # proposals with a block too faint to see, each on a part of the model before
     max_proposals: int = 40
     max_batches: int = 64  # of importance draws, LANES each
     live_batches: int = 1  # live points of nested sampling, in units of 2 LANES
@@ -87,18 +93,19 @@ class Modes(NamedTuple):
     n_found: Ints
     starts: Doubles  # (n_starts, parameters)
     parent_theta: Doubles  # the mode that the search adds a component to
-    parent_position: Doubles  # where the last model sampled has most of its mass
+    parent_position: Doubles  # (n_faint, parameters), spread over the last model sampled
 
 
 class Mixture(NamedTuple):
     """The density that draws come from: a mixture of Student-t proposals."""
 
     mean: Singles  # (max_proposals, parameters)
-    factor: Singles  # the precision's lower Cholesky factor, with zeros to its right
+    factor: Singles  # the precision's upper Cholesky factor
     ln_norm: Doubles
-    n_batches: Doubles  # drawn from each proposal
+    n_batches: Doubles  # drawn from each proposal, in whole lanes
     pilot_cover: Singles  # (max_proposals, pilot's draws): each proposal's part of the cover
     pilot_need: Singles  # (pilot's draws,): how much more cover would lower the variance there
+    offsets: Singles  # (parameters, LANES), of a batch from a proposal's mean
 
 
 class Labels(NamedTuple):
@@ -118,7 +125,7 @@ class Draws(NamedTuple):
     allowed: Singles  # 1 where the blocks are in the reference's labelling, else 0
     cover: Singles  # the summed density of the proposals over the target
     weight: Singles
-    proposal: Ints  # that each draw came from
+    proposal: Singles  # that each draw came from
     theta: Singles  # (parameters, LANES)
     moved: Singles  # (parameters, LANES): the positions that a Markov step tries
     ln_density: Doubles  # (LANES,)
@@ -154,11 +161,11 @@ def new_fits(n_fits: int, max_components: int, size: int, n_samples: int) -> Fit
     )
 
 
-def _singles(*shape: int) -> Singles:
-    """Return zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape))
-    buffer = np.zeros(size + 16, np.float32)
-    first = -buffer.ctypes.data % 64 // 4
+def _singles(*shape: int, allocate: Any = np.zeros) -> Singles:
+    """Return an array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    buffer: Singles = allocate(size + 16, np.float32)
+    first = -buffer.__array_interface__["data"][0] % 64 // 4
     return buffer[first : first + size].reshape(shape)
 
 
@@ -200,31 +207,32 @@ def new_workspace(
             n_found=np.zeros(n_models, np.int64),
             starts=np.zeros((settings.n_starts, size)),
             parent_theta=np.zeros(size),
-            parent_position=np.zeros(size),
+            parent_position=np.zeros((settings.n_faint, size)),
         ),
         mixture=Mixture(
             _singles(n_proposals, size),
-            _singles(n_proposals, size, size + COLUMNS - 1),
+            _singles(n_proposals, size, size),
             np.zeros(n_proposals),
             np.zeros(n_proposals),
-            _singles(n_proposals, n_proposals * LANES),
+            _singles(n_proposals, n_proposals * LANES, allocate=np.empty),
             _singles(n_proposals * LANES),
+            _singles(size, LANES),
         ),
         labels=new_labels(size, n_models),
         draws=Draws(
-            position=_singles(n_batches, size, LANES),
-            normals=_singles(n_batches, size + PROPOSAL_DOF + 1, LANES),
+            position=_singles(n_batches, size, LANES, allocate=np.empty),
+            normals=_singles(n_batches, size + PROPOSAL_DOF + 1, LANES, allocate=np.empty),
             ln_target=ln_target,
             allowed=allowed,
             cover=cover,
             weight=weight,
-            proposal=np.zeros((n_batches, LANES), np.int64),
+            proposal=_singles(n_batches, LANES),
             theta=_singles(size, LANES),
             moved=_singles(size, LANES),
             ln_density=np.zeros(LANES),
             best_position=np.zeros(size),
             best_ln_density=np.zeros(1),
-            picked=np.zeros(max(n_samples, _USUAL_SAMPLES), np.int32),
+            picked=np.zeros(max(n_samples, _USUAL_SAMPLES) + 1, np.int32),
             n_calls=np.zeros(1, np.int64),
         ),
     )

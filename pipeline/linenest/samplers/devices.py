@@ -1,6 +1,8 @@
 """Where compiled kernels run: on this core, or on a card."""
 
 import functools
+import math
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +11,7 @@ import numpy as np
 from linenest_kernels.backend.cache import cached_jit, classes_in, ensure_compiled, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
 
-_CPU_SAMPLE_BYTES = 2**23
+_CPU_SAMPLE_BYTES = 2**22
 
 
 class Call(NamedTuple):
@@ -36,8 +38,9 @@ class Device(Protocol):
         """How large that array should be at most."""
 
 
-class Cpu:
+class Cpu(threading.local):
     sample_bytes = _CPU_SAMPLE_BYTES
+    _samples = np.empty(0, np.float32)  # kept, since the system is slow to give fresh pages
 
     def load(self, call: Call, announce: Callable[[], None]) -> None:
         ensure_compiled(_dispatcher(call), _arguments(call, 0), announce)
@@ -46,7 +49,9 @@ class Cpu:
         run_compiled(_dispatcher(call), *_arguments(call, n_items))
 
     def new_samples(self, shape: tuple[int, ...]) -> Any:
-        return np.empty(shape, np.float32)
+        if self._samples.size < math.prod(shape):
+            self._samples = np.empty(math.prod(shape), np.float32)
+        return self._samples[: math.prod(shape)].reshape(shape)
 
 
 CPU = Cpu()

@@ -1,9 +1,12 @@
 """How many processes share one compilation, and how a damaged cache is replaced."""
 
+import atexit
+import os
 import subprocess
+import threading
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,9 @@ from linenest_kernels.system.children import ChildProcess
 
 LONGEST_COMPILATION_S = 900.0
 _LOCK_POLL_S = 0.25
+_IDLE_S = 5.0  # for which a child waits for another kernel, whose inner functions it may have
+_CHILDREN: list[ChildProcess] = []  # the latest, if any
+_ASKING = threading.Lock()
 
 
 def run_compiled(dispatcher: Any, *args: Any) -> Any:
@@ -73,17 +79,40 @@ def _checksum(code: Path) -> bytes:
 
 def _compile_in_child(dispatcher: Any, signature: tuple[Any, ...]) -> None:
     """Fill the cache from another process, since one that has compiled can run nothing."""
-    child = ChildProcess(f"{__name__}:_compile_for_parent", output=subprocess.DEVNULL)
-    with closing(child), suppress(ConnectionError):
-        child.link.send((RECIPES[dispatcher], signature))
-        child.process.wait()
+    request = RECIPES[dispatcher], signature
+    with _ASKING:
+        if not (_CHILDREN and _is_served(_CHILDREN[0], request)):
+            _dismiss_child()
+            target = f"{__name__}:_compile_for_parent"
+            _CHILDREN.append(ChildProcess(target, output=subprocess.DEVNULL))
+            _is_served(_CHILDREN[0], request)
+
+
+def _is_served(child: ChildProcess, request: tuple[Any, ...]) -> bool:
+    try:
+        with suppress(ConnectionError, EOFError):
+            child.link.send(request)
+            return bool(child.link.recv())
+    except BaseException:
+        _dismiss_child()
+        raise
+    return False
+
+
+@atexit.register
+def _dismiss_child() -> None:
+    while _CHILDREN:
+        _CHILDREN.pop().close()
 
 
 def _compile_for_parent(link: Connection) -> None:
     from linenest_kernels.backend.cache.linking import compile_as_one
 
-    recipe, signature = link.recv()
-    compile_as_one(dispatcher_in(*recipe), signature)
+    while link.poll(_IDLE_S):
+        recipe, signature = link.recv()
+        compile_as_one(dispatcher_in(*recipe), signature)
+        link.send(True)
+    os._exit(0)  # freeing the compiler's objects would take seconds
 
 
 class _NotCachedError(Exception):

@@ -9,6 +9,7 @@ import gc
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 from numba.core import codegen, compiler
 
 _Library: Any = codegen.JITCodeLibrary
@@ -20,6 +21,18 @@ class _Part(_Library):  # type: ignore[misc]
 
     def _optimize_functions(self, module: Any) -> None:
         pass
+
+    def add_ir_module(self, module: Any) -> None:
+        # Nothing writes to a tuple. Told so, LLVM keeps the fields of a reference in registers.
+        for function in module.functions:
+            for argument in function.args:
+                target = getattr(argument.type, "pointee", None)
+                if argument.name.startswith("arg.") and isinstance(target, ir.Aggregate):
+                    argument.add_attribute("noalias")
+                    argument.attributes.dereferenceable = target.get_abi_size(
+                        self._codegen.target_data
+                    )
+        super().add_ir_module(module)
 
     def finalize(self) -> None:
         self._finalized = True
@@ -64,5 +77,5 @@ def compile_as_one(dispatcher: Any, signature: tuple[Any, ...]) -> None:
 
     generator._library_class, generator.set_env = _Part, lambda *_: None
     dispatcher._compiler.pipeline_class = Entry
-    gc.disable()
+    gc.disable()  # it would search Numba's many objects over and over, and free next to none
     dispatcher.compile(signature)

@@ -18,8 +18,7 @@ class Warp(Hardware):
     """A block is one warp, so a thread's rank is its index in the block."""
 
     n_threads = 32
-    pack = types.float32
-    pack_lanes = 1
+    pack = wide_pack = types.float32
     # These are as exact as the CPU's series.
     instructions: ClassVar[dict[Any, Any]] = {
         fastmath.bare_exp2: lambda builder, x: _call(builder, "__nv_exp2f", x.type, x),

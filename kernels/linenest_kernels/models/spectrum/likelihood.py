@@ -124,7 +124,11 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
 @implements(ln_prior, Spectrum)
 def _ln_prior(model: Spectrum, m: int, theta: Singles, out: Doubles, scratch: Scratch) -> None:
     for lane in each(out.size):
-        out[lane] += model.ln_prior_peak - 0.5 * baseline_chi2(model, theta[:, lane])
+        out[lane] += model.ln_prior_peak
+    for i in serial(BASELINE, model.n_shared):
+        half_precision = 0.5 * model.precision[i - BASELINE]
+        for lane in each(out.size):
+            out[lane] -= half_precision * theta[i, lane] * theta[i, lane]
 
 
 @implements(linearise_prior, Spectrum)

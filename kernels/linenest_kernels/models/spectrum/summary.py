@@ -7,6 +7,7 @@ import numpy as np
 
 from linenest_kernels.backend.fastmath import exp, f32
 from linenest_kernels.backend.jit import Doubles, Ints, Singles, kernel
+from linenest_kernels.backend.references import by_reference
 from linenest_kernels.backend.team import alone, each, put, serial, team_max
 from linenest_kernels.models.spectrum.likelihood import differentiate
 from linenest_kernels.models.spectrum.model import (
@@ -260,15 +261,17 @@ def _highest_point(model: Spectrum, m: int, best: Doubles, scratch: Scratch) -> 
 def summarise_range(
     first: int,
     last: int,
-    work: SummaryWorkspace,
+    room: SummaryWorkspace,
     batch: Spectra,
     fits: Fits,
     by_evidence: bool,
     out: Summaries,
 ) -> None:
     """Choose each spectrum's number of components, among those that pass the cuts, and measure."""
+    work = by_reference(room)
     for index in range(first, last):
-        model, best, ln_l = select(batch, index), fits.best[index], fits.ln_likelihood[index]
+        model = by_reference(select(batch, index))
+        best, ln_l = fits.best[index], fits.ln_likelihood[index]
         if fits.failure[index]:
             continue
         chosen = max(choose(model, fits, index, by_evidence, work.scratch), 0)

@@ -171,10 +171,13 @@ def settings_for(options: ProfileOptions) -> Settings:
     return Settings(
         max_components=options.max_components,
         always_sampled=1,  # for the maps of a single component
+        always_share=0.5,
         by_evidence=options.select == "evidence",
         n_starts=6,
         rival_ess=70.0,
+        fading=0.8,
         least_share=0.2,
+        n_faint=3,
     )
 
 
