@@ -1,21 +1,22 @@
-"""The native sampler against long runs of MultiNest and PolyChord, on real spectra.
+"""The native sampler against two long runs of nested sampling, on real spectra.
 
     python benchmarks/sampler_agreement.py FOLDER    pick spectra from its cubes, run, compare
     python benchmarks/sampler_agreement.py           compare with the runs saved so far
 
-Each run of a library is saved in --cache and never repeated. The exit status is 1 if a target
-is missed.
+The two runs of `reference_sampler.py` differ in their seed, which shows how far the reference
+agrees with itself. MultiNest at 100 live points is there for comparison. Each run is saved in
+--cache and never repeated. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import itertools
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import reference_sampler
 
 from linenest.arrays import Floats
 from linenest.cube.noise.baseline import BaselinePrior
@@ -29,7 +30,6 @@ from linenest.io.cube import open_cube
 from linenest.samplers import make_sampler
 from linenest_kernels.models.spectrum.model import Spectra
 from linenest_kernels.models.spectrum.shapes.protocol import CENTRE, LN_SIGMA, PEAK
-from linenest_kernels.models.spectrum.summary import N_SAMPLES
 from linenest_kernels.sampler.workspace import Fits, Settings
 
 BLOCK_SIZE = len(ProfileOptions().line_model.parameters)
@@ -37,21 +37,11 @@ BLOCK_SIZE = len(ProfileOptions().line_model.parameters)
 MODELS = (1, 2, 3)
 MARGIN, SKIP_MARGIN = 10.0, 14.0  # in ln Z behind the best model: compared, and run at all
 MEAN_SIGMAS, WIDTH_SHARE = 0.25, 0.2
-LONG = ("polychord", "multinest")
-RUNS = {  # the options for each number of components
-    "polychord": {
-        1: {"sampler": "polychord", "live_points": 350, "repeats": 10},
-        2: {"sampler": "polychord", "live_points": 200, "repeats": 24},
-        3: {"sampler": "polychord", "live_points": 200, "repeats": 33},
-    },
-    "multinest": {
-        1: {"sampler": "multinest", "live_points": 800},
-        2: {"sampler": "multinest", "live_points": 400},
-        3: {"sampler": "multinest", "live_points": 300},
-    },
-    "multinest-100": {m: {"sampler": "multinest", "live_points": 100, "seed": 1} for m in MODELS},
-}
-PAIRS = [*itertools.product(("native", "multinest-100"), LONG), ("multinest", "polychord")]
+LONG = ("long", "long-2")
+RUNS = (*LONG, "multinest-100")
+PAIRS = [*itertools.product(("native", "multinest-100"), LONG), LONG]
+N_SAMPLES = 4000  # of equal weight, from every run
+N_LIVE = 4096  # of a long run, and twice that for the chosen model
 
 
 class Spectrum(NamedTuple):
@@ -81,19 +71,20 @@ class Spectrum(NamedTuple):
 
 class Posterior(NamedTuple):
     ln_evidence: float
-    ln_evidence_err: float
     ln_likelihood: float
     best: Floats  # (m, BLOCK_SIZE)
     samples: Floats  # (samples, m, BLOCK_SIZE)
 
     @classmethod
     def of(cls, fits: Fits, m: int, n_shared: int) -> "Posterior":
-        blocks = slice(n_shared, n_shared + m * BLOCK_SIZE)
-        return cls(
-            *(each[0, m] for each in (fits.ln_evidence, fits.ln_evidence_err, fits.ln_likelihood)),
-            best=fits.best[0, m, blocks].reshape(m, BLOCK_SIZE),
-            samples=fits.samples[0, m, blocks].T.reshape(-1, m, BLOCK_SIZE),
-        )
+        size = n_shared + m * BLOCK_SIZE
+        points = fits.best[0, m, n_shared:size], fits.samples[0, m, n_shared:size]
+        return cls.of_points(fits.ln_evidence[0, m], fits.ln_likelihood[0, m], *points)
+
+    @classmethod
+    def of_points(cls, ln_z: float, ln_l: float, best: Floats, samples: Floats) -> "Posterior":
+        blocks = best.reshape(-1, BLOCK_SIZE)
+        return cls(ln_z, ln_l, blocks, samples.T.reshape(-1, *blocks.shape))
 
 
 class Case(NamedTuple):
@@ -153,29 +144,30 @@ def pick_spectra(cubes: Path, cache: Path, n_spectra: int, options: ProfileOptio
             save(folder / "spectrum.npz", spectrum)
 
 
-def run_libraries(folder: Path, options: ProfileOptions) -> None:
+def run_references(folder: Path, options: ProfileOptions) -> None:
     spectrum = Spectrum(**load(folder / "spectrum.npz"))
     batch, keys = spectrum.as_batch(), np.array([spectrum.key])
-    native = spectrum.fit_natively(options)
+    native, n_chosen = spectrum.fit_natively(options), spectrum.n_chosen(options)
     require_same_model(folder, batch, native)
-    ln_z = native.ln_evidence[0]
     for m, run in itertools.product(MODELS, RUNS):
         path = folder / f"{run}-{m}.npz"
-        if path.exists() or ln_z[m] < ln_z.max() - SKIP_MARGIN:
+        if path.exists() or native.ln_evidence[0, m] < native.ln_evidence.max() - SKIP_MARGIN:
             continue
-        start_s, sampler = time.perf_counter(), make_sampler(ProfileOptions(**RUNS[run][m]))
+        if run in LONG:
+            n_live = N_LIVE * (2 if m == n_chosen else 1)
+            ln_z, samples, ln_l = reference_sampler.nest(batch, m, LONG.index(run), n_live)
+            blocks = samples[batch.n_shared :]
+            save(path, Posterior.of_points(ln_z, ln_l.max(), blocks[:, ln_l.argmax()], blocks))
+            continue
+        sampler = make_sampler(ProfileOptions(sampler="multinest", live_points=100, seed=1))
         fits = sampler.fit(batch, keys, Settings(min_components=m, max_components=m), 2000)
         if not fits.failure[0]:
             save(path, Posterior.of(fits, m, batch.n_shared))
-        print(
-            f"{folder.name} {spectrum.name} m={m} {run}: ln Z {fits.ln_evidence[0, m]:.2f} (native "
-            f"{ln_z[m]:.2f}), {fits.n_calls[0, m]} calls, {time.perf_counter() - start_s:.1f} s",
-            file=sys.stderr,
-        )
+    print(folder.name, spectrum.name, file=sys.stderr)
 
 
 def cases_of(folder: Path, options: ProfileOptions) -> list[Case]:
-    """Return the finished models that PolyChord puts within the margin of the best."""
+    """Return the finished models that the long run puts within the margin of the best."""
     spectrum, cases = Spectrum(**load(folder / "spectrum.npz")), []
     fits, n_chosen = spectrum.fit_natively(options), spectrum.n_chosen(options)
     require_same_model(folder, spectrum.as_batch(), fits)
@@ -185,7 +177,7 @@ def cases_of(folder: Path, options: ProfileOptions) -> list[Case]:
             posteriors = {run: Posterior(**load(path)) for run, path in paths.items()}
             posteriors["native"] = Posterior.of(fits, m, spectrum.as_batch().n_shared)
             cases.append(Case(f"{folder.name} {spectrum.name}", m, m == n_chosen, posteriors))
-    ln_z = [case.posteriors["polychord"].ln_evidence for case in cases]
+    ln_z = [case.posteriors["long"].ln_evidence for case in cases]
     return [case for case, own in zip(cases, ln_z, strict=True) if own >= max(ln_z) - MARGIN]
 
 
@@ -256,13 +248,13 @@ def report_posteriors(title: str, cases: list[Case]) -> bool:
 
 
 def report_each(cases: list[Case]) -> None:
-    print("* chosen; ln Z by PolyChord, then the others less that, with the components that agree")
+    print("* chosen; ln Z of a long run, then the others less that, and the components that agree")
     for case in cases:
-        found, reference = moments(case), case.posteriors["polychord"].ln_evidence
+        found, reference = moments(case), case.posteriors["long"].ln_evidence
         others = (
             f"{run} {case.posteriors[run].ln_evidence - reference:+5.2f} "
-            f"{agreement(found, run, 'polychord').all(axis=1).sum()}/{case.m}"
-            for run in ("native", "multinest", "multinest-100")
+            f"{agreement(found, run, 'long').all(axis=1).sum()}/{case.m}"
+            for run in ("native", *RUNS[1:])
         )
         print(
             f"{case.name:26} m={case.m}{' *'[case.is_chosen]} {reference:7.2f}", *others, sep="  "
@@ -275,7 +267,7 @@ def main() -> int:
     )
     parser.add_argument("cubes", nargs="?", type=Path, metavar="FOLDER")
     parser.add_argument("--cache", type=Path, default=Path("build/agreement"))
-    parser.add_argument("--spectra", type=int, default=50)
+    parser.add_argument("--spectra", type=int, default=40)
     parser.add_argument("--effort", type=float, default=1.0, help="of the native sampler")
     parser.add_argument("--seed", type=int, default=0, help="of the native sampler")
     parser.add_argument("--each", action="store_true", help="list every spectrum and model")
@@ -285,7 +277,7 @@ def main() -> int:
         pick_spectra(flags.cubes, flags.cache, flags.spectra, options)
     folders = sorted(path.parent for path in flags.cache.glob("*/spectrum.npz"))[: flags.spectra]
     for folder in folders if flags.cubes else ():
-        run_libraries(folder, options)
+        run_references(folder, options)
     cases = [case for folder in folders for case in cases_of(folder, options)]
     if not cases:
         parser.error(f"{flags.cache} holds no finished runs: give a folder of cubes")
