@@ -1,9 +1,10 @@
 """Every command and its Python call, on a small and a large input: time, start-up and peak memory.
 
-    python benchmarks/commands.py [WORD ...] [--folder FOLDER] [--seed 41] [--no-python]
+    python benchmarks/commands.py [WORD ...] [--folder FOLDER] [--seed 41] [--docs]
 
-Only the cases whose names hold one of the words are run; later cases read earlier ones' results,
-which `--folder` keeps. Each runs in a new process with one worker, once its kernels are compiled.
+Only the cases whose names hold one of the words are run, after any whose results they read.
+`--folder` keeps those, and `--docs` puts the rows into the table of docs/speed.md. Each case runs
+in a new process with one worker, once its kernels are compiled. Small ones also run in Python.
 Times are CPU seconds, also given as a multiple of starting Python with NumPy, astropy and h5py.
 """
 
@@ -11,6 +12,7 @@ import argparse
 import gzip
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -19,27 +21,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from table import cost
 
 import linenest
+from linenest_kernels.backend.cache import cache_folder
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "finder"))
 import mock_quasars
 
 BASELINE = [sys.executable, "-c", "import numpy, astropy.io.fits, h5py"]
-# A fresh, small parent is needed: a child's peak memory starts from what its parent held.
-COST_OF = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
-"""
+DOCS = Path(__file__).resolve().parents[1] / "docs" / "speed.md"
+HEAD = [
+    "| Case | Command, s | Over the baseline | Peak, MB | Python, s | Called again, s |",
+    "|---|---|---|---|---|---|",
+]
 CALL = """
 import json, time
 import numpy as np
 import linenest
 one = dict(workers=1, overwrite=True, quiet=True)
 ends = []
-for _ in range({n_calls}):
+for _ in range(2):
     linenest.{call}
     ends.append(time.process_time())
 print(json.dumps(ends))
@@ -53,20 +55,25 @@ class Case:
     name: str
     command: str = ""
     call: str = ""
-    is_small: bool = False  # then the call is repeated, which tells its start-up from its work
+    is_small: bool = False  # then the call is made twice, which tells its start-up from its work
     before: tuple[str, ...] = ()  # commands that are not timed
     env: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def title(self):
+        """The name with its command in the type of code."""
+        return re.sub(r"^[^,]+", r"`\g<0>`", self.name)
 
-def cube_case(what, stem, flags="", keywords="", **rest):
+
+def cube_case(what, stem, flags="", **rest):
     path, output = (stem if "." in stem else f"{stem}.fits"), stem.split(".")[0]
     output += "-other" if flags or "." in stem or rest.get("env") else ""
-    return Case(
-        f"cube, {what}",
-        f"cube {path} -o {output}.h5 {flags} {ONE}",
-        f"fit_cube('{path}', 'call.h5', {keywords}**one)",
-        **rest,
-    )
+    command = f"cube {path} -o {output}.h5 {flags} {ONE}"
+    return Case(f"cube, {what}", command, f"fit_cube('{path}', 'call.h5', **one)", **rest)
+
+
+def echelle_case(what, flags, **rest):
+    return Case(f"absorber, {what}", f"absorber echelle.txt --fwhm 7 {flags} {ONE}", **rest)
 
 
 def shards(command):
@@ -121,16 +128,24 @@ CASES = [
     cube_case(*LARGE),
     cube_case("48 x 48 x 100", "medium"),
     cube_case("48 x 48 x 100, .fits.gz", "medium.fits.gz"),
-    cube_case("48 x 48 x 100, M = 8", "medium", "--max-components 8", "max_components=8, "),
-    cube_case("48 x 48 x 100, evidence", "medium", "--select evidence", "select='evidence', "),
-    cube_case(
-        "48 x 48 x 100, Sandy Bridge code",
-        "medium",
-        before=(f"cube small.fits -o call.h5 {ONE}",),
-        env=OLD_CPU,
-    ),
+    cube_case("48 x 48 x 100, `--spatial off`", "medium", "--spatial off"),
+    cube_case("48 x 48 x 100, `--disc 3d`", "medium", "--disc 3d"),
+    cube_case("48 x 48 x 100, M = 8", "medium", "--max-components 8"),
+    cube_case("48 x 48 x 100, evidence", "medium", "--select evidence"),
+    cube_case("48 x 48 x 100, Sandy Bridge code", "medium", env=OLD_CPU),
     cube_case("24 x 24 x 2,000, narrow lines", "long"),
     cube_case("300 x 300 x 100, 99% empty", "empty"),
+    cube_case(
+        "24 x 24 x 80, `--line hermite`, M = 1", "small", "--line hermite --max-components 1"
+    ),
+    cube_case(
+        "24 x 24, `--line halpha`, M = 2",
+        "halpha",
+        "--line halpha --resolving-power 2900 --max-components 2",
+    ),
+    cube_case("16 x 16, `--line NH3-11`, M = 2", "ammonia", "--line NH3-11 --max-components 2"),
+    Case("cube, a folder of 8 cubes of 16 x 16 x 80", f"cube field -o field.h5 {ONE}"),
+    Case("report, 8 cubes", "report field.h5 -o page.html --overwrite"),
     *both_sizes(
         "classify",
         f"classify @.h5 -o classed.h5 {ONE}",
@@ -163,12 +178,15 @@ CASES = [
         "fit_absorber('few/0.txt', ion='CIV', z=2.4, fwhm=150)",
         True,
     ),
-    Case(
-        "absorber, 200,000 echelle pixels",
-        f"absorber echelle.txt -o echelle.h5 --ion CIV --z 2.4 --fwhm 7 {ONE}",
-        "fit_absorber('echelle.txt', ion='CIV', z=2.4, fwhm=7)",
-        True,
+    echelle_case(
+        "200,000 echelle pixels",
+        "--ion CIV --z 2.4 -o echelle.h5",
+        call="fit_absorber('echelle.txt', ion='CIV', z=2.4, fwhm=7)",
+        is_small=True,
     ),
+    echelle_case("echelle, two of `--phase`", "--z 2.4 --phase CIV --phase SiII -o phases.h5"),
+    echelle_case("echelle, `--ion all`", "--z 2.4 --ion all -o all.h5"),
+    echelle_case("echelle, `--model` of 2 ions", "--model model.csv -o given.h5"),
     *both_sizes(
         "mock profiles",
         "mock profiles -o mocks@.h5 -n @ --overwrite --quiet",
@@ -185,7 +203,6 @@ CASES = [
     Case(
         "survey, 300 mocks",
         f"survey mocks300.h5 -o survey.h5 {ONE}",
-        "fit_survey('mocks300.h5', **one)",
         before=("mock profiles -o mocks300.h5 -n 300 --overwrite --quiet",),
     ),
     Case("merge, 300 systems", f"merge merged.h5 {ONE}", before=shards("survey mocks300.h5")),
@@ -209,7 +226,6 @@ CASES = [
     Case(
         "search, 200,000 echelle pixels",
         f"search echelle.csv -o search.h5 {ONE}",
-        "search('echelle.csv', **one)",
     ),
 ]
 
@@ -222,8 +238,18 @@ def write_cubes(folder, seed):
         "long": {"n_pixels": 24, "n_channels": 2000, "radius_arcsec": 110},
         "empty": {"n_pixels": 300, "radius_arcsec": 200},
     }
+    plain = {"cold_share": 0, "warm_share": 0}
+    shapes["halpha"] = plain | {"line": "halpha", "n_pixels": 24, "radius_arcsec": 110}
+    shapes["halpha"] |= {"vsys": 9000, "channel_kms": 55, "dispersion": 70}
+    shapes["ammonia"] = plain | {"line": "NH3-11", "n_pixels": 16, "radius_arcsec": 70}
+    shapes["ammonia"] |= {"vsys": 7, "channel_kms": 0.2, "dispersion": 0.3, "vmax": 1}
+    for index in range(8):
+        shapes[f"field/{index}_cube"] = {"n_pixels": 16, "n_channels": 80, "radius_arcsec": 60}
+        shapes[f"field/{index}_cube"] |= {"seed": seed + index, "inc": 35 + 6 * index}
+    (folder / "field").mkdir(exist_ok=True)
     for name, shape in shapes.items():
-        mock = linenest.mock_cube(seed=seed, inc=48, pa=200, vmax=115, snr=9, **shape)
+        usual = {"seed": seed, "inc": 48, "pa": 200, "vmax": 115, "snr": 9}
+        mock = linenest.mock_cube(**usual | shape)
         mock.save(folder / f"{name}.fits", overwrite=True)
     (folder / "medium.fits.gz").write_bytes(gzip.compress((folder / "medium.fits").read_bytes()))
     (folder / "job.toml").write_text('command = "cube"\ncube = "small.fits"\noutput = "job.h5"\n')
@@ -239,11 +265,11 @@ def write_cubes(folder, seed):
 def write_quasars(folder, seed):
     rng = np.random.default_rng(seed)
 
-    def quasar(**instrument):
-        systems = [
-            (ion, z, mock_quasars.random_components(rng, rng.uniform(1.8, 2.4), ion))
-            for ion, z in (("CIV", 2.4), ("MgII", rng.uniform(0.8, 2.0)))
-        ]
+    def system(ion, z):
+        return ion, z, mock_quasars.random_components(rng, rng.uniform(1.8, 2.4), ion)
+
+    def quasar(*systems, **instrument):
+        systems = [*(systems or [system("CIV", 2.4)]), system("MgII", rng.uniform(0.8, 2.0))]
         return mock_quasars.quasar(2.7, systems, seed=rng.integers(2**31), **instrument)
 
     for name, n_quasars in (("few", 2), ("many", 60)):
@@ -252,7 +278,14 @@ def write_quasars(folder, seed):
             mock_quasars.save(folder / name / f"{index}.txt", quasar(snr=rng.uniform(8, 20)))
         rows = "".join(f"{index}.txt,2.7,150\n" for index in range(n_quasars))
         (folder / name / "quasars.csv").write_text("spectrum,z_qso,fwhm_kms\n" + rows)
-    echelle = quasar(snr=25, fwhm_kms=7.0, wave_aa=np.geomspace(3100, 10_000, 200_000))
+    systems = system("CIV", 2.4), system("SiII", 2.4)
+    rows = [
+        f"{ion},{(1 + z) * np.exp(velocity_kms / 299_792.458) - 1:.6f},{logn:.1f},{b_kms:.0f}\n"
+        for ion, z, components in systems
+        for logn, velocity_kms, b_kms in components
+    ]
+    (folder / "model.csv").write_text("ion,z,logn,b\n" + "".join(rows))
+    echelle = quasar(*systems, snr=25, fwhm_kms=7.0, wave_aa=np.geomspace(3100, 10_000, 200_000))
     mock_quasars.save(folder / "echelle.txt", echelle)
     (folder / "echelle.csv").write_text("spectrum,z_qso,fwhm_kms\nechelle.txt,2.7,7\n")
     for n_systems in (200, 1000):
@@ -266,31 +299,54 @@ def write_quasars(folder, seed):
         (folder / f"library{n_systems}.csv").write_text("id,logn,dv_kms,b\n" + "".join(rows))
 
 
-def cost(command, folder, env):
-    """Return CPU seconds and peak MB."""
-    printed = subprocess.check_output(
-        [sys.executable, "-c", COST_OF, *command], cwd=folder, env=env
-    )
-    return tuple(map(float, printed.split()))
+def make_inputs_of(case, folder):
+    """Run, untimed, the earlier cases that write what this one reads and the folder lacks."""
+    read = re.sub(r"-o \S+", "", " ".join([case.command, *case.before])).replace("/", " ").split()
+    for earlier in CASES[: CASES.index(case)]:
+        made = re.search(r"-o (\S+)", earlier.command)
+        if made and made[1] in read and not (folder / made[1]).exists():
+            make_inputs_of(earlier, folder)
+            run(earlier, folder)
 
 
-def measure(case, folder, baseline_s, *, with_python):
-    env, cells = os.environ | case.env, [""] * 5
-    for command in (*case.before, case.command):
-        if command:
-            seconds, peak_mb = cost(
-                [sys.executable, "-m", "linenest", *shlex.split(command)], folder, env
-            )
-            cells[:3] = f"{seconds:.1f}", f"{seconds / baseline_s:.0f}", f"{peak_mb:.0f}"
-    if case.call and (with_python or not case.command):
-        script = CALL.format(call=case.call, n_calls=1 + case.is_small)
-        ends = json.loads(
-            subprocess.check_output([sys.executable, "-c", script], cwd=folder, env=env)
+def run(case, folder):
+    """Return the CPU seconds and peak MB of a case's command, once more if it had to compile."""
+    kernels = cache_folder().parent
+    for _ in range(2):
+        n_compiled = len(list(kernels.rglob("*.nbc")))
+        for command in (*case.before, case.command):
+            arguments = [sys.executable, "-m", "linenest", *shlex.split(command)]
+            used = cost(arguments, folder, os.environ | case.env)
+        if len(list(kernels.rglob("*.nbc"))) == n_compiled:
+            break
+    return used
+
+
+def measure(case, folder, baseline_s):
+    cells = [""] * 5
+    make_inputs_of(case, folder)
+    if case.command:
+        seconds, peak_mb = run(case, folder)
+        cells[:3] = (
+            f"{seconds:.1f}",
+            f"{seconds / baseline_s:.{int(seconds < baseline_s)}f}",
+            f"{peak_mb:.0f}",
         )
-        cells[3] = f"{ends[0]:.1f}"
-        if case.is_small:
-            cells[4] = f"{ends[1] - ends[0]:.2g}"
-    return cells
+    if case.is_small:
+        script = CALL.format(call=case.call)
+        ends = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=folder))
+        cells[3:] = f"{ends[0]:.1f}", f"{ends[1] - ends[0]:.2g}"
+    return " ".join(["|", " | ".join([case.title, *cells]), "|"])
+
+
+def write_docs(rows, baseline_s):
+    """Replace the table's rows that were measured, and keep those of the other cases."""
+    text = DOCS.read_text()
+    table = re.search(re.escape(HEAD[0]) + r"\n(\|.*\n)+", text)[0]
+    by_name = {row.split(" | ")[0][2:]: row for row in [*table.splitlines(), *rows]}
+    rows = [by_name[case.title] for case in CASES if case.title in by_name]
+    text = re.sub(r"h5py: [\d.]+ s", f"h5py: {baseline_s:.2f} s", text)
+    DOCS.write_text(text.replace(table, "\n".join([*HEAD, *rows, ""])))
 
 
 def main():
@@ -298,7 +354,7 @@ def main():
     parser.add_argument("words", nargs="*")
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--seed", type=int, default=41)
-    parser.add_argument("--no-python", action="store_true", help="time only the commands")
+    parser.add_argument("--docs", action="store_true", help="put the rows into docs/speed.md")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.folder or Path(scratch)
@@ -306,17 +362,14 @@ def main():
         if not (folder / "library1000.csv").exists():
             write_cubes(folder, arguments.seed)
             write_quasars(folder, arguments.seed)
-        for case in CASES:
-            if case.name in ("cube, 24 x 24 x 80", "search, 2 quasars", "mock profiles, 10"):
-                measure(case, folder, 1.0, with_python=False)  # compiles, if need be
-        baseline_s = min(cost(BASELINE, folder, os.environ)[0] for _ in range(3))
-        print(f"The baseline takes {baseline_s:.2f} s.\n")
-        print("| Case | Command, s | Over the baseline | Peak, MB | Python, s | Called again, s |")
-        print("|---|---|---|---|---|---|")
+        baseline_s, rows = min(cost(BASELINE)[0] for _ in range(3)), []
+        print(f"The baseline takes {baseline_s:.2f} s.\n", *HEAD, sep="\n")
         for case in CASES:
             if any(word in case.name for word in arguments.words or [""]):
-                cells = measure(case, folder, baseline_s, with_python=not arguments.no_python)
-                print("|", " | ".join([case.name, *cells]), "|", flush=True)
+                rows.append(measure(case, folder, baseline_s))
+                print(rows[-1], flush=True)
+    if arguments.docs:
+        write_docs(rows, baseline_s)
 
 
 if __name__ == "__main__":
