@@ -11,7 +11,7 @@ from pathlib import Path
 
 import astropy.units as u
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy
 
 from linenest.arrays import Floats
 from linenest.constants import C_KMS
@@ -98,7 +98,7 @@ def _velocities(vsys_kms: float, cube: Cube) -> _Velocities:
     assert axis is not None
     n, order = axis + 1, np.argsort(cube.velocity_kms)
     near_kms = vsys_kms + np.array([-1.0, 0.0, 1.0])
-    channels = make_interp_spline(cube.velocity_kms[order], order, k=1)(near_kms)
+    channels = scipy.interpolate.make_interp_spline(cube.velocity_kms[order], order, k=1)(near_kms)
     channels += cube.first_channel
     start, step = image.number(f"CRVAL{n}"), image.number(f"CDELT{n}", f"CD{n}_{n}")
     kind = axis_type(image.cards, axis)[:4]
