@@ -116,7 +116,7 @@ def test_the_stack_fits_a_page_and_no_labels_collide(fitted, tmp_path):
 def test_lines_are_drawn_as_chosen_and_broken_at_masks(fitted, tmp_path, capsys):
     figure = linenest.load(fitted).plot(tmp_path / "some.png", lines=["2382", "zn ii"])
     names = [axis.texts[0].get_text() for axis in figure.axes]
-    assert names == ["FeII 2382", "ZnII 2026", "ZnII 2062"]
+    assert names == ["Fe II 2382", "Zn II 2026", "Zn II 2062"]
     assert np.isnan(figure.axes[0].lines[0].get_ydata()).any()
     assert run(["plot", str(fitted), "-o", str(tmp_path / "x.png"), "--lines", "CIV1548"]) == 2
     assert "Choose from FeII 2382" in capsys.readouterr().err
@@ -141,3 +141,11 @@ def test_latex_compiles_and_text_stays_text(fitted, tmp_path):
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
     assert b"Overfull" not in log
     assert b"too large" not in log
+
+
+def test_latex_keeps_the_components_of_an_ion_that_failed(fitted, tmp_path):
+    with h5py.File(path := shutil.copy(fitted, tmp_path), "r+") as file:
+        file["absorbers"]["status", 2] = b"failed"
+    linenest.export(path, tmp_path, only="latex")
+    texts = [(tmp_path / f"{name}.tex").read_text() for name in ("components", "totals")]
+    assert [r"Mg\,\textsc{i}" in text for text in texts] == [True, False]

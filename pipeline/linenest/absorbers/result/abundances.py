@@ -70,6 +70,9 @@ def _abundance(metal: Any, hydrogen: Any) -> dict[str, Any]:
     notes += [
         f"{row['ion'].decode()} is saturated" for row in (metal, hydrogen) if is_saturated(row)
     ]
+    notes += [f"{ion} lies in the forest or a telluric band"] * bool(
+        metal["flags"] & Flag.CONTAMINATED
+    )
     notes += ["HI is ambiguous"] * bool(hydrogen["status"] == b"ambiguous")
     row = {"system": metal["system"], "element": ion.rstrip("I"), "ion": ion, "z": metal["z"]}
     row |= {"solar": solar, "limit": limit, "uncorrected": value}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +31,7 @@ _SHOWN_DEPTH = 0.005
 _WINGS_KMS = 500.0  # only damping wings absorb this far from every component
 # Shares of a panel's height: where the flux ends, and the middle and one sigma of the residuals.
 _FLUX_TOP, _RESIDUAL_ZERO, _RESIDUAL_SIGMA = 0.74, 0.88, 0.025
-_PHASE_COLOURS = COLOURS[0], COLOURS[4], COLOURS[6], COLOURS[5], COLOURS[7]
+_PHASE_COLOURS = COLOURS[0], COLOURS[6], COLOURS[7], COLOURS[5], COLOURS[4]
 _PHASE_DASHES = (1, 1), (4, 1.5), (4, 1, 1, 1)  # so that phases differ in black and white too
 _MAX_CORNER_COMPONENTS = 5
 _MIN_CORNER_SAMPLES = 20
@@ -58,9 +59,11 @@ def draw(
     else:
         panels = view.panels(band=True)
         shown = _named(panels, lines) if lines else _clearest(panels)
-        # A choice of lines is for a paper, which has no use for the odds of each number.
+        # A choice of lines is for a paper, which has no use for the odds of each number. Those of
+        # a system that was made of several fits belong to the first alone.
         probability = result.part("models/probability", index)
-        has_odds = not lines and np.isfinite(probability).all()
+        has_odds = not lines and not view.rows["fit"].any() and probability.max() > 0.0
+        has_odds &= not result.options.model_only
         figure = _plot_stack(shown, float(view.row["z"]), probability if has_odds else None)
         title = title if len(title) <= _MOST_HEADLINES else []
         if len(shown) < len(panels) and not lines:
@@ -135,14 +138,15 @@ def _plot_stack(panels: list[Panel], z: float, probability: Floats | None) -> Fi
         for index, panel in enumerate(group):
             column, row = divmod(index, rows)
             axis = figure.add_subplot(grid[row, column])
-            has_twin = sum(other.line == panel.line for other in panels) > 1
-            name = panel.line + f", spectrum {panel.arm + 1}" * has_twin
+            has_twin = len({other.arm for other in panels if other.line == panel.line}) > 1
+            name = re.sub(r"^([A-Z][a-z]?)(?=[IVX]+\** )", r"\1 ", panel.line)  # Al II, not AlII
+            name += f", spectrum {panel.arm + 1}" * has_twin
             name += f", z = {panel.z:.5f}" * (panel.z != z)
             _plot_line(axis, panel, name, range_kms, phases)
             axis.xaxis.set_major_locator(MaxNLocator(9 // columns + 2, steps=[1, 2, 5, 10]))
             ticks, (low, high) = axis.get_xticks(), range_kms
             axis.set_xticks(ticks[np.abs(ticks - 0.5 * (low + high)) < 0.46 * (high - low)])
-            is_last = row == rows - 1 or index == len(group) - 1
+            is_last = row == rows - 1
             axis.tick_params(labelsize=7, labelbottom=is_last, length=2.5)
             if is_last and place == len(groups) - 1:
                 axis.set_xlabel("Velocity (km/s)", size=8)
@@ -218,7 +222,9 @@ def _plot_line(
     ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(floor, top)
     axis.set_yticks([tick for tick in ticks if floor - 1e-9 <= tick <= top])
     box = {"facecolor": "white", "alpha": 0.75, "lw": 0, "pad": 0.5}
-    axis.text(0.025, 0.07, name, transform=axis.transAxes, size=7, parse_math=False, bbox=box)
+    axis.text(
+        0.025, 0.07, name, transform=axis.transAxes, size=7, parse_math=False, bbox=box
+    ).set_in_layout(False)
 
 
 def _steps(x: Floats, y: Floats) -> tuple[Floats, Floats]:

@@ -232,10 +232,17 @@ class View:
         margins_kms = np.minimum(low - ends_kms[:, 0], ends_kms[:, 1] - high)
         lengths_kms = 0.5 * (np.diff(ends_kms) - (high - low))
         margin_kms = max(min(margins_kms.max(), lengths_kms.min()), MARGIN_KMS)
-        for region in np.unique(pixels["region"][system.near(line, (low - 50.0, high + 50.0))]):
-            shown = (pixels["region"] == region) & system.near(
-                line, (low - margin_kms, high + margin_kms)
-            )
+        # Only the FWHM of a tabulated line-spread function is stored. So where this line does the
+        # absorbing, it takes up the difference from the stored model.
+        others, depth = blends * pixels["neighbours"], 1.0 - own
+        share = np.maximum(depth, 1e-3) * bool(len(rows))
+        own = own + (model - own * others) * share / (share + np.abs(1.0 - others) + 1e-9)
+        is_inner = system.near(line, (low - 50.0, high + 50.0))
+        is_shown = np.isin(pixels["region"], pixels["region"][is_inner])
+        is_shown &= system.near(line, (low - margin_kms, high + margin_kms))
+        for arm in np.unique(pixels["arm"][is_inner]):
+            (shown,) = np.nonzero(is_shown & (pixels["arm"] == arm))
+            shown = shown[np.unique(pixels["wave"][shown], return_index=True)[1]]
             seen = pixels[shown]
             band = None if spread is None else model[shown] + spread[:, shown] * seen["neighbours"]
             width_aa = seen["wave_high"] - seen["wave_low"]
@@ -244,7 +251,7 @@ class View:
                 Panel(
                     line=line.name,
                     ion=line.ion,
-                    arm=int(seen["arm"][0]),
+                    arm=int(arm),
                     z=system.z,
                     window_kms=system.window_kms,
                     fwhm_kms=float(seen["fwhm_kms"].mean()),

@@ -57,10 +57,10 @@ def latex_files(result: AbsorberResult, systems: Sequence[int]) -> dict[str, str
         rows[np.isin(rows["system"], systems)] if systems else rows
         for rows in (result["absorbers"], result["components"])
     )
-    absorbers = absorbers[absorbers["status"] != b"failed"]
-    ids = {row["system"]: row["id"].decode() for row in absorbers} if result.is_catalogue else {}
+    ids = {row["system"]: row["id"].decode() for row in absorbers}
+    ids = ids if len(result) > 1 or result.is_catalogue else {}
     tables = {
-        "totals": _totals(absorbers),
+        "totals": _totals(absorbers[absorbers["status"] != b"failed"]),
         "components": _components(components, absorbers, result["systems"]["z"]),
         "abundances": _abundances(abundances(absorbers)),
     }
@@ -179,6 +179,7 @@ def _components(
         notes = ["The ion is saturated, so only its total is bounded."] * is_saturated(total)
         notes += ["The ion is ambiguous."] * bool(total["status"] == b"ambiguous")
         notes += ["The ion is not detected."] * bool(total["status"] == b"upper_limit")
+        notes += ["As given: no line of the ion was fitted."] * bool(total["status"] == b"failed")
         rows.append(Row(row["system"], cells, notes))
     systems = set(components["system"].tolist())
     zero = f"$z = {z_systems[min(systems)]:.6f}$" if len(systems) == 1 else "each system's redshift"
