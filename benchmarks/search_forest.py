@@ -37,14 +37,13 @@ IONS = ("OVI", "NV", "AlIII", "FeII")
 
 def measure(kind, args):
     z_qso, low_aa, high_aa, fwhm_kms, snr = KINDS[kind]
-    counts, start = {ion: np.zeros(7) for ion in IONS}, time.process_time()
+    counts, start = {ion: np.zeros(6) for ion in IONS}, time.process_time()
     for seed in range(args.seed, args.seed + args.n):
         spectrum, truth = mock_forests.sightline(z_qso, low_aa, high_aa, fwhm_kms, snr, seed)
         arm = replace(Spectrum.of("mock", *spectrum), resolution=Resolution.constant(fwhm_kms))
         sightline = Sightline.of([arm], z_qso, IONS)
         finder = Finder(sightline, 1.0, 500.0, IONS)
         systems = finder.systems()
-        wrong = finder.at_wrong_spacings() if args.wrong else []
         for ion in IONS:
             found = [system for system in systems if system.doublet.ion == ion]
             if args.fit:
@@ -57,13 +56,12 @@ def measure(kind, args):
             is_blind = np.array([not system.is_guided for system in found], bool)
             counts[ion] += [
                 *(is_blind.sum(), holds[is_blind].any(axis=1).sum()),
-                sum(system.doublet.ion == ion for system in wrong) / 2,
                 *((~is_blind).sum(), holds[~is_blind].any(axis=1).sum()),
                 *(is_clear.sum(), holds.any(axis=0)[is_clear].sum()),
             ]
     print(f"{kind}: {(time.process_time() - start) / args.n:.2f} CPU s a quasar")
     for ion, row in counts.items():
-        text = "blind {:g}, true {:g}, forecast false {:g}; guided {:g}, true {:g}; "
+        text = "blind {:g}, true {:g}; guided {:g}, true {:g}; "
         print(f"  {ion:6}", (text + "clear {:g}, found {:g}").format(*row))
 
 
@@ -76,9 +74,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=KINDS)
     parser.add_argument("-n", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=3000)
     parser.add_argument("--fit", action="store_true")
-    parser.add_argument("--wrong", action="store_true", help="also search at the wrong spacings")
     arguments = parser.parse_args()
     for name in arguments.kinds:
         measure(name, arguments)

@@ -9,12 +9,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from astropy.table import Table
 
 import linenest
 from linenest.absorbers.records import Flag, table
 from linenest.absorbers.result.abundances import abundances
 from linenest.cli import run
-from linenest.results.upgrade import add_columns, replace_array
+from linenest.results.upgrade import replace_array
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "absorbers"))
 import absorber_twin as twin
@@ -128,8 +129,9 @@ def test_latex_compiles_and_text_stays_text(fitted, tmp_path):
     path, name = shutil.copy(fitted, tmp_path), r"\input{x} 50% a_b&c #$^~ é λ 星 <!`"
     with h5py.File(path, "r+") as file:
         file.attrs["input_name"] = name
-        replace_array(file, "components", np.repeat(file["components"][()], 40))
-        add_columns(file, "components", phase=np.resize([b"[cool]", b"\\hot}"], 120))
+        components = Table(np.repeat(file["components"][()], 40))
+        components["phase"] = np.resize([b"[cool]", b"\\hot}"], len(components))
+        replace_array(file, "components", components.as_array())
         rows = file["absorbers"][()]
         rows["ion"][2], rows["logn_total"][2] = b"HI", 21.0
         rows["logn_total_lo"][2], rows["logn_total_hi"][2] = 20.9, 21.1

@@ -62,7 +62,7 @@ def draw(
         # A choice of lines is for a paper, which has no use for the odds of each number. Those of
         # a system that was made of several fits belong to the first alone.
         probability = result.part("models/probability", index)
-        has_odds = not lines and not view.rows["fit"].any() and probability.max() > 0.0
+        has_odds = not lines and not view.pixels["fit"].any() and probability.max() > 0.0
         has_odds &= not result.options.model_only
         figure = _plot_stack(shown, float(view.row["z"]), probability if has_odds else None)
         title = title if len(title) <= _MOST_HEADLINES else []

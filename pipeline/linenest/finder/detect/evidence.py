@@ -49,7 +49,7 @@ def judge(candidate: Candidate, known: Surroundings) -> Verdict:
         components["depth"], components["ratio"] = strong, weak / (strong + 1e-9)
         # Among many blends, one of the two accounts often misses its best terms. Chance pairs far
         # outnumber doublets there, so that error mostly makes false ones.
-        ln_singles += math.log1p((max(known.dimming, 0.0) / _CROWDED) ** 4) * (
+        ln_singles += math.log1p((max(known.dimming, 0.0) / _CROWDED) ** 6) * (
             not candidate.is_guided
         )
     return Verdict(ln_doublet, ln_doublet - ln_singles, snr, components, dips.resolution_kms)
