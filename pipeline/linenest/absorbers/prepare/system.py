@@ -17,10 +17,12 @@ from linenest.absorbers.prepare.damped import DampedLine
 from linenest.absorbers.prepare.region import Region, Setting, cut_region
 from linenest.absorbers.prepare.tellurics import TELLURIC_BANDS_AA
 from linenest.absorbers.prepare.transitions import (
+    IN_FOREST,
     LYMAN_ALPHA_AA,
     MIN_PIXELS,
     NO_CONTINUUM,
     Choice,
+    can_spare,
     choose_lines,
     explain_absence,
     forest_edge_aa,
@@ -202,7 +204,7 @@ def cut_system(
     window_kms = max(low, float(first)), min(high, float(last))
     ions = tuple(dict.fromkeys(choice.line.ion for choice in used))
     edge_aa = forest_edge_aa(arms, plan.z, options)
-    return System(
+    system = System(
         plan.z,
         window_kms,
         margin_kms,
@@ -214,6 +216,25 @@ def cut_system(
         plan.companions,
         is_damped=plan.wings_kms > 0.0,
     )
+    if not options.lines and (crowded := _in_seen_forest(system)):
+        left_out = plan.left_out | dict.fromkeys(crowded, IN_FOREST)
+        return cut_system(arms, replace(plan, left_out=left_out), line_list, options)
+    return system
+
+
+def _in_seen_forest(system: System) -> list[Transition]:
+    """Return the metal lines around which the data show a forest, where two others are clear.
+
+    A quasar's redshift is seldom given, and each line of its forest would have to be fitted.
+    """
+    if not system.dimming < FOREST_DIMMING < max(region.dimming for region in system.regions):
+        return []
+    is_dimmed = system.by_region([region.dimming for region in system.regions]) > FOREST_DIMMING
+    found = []
+    for lines in (system.used_of(ion) for ion in system.ions if ion != "HI"):
+        crowded = [line for line in lines if is_dimmed[system.near(line)].all()]
+        found += crowded * can_spare(lines, crowded, 2)
+    return found
 
 
 def _choose(

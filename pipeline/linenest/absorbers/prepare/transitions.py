@@ -21,6 +21,7 @@ LYMAN_ALPHA_AA = 1215.67
 MIN_PIXELS = 3  # in a window, for a transition to be used
 USEFUL = 0.03  # of the optical depth of the strongest line
 BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
+IN_FOREST = "in the Lyman-alpha forest"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
 _UNNEEDED = "a minor line, and the others are not saturated"
 _UNCORRECTED = "in an uncorrected telluric band"
@@ -79,7 +80,7 @@ def choose_lines(
     centres_aa = np.array([line.wavelength_aa for line in lines]) * (1.0 + z)
     if lines[0].ion != "HI":
         in_forest = centres_aa < forest_edge_aa(arms, z, options)
-        choices = _drop(choices, in_forest.tolist(), "in the Lyman-alpha forest", 1)
+        choices = _drop(choices, in_forest.tolist(), IN_FOREST, 1)
     if options.preset.avoids_tellurics:
         # One line alone cannot tell an absorber from an unrelated line, so a doublet stays whole.
         in_band = within(centres_aa, TELLURIC_BANDS_AA)
