@@ -34,11 +34,14 @@ from linenest.absorbers.records import Flag
 from linenest.arrays import Floats
 from linenest.atomic.elements import mass_amu
 from linenest.atomic.lines import LineList, Transition
+from linenest.constants import C_KMS
+from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
 from linenest_kernels.models.voigt.model import COLUMN, SOURCE_SIZE, VELOCITY, WIDTH
 
 _SHIFT = 0.35  # of the FWHM: the wavelength scale may be off by this between two lines
-_WIDTH_ERRORS = {"z": 0.3}, 0.08  # in ln b, by the tie and otherwise, beyond the leaders' own
+_WIDTH_SLACK, _LEAST_SLACK = {"z": 0.3}, 0.05  # in ln b, beyond the leaders' own errors
+_N_DOUBTS = 32  # draws from the errors of the leaders' components
 _LOGISTIC_SIGMA = math.pi / math.sqrt(3.0)
 
 
@@ -47,22 +50,36 @@ class Structure:
     """The components of a phase, by increasing velocity."""
 
     sources: Floats  # rows of log N, velocity and b; only the ratios of the columns matter
+    velocity_errors_kms: Floats
     width_errors: Floats  # in ln b
 
     @classmethod
     def of(cls, rows: Mapping[str, list[Row]], ion: str, tie: str) -> Self:
-        """Return what the leaders' rows of `/components`, by leader, foretell of an ion."""
-        names = "logn", "velocity", "b", "b_err"
-        logn, velocity_kms, b_kms, b_err = np.array(
+        """Return what the leaders' rows of `/components`, hydrogen first, foretell of an ion."""
+        names = "logn", "velocity", "b", "b_err", "z", "z_err"
+        logn, velocity_kms, b_kms, b_err, z, z_err = np.array(
             [[[row[name] for row in of_ion] for of_ion in rows.values()] for name in names]
         )
-        widths_kms = b_kms[-1]
-        if tie == "thermal" and np.ptp(inverse := [1.0 / mass_amu(name) for name in rows]):
-            slope, turbulence = np.polyfit(inverse, b_kms**2, 1)
-            widths_kms = np.sqrt(np.maximum(turbulence + slope / mass_amu(ion), b_kms[-1] ** 2 / 9))
+        widths_kms, slack = b_kms[-1], _WIDTH_SLACK.get(tie, _LEAST_SLACK)
+        masses = np.array([_mass_amu(name) for name in (*rows, ion)])
+        if tie == "thermal" and np.ptp(masses[:-1]) > 0.0 and np.isfinite(masses[-1]):
+            slope, turbulence = np.polyfit(1.0 / masses[:-1], b_kms**2, 1)
+            widths_kms = np.sqrt(np.maximum(turbulence + slope / masses[-1], b_kms[-1] ** 2 / 9))
+        elif tie == "auto":  # a wholly thermal width is two sigmas off
+            slack = np.hypot(slack, np.nan_to_num(0.25 * np.log(masses[-1] / masses[-2])))
         is_metal = [name != "HI" or len(rows) == 1 for name in rows]
-        error = np.hypot(b_err[-1] / b_kms[-1], _WIDTH_ERRORS[0].get(tie, _WIDTH_ERRORS[1]))
-        return cls(np.transpose([logn[is_metal].mean(axis=0), velocity_kms[0], widths_kms]), error)
+        return cls(
+            np.transpose([logn[is_metal].mean(axis=0), velocity_kms[0], widths_kms]),
+            C_KMS * z_err[0] / (1.0 + z[0]),
+            np.hypot(b_err[-1] / b_kms[-1], slack),
+        )
+
+
+def _mass_amu(ion: str) -> float:
+    try:
+        return mass_amu(ion)
+    except InputError:  # one of the user's own
+        return math.nan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,6 +212,8 @@ def follow(
     options = options.model_copy(update={"min_components": 0, "max_components": 1})
     held = _passed(system, known, line_list, options)
     fitter = _Fitter(_model(system, structure, options).dimmed(held), options)
+    system = _with_doubts(fitter.with_component(fitter.blank(), 1), structure)
+    fitter = _Fitter(_model(system, structure, options).dimmed(held), options)
     has_rejects = any(region.has_rejects for region in system.regions)
     prepared = Prepared(plan, fitter, fitter.search(), False, has_rejects)
     problem = pose(prepared, options, target.least_p_kept)
@@ -210,6 +229,22 @@ def follow(
     if len(system.used) > 1 and fitter.zones:
         beside += _unshared_column(problem.initial)
     return parts, beside / (beside + 10.0 ** np.nan_to_num(parts["absorbers"][0]["logn_total"]))
+
+
+def _with_doubts(fit: InitialFit, structure: Structure) -> System:
+    """Add to the errors what the leaders leave unknown of each component's place and width.
+
+    Otherwise interlopers would make up for it, in a follower of a higher S/N than theirs.
+    """
+    system, sources = fit.model.system, np.tile(fit.sources, (_N_DOUBTS, 1, 1, 1))
+    draws = np.random.default_rng(0).normal(size=(2, *sources.shape[:2]))
+    sources[..., 0, 1] += draws[0] * structure.velocity_errors_kms
+    sources[..., 0, 2] *= np.exp(draws[1] * structure.width_errors)
+    doubts = np.split(fit.model.sources_alone(fit.theta, sources).std(axis=0), system.starts[1:-1])
+    regions = [replace(region, pixels=region.pixels.copy()) for region in system.regions]
+    for region, doubt in zip(regions, doubts, strict=True):
+        region.pixels["error"] = np.hypot(region.pixels["error"], doubt / region.noise.scale)
+    return replace(system, regions=tuple(regions))
 
 
 def _unshared_column(fit: InitialFit) -> float:

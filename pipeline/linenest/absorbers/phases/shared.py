@@ -17,7 +17,7 @@ from linenest.absorbers.infer.describe import Description, Row
 from linenest.absorbers.infer.initial_fit import InitialFit, InitialFitter
 from linenest.absorbers.infer.posterior import Posterior, percentiles
 from linenest.absorbers.infer.window import Prepared
-from linenest.absorbers.model.population import FOLLOWED, ln_system_density
+from linenest.absorbers.model.population import FOLLOWED, TYPICAL_AREA_KMS, ln_system_density
 from linenest.absorbers.model.priors import Layout
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions, Pair
@@ -146,60 +146,90 @@ def prepare_together(
 ) -> Prepared:
     """Join the preparation of the shared ions with those of each phase's own ions, if it has any.
 
-    The search starts once for each phase, giving it the bulk of the shared ions.
+    The search starts once for each phase, giving it the first pick of the shared components.
     """
     parts = [of_shared, *of_phase.values()]
     system, fits = _joined([part.fit.model.system for part in parts]), [p.fit for p in parts]
-    found = []
-    for rich in phases:
-        starts, ratios = _starts(system, phases, rich, of_shared.fit, of_phase)
-        model = _model(system, phases, ratios, options)
-        blocks = model.layout.started_at(starts[:, :3])
-        blocks[:, VELOCITY] += model.layout.stride_kms * starts[:, 3]
-        found.append((_Fitter(model, options).from_start(blocks, fits), ratios))
+    own_fits = [of_phase[phase].fit if phase in of_phase else None for phase in phases]
+    starts: list[tuple[Floats, Indices]] = []
+    for first in range(len(phases)):
+        sources, members = _matched(system, of_shared.fit, own_fits, first)
+        if not any(np.array_equal(sources, one, True) and all(members == of) for one, of in starts):
+            starts.append((sources, members))
+    found = [_search(system, phases, *start, fits, options) for start in starts]
     for _ in range(2):  # the priors expect the ratios that were found
-        fit, ratios = max(found, key=lambda pair: pair[0].ln_posterior)
-        assert isinstance(fit.model, _PhasedModel)
-        blocks, layout = fit.model.blocks(fit.theta[None])[0], fit.model.layout
-        sources, holds = Layout.to_sources(layout, blocks), layout.holds[layout.phases(blocks)]
-        own, first = (
-            np.sum(holds * 10.0 ** sources[:, at, 0], axis=0) for at in (slice(None), [0])
-        )
-        ratios = np.where(own > 0.0, np.log10((own + 1.0) / (first + 1.0)), ratios)
-        fitter = _Fitter(_model(system, phases, ratios, options), options)
-        found = [(fitter.from_start(fitter.model.layout.to_blocks(sources), [fit]), ratios)]
+        fitter, fit = max(found, key=lambda pair: pair[1].ln_posterior)
+        blocks = fit.theta[fit.model.kernel.n_shared :].reshape(-1, fit.model.layout.size)
+        sources = fit.sources.copy()
+        sources[sources[..., 0] == 0.0, 0] = np.nan
+        members = fitter.model.layout.phases(blocks)
+        found = [_search(system, phases, sources, members, [fit], options)]
     plan = replace(of_shared.plan, ions=tuple(ion for part in parts for ion in part.plan.ions))
     has_grown, has_rejects = np.any([(part.has_grown, part.has_rejects) for part in parts], axis=0)
-    return Prepared(plan, fitter, found[0][0], bool(has_grown), bool(has_rejects))
+    return Prepared(plan, *found[0], bool(has_grown), bool(has_rejects))
 
 
-def _starts(
+def _search(
     system: System,
     phases: Sequence[Phase],
-    rich: Phase,
-    of_shared: InitialFit,
-    of_phase: Mapping[Phase, Prepared],
-) -> tuple[Floats, Floats]:
-    """Return rows of the first ion's log N, velocity, b and phase, and each ion's ratio to it."""
-    faint = 20.0 / system.strongest[0].area_kms_cm2  # a line of moderate depth
-    totals = np.sum(10.0 ** of_shared.sources[..., 0], axis=0) + 0.1 * faint
-    ratios = dict(zip(of_shared.model.system.ions, np.log10(totals / totals[0]), strict=True))
-    rows: list[tuple[float, ...]] = []
-    for index, phase in enumerate(phases):
-        column = totals[0] if phase == rich else min(0.3 * totals[0], faint)
-        if phase in of_phase:
-            fit = of_phase[phase].fit
-            own = np.sum(10.0 ** fit.sources[..., 0], axis=0)
-            ratios |= zip(fit.model.system.ions, np.log10(own / column), strict=True)
-            # Hydrogen is broader than a metal of its temperature.
-            widening = 1.5 if system.ions[0] == "HI" else 1.0
-            rows += [
-                (logn + math.log10(column / own[0]), velocity_kms, widening * b_kms, index)
-                for logn, velocity_kms, b_kms in fit.sources[:, 0].tolist()
+    sources: Floats,
+    members: Indices,
+    beside: Sequence[InitialFit],
+    options: AbsorberOptions,
+) -> tuple[_Fitter, InitialFit]:
+    """Search from components, each a member of a phase. A log N of NaN is left to the prior."""
+    sources, logn = sources.copy(), sources[..., 0]
+    usual = np.log10([TYPICAL_AREA_KMS / line.area_kms_cm2 for line in system.strongest])
+    first = np.where(np.isnan(logn[:, :1]), usual[0] - 0.5, logn[:, :1])
+    totals = [np.nansum(10.0 ** (each + 0.0 * logn), axis=0) + 1.0 for each in (logn, first)]
+    ratios = np.where(totals[0] > 1.0, np.log10(totals[0] / totals[1]), usual - usual[0])
+    sources[..., 0] = np.where(np.isnan(logn), first + ratios, logn)
+    model = _model(system, phases, ratios, options)
+    blocks, fitter = model.layout.to_blocks(sources), _Fitter(model, options)
+    blocks[:, VELOCITY] += model.layout.stride_kms * members
+    if heat_at := model.layout.heat_at:
+        blocks[:, heat_at] = np.clip(blocks[:, heat_at], 0.05, 0.98)
+    return fitter, fitter.from_start(blocks, beside)
+
+
+def _matched(
+    system: System, of_shared: InitialFit, own_fits: Sequence[InitialFit | None], first: int
+) -> tuple[Floats, Indices]:
+    """Pair each phase's components with the shared ions' that lie near, and are of a like width.
+
+    Return them and their phases. Those of the shared ions that remain go to the `first` phase.
+    """
+    left, n_shared = list(of_shared.sources), len(of_shared.model.system.ions)
+    widest = 4.0 if system.ions[0] == "HI" else 1.0  # over a metal's b, by its temperature alone
+    found: list[tuple[int, Floats]] = []
+
+    def add(phase: int, shape: Floats) -> Floats:
+        found.append((phase, np.tile([np.nan, *shape[1:]], (len(system.ions), 1))))
+        return found[-1][1]
+
+    for phase in np.roll(np.arange(len(own_fits)), -first).tolist():
+        if (fit := own_fits[phase]) is None:
+            continue
+        places = [system.ions.index(ion) for ion in fit.model.system.ions]
+        for own in fit.sources[np.argsort(-fit.sources[:, 0, 0])]:
+            source, (_, velocity_kms, b_kms) = add(phase, own[0]), own[0]
+            source[places] = own
+            misses = [
+                math.hypot(
+                    (other_kms - velocity_kms) / b_kms,
+                    5.0 * math.log(max(b_kms / other_b, other_b / (widest * b_kms), 1.0)),
+                )
+                for _, other_kms, other_b in (shared[0] for shared in left)
             ]
-        elif phase == rich:
-            rows += [(*source, index) for source in of_shared.sources[:, 0].tolist()]
-    return np.reshape(rows, (-1, 4)), np.array([ratios[ion] for ion in system.ions])
+            if min(misses, default=math.inf) < 1.5:
+                source[:n_shared, ::2] = left.pop(int(np.argmin(misses)))[:, ::2]
+            else:
+                source[:n_shared, 2] *= math.sqrt(widest)
+    for shared in left:
+        add(first, shared[0])[:n_shared] = shared
+    found.sort(key=lambda pair: (pair[0], pair[1][0, 1]))
+    sources = np.reshape([source for _, source in found], (-1, len(system.ions), 3))
+    return sources, np.array([phase for phase, _ in found], int)
 
 
 def _joined(systems: Sequence[System]) -> System:

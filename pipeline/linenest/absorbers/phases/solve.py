@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,6 +33,7 @@ from linenest.io.spectrum import Spectrum
 
 _MOST_TOGETHER = 3  # a phase of more ions has leaders, which the others follow
 _UNSHARED = 0.1  # a follower with more of its column beside the leaders' components joins them
+_SECOND_SHARE = 0.5  # of the first leader's S/N: a weaker ion would show no further component
 _DAMPED_LOGN = 19.0
 
 
@@ -122,9 +124,15 @@ class _Solver:
         """Return how much an ion's unsaturated lines, and all its lines, can be trusted to show."""
         system = self.cuts[ion]
         aim = aim_kms(system.window_kms)
-        _, (snr,), (thin_snr,) = apparent_columns(system, (aim - GAP_KMS, aim + GAP_KMS))
+        by_line = (replace(system, choices=(c,)) for c in system.choices if not c.reason)
+        column, snr, thin_snr = np.hstack(
+            [apparent_columns(one, (aim - GAP_KMS, aim + GAP_KMS)) for one in by_line]
+        )
+        # What one line shows beyond the column that an unsaturated one allows is a blend.
+        allowed = column * (1.0 + 2.0 / np.maximum(snr, 1.0))
+        share = np.minimum(np.min(allowed, where=thin_snr == snr, initial=np.inf) / column, 1.0)
         trust = (0.03 if system.is_contaminated else 1.0) * (0.5 if len(system.used) < 2 else 1.0)
-        return trust * thin_snr, trust * snr
+        return trust * math.hypot(*share * thin_snr), trust * math.hypot(*share * snr)
 
     def _ranked(self, ions: list[str]) -> list[str]:
         """Return the ions with hydrogen first, then the best measured, then by their strength."""
@@ -147,8 +155,8 @@ class _Solver:
             return list(ranked)
         n_hydrogen = sum(ion in HYDROGEN for ion in ranked)
         best, seconds = ranked[: n_hydrogen + 1], ranked[n_hydrogen + 1 :][:1]
-        # A second leader is there for the faint components that only a stronger line shows.
-        return best + [i for i in seconds if self._strengths(i)[1] > self._strengths(best[-1])[1]]
+        least = _SECOND_SHARE * self._strengths(best[-1])[1]
+        return best + [ion for ion in seconds if self._strengths(ion)[1] > least]
 
     def _prepare(self, ions: Sequence[str], options: AbsorberOptions) -> Prepared:
         return prepared_for(self.arms, ions, self.target, self.line_list, options, self.quiet)
@@ -230,6 +238,7 @@ class _Solver:
         """Fit a phase's other ions. Stop and return True if one has to join the `leaders`."""
         rows = self._components(phase)
         rows = {ion: rows[ion] for ion in sorted(rows, key=lambda ion: ion not in HYDROGEN)}
+        tie = tie if tie == "thermal" and len(rows) > 1 else self.options.tie
         for ion in (ion for ion in ranked if ion not in leaders):
             try:
                 if not rows:  # the leaders show nothing to follow
@@ -244,9 +253,7 @@ class _Solver:
                 leaders.append(ion)
                 return True
             parts["absorbers"][0]["flags"] |= Flag.BLENDED * (unshared > _UNSHARED)
-            tied = ("z", "z_err", "velocity", *("b", "b_err") * (tie == "z,b"))
-            for row, leading in zip(parts["components"], next(iter(rows.values())), strict=False):
-                row |= {name: leading[name] for name in tied}
+            _share(parts["components"], list(rows.values())[-1], tie)
             self._add(parts, phase.name)
         return False
 
@@ -259,6 +266,18 @@ class _Solver:
         }
         target, quoted = replace(self.target, system=self._key), {ion: self.request.quoted[ion]}
         return follow(self.arms, target, quoted, structure, known, self.line_list, self.options)
+
+
+def _share(rows: list[Row], leading: list[Row], tie: str) -> None:
+    """Give a follower's rows the leader's redshifts, and its widths if the two can be the same."""
+    pairs = list(zip(rows, leading, strict=False))
+    is_alike = all(
+        abs(row["b"] - other["b"]) < 2.0 * math.hypot(row["b_err"], other["b_err"])
+        for row, other in pairs
+    )
+    names = "z", "z_err", "velocity", *("b", "b_err") * (tie == "z,b" or (tie == "auto" and is_alike))
+    for row, other in pairs:
+        row |= {name: other[name] for name in names}
 
 
 def _without(phases: Sequence[Phase], ions: Sequence[str]) -> list[Phase]:
