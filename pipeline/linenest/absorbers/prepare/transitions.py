@@ -21,6 +21,7 @@ LYMAN_ALPHA_AA = 1215.67
 MIN_PIXELS = 3  # in a window, for a transition to be used
 USEFUL = 0.03  # of the optical depth of the strongest line
 BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
+_SIDE_KMS = 100.0  # beyond a window, which gives coarse pixels room
 IN_FOREST = "in the Lyman-alpha forest"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"
 _UNNEEDED = "a minor line, and the others are not saturated"
@@ -81,6 +82,10 @@ def choose_lines(
     if lines[0].ion != "HI":
         in_forest = centres_aa < forest_edge_aa(arms, z, options)
         choices = _drop(choices, in_forest.tolist(), IN_FOREST, 1)
+    if options.preset.local_continuum and sum(not choice.reason for choice in choices) > 2:
+        # Its continuum would rest on one side, where the wavelengths are least sure too.
+        is_cut = [_is_cut_off(arms, choice, z, window_kms, options) for choice in choices]
+        choices = _drop(choices, is_cut, "cut off by a gap or an end of the spectrum", 2)
     if options.preset.avoids_tellurics:
         # One line alone cannot tell an absorber from an unrelated line, so a doublet stays whole.
         in_band = within(centres_aa, TELLURIC_BANDS_AA)
@@ -95,6 +100,18 @@ def choose_lines(
                 choice if choice.reason else Choice(choice.line, _UNCORRECTED) for choice in choices
             ]
     return choices
+
+
+def _is_cut_off(
+    arms: Sequence[Spectrum], choice: Choice, z: float, window_kms: Pair, options: AbsorberOptions
+) -> bool:
+    """Whether every arm lacks the outer third of a line's window, to one side or the other."""
+    centre_aa, edges_kms = choice.line.wavelength_aa * (1.0 + z), np.linspace(*window_kms, 4)
+    sides_kms = (edges_kms[0] - _SIDE_KMS, edges_kms[1]), (edges_kms[2], edges_kms[3] + _SIDE_KMS)
+    return not any(
+        all(good_pixels(arm, *span_about(arm, centre_aa, side), options).size for side in sides_kms)
+        for arm in (arms[index] for index in choice.arms)
+    )
 
 
 def _are_saturated(
