@@ -40,7 +40,9 @@ def observe(components, rng, *, fwhm_kms=18.0, snr=40.0):
     depth = np.zeros(len(fine_kms))
     for wave_aa, f, gamma, logn, velocity_kms, b_kms in lines:
         offset_kms = fine_kms - C_KMS * np.log(wave_aa) - velocity_kms
-        shape = special.voigt_profile(offset_kms, b_kms / 2**0.5, gamma * wave_aa * 1e-13 / 4 / np.pi)
+        shape = special.voigt_profile(
+            offset_kms, b_kms / 2**0.5, gamma * wave_aa * 1e-13 / 4 / np.pi
+        )
         depth += 2.654e-15 * 10**logn * f * wave_aa * shape
     passed = ndimage.gaussian_filter1d(np.exp(-depth), fwhm_kms / 2.3548 / pixel_kms * n_sub)
     flux = passed.reshape(-1, n_sub).mean(axis=1) + rng.normal(size=len(pixels)) / snr

@@ -161,7 +161,13 @@ _WORKFLOWS = [
                 "vmin_kms, vmax_kms, fwhm_kms and z_qso, which override the options. Paths are "
                 "relative to it. A row may list several ions, files and widths, with ; between "
                 "them."
-            )
+            ),
+            "ion": Input(
+                "The ions to fit in every row, in place of its own. all is every ion with a usable "
+                "line.",
+                list[str],
+                is_optional=True,
+            ),
         },
         results={"survey": "absorbers.result.results:SurveyResult"},
         has_shards=True,

@@ -11,6 +11,7 @@ from typing import Any
 
 from linenest.absorbers.infer.solve import Target
 from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.phases.grouping import listed_ions
 from linenest.absorbers.phases.solve import solve_phases
 from linenest.absorbers.prepare.arms import read_with
 from linenest.absorbers.records import Gathered
@@ -69,18 +70,11 @@ def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
     source, ion, z, given = (request.inputs.get(name) for name in request.workflow.inputs)
     request = request.with_options(samples=request.options.samples or _SAMPLES)
     options, quiet = request.options, request.running.quiet
-    ions: list[Any] = [ion] if isinstance(ion, str) or not hasattr(ion, "__iter__") else list(ion)  # type: ignore[arg-type]
-    ions = [] if ion is None else ions
+    ions = listed_ions(ion)
     source = [source] if isinstance(source, str | os.PathLike) else source
     has_spectra = source is not None and not (isinstance(source, list) and not source)
     if given is None:
         _require_target(has_spectra, ion, z, options)
-    if not (ions or options.phase or given is not None) or not all(
-        isinstance(n, str) for n in ions
-    ):
-        raise InputError(
-            f"ion={ion!r} is not valid. Give one ion, such as 'CIV', a list, or phases."
-        )
     z, line_list = (
         z if z is None else _as_redshift(z),
         LineList.load(options.line_list, options.f_values),

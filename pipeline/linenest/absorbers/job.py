@@ -16,7 +16,7 @@ from linenest.absorbers.infer.solve import (
     solve_in_steps,
 )
 from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions, Pair
-from linenest.absorbers.phases.grouping import Request
+from linenest.absorbers.phases.grouping import requested
 from linenest.absorbers.phases.solve import solve_phases
 from linenest.absorbers.prepare.arms import read_with
 from linenest.absorbers.records import Gathered
@@ -39,6 +39,7 @@ class SurveyJob:
     options: AbsorberOptions
     quiet: bool
     rooms_kms: dict[int, Pair]  # of the rows that have another close by
+    ion: str = ""  # for every row, in place of its own
 
     def warm_up(self) -> None:
         load_kernels(self.options, quiet=self.quiet)
@@ -51,12 +52,13 @@ class SurveyJob:
         return gathered.arrays()
 
     def _fit_row(self, system: int, row: dict[str, str]) -> Steps:
-        target = Target(system, row.get("id", str(system)), row["spectrum"], row["ion"], math.nan)
+        ion = self.ion or row.get("ion", "")
+        target = Target(system, row.get("id", str(system)), row["spectrum"], ion, math.nan)
         try:
             room_kms = self.rooms_kms.get(system, target.room_kms)
             target = replace(target, z=cell_number(row["z"], "z"), room_kms=room_kms)
             options = self._options_of(row)
-            request = Request.of(target.ion, self.line_list, options)
+            request = requested(target.ion, self.line_list, options)
             if not (files := self.catalogue.files(row["spectrum"])):
                 raise InputError("the row names no spectrum. Give its file.")
             arms = read_with(options, files, row.get("target", ""))

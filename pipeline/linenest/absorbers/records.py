@@ -46,6 +46,7 @@ class Flag(IntFlag):
     SINGLE_LINE = 2048
     CONTAMINATED = 4096
     DAMPED = 16384
+    FOLLOWS = 32768
 
 
 PIXEL = np.dtype(

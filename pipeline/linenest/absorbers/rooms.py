@@ -45,5 +45,5 @@ def _places(catalogue: Catalogue) -> Iterator[tuple[int, float, int]]:
             except InputError:  # its own fit will say so
                 continue
             if -1.0 < z < math.inf:
-                kind = hash((row["spectrum"], row.get("target"), row["ion"]))
+                kind = hash((row["spectrum"], row.get("target"), row.get("ion")))
                 yield kind, C_KMS * math.log1p(z), number

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,12 +11,13 @@ import h5py
 
 from linenest.absorbers.job import SurveyJob
 from linenest.absorbers.options import NO_RESOLUTION, AbsorberOptions
+from linenest.absorbers.phases.grouping import listed_ions, requested
 from linenest.absorbers.result.results import SurveyResult
 from linenest.absorbers.result.store import write_chunks
 from linenest.absorbers.rooms import share_out
 from linenest.atomic.lines import LineList
 from linenest.driver import Request, Run, drive
-from linenest.io.catalogue import Catalogue, open_catalogue
+from linenest.io.catalogue import OPTIONAL, REQUIRED, Catalogue, open_catalogue
 from linenest.notices import print_notes
 from linenest.paths import PathLike
 from linenest.runner import Job, Journal, TaskArrays
@@ -32,6 +34,7 @@ def fit_survey(
     output: PathLike | None = None,
     workers: int | None = None,
     *,
+    ion: str | Sequence[str] | None = None,
     overwrite: bool = False,
     quiet: bool = False,
     shard: Any = None,
@@ -50,31 +53,47 @@ def fit_survey(
         The HDF5 file to write. With one, an interrupted run resumes when it is repeated.
     workers
         Processes that fit (default: the cores this process may use).
+    ion
+        The ions to fit in every row, in place of its own, such as `all`.
     shard
         `"I/N"` or `(I, N)`: do only that part and return None. `linenest.merge` joins the parts.
     options
         The fields of `AbsorberOptions`, which are the flags of `linenest survey`.
     """
     running = {"workers": workers, "overwrite": overwrite, "quiet": quiet, "shard": shard}
-    return Request.of("survey", {"catalogue": catalogue}, output, options, running).run()
+    return Request.of(
+        "survey", {"catalogue": catalogue, "ion": ion}, output, options, running
+    ).run()
 
 
 def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
     """Do the work of `fit_survey`, on the root."""
     request = request.with_options(samples=request.options.samples or _SAMPLES)
+    ions = listed_ions(request.inputs.get("ion"))
+    request = replace(request, inputs={**request.inputs, "ion": ions or None})
     is_given = any(getattr(request.options, name) for name in NO_RESOLUTION)
+    line_list = LineList.load(request.options.line_list, request.options.f_values)
+    if ions or request.options.phase:  # a slip in these would fail every row
+        requested(",".join(ions), line_list, request.options)
+    needed = [name for name in REQUIRED if name != "ion" or not (ions or request.options.phase)]
+    optional = OPTIONAL if ions or "ion" in needed else (*OPTIONAL, "ion")
     with (
         drive(request, SurveyResult) as run,
         open_catalogue(
-            run.inputs["catalogue"], run.output.scratch, has_resolution=is_given
+            run.inputs["catalogue"],
+            run.output.scratch,
+            required=needed,
+            optional=optional,
+            has_resolution=is_given,
         ) as catalogue,
     ):
-        line_list = LineList.load(run.options.line_list, run.options.f_values)
         # Storing a task costs half as much as a small fit, so a short catalogue has fewer tasks.
         size = rows_per_task(catalogue, _MOST_ROWS)
         size = max(size, min(math.isqrt(catalogue.n_rows) // 2, _MOST_ROWS))
         rooms_kms = {} if run.options.window else share_out(catalogue)
-        job = SurveyJob(catalogue, size, line_list, run.options, run.running.quiet, rooms_kms)
+        job = SurveyJob(
+            catalogue, size, line_list, run.options, run.running.quiet, rooms_kms, ",".join(ions)
+        )
         return run_catalogue(run, catalogue, job, size, "systems", write_chunks)
 
 
@@ -95,7 +114,8 @@ def run_catalogue(
     print_notes(catalogue.notes, quiet=run.running.quiet)
     spectra = run.also_reads(catalogue.spectrum_paths())
     sizes = [min(size, catalogue.n_rows - first) for first in range(0, catalogue.n_rows, size)]
-    stage = run.stage("fit", sizes, {"catalogue": catalogue.checksum, "spectra": spectra})
+    ions = {"ion": run.inputs["ion"]} if run.inputs.get("ion") else {}
+    stage = run.stage("fit", sizes, {"catalogue": catalogue.checksum, "spectra": spectra, **ions})
     failures = functools.partial(_failed_rows, *run.result_class.items_table)
     journal = stage.run(job, run.running, unit=unit, failures=failures)
     if run.is_shard:

@@ -304,7 +304,21 @@ class InitialFitter:
                 trial = more
             if trial.n_components > fit.n_components:
                 fit = _preferred(fit, self._prune(self._grow(trial)))
-        return fit
+        return self._claim_flanks(fit)
+
+    def _claim_flanks(self, fit: InitialFit) -> InitialFit:
+        """Try one broad component in the place of interlopers on both sides of the strongest."""
+        if not fit.n_components or fit.model.kernel.n_fillers < 2:
+            return fit
+        velocity_kms, centre_kms = fit.interlopers_kms()[:, 0], 0.5 * sum(fit.core_kms)
+        members = np.flatnonzero(_within(velocity_kms, fit.model.system.window_kms))
+        apart_kms = velocity_kms[members] - centre_kms
+        if not apart_kms.min(initial=0.0) < 0.0 < apart_kms.max(initial=0.0):
+            return fit
+        logn = math.log10(2.0 * np.sum(10.0 ** fit.neighbours[members, 0]))  # the core hid half
+        b_kms = min(np.abs(apart_kms).mean(), 0.8 * fit.model.layout.priors[0].b_range_kms[1])
+        broad = np.array([[logn, centre_kms, b_kms]])
+        return _preferred(fit, self._grow(self.without(fit, members.tolist(), added=broad)))
 
     def _release(self, fit: InitialFit) -> InitialFit:
         """Try neighbours in the place of each clump that lies away from z and shows in one line."""

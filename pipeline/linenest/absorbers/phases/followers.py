@@ -65,8 +65,12 @@ class Structure:
         if tie == "thermal" and np.ptp(masses[:-1]) > 0.0 and np.isfinite(masses[-1]):
             slope, turbulence = np.polyfit(1.0 / masses[:-1], b_kms**2, 1)
             widths_kms = np.sqrt(np.maximum(turbulence + slope / masses[-1], b_kms[-1] ** 2 / 9))
-        elif tie == "auto":  # a wholly thermal width is two sigmas off
-            slack = np.hypot(slack, np.nan_to_num(0.25 * np.log(masses[-1] / masses[-2])))
+        elif tie == "auto":  # b goes as the mass to a power from 0 to -0.5, and most often near 0
+            ln_ratio = np.nan_to_num(np.log(masses[-1] / masses[-2]))
+            widths_kms, slack = (
+                widths_kms * np.exp(-0.1 * ln_ratio),
+                np.hypot(slack, 0.15 * ln_ratio),
+            )
         is_metal = [name != "HI" or len(rows) == 1 for name in rows]
         return cls(
             np.transpose([logn[is_metal].mean(axis=0), velocity_kms[0], widths_kms]),
@@ -125,9 +129,9 @@ class _Template(RecastLayout):
         limits[:, WIDTH] = -0.99, 0.99
         return limits
 
-    def start(self) -> Floats:
+    def start(self, added_dex: float = 0.0) -> Floats:
         block, (low, high) = np.zeros(self.size), self.priors[0].logn_range
-        logn = min(max(self.first_logn, low + 0.5), high - 0.5)
+        logn = min(max(self.first_logn + added_dex, low + 0.5), high - 0.5)
         block[COLUMN] = self.priors[0].to_blocks(np.array([logn, 0.0, 1.0]))[COLUMN]
         return block
 
@@ -160,7 +164,13 @@ class _Fitter(InitialFitter):
     model: _TemplateModel
 
     def with_component(self, fit: InitialFit, n_starts: int) -> InitialFit:
-        return self.settle(fit.model, np.append(fit.theta, self.model.layout.start()))
+        """Start from the apparent column and, if that is saturated, from a far higher one too."""
+        layout = self.model.layout
+        more = self.settle(fit.model, np.append(fit.theta, layout.start()))
+        if more.best.passed.min() > 0.2:
+            return more
+        damped = self.settle(fit.model, np.append(fit.theta, layout.start(2.5)))
+        return max(more, damped, key=lambda it: it.ln_posterior)
 
     def more_components(self, fit: InitialFit, n_starts: int) -> InitialFit:
         if fit.n_components:
@@ -178,10 +188,15 @@ class _Description(Description):
         self, ion: str, named: Transition | None, arms: Sequence[Spectrum], flags: Flag
     ) -> Row:
         of_free = Flag.B_AT_LIMIT | Flag.LOGN_AT_LIMIT | Flag.AT_MAX_COMPONENTS
-        row = super()._absorber(ion, named, arms, flags & ~(of_free | Flag.AT_WINDOW_EDGE))
+        row = super()._absorber(
+            ion, named, arms, flags & ~(of_free | Flag.AT_WINDOW_EDGE) | Flag.FOLLOWS
+        )
         if row["status"] == "upper_limit":  # for the shape of the phase, as in a joint fit
             present = replace(self.posterior, problem=replace(self.problem, least_p_kept=-1.0))
             limit, widths_aa = limits.upper_limit(present, 0, self.options)
+            if self.options.finds_neighbours:  # what lies beside that shape may be the ion's too
+                column = limits.doubtful_column(self.problem.initial, 0)
+                limit = float(np.log10(10.0**limit + 2.0 * column))
             self._note_widths(self.system.used, widths_aa, np.full_like(widths_aa, np.nan))
             line = next(line for line in self.system.used if line.name == row["ew_line"])
             row |= {"logn_total": limit, "logn_limit": limit, **self._widths[line]}

@@ -21,7 +21,7 @@ from linenest.absorbers.model.population import GAP_KMS
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.phases.followers import Structure, follow
-from linenest.absorbers.phases.grouping import Phase, Request, linked
+from linenest.absorbers.phases.grouping import Phase, Requested, linked, requested
 from linenest.absorbers.phases.joining import join_fits
 from linenest.absorbers.phases.shared import SharedDescription, prepare_together
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
@@ -35,6 +35,7 @@ _MOST_TOGETHER = 3  # a phase of more ions has leaders, which the others follow
 _UNSHARED = 0.1  # a follower with more of its column beside the leaders' components joins them
 _SECOND_SHARE = 0.5  # of the first leader's S/N: a weaker ion would show no further component
 _DAMPED_LOGN = 19.0
+_COMMON = "CII CIII CIV NV OI OVI NaI MgII AlII AlIII SiII SiIII SiIV CaII FeII".split()  # noqa: SIM905
 
 
 def solve_phases(
@@ -46,7 +47,7 @@ def solve_phases(
     quiet: bool,
 ) -> Parts:
     """Return a list of rows for each table, and the system's arrays."""
-    request = Request.of(target.ion, line_list, options)
+    request = requested(target.ion, line_list, options)
     if len(request.quoted) == 1 and not options.phase:
         return solve(arms, target, line_list, options, quiet=quiet)
     arms = without_copies(with_resolutions(arms, options))
@@ -58,7 +59,7 @@ class _Solver:
         self,
         arms: Sequence[Spectrum],
         target: Target,
-        request: Request,
+        request: Requested,
         line_list: LineList,
         options: AbsorberOptions,
         quiet: bool,
@@ -68,6 +69,7 @@ class _Solver:
         self.fits: list[Parts] = []
         self.refusals: dict[str, InputError] = {}
         self.cuts: dict[str, System] = {}  # of each ion that has a usable line
+        self._prepared: dict[tuple[str, ...], Prepared] = {}
 
     def solve(self) -> Parts:
         for ion in self.request.quoted:
@@ -102,11 +104,9 @@ class _Solver:
         """Fit the leaders, then each follower. One that has further components becomes a leader."""
         counts = Counter(ion for phase in phases for ion in phase.ions)
         shared = [ion for ion, count in counts.most_common() if count > 1]
-        ranked = {p: self._ranked([ion for ion in p.ions if ion not in shared]) for p in phases}
-        leaders, n_before = (
-            {phase: self._leaders(ranked[phase]) for phase in phases},
-            len(self.fits),
-        )
+        ranked, leaders, n_before = {}, {}, len(self.fits)
+        for phase in phases:
+            leaders[phase], ranked[phase] = self._ranked([i for i in phase.ions if i not in shared])
         while True:
             try:
                 tie = self._fit_leaders(leaders, shared)
@@ -132,16 +132,35 @@ class _Solver:
         allowed = column * (1.0 + 2.0 / np.maximum(snr, 1.0))
         share = np.minimum(np.min(allowed, where=thin_snr == snr, initial=np.inf) / column, 1.0)
         trust = (0.03 if system.is_contaminated else 1.0) * (0.5 if len(system.used) < 2 else 1.0)
+        trust *= 1.0 if ion in _COMMON else 0.3
         return trust * math.hypot(*share * thin_snr), trust * math.hypot(*share * snr)
 
-    def _ranked(self, ions: list[str]) -> list[str]:
-        """Return the ions with hydrogen first, then the best measured, then by their strength."""
+    def _ranked(self, ions: list[str]) -> tuple[list[str], list[str]]:
+        """Return a phase's leaders, and all its ions in the order in which they are fitted.
+
+        Hydrogen leads, with the best measured metal that shows, and the strongest other one.
+        """
         if len(ions) < 2 or not self._may_follow(ions):
-            return ions
+            return list(ions), ions
         strengths = {ion: self._strengths(ion) for ion in ions if ion not in HYDROGEN}
-        ranked = sorted(strengths, key=lambda ion: -strengths[ion][1])
-        best = sorted(strengths, key=lambda ion: -strengths[ion][0])[:1]
-        return list(dict.fromkeys([*(ion for ion in ions if ion in HYDROGEN), *best, *ranked]))
+        by_thin, by_all = (sorted(strengths, key=lambda ion: -strengths[ion][k]) for k in (0, 1))  # noqa: B023
+        able = list(filter(self._may_lead, strengths))
+        best = next(([ion] for ion in by_thin if ion in able and self._shows(ion)), [])
+        least = _SECOND_SHARE * strengths[best[0]][1] if best else math.inf
+        others = (ion for ion in by_all if ion in able and [ion] != best)
+        second = next(([i] for i in others if strengths[i][1] > least and self._shows(i)), [])
+        leaders = [ion for ion in ions if ion in HYDROGEN] + best + second
+        return leaders or by_all[:1], by_all
+
+    def _may_lead(self, ion: str) -> bool:
+        """Among all ions, some rare one will have the lines of other systems at its places."""
+        return ion in _COMMON or ion not in self.request.optional
+
+    def _shows(self, ion: str) -> bool:
+        try:
+            return self._prepare([ion], self.options).fit.n_components > 0
+        except InputError:
+            return False
 
     def _may_follow(self, ions: Sequence[str]) -> bool:
         options = self.options
@@ -150,16 +169,11 @@ class _Solver:
         is_special = options.fillers or options.fwhm_range or options.logn_range
         return is_many and options.preset.groups_ions and options.tie != "all" and not is_special
 
-    def _leaders(self, ranked: list[str]) -> list[str]:
-        if not self._may_follow(ranked):
-            return list(ranked)
-        n_hydrogen = sum(ion in HYDROGEN for ion in ranked)
-        best, seconds = ranked[: n_hydrogen + 1], ranked[n_hydrogen + 1 :][:1]
-        least = _SECOND_SHARE * self._strengths(best[-1])[1]
-        return best + [ion for ion in seconds if self._strengths(ion)[1] > least]
-
     def _prepare(self, ions: Sequence[str], options: AbsorberOptions) -> Prepared:
-        return prepared_for(self.arms, ions, self.target, self.line_list, options, self.quiet)
+        if (key := (*ions, options.tie * (len(ions) > 1))) not in self._prepared:
+            how = self.target, self.line_list, options, self.quiet
+            self._prepared[key] = prepared_for(self.arms, ions, *how)
+        return self._prepared[key]
 
     def _tied(self, ions: Sequence[str], *, is_thermal: bool = False) -> AbsorberOptions:
         """Hydrogen is never as narrow as a metal, unless the user says so."""
@@ -248,7 +262,7 @@ class _Solver:
             except InputError as error:
                 self.refusals[ion] = error
                 continue
-            is_clear = not self.cuts[ion].is_contaminated
+            is_clear = not self.cuts[ion].is_contaminated and self._may_lead(ion)
             if unshared > _UNSHARED and is_clear and len(leaders) < _MOST_TOGETHER:
                 leaders.append(ion)
                 return True
@@ -275,7 +289,12 @@ def _share(rows: list[Row], leading: list[Row], tie: str) -> None:
         abs(row["b"] - other["b"]) < 2.0 * math.hypot(row["b_err"], other["b_err"])
         for row, other in pairs
     )
-    names = "z", "z_err", "velocity", *("b", "b_err") * (tie == "z,b" or (tie == "auto" and is_alike))
+    names = (
+        "z",
+        "z_err",
+        "velocity",
+        *("b", "b_err") * (tie == "z,b" or (tie == "auto" and is_alike)),
+    )
     for row, other in pairs:
         row |= {name: other[name] for name in names}
 

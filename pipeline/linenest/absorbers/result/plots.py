@@ -240,14 +240,17 @@ def _plot_corner(view: View) -> Figure:
 
     They are those of the first detected ion.
     """
-    index, samples = view.index, view.samples
-    m = 1 + int(np.argmax(view.result.part("models/probability", index)[1:]))
+    index = view.index
     detected = view.rows["ion"][np.isin(view.rows["status"], FITTED)]
     if not len(detected):
         raise InputError(f"System {index} is not detected, so it has no components to draw.")
-    if m not in samples or len(samples[m]) < _MIN_CORNER_SAMPLES:
+    # A log N of 0 marks a place that only the ions of other phases fill.
+    ion = view.ions.index(detected[0].decode())
+    own = [each[each[:, 0] > 0] for some in view.samples.values() for each in some[:, :, ion]]
+    m = 1 + int(np.argmax(np.bincount(list(map(len, own)), minlength=2)[1:]))
+    sources = np.array([each for each in own if len(each) == m])
+    if len(sources) < _MIN_CORNER_SAMPLES:
         raise InputError(f"System {index} has too few samples to draw. Fit it with more --samples.")
-    sources = samples[m][:, :, view.ions.index(detected[0].decode())]
     shown = np.sort(np.argsort(-np.median(sources[..., 0], axis=0))[:_MAX_CORNER_COMPONENTS])
     labels = [
         label

@@ -25,6 +25,7 @@ ADVICE = {
     Flag.PIXELS_REJECTED: "pixels that no line can explain were left out",
     Flag.CONTAMINATED: "every fitted line lies in the Lyman-alpha forest or a telluric band, whose "
     "own lines can imitate an absorber",
+    Flag.FOLLOWS: "the components are those of the leading ions of its phase",
     Flag.DAMPED: "damping wings fix the column",
     Flag.BLENDED: "other absorption overlaps the system or may belong to it, and is not counted",
     Flag.SINGLE_LINE: "the fit rests on one transition, which could be an unrelated line",
@@ -56,14 +57,19 @@ def headlines(result: Systems, system: int) -> list[str]:
     """Return what was found of each of a system's ions."""
     rows, b_kms = result.part("absorbers", system), result.options.limit_b
     assumed = f"b = {b_kms:g} km/s" if b_kms else "anywhere in the window, for any likely b"
-    if np.isin(rows["status"], FITTED).any():
-        assumed = "tied components"
-    return [headline(row, assumed) for row in rows]
+    # An ion has the components of others if it was fitted with them, or after those of its phase.
+    found = rows[np.isin(rows["status"], FITTED)]
+    is_tied = np.isin(rows["fit"], found["fit"]) | (rows["flags"] & int(Flag.FOLLOWS) > 0)
+    return [
+        headline(row, "tied components" if tied else assumed)
+        for row, tied in zip(rows, is_tied, strict=True)
+    ]
 
 
 def of_system(result: Systems) -> list[str]:
     rows, components = result["absorbers"], result["components"]
     text: list[str] = []
+    has_phases = len(np.unique(components["phase"])) > 1
     each = (found for system in range(len(result)) for found in headlines(result, system))
     for row, found in zip(rows, each, strict=True):
         text.append(found if text else f"{result.name}, {found}")
@@ -77,27 +83,36 @@ def of_system(result: Systems) -> list[str]:
         elif row["status"] == b"upper_limit":
             text.append(f"{width}: < {row['ew_rest']:.4f} A")
         is_own = (components["ion"] == row["ion"]) & (components["system"] == row["system"])
-        text += map(_describe_component, components[is_own])
+        text += [
+            _describe_component(found) + f"   {found['phase'].decode()}" * has_phases
+            for found in components[is_own]
+        ]
     text += abundances.describe(rows[rows["system"] == 0])
     numbers = [f"{m}: {p:.2f}" for m, p in enumerate(result["models/probability"][0]) if p >= 0.005]
-    row = rows[rows["status"] != b"failed"][0]
+    held = rows[rows["status"] != b"failed"]
+    row, fits = held[0], held[np.unique(held["fit"], return_index=True)[1]]
     if result.was_given:
         error = np.nanmax(result["models/ln_evidence_err"])
         text.append(f"Evidence of the model: ln Z = {row['ln_evidence']:.2f} +- {error:.2f}")
     else:
-        text.append(f"Probability of each number of components: {', '.join(numbers)}")
-    text += _describe_fit(result, row)
+        of = f" of {_listed(rows['ion'][rows['fit'] == 0])}" * (len(fits) > 1)
+        text.append(f"Probability of each number of components{of}: {', '.join(numbers)}")
+    text += _describe_fit(result, fits)
     text += [f"Note: {row['message'].decode()}"] * bool(row["message"])
-    return text + [f"Note: {ADVICE[flag]}." for flag in Flag(int(row["flags"]))]
+    for flag in Flag(int(np.bitwise_or.reduce(fits["flags"]))):
+        of = f" ({_listed(held['ion'][held['flags'] & int(flag) > 0])})" * (len(fits) > 1)
+        text.append(f"Note{of}: {ADVICE[flag]}.")
+    return text
 
 
-def _describe_fit(result: Systems, row: Any) -> list[str]:
+def _describe_fit(result: Systems, fits: Any) -> list[str]:
+    """`fits` holds one row of `/absorbers` for each of the separate fits."""
     lines, system = result.part("lines"), result["systems"][0]
     used, unused = lines[lines["used"]], lines[~lines["used"]]
     fitted = (
         f"Fitted {_listed(used['line'])} ({b'; '.join(np.unique(used['source'])).decode()}): "
-        f"chi2 = {row['chi2']:.1f} on {row['n_pixels']} pixels, with the errors scaled by "
-        f"{row['error_scale']:.2f} at a line's width"
+        f"chi2 = {fits['chi2'].sum():.1f} on {fits['n_pixels'].sum()} pixels, with the errors scaled by "
+        f"{np.median(fits['error_scale']):.2f} at a line's width"
     )
     text = [fitted] + [
         f"Not fitted, as {reason.decode()}: {_listed(unused['line'][unused['reason'] == reason])}"

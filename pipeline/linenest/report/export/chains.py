@@ -43,8 +43,12 @@ def write_system_chains(result: AbsorberResult, system: int, root: str, folder: 
     likeliest = rows[rows["n_components"] == m].as_array().reshape(-1, m, len(ions))
     columns = {}
     for k in range(m):
-        columns[f"z_{k + 1}"] = likeliest["z"][:, k, 0]
-        for index, ion in enumerate(ions):
+        # Ions of other phases have a log N of 0, or a redshift of their own.
+        held = np.flatnonzero(likeliest["logn"][:, k].any(axis=0))
+        columns[f"z_{k + 1}"] = likeliest["z"][:, k, held[0]]
+        for index, ion in ((index, ions[index]) for index in held):
+            if not np.array_equal(likeliest["z"][:, k, index], columns[f"z_{k + 1}"]):
+                columns[f"z_{ion}_{k + 1}"] = likeliest["z"][:, k, index]
             columns |= {f"{n}_{ion}_{k + 1}": likeliest[n][:, k, index] for n in ("logn", "b")}
     write_chain(columns, root, folder, chain.ln_likelihood[numbers == m])
 
