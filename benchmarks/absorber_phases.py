@@ -29,12 +29,12 @@ IONS = {
 }
 
 
-def observe(components, rng, *, fwhm_kms=18.0, snr=40.0):
+def observe(components, rng, *, fwhm_kms=18.0, snr=40.0, reach_kms=2500.0):
     """Return a spectrum around the lines of components, given as ion, log N, velocity and b."""
     pixel_kms, n_sub = 0.4 * fwhm_kms, 8
     lines = [(*line, *rest) for ion, *rest in components for line in IONS[ion][1]]
     centres = C_KMS * np.log([line[0] for line in lines]) / pixel_kms
-    reach = int(2500 / pixel_kms)
+    reach = int(reach_kms / pixel_kms)
     pixels = np.unique(np.add.outer(centres.astype(int), np.arange(-reach, reach)))
     fine_kms = pixel_kms * np.add.outer(pixels, (np.arange(n_sub) + 0.5) / n_sub - 0.5).ravel()
     depth = np.zeros(len(fine_kms))

@@ -28,9 +28,9 @@ from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.phases.recast import RecastLayout, RecastModel
 from linenest.absorbers.prepare.direct import absorbed_range_kms
-from linenest.absorbers.prepare.system import Plan, System, cut_system
+from linenest.absorbers.prepare.system import FOREST_DIMMING, Plan, System, cut_system
 from linenest.absorbers.prepare.transitions import Choice, intruding_ions
-from linenest.absorbers.records import Flag
+from linenest.absorbers.records import P_DETECTED, Flag
 from linenest.arrays import Floats
 from linenest.atomic.elements import mass_amu
 from linenest.atomic.lines import LineList, Transition
@@ -191,6 +191,10 @@ class _Description(Description):
         row = super()._absorber(
             ion, named, arms, flags & ~(of_free | Flag.AT_WINDOW_EDGE) | Flag.FOLLOWS
         )
+        # In a tangle of lines the neighbours leave a misfit, which any further ion would lessen.
+        is_tangled = self.system.dimming > FOREST_DIMMING or flags & Flag.POOR_FIT
+        if row["status"] == "detected" and is_tangled and flags & Flag.BLENDED:
+            row |= {"status": "ambiguous", "p_detect": P_DETECTED}
         if row["status"] == "upper_limit":  # for the shape of the phase, as in a joint fit
             present = replace(self.posterior, problem=replace(self.problem, least_p_kept=-1.0))
             limit, widths_aa = limits.upper_limit(present, 0, self.options)

@@ -25,8 +25,8 @@ from linenest.absorbers.phases.grouping import Phase, Requested, linked, request
 from linenest.absorbers.phases.joining import join_fits
 from linenest.absorbers.phases.shared import SharedDescription, prepare_together
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
-from linenest.absorbers.prepare.system import System, aim_kms
-from linenest.absorbers.records import HYDROGEN, Flag
+from linenest.absorbers.prepare.system import FOREST_DIMMING, System, aim_kms
+from linenest.absorbers.records import HYDROGEN, Flag, usual_phase
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
@@ -79,7 +79,7 @@ class _Solver:
             except InputError as error:
                 self.refusals[ion] = error
         phases = _without(self.request.phases, list(self.refusals))
-        for together in linked(self._apart_from_damped(phases)):
+        for together in linked(self._apart_from_damped(self._out_of_forest(phases))):
             self._fit_linked(together)
         if not self.fits:
             raise next(iter(self.refusals.values()))
@@ -89,6 +89,19 @@ class _Solver:
             if ion not in self.request.optional
         ]
         return labelled(join_fits(self.fits + missing, list(self.request.quoted)), self.target)
+
+    def _is_crowded(self, ion: str) -> bool:
+        """Whether `all` brought an ion whose every line lies in a dense forest."""
+        return ion in self.request.optional and self.cuts[ion].dimming > FOREST_DIMMING
+
+    def _out_of_forest(self, phases: list[Phase]) -> list[Phase]:
+        """Free components would fit a forest's own lines, so hot ions there follow C IV's."""
+        by_name = {phase.name: phase for phase in phases}
+        hot, high = by_name.get("hot"), by_name.get("high")
+        if not (hot and high and all(map(self._is_crowded, hot.ions))):
+            return phases
+        both = replace(high, ions=high.ions + hot.ions)
+        return [both if phase == high else phase for phase in phases if phase != hot]
 
     def _apart_from_damped(self, phases: list[Phase]) -> list[Phase]:
         """Damping wings give only the total of H I, so a damped line is in no metal's phase."""
@@ -154,7 +167,7 @@ class _Solver:
 
     def _may_lead(self, ion: str) -> bool:
         """Among all ions, some rare one will have the lines of other systems at its places."""
-        return ion in _COMMON or ion not in self.request.optional
+        return (ion in _COMMON or ion not in self.request.optional) and not self._is_crowded(ion)
 
     def _shows(self, ion: str) -> bool:
         try:
@@ -254,11 +267,12 @@ class _Solver:
         rows = {ion: rows[ion] for ion in sorted(rows, key=lambda ion: ion not in HYDROGEN)}
         tie = tie if tie == "thermal" and len(rows) > 1 else self.options.tie
         for ion in (ion for ion in ranked if ion not in leaders):
+            own_tie = "z" if (phase.name, usual_phase(ion)) == ("high", "hot") else tie
             try:
                 if not rows:  # the leaders show nothing to follow
                     self._sample(self._prepare([ion], self.options), self.options, ion)
                     continue
-                parts, unshared = self._fit_follower(ion, Structure.of(rows, ion, tie))
+                parts, unshared = self._fit_follower(ion, Structure.of(rows, ion, own_tie))
             except InputError as error:
                 self.refusals[ion] = error
                 continue
@@ -267,7 +281,7 @@ class _Solver:
                 leaders.append(ion)
                 return True
             parts["absorbers"][0]["flags"] |= Flag.BLENDED * (unshared > _UNSHARED)
-            _share(parts["components"], list(rows.values())[-1], tie)
+            _share(parts["components"], list(rows.values())[-1], own_tie)
             self._add(parts, phase.name)
         return False
 
