@@ -133,14 +133,15 @@ def test_all_ions_are_measured_or_limited_in_a_survey(low, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     np.savetxt("q.txt", np.transpose(np.broadcast_arrays(*low[1])))
     Table({"spectrum": ["q.txt"], "ion": ["MgII"], "z": [Z]}).write("list.csv")
-    assert run("survey list.csv -o a.h5 --ion all --fwhm 10 --workers 1".split()) == 0
+    command = "survey list.csv -o a.h5 --ion all --fwhm 10 --workers 1"
+    assert run(command.split()) == 0
     result = linenest.load("a.h5")
     assert_totals(result, low[0])
     others = result.absorbers[~np.isin(result.absorbers["ion"], list(LOW))]
     assert "MnII" in others["ion"]
     assert set(others["status"]) == {"upper_limit"}
     assert np.isfinite(others["logn_total"]).all()
-    assert run("export a.h5 -o out".split()) == 0
+    assert run(["export", "a.h5", "-o", "out"]) == 0
 
 
 @pytest.mark.parametrize("phase", ["HI Xx", " "])

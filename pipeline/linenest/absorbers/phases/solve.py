@@ -156,7 +156,7 @@ class _Solver:
         if len(ions) < 2 or not self._may_follow(ions):
             return list(ions), ions
         strengths = {ion: self._strengths(ion) for ion in ions if ion not in HYDROGEN}
-        by_thin, by_all = (sorted(strengths, key=lambda ion: -strengths[ion][k]) for k in (0, 1))  # noqa: B023
+        by_thin, by_all = (sorted(strengths, key=lambda ion: -strengths[ion][k]) for k in (0, 1))
         able = list(filter(self._may_lead, strengths))
         best = next(([ion] for ion in by_thin if ion in able and self._shows(ion)), [])
         least = _SECOND_SHARE * strengths[best[0]][1] if best else math.inf

@@ -111,8 +111,8 @@ def _describe_fit(result: Systems, fits: Any) -> list[str]:
     used, unused = lines[lines["used"]], lines[~lines["used"]]
     fitted = (
         f"Fitted {_listed(used['line'])} ({b'; '.join(np.unique(used['source'])).decode()}): "
-        f"chi2 = {fits['chi2'].sum():.1f} on {fits['n_pixels'].sum()} pixels, with the errors scaled by "
-        f"{np.median(fits['error_scale']):.2f} at a line's width"
+        f"chi2 = {fits['chi2'].sum():.1f} on {fits['n_pixels'].sum()} pixels, with the errors "
+        f"scaled by {np.median(fits['error_scale']):.2f} at a line's width"
     )
     text = [fitted] + [
         f"Not fitted, as {reason.decode()}: {_listed(unused['line'][unused['reason'] == reason])}"
