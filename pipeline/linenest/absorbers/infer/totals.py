@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from linenest.absorbers.entries import call
-from linenest.absorbers.infer.initial_fit import SATURATED_DEPTH, SEEN_SNR
+from linenest.absorbers.infer.initial_fit import SATURATED_DEPTH
 from linenest.absorbers.infer.limits import LIMIT_SIGMAS, narrow_logn
 from linenest.absorbers.infer.posterior import BestFit, percentiles
 from linenest.absorbers.infer.window import WING_DEPTH
@@ -24,6 +24,8 @@ from linenest_kernels.absorption.measures import measure_extents, sum_apparent_d
 
 _SATURATED_SHARE = 0.08  # of the samples: half of those that would move the 84th percentile
 _SURE = 0.9772  # the quantile at 2 sigma
+# A black line leaves each component free to fit a dip of the noise in a far weaker line.
+_CLEAR_SIGMAS = 5.0
 _STEPS_IN_B = np.linspace(-3.5, 3.5, 15, dtype=np.float32)[:, None, None]
 
 
@@ -88,15 +90,20 @@ class Total:
     @functools.cached_property
     def _lines(self) -> list[Transition]:
         """The used lines, but for far weaker ones that the noise hides."""
-        model, lines = self._posterior.model, self._system.used_of(self._system.ions[self._ion])
+        lines = self._system.used_of(self._system.ions[self._ion])
         while lines[-1].area_kms_cm2 < USEFUL * lines[0].area_kms_cm2:
-            best = self._posterior.best(self._posterior.n_components)
-            depth = 1.0 - model.sources_alone(best, self._posterior.best_sources)[0]
-            signal = (depth * model.kernel.precision)[self._system.near(lines[-1])]
-            if np.linalg.norm(signal) > SEEN_SNR:
+            fitted, absent = self._residuals(-self._posterior.best_sources[0, :, self._ion, 0])
+            if (absent**2 - fitted**2) @ self._system.near(lines[-1]) > _CLEAR_SIGMAS**2:
                 break
             lines = lines[:-1]
         return lines
+
+    def _residuals(self, added_dex: Floats | float) -> Floats:
+        """Return the whitened residuals of the best fit, and of that with other columns."""
+        model, best = self._posterior.model, self._posterior.best(self._posterior.n_components)
+        flat, sources = model.flat(), self._posterior.best_sources.repeat(2, axis=0)
+        sources[1, :, self._ion, 0] += added_dex
+        return flat.predict(flat.point(best[: model.kernel.n_shared], sources)).residual
 
     @functools.cached_property
     def _components(self) -> Reals:
@@ -150,10 +157,7 @@ class Total:
         """
         if len(self._lines) < 2:
             return 0.0
-        model, best = self._posterior.model, self._posterior.best(self._posterior.n_components)
-        flat, sources = model.flat(), self._posterior.best_sources.repeat(2, axis=0)
-        sources[1, :, self._ion, 0] += 0.01
-        residual = flat.predict(flat.point(best[: model.kernel.n_shared], sources)).residual
+        residual = self._residuals(0.01)
         slope = (residual[0] - residual[1]) / 0.01
         near = np.array([self._system.near(line) for line in self._lines])
         weight, pull = near @ slope**2 + 1e-9, near @ (slope * residual[0])
