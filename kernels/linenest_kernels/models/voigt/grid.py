@@ -9,7 +9,7 @@ import math
 
 from linenest_kernels.backend.fastmath import LOG2_E, exp, exp2, f32, log
 from linenest_kernels.backend.jit import Doubles, Singles, inline, kernel
-from linenest_kernels.backend.packs import at_least, if_negative
+from linenest_kernels.backend.packs import at_least, at_most, if_negative
 from linenest_kernels.models.voigt.model import (
     EVEN,
     FINE,
@@ -35,6 +35,7 @@ Point = Singles | Doubles
 LN_10 = f32(math.log(10.0))
 MAX_STEPS_PER_B = 6.0
 _DAMPED = 300.0  # in peak depth times a: beyond it the edges of the core are hidden
+_LN_SHARPEST = 9.0  # ln of the depth over the tolerance at which a line needs all its steps
 HALF_BAND = f32(1225 / 4096), f32(-245 / 4096), f32(49 / 4096), f32(-5 / 4096)
 
 
@@ -47,6 +48,14 @@ def steps_per_b(peak: f32, a: f32) -> f32:
 
 
 @inline
+def steps_per_cell(peak: f32, a: f32, cells_per_b: f32, faintest: f32) -> f32:
+    """The error of a sum falls as a Gaussian in its steps, so a faint line needs fewer."""
+    blurred = at_most(peak * cells_per_b * f32(0.3), 1.0)
+    share = at_most(log(f32(1.0) + blurred / faintest) / f32(_LN_SHARPEST), 1.0)
+    return steps_per_b(peak, a) * math.sqrt(share) / cells_per_b
+
+
+@inline
 def reach_in_b(peak: f32, a: f32, faintest: f32) -> f32:
     """Return the distance, in units of b, beyond which a line is fainter than `faintest`."""
     ratio = peak / faintest
@@ -55,7 +64,7 @@ def reach_in_b(peak: f32, a: f32, faintest: f32) -> f32:
 
 
 @inline
-def level_for(model: Absorber, n_steps: float) -> int:
+def level_for(model: Absorber, n_steps: float | f32) -> int:
     """Return the halvings of a cell that give it at least so many steps."""
     level = 0
     while level < model.n_levels and (1 << level) < n_steps:
@@ -101,12 +110,13 @@ def list_profiles(model: Absorber, n_sources: int, theta: Point, profiles: Singl
                 share = b_kms / width_kms
             peak, a = f32(line.strength_kms) * column * share, f32(line.damping_kms) / width_kms
             centre = line.origin + velocity / line.cell_kms
-            reach = reach_in_b(peak, a, faintest) * width_kms / line.cell_kms
+            cells_per_b = width_kms / f32(line.cell_kms)
+            reach = reach_in_b(peak, a, faintest) * cells_per_b
             first = int(max(centre - reach, line.first))
             last = int(min(centre + reach + 1.0, line.last))
             if last <= first:
                 continue
-            level = level_for(model, steps_per_b(peak, a) * line.cell_kms / width_kms)
+            level = level_for(model, steps_per_cell(peak, a, cells_per_b, faintest))
             profile, count = profiles[make_room(profiles, count, first)], count + 1
             profile[FIRST], profile[LAST], profile[LEVEL] = first, last, level
             profile[AT], profile[KIND] = at, kind

@@ -3,6 +3,7 @@
 import math
 
 from linenest_kernels.backend.jit import Doubles
+from linenest_kernels.backend.references import by_reference
 from linenest_kernels.models.voigt.dips import accumulate, find_dip
 from linenest_kernels.models.voigt.model import Absorber
 from linenest_kernels.numerics.linalg import cholesky
@@ -15,20 +16,21 @@ IS_FILLER, LOW, HIGH, SNR, LOGN, VELOCITY, B_KMS = range(7)  # the columns of a 
 
 
 def settle(
-    model: Absorber,
+    absorber: Absorber,
     m: int,
     theta: Doubles,
     starts: Doubles,
     zones: Doubles,
     stream: Stream,
-    local: Local,
-    scratch: Scratch,
+    point: Local,
+    room: Scratch,
 ) -> tuple[float, float]:
     """Move `theta` to a mode, and return Laplace's ln Z of that labelling, and ln L.
 
     If `starts` has rows, `theta` lacks its last component, and they are filled with places for it.
     Each row of `zones` is given the best dip that remains between its velocities.
     """
+    model, local, scratch = by_reference(absorber), by_reference(point), by_reference(room)
     size, here = n_parameters(model, m), local.here
     set_prior(model, m, local)
     n_starts = propose(model, m, theta, starts, stream, scratch) if starts.shape[0] else 0

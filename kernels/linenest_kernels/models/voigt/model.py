@@ -106,6 +106,7 @@ class Absorber(NamedTuple):
     heat_at: int  # where a block has the thermal share of its first ion's b**2, or 0 for nowhere
     faintest: float  # the optical depth at which a lone line is cut off
     n_levels: int  # the most halvings of a cell
+    n_widest: int  # the most cells in a region
     pixel_after: Ints  # by cell: the first pixel whose weights start at or beyond it
     first_cell: Ints  # by pixel, never decreasing
     n_taps: int  # a multiple of 4
@@ -120,20 +121,19 @@ class Absorber(NamedTuple):
 
     def rows_shape(self, size: int) -> tuple[int, int]:
         n_cells, n_pixels = len(self.pixel_after), len(self.flux)
-        widest = max(last - first for _, first, last, *_ in self.placements.tolist())
         n_profiles = (size // SOURCE_SIZE + 1) * max(self.n_lines, len(self.regions))
         # In a pack of points, a filler may lie in any of its placements.
         n_packed = max(size - self.n_shared, 0) // self.block_size * self.n_lines
         n_packed += self.n_fillers * (len(self.placements) - self.n_lines)
         length = max(
-            (widest << self.n_levels) + 6 * PAD,
+            (self.n_widest << self.n_levels) + 6 * PAD,
             n_cells + self.weights.shape[2] + 2 * PAD,
             n_pixels + 1,
             PROFILE_SIZE * max(n_profiles, n_packed),
             MAX_MODES * (MAX_MODES + 1),
         )
         length = -(-length // 16) * 16
-        n_fine = (widest // PACK_LANES + 3) << self.n_levels
+        n_fine = (self.n_widest // PACK_LANES + 3) << self.n_levels
         n_packs = n_cells + N_SUMS + PACKED_SIZE * (n_packed + 1) + n_fine
         by_lane = -(-n_packs * PACK_LANES // length)
         by_row = size + 4 + -(-2 * self.weights[0].size // length)

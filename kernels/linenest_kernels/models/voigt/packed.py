@@ -8,7 +8,7 @@ packs of cells, and coarsening only adds shifted rows.
 import math
 from typing import Any
 
-from linenest_kernels.backend.fastmath import LOG2_E, exp, exp2, f32, log
+from linenest_kernels.backend.fastmath import LOG2_E, exp, exp2, f32
 from linenest_kernels.backend.jit import Singles, inline, kernel
 from linenest_kernels.backend.packs import Pack, at_least, at_most, if_negative, load, splat, store
 from linenest_kernels.backend.primitives import PACK_LANES
@@ -32,7 +32,6 @@ from linenest_kernels.models.voigt.profile import core_depth_at, depth_at
 # The packs of one profile. _SHARPNESS is 1 / b, and _STEPS are those that it needs in a cell.
 _FIRST, _LAST, _STEPS, _VELOCITY, _SHARPNESS, _PEAK, _DAMPING = range(PACKED_SIZE)
 _RAMP, _ISLAND, _TABLE = 0, 1, 4  # where in the scratch: 0, 1, 2..., an island's extent, profiles
-_LN_SHARPEST = 9.0  # ln of the depth over the tolerance at which a line needs all its steps
 _MOST_WINGS = 0.3  # the flux that damping moves, over a (1 + peak) or over 4 a peak
 _NOWHERE = 1e9
 
@@ -75,10 +74,7 @@ def _describe(
     )
     is_in = if_negative(velocity - f32(line.high_kms), first - last, 0.0)
     is_in = if_negative(velocity - f32(line.low_kms), 0.0, is_in)  # negative, if it is
-    # The error of the sum falls as a Gaussian in the steps, so a faint line needs fewer.
-    blurred = at_most(peak * cells_per_b * f32(0.3), 1.0)
-    share = at_most(log(f32(1.0) + blurred / faintest) / f32(_LN_SHARPEST), 1.0)
-    steps = grid.steps_per_b(peak, a) * math.sqrt(share) / cells_per_b
+    steps = grid.steps_per_cell(peak, a, cells_per_b, faintest)
     wings = f32(_MOST_WINGS) * a * at_most(f32(4.0) * peak, f32(1.0) + peak)
     put(if_negative(is_in, first, _NOWHERE), own, _FIRST)
     put(if_negative(is_in, last, 0.0), own, _LAST)
@@ -227,7 +223,10 @@ def absorb_pack(
             for row in serial(0, n_packs << level, n_packs):
                 for i in serial(row + 1, row + n_packs - 1):
                     put(f32(1.0) - exp2(-LOG2_E * get(fine, i)), fine, i)
-            _coarsen(fine, level, n_packs)
+            if level == 1:  # the usual case, whose shifts the compiler can then work out
+                _coarsen(fine, 1, n_packs)
+            else:
+                _coarsen(fine, level, n_packs)
             spill = min(4 * level, PAD)
             source, target = (
                 fine[PACK_LANES - spill :],

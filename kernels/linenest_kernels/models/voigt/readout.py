@@ -3,6 +3,7 @@
 import math
 
 from linenest_kernels.backend.jit import Doubles, Singles, kernel
+from linenest_kernels.backend.references import by_reference
 from linenest_kernels.models.voigt import grid
 from linenest_kernels.models.voigt.continuum import predict
 from linenest_kernels.models.voigt.model import (
@@ -20,9 +21,11 @@ from linenest_kernels.sampler.labels import rank_blocks, relabel
 from linenest_kernels.sampler.workspace import Labels
 
 
-def predict_pixels(model: Absorber, m: int, points: Doubles, rows: Singles, out: Doubles) -> None:
+def predict_pixels(
+    absorber: Absorber, m: int, points: Doubles, rows: Singles, out: Doubles
+) -> None:
     """Fill each point's row of `out`: ln L, then by pixel transmission, continuum and residual."""
-    n_pixels = model.flux.size
+    model, n_pixels = by_reference(absorber), absorber.flux.size
     for point in range(points.shape[0]):
         out[point, 0] = predict(model, m, points[point], rows)
         for i in range(n_pixels):
@@ -31,11 +34,14 @@ def predict_pixels(model: Absorber, m: int, points: Doubles, rows: Singles, out:
             out[point, 1 + 2 * n_pixels + i] = rows[RESIDUAL, i]
 
 
-def measure_widths(model: Absorber, m: int, points: Doubles, rows: Singles, out: Doubles) -> None:
+def measure_widths(
+    absorber: Absorber, m: int, points: Doubles, rows: Singles, out: Doubles
+) -> None:
     """Write the equivalent width in km/s of each placement's components alone, by point.
 
     The placements must lie in regions of their own.
     """
+    model = by_reference(absorber)
     for point in range(points.shape[0]):
         cells, count = rows[CELLS], fill_cells(model, m, points[point], rows)
         profiles = rows[PROFILES].reshape(-1, PROFILE_SIZE)[:count]
@@ -61,8 +67,9 @@ def _wings_beyond(profiles: Singles, first: int, last: int, half_kms: float) -> 
     return 2.0 * half_kms * (math.sqrt(math.pi) * x * math.erf(x) + math.expm1(-x * x))
 
 
-def match_blocks(model: Absorber, m: int, labels: Labels, points: Doubles) -> None:
+def match_blocks(absorber: Absorber, m: int, like: Labels, points: Doubles) -> None:
     """Put the blocks of each row of `points` in the order of those that they resemble."""
+    model, labels = by_reference(absorber), by_reference(like)
     rank_blocks(model, m, labels)
     for point in range(points.shape[0]):
         relabel(model, m, labels, points[point])

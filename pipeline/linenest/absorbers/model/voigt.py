@@ -105,6 +105,7 @@ class Model:
             heat_at=layout.heat_at,
             faintest=max(min(_UNSEEN * least_error, _FAINTEST[1]), _FAINTEST[0]),
             n_levels=n_levels_for(widest_cell_kms, min(least_b_kms, options.limit_b or math.inf)),
+            n_widest=max(stretch.last - stretch.first for stretch in grid.cells),
             pixel_after=np.searchsorted(grid.first_cell, np.arange(grid.n_cells + 1)),
             first_cell=grid.first_cell,
             n_taps=grid.n_taps,
@@ -249,6 +250,7 @@ class Model:
             placements=np.array(placements, PLACEMENT),
             faintest=_FAINTEST[0],
             n_levels=n_levels_for(_WIDTH_CELL_KMS, 0.5),
+            n_widest=n_cells,
             pixel_after=np.zeros(len(lines) * (n_cells + 2 * PAD), np.int64),
         )
 
