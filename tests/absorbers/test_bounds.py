@@ -186,10 +186,10 @@ def test_close_rows_of_a_catalogue_do_not_count_each_other(tmp_path):
 
 def test_a_dip_of_the_noise_in_a_far_weaker_line_does_not_hide_saturation():
     wave_aa = 1302.1685 * (1 + Z) * np.exp(np.arange(-3000, 15000, 11.0) / twin.C_KMS)
-    rows = [(15.4, velocity_kms, 7) for velocity_kms in (-25, 0, 25)]
+    rows = [(14.9, velocity_kms, 8) for velocity_kms in range(-120, 121, 20)]
     flux = twin.observe(wave_aa, [(1302.1685, 0.048, 5.65e8)], Z, rows, 45, 1.0)
-    # As deep as O I 1355 would be at log N = 17.9, which is under 4 sigma.
-    flux *= twin.observe(wave_aa, [(1355.5977, 1.16e-6, 5.56e3)], Z, [(17.9, 0, 10)], 45, 1.0)
-    row = linenest.fit_absorber((wave_aa, flux, 0.0075), "OI", Z, fwhm=45).absorbers[0]
+    # As deep as O I 1355 would be at log N = 17.7, which is 4 sigma.
+    flux *= twin.observe(wave_aa, [(1355.5977, 1.16e-6, 5.56e3)], Z, [(17.7, 0, 10)], 45, 1.0)
+    row = linenest.fit_absorber((wave_aa, flux, 0.014), "OI", Z, fwhm=45).absorbers[0]
     assert row["saturated"]
     assert row["logn_total_lo"] < total(rows)

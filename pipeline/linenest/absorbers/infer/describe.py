@@ -21,7 +21,7 @@ from linenest.absorbers.prepare.region import Region
 from linenest.absorbers.prepare.system import aim_kms
 from linenest.absorbers.prepare.transitions import explain_absence
 from linenest.absorbers.records import P_DETECTED, SAMPLED_COMPONENT, Flag, blank_arrays
-from linenest.arrays import Floats, Records
+from linenest.arrays import Floats, Indices, Records
 from linenest.atomic.instrument import width_at
 from linenest.atomic.lines import Transition
 from linenest.io.spectrum import Spectrum
@@ -47,7 +47,7 @@ class Description:
         self.best = model.predict(posterior.best(m)[None])
         self.chi2 = float(self.best.residual[0] @ self.best.residual[0])
         groups = [
-            drawn[thin(len(drawn), count)]
+            drawn.take(_by_depth(drawn)[thin(len(drawn), count)], 0)
             for drawn in self.sources.values()
             if m and (count := round(_N_FEW * len(drawn) / len(chosen)))
         ]
@@ -269,6 +269,11 @@ class Description:
         components["ion"].reshape(-1, len(fitted))[:] = [ions.index(ion) for ion in self.totals]
         arrays["samples/shared"] = np.concatenate(shared, dtype=np.float32)
         return arrays
+
+
+def _by_depth(sources: Floats) -> Indices:
+    """Order samples by their deepest line, so that a few of them show how many are saturated."""
+    return np.asarray((sources[:, :, 0, 0] - np.log10(sources[:, :, 0, 2])).max(axis=1).argsort())
 
 
 def _mean_scale(regions: list[Region]) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from linenest.absorbers.entries import call
 from linenest.absorbers.infer.initial_fit import LN_DECISIVE
 from linenest.absorbers.infer.neighbours import Problem
-from linenest.absorbers.model.population import ln_clumps_density, ln_system_density
+from linenest.absorbers.model.population import FOLLOWED, ln_clumps_density, ln_system_density
 from linenest.absorbers.model.priors import number_prior
 from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
@@ -29,6 +29,7 @@ from linenest_kernels.sampler.workspace import Fits, Settings, new_fits, new_lab
 LEAST_ESS = 200.0  # of all models together
 _MAX_REFINEMENTS = 5
 _MISSED_MODE = 6.0  # in ln L
+_ODDS = 3.0 * FOLLOWED  # of one more component, which `_clump` favours if it is a near one
 _SPENT = 0.04  # no more components are tried if they would hold less probability than this
 
 
@@ -180,6 +181,20 @@ def settings_for(least: int, most: int, expected: int = -1, share: float = 1.0) 
     )
 
 
+def _by_share(settings: Settings) -> Settings:
+    """Return settings under which each number gets the draws that its share of the posterior asks.
+
+    Where one component is expected, few starts and modes serve too.
+    """
+    settings = settings._replace(odds=_ODDS, rival_ess=5.0)
+    if settings.always_sampled > 1:
+        return settings
+    target_ess = min(settings.target_ess, 350.0)
+    return settings._replace(
+        n_starts=4, n_modes=2, margin=4.0, proposal_rate=0.4, target_ess=target_ess
+    )
+
+
 def _thorough(m: int, boost: int) -> Settings:
     """Return settings for one number of components that the usual ones left undersampled."""
     return settings_for(m, m)._replace(
@@ -205,12 +220,13 @@ def sample_posterior(problem: Problem, key: int, options: AbsorberOptions) -> Po
     most = min(expected + n_spare, options.max_components)
     fits, ln_rival = _fit_none(model, key, options), -math.inf
     if problem.rival is not None:
-        ln_rival = _fit(problem.rival, key, settings_for(0, 0, share=0.1), options).ln_evidence[
-            0, 0
-        ]
-        ln_rival += problem.ln_rival_odds
+        rival = _fit(problem.rival, key, settings_for(0, 0, share=0.1), options)
+        ln_rival = rival.ln_evidence[0, 0] + problem.ln_rival_odds
     while True:
-        fits, earlier = _fit(model, key, settings_for(least, most, expected, share), options), fits
+        settings = settings_for(least, most, expected, share)
+        if options.preset.clumps_components and least <= expected:
+            settings = _by_share(settings)
+        fits, earlier = _fit(model, key, settings, options), fits
         for m in range(min(least, earlier.ess.shape[1])):
             _replace_model(fits, earlier, m)
         posterior = _weigh(problem, fits, ln_rival, options)
@@ -242,7 +258,7 @@ def _refine(posterior: Posterior, ln_rival: float, key: int, options: AbsorberOp
         if variance.sum() * LEAST_ESS < 1.0:
             break
         m = int(np.argmax(variance))
-        settings = settings_for(m, m)._replace(target_ess=1500.0, max_batches=64, least_share=0.05)
+        settings = settings_for(m, m)._replace(target_ess=750.0, max_batches=48, least_share=0.1)
         settings = _thorough(m, int(n_repeats[m])) if n_repeats[m] else settings
         n_repeats[m] += 1
         model = posterior.model.started_from(posterior.best(m))
