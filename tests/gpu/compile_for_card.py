@@ -1,11 +1,13 @@
 """Compile the kernels of `--device cuda` for an H100, with no card, and print their sizes as JSON.
 
 They go the way of a real launch, types and options and cache included, up to loading the cubin.
+An argument names the `--line` to compile for.
 """
 
 import json
 import re
 import struct
+import sys
 from types import SimpleNamespace
 
 from numba.cuda import dispatcher
@@ -52,7 +54,8 @@ if __name__ == "__main__":
     dispatcher.get_current_device = lambda: H100
     devices.get_context = lambda: SimpleNamespace(device=H100)
     dispatcher._Kernel.bind = lambda kernel: kernel.library.get_cubin()
-    warm_up(ProfileOptions(max_components=3), lambda: None, 80, Card.__new__(Card))
+    line = {"line": sys.argv[1]} if sys.argv[1:] else {}
+    warm_up(ProfileOptions(max_components=3, **line), lambda: None, 80, Card.__new__(Card))
     plans = launch._PLANS
     sizes = {plans[key].entry.__name__: describe(plans[key], launch._KERNELS[key]) for key in plans}
     print(json.dumps(sizes, indent=2))

@@ -10,7 +10,7 @@ from linenest_kernels.backend.packs import at_least, if_negative, load_wide, spl
 from linenest_kernels.backend.team import each, each_wide, put, serial, team_best, team_sum
 from linenest_kernels.numerics.random import Stream, fill_normal
 from linenest_kernels.sampler.labels import mark_in_order
-from linenest_kernels.sampler.proposal import place, proposal_cover
+from linenest_kernels.sampler.proposal import place, proposal_cover, root_of_target
 from linenest_kernels.sampler.protocol import (
     LANES,
     Model,
@@ -57,6 +57,8 @@ def evaluate(
         value = ln_density[lane] - offset + ln_target[lane]
         ln_target[lane] = value if value > -1e30 else -1e30  # a NaN counts as no likelihood
         n_higher += ln_density[lane] > highest
+    for lane in each_wide(LANES):
+        store(root_of_target(load_wide(ln_target, lane), size), draws.root, batch, lane)
     if team_sum(n_higher):
         found = 0
         for lane in serial(LANES):
@@ -104,14 +106,11 @@ def cover_batch(
     """Add the proposals from `first` up to `last` to the cover of one batch, and weigh it anew."""
     points = draws.position[batch]
     for lane in each_wide(LANES):
-        cover, ln_target = (
-            load_wide(draws.cover, batch, lane),
-            load_wide(draws.ln_target, batch, lane),
-        )
+        cover, root = load_wide(draws.cover, batch, lane), load_wide(draws.root, batch, lane)
         for index in serial(first, last):
             n_drawn = f32(mixture.n_batches[index])
             if n_drawn > f32(0.0):
-                cover += n_drawn * proposal_cover(mixture, index, size, points, ln_target, lane)
+                cover += n_drawn * proposal_cover(mixture, index, size, points, root, lane)
         store(cover, draws.cover, batch, lane)
         store(
             load_wide(draws.allowed, batch, lane) / (f32(LANES) * cover), draws.weight, batch, lane

@@ -18,7 +18,8 @@ from linenest_kernels.sampler.workspace import Expansion, Local
 _MAX_STEP = 2.0
 _MAX_POSITION = 16.0
 _TOLERANCE = 0.01  # in the log posterior
-_SAME_HEIGHT, SAME_PLACE = 1.0, 0.2  # a climb this near to a known mode would end on it
+_TOLERANCE_OF_LATER_START = 0.04
+_SAME_HEIGHT, SAME_PLACE = 2.0, 0.2  # a climb this near to a known mode would end on it
 
 
 @kernel
@@ -127,6 +128,7 @@ def climb_among(
     here, trial = local.here, local.trial
     height, ln_density = expand(model, m, prior_power, here, local, scratch)
     damping, pace = 1e-2, math.inf
+    tolerance = _TOLERANCE_OF_LATER_START if known[1].size else _TOLERANCE
     for iteration in range(40 + 2 * size):
         for i in each(size):
             for j in serial(i + 1):
@@ -135,7 +137,7 @@ def climb_among(
             local.direction[i] = here.gradient[i]
         cholesky(local.factor, size)
         promise = 0.5 * solve(local.factor, size, local.direction)
-        if promise < _TOLERANCE * min(1.0, 1e-4 / damping):
+        if promise < tolerance * min(1.0, 0.01 * tolerance / damping):
             break
         longest = _MAX_STEP
         for i in serial(size):

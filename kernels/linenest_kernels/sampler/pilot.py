@@ -74,8 +74,8 @@ def _grow(model: Model, m: int, offset: float, index: int, work: Workspace) -> N
     for pair in range(2 * index + 1):
         proposal, batch = min(pair, index), min(2 * index - pair, index)
         for lane in each_wide(LANES):
-            ln_target = load_wide(draws.ln_target, batch, lane)
-            part = proposal_cover(mixture, proposal, size, draws.position[batch], ln_target, lane)
+            root = load_wide(draws.root, batch, lane)
+            part = proposal_cover(mixture, proposal, size, draws.position[batch], root, lane)
             store(part, mixture.pilot_cover, proposal, batch * LANES + lane)
             store(load_wide(draws.cover, batch, lane) + part, draws.cover, batch, lane)
     for batch in range(index + 1):

@@ -2,9 +2,9 @@
 
 import math
 
-from linenest_kernels.backend.fastmath import exp, f32, log
+from linenest_kernels.backend.fastmath import exp, exp2, f32, log
 from linenest_kernels.backend.jit import Singles, inline, kernel
-from linenest_kernels.backend.packs import Pack, load_wide, splat_wide, store
+from linenest_kernels.backend.packs import Pack, at_least, at_most, load_wide, splat_wide, store
 from linenest_kernels.backend.team import alone, each, each_wide, put, serial, team_sum
 from linenest_kernels.numerics.linalg import cholesky, solve
 from linenest_kernels.sampler.optimise import expand
@@ -89,7 +89,7 @@ def add_proposal(
             mixture.factor[index, i, j] = local.factor[j, i] * shrink
     ln_volume, power = team_sum(ln_volume), 0.5 * (PROPOSAL_DOF + size)
     ln_norm = math.lgamma(power) + _LN_NORM_OF_DOF - 0.5 * size * math.log(math.pi) - ln_volume
-    put(mixture.ln_norm, index, ln_norm)
+    put(mixture.root_norm, index, math.exp(ln_norm / power))
     return height + ln_volume + 0.5 * size * math.log(2.0 * math.pi * _SLACK)
 
 
@@ -113,10 +113,19 @@ def place(mixture: Mixture, index: int, size: int, normals: Singles, out: Single
 
 
 @inline
+def root_of_target(ln_target: Pack, size: int) -> Pack:
+    """Return target**(-1 / p), where a proposal falls as the power p of its squared radius."""
+    return exp(ln_target * f32(-2.0 / (PROPOSAL_DOF + size)))
+
+
+@inline
 def proposal_cover(
-    mixture: Mixture, index: int, size: int, points: Singles, ln_target: Pack, lane: int
+    mixture: Mixture, index: int, size: int, points: Singles, root: Pack, lane: int
 ) -> Pack:
-    """Return one proposal's density over the target, for one pack of points."""
+    """Return one proposal's density over the target, for a pack with its `root_of_target`.
+
+    The result is held within 2**79 of 1.
+    """
     factor, mean, radius = mixture.factor[index], mixture.mean[index], splat_wide(PROPOSAL_DOF)
     for i in serial(size):
         store(load_wide(points, i, lane) - mean[i], mixture.offsets, i, lane)
@@ -125,5 +134,13 @@ def proposal_cover(
         for j in serial(i, size):
             whitened += factor[i, j] * load_wide(mixture.offsets, j, lane)
         radius += whitened * whitened
-    power = f32(0.5) * f32(PROPOSAL_DOF + size)
-    return exp(f32(mixture.ln_norm[index]) - ln_target - power * log(radius))
+    twice_power = PROPOSAL_DOF + size
+    limit = exp2(f32(2 * 79 / twice_power))
+    base = at_least(at_most(root * mixture.root_norm[index] / radius, limit), f32(1.0) / limit)
+    cover = math.sqrt(base) if twice_power & 1 else splat_wide(1.0)
+    bits = twice_power >> 1
+    while bits > 1:
+        if bits & 1:
+            cover *= base
+        base, bits = base * base, bits >> 1
+    return cover * base

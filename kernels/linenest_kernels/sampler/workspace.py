@@ -101,7 +101,7 @@ class Mixture(NamedTuple):
 
     mean: Singles  # (max_proposals, parameters)
     factor: Singles  # the precision's upper Cholesky factor
-    ln_norm: Doubles
+    root_norm: Singles  # the p-th root of its normalisation, as in `proposal.root_of_target`
     n_batches: Doubles  # drawn from each proposal, in whole lanes
     pilot_cover: Singles  # (max_proposals, pilot's draws): each proposal's part of the cover
     pilot_need: Singles  # (pilot's draws,): how much more cover would lower the variance there
@@ -122,6 +122,7 @@ class Draws(NamedTuple):
     position: Singles  # (batches, parameters, LANES)
     normals: Singles  # (batches, parameters + PROPOSAL_DOF + 1, LANES), from which it was made
     ln_target: Singles  # (batches, LANES) like all below: ln(prior L), less an offset
+    root: Singles  # from `proposal.root_of_target`
     allowed: Singles  # 1 where the blocks are in the reference's labelling, else 0
     cover: Singles  # the summed density of the proposals over the target
     weight: Singles
@@ -193,7 +194,7 @@ def new_workspace(
         Expansion(np.zeros(size), np.zeros(size), np.zeros((size, size))) for _ in range(2)
     )
     lower, width, theta, place, slope, direction = np.zeros((6, size))
-    ln_target, allowed, cover, weight = _singles(4, n_batches, LANES)
+    ln_target, root, allowed, cover, weight = _singles(5, n_batches, LANES)
     return Workspace(
         stream=np.zeros(1, np.uint64),
         scratch=new_scratch(size, rows_shape),
@@ -212,7 +213,7 @@ def new_workspace(
         mixture=Mixture(
             _singles(n_proposals, size),
             _singles(n_proposals, size, size),
-            np.zeros(n_proposals),
+            _singles(n_proposals),
             np.zeros(n_proposals),
             _singles(n_proposals, n_proposals * LANES, allocate=np.empty),
             _singles(n_proposals * LANES),
@@ -223,6 +224,7 @@ def new_workspace(
             position=_singles(n_batches, size, LANES, allocate=np.empty),
             normals=_singles(n_batches, size + PROPOSAL_DOF + 1, LANES, allocate=np.empty),
             ln_target=ln_target,
+            root=root,
             allowed=allowed,
             cover=cover,
             weight=weight,

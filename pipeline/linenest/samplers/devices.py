@@ -11,7 +11,7 @@ import numpy as np
 from linenest_kernels.backend.cache import cached_jit, classes_in, ensure_compiled, run_compiled
 from linenest_kernels.backend.jit import OPTIONS
 
-_CPU_SAMPLE_BYTES = 2**22
+_CPU_SAMPLE_BYTES = 2**24
 
 
 class Call(NamedTuple):

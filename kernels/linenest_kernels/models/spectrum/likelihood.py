@@ -97,7 +97,9 @@ def _four_residuals(
 @implements(ln_likelihood, Spectrum)
 def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratch: Scratch) -> None:
     n, tails, weight, one = model.n_channels, model.noise.tails, model.weight, f32(1.0)
-    stretch = 8 if n < 256 else 32  # of channels, for which the near components are found at once
+    stretch = (
+        8 if n < 64 else 16 if n < 256 else 32
+    )  # of channels, for which the near components are found at once
     for lane in each_pack(out.size):
         _prepare_components(model, m, theta, lane, scratch.lanes)
         inverse = exp(-load(theta, LN_SCALE, lane)) * f32(1.0 / tails.width)
@@ -107,12 +109,14 @@ def _ln_likelihood(model: Spectrum, m: int, theta: Singles, out: Doubles, scratc
             if i & (stretch - 1) == 0:
                 low, high = model.x[i], model.x[min(i + stretch, n) - 1]
                 near = _components_near(model, m, theta, low, high, lane, scratch.lanes)
+                mantissa, carried = split_exponent(mantissa)
+                exponent += carried
             a, b, c, d = _four_residuals(model, near, theta, i, lane, scratch.lanes)
             a, b = a * (inverse * weight[i]), b * (inverse * weight[i + 1])
             c, d = c * (inverse * weight[i + 2]), d * (inverse * weight[i + 3])
             product = (one + a * a) * (one + b * b) * (one + c * c) * (one + d * d)
-            mantissa, carried = split_exponent(mantissa * product)
-            exponent += carried
+            factor, carried = split_exponent(product)
+            mantissa, exponent = mantissa * factor, exponent + carried
         store(exponent, scratch.lanes, _EXPONENT, lane)
         store(log(mantissa), scratch.lanes, _LN_MANTISSA, lane)
     for lane in each(out.size):

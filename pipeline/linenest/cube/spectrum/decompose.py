@@ -174,9 +174,11 @@ def settings_for(options: ProfileOptions) -> Settings:
         always_share=0.5,
         by_evidence=options.select == "evidence",
         n_starts=6,
-        rival_ess=70.0,
-        fading=0.8,
-        least_share=0.2,
+        target_ess=400.0,
+        rival_ess=30.0,
+        fading=1.0,
+        least_share=0.3,
+        proposal_rate=1.0,
         n_faint=3,
     )
 
