@@ -1,8 +1,11 @@
 """The default sampler: a mode search, then importance and nested sampling, all compiled."""
 
+import functools
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +14,23 @@ from linenest.samplers.devices import CPU, Call, Device
 from linenest.samplers.protocol import Batch
 from linenest_kernels.backend.jit import Ints
 from linenest_kernels.sampler.fit import fit_range
-from linenest_kernels.sampler.workspace import Fits, Settings, new_fits, new_workspace
+from linenest_kernels.sampler.workspace import Fits, Settings, Workspace, new_fits, new_workspace
+
+_MOST_KEPT = 2**21  # numbers in the rows of a workspace
+
+
+def workspace_for(
+    settings: Settings, size: int, rows_shape: tuple[int, int], n_samples: int = 0
+) -> Workspace:
+    """Return scratch arrays. A thread reuses small ones, since short fits need them often."""
+    if math.prod(rows_shape) > _MOST_KEPT:
+        return new_workspace(settings, size, rows_shape, n_samples)
+    return _kept(threading.get_ident(), settings, size, rows_shape, n_samples)
+
+
+@functools.lru_cache(8)
+def _kept(thread: int, *layout: Any) -> Workspace:
+    return new_workspace(*layout)
 
 
 def _scaled(settings: Settings, effort: float) -> Settings:
@@ -52,7 +71,7 @@ class NativeSampler:
     def _call(self, batch: Batch, keys: Ints, settings: Settings, n_samples: int) -> Call:
         settings = _scaled(settings, self.options.effort)._replace(seed=self.options.seed)
         size = batch.n_shared + settings.max_components * batch.block_size
-        work = new_workspace(settings, size, batch.rows_shape(size), n_samples)
+        work = workspace_for(settings, size, batch.rows_shape(size), n_samples)
         fits = new_fits(
             len(keys), settings.max_components, size, 0 if self.keeps_samples else n_samples
         )

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -25,14 +24,16 @@ from linenest.absorbers.prepare.system import aim_kms
 from linenest.absorbers.records import P_DETECTED
 from linenest.arrays import Bools, Floats
 from linenest.constants import C_KMS
+from linenest.samplers.native import workspace_for
 from linenest_kernels.models.voigt.initial_fit import B_KMS, LOGN, SNR, VELOCITY, settle
 from linenest_kernels.models.voigt.model import SOURCE_SIZE
-from linenest_kernels.sampler.workspace import Settings, Workspace, new_workspace
+from linenest_kernels.sampler.workspace import Settings, Workspace
 
 _LEAST_GAIN = 3.0  # in ln L: Laplace overrates a source that the data barely see
 _LEAST_SNR = math.sqrt(2.0 * _LEAST_GAIN)
 SATURATED_DEPTH = 3.0  # the pixels cannot tell a greater optical depth from this
 SEEN_SNR = 3.0  # at which a line shows
+_CLIMBS_ONLY = Settings(max_proposals=1, max_batches=0, max_levels=0)
 LN_DECISIVE = math.log(P_DETECTED / (1.0 - P_DETECTED))
 
 
@@ -132,16 +133,9 @@ class InitialFit:
 
 
 def new_work(model: Model, size: int) -> Workspace:
-    """Return scratch arrays for climbs, which the fits of one thread share."""
+    """Return scratch arrays for climbs. Their size is rounded up, so that like fits share them."""
     size = max(1 << (size - 1).bit_length(), 16)
-    n_rows, length = model.kernel.rows_shape(size)
-    shape = (n_rows + 7) & -8, (length + 2047) & -2048  # rounded up, so that like systems match
-    return _shared_work(threading.get_ident(), size, shape)
-
-
-@functools.lru_cache(4)
-def _shared_work(thread: int, size: int, rows_shape: tuple[int, int]) -> Workspace:
-    return new_workspace(Settings(max_proposals=1, max_batches=0, max_levels=0), size, rows_shape)
+    return workspace_for(_CLIMBS_ONLY, size, model.kernel.rows_shape(size))
 
 
 class InitialFitter:

@@ -90,6 +90,7 @@ class Model:
             region.noise.scale * float(region.pixels["error"].min()) for region in system.regions
         )
         widest_cell_kms = max(stretch.cell_kms for stretch in grid.cells)
+        n_widest = max(stretch.last - stretch.first for stretch in grid.cells)
         kernel = Absorber(
             n_shared=boxes.shape[1],
             block_size=layout.size,
@@ -105,7 +106,7 @@ class Model:
             heat_at=layout.heat_at,
             faintest=max(min(_UNSEEN * least_error, _FAINTEST[1]), _FAINTEST[0]),
             n_levels=n_levels_for(widest_cell_kms, min(least_b_kms, options.limit_b or math.inf)),
-            n_widest=max(stretch.last - stretch.first for stretch in grid.cells),
+            n_widest=n_widest | 31,  # rounded up, so that like systems can share a workspace
             pixel_after=np.searchsorted(grid.first_cell, np.arange(grid.n_cells + 1)),
             first_cell=grid.first_cell,
             n_taps=grid.n_taps,

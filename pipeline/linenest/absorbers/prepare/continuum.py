@@ -149,7 +149,7 @@ class Spline:
             np.bincount(knot, seen * (1.0 - share), last - first)
             + np.bincount(knot + 1, seen * share, last - first)
         )
-        squares, turn = np.linalg.eigh(root[:, None] * covariance * root)
+        squares, turn, _ = lapack.dsyevd(root[:, None] * covariance * root)
         n_modes = min(max(int(np.count_nonzero(squares > _IDLE_MODE**2)), 1), MAX_MODES)
         directions = turn[:, -n_modes:].T * root / np.sqrt(squares[-n_modes:, None])
         best, modes = self._values[first:last], directions @ covariance

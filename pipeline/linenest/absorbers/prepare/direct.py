@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from linenest.absorbers.options import Pair
 from linenest.absorbers.prepare.region import Region
@@ -108,7 +109,8 @@ def _sums(region: Region, velocity_kms: Floats, level: Floats, range_kms: Pair) 
     seen[:, part] = 0.0
     shifts, normal = np.array([flux * step_kms, step_kms]) @ modes[:, part].T, seen @ seen.T
     normal.flat[:: len(normal) + 1] += 1.0
-    of_width, of_depth = np.vecdot(shifts @ np.linalg.inv(normal), shifts).tolist()
+    solved = lapack.dposv(normal, shifts.T)[1].T if len(normal) else shifts
+    of_width, of_depth = np.vecdot(solved, shifts).tolist()
     spread, covered_kms = wide[part] * step_kms, float(step_kms.sum())
     relative = spread / floored
     return _Sums(
