@@ -175,7 +175,7 @@ _WORKFLOWS = [
     ),
     Workflow(
         command="search",
-        help="Find and fit the C IV, Mg II and Si IV doublets in a list of quasars.",
+        help="Find and fit doublets, such as C IV, Mg II or O VI, in a list of quasars.",
         function="finder.run:search",
         run="run_search",
         options="finder.options:SearchOptions",
