@@ -1,7 +1,7 @@
 """What `linenest cube` costs: start-up, empty sky, a real galaxy, MPI ranks, and peak memory.
 
     python benchmarks/cube_resources.py [start-up] [empty] [galaxy] [ranks] [memory] [--quick]
-        [--ranks 2 4 8 16] [--cubes FOLDER] [--earlier LINENEST]
+        [--ranks 2 4 8 16] [--side 256] [--cubes FOLDER] [--earlier LINENEST]
 
 `galaxy` needs NGC 6946's cube in FOLDER and the command of release 0.2.0, `ranks` the `mpich` extra
 and an idle core for each rank, and `memory` 4 GB in the temporary folder.
@@ -49,7 +49,6 @@ wall_s, cpu_s = time.perf_counter(), time.process_time()
 linenest.fit_cube(cube, output, workers=1, overwrite=True, quiet=True)
 print(json.dumps([time.perf_counter() - wall_s, time.process_time() - cpu_s]), flush=True)
 """
-ALONE_S = 36.0  # about how long one rank should take, for each further rank that is tried
 
 
 def wall_s(command: list[str], env: dict[str, str] | None = None) -> float:
@@ -161,11 +160,10 @@ def ranks(folder: Path, arguments: argparse.Namespace) -> bool:
         )
         return folder / name
 
-    small = mock("small.fits", 20)
-    pixel_s = timed_fits(small, mock("pilot.fits", 48), 1, 1)[0, 1] / 48**2
-    alone_s = ALONE_S / (9 if arguments.quick else 1) * (max(arguments.ranks) - 1)
-    n_pixels = 16 * round(math.sqrt(alone_s / pixel_s) / 16)
-    cube, met = mock("galaxy.fits", n_pixels), []
+    n_pixels = (
+        48 if arguments.quick else round(arguments.side * math.sqrt(max(arguments.ranks) - 1))
+    )
+    small, cube, met = mock("small.fits", 20), mock("galaxy.fits", n_pixels), []
     for count in arguments.ranks:
         apart, together = timed_fits(small, cube, count, 1), timed_fits(small, cube, 1, count)
         (one_s, one_cpu_s), many_s = apart.mean(axis=0), together[:, 0].max()
@@ -228,6 +226,7 @@ def main() -> int:
     parser.add_argument(
         "--cubes", type=lambda name: Path(name).resolve(), default="../shared/data/cubes"
     )
+    parser.add_argument("--side", type=int, default=256, help="of the galaxy for two ranks")
     parser.add_argument("--earlier", default="linenest", help="the command of release 0.2.0")
     arguments = parser.parse_args()
     chosen = arguments.parts or [part for part in parts if part != "galaxy"]
