@@ -100,10 +100,13 @@ def main(n_mocks=60, kinds=(shared, followers)):
             for name, *score in kind(np.random.default_rng(seed)):
                 scores[name].append(score)
         print(f"{kind.__name__}: {(time.process_time() - start) / n_mocks:.2f} CPU s each")
+        scores["all"] = [row for rows in scores.values() for row in rows if not np.isnan(row[1])]
         for name, rows in scores.items():
             miss, error = np.array(rows, float).T
             if np.isnan(error).all():
                 print(f"  {name:36} {miss.mean():.0%}")
+            elif name == "all":
+                print(f"  {name:36} coverage {np.mean(np.abs(miss) < error):.0%}")
             else:
                 print(
                     f"  {name:36} median miss {np.median(miss):+.3f}, error "

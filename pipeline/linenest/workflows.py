@@ -160,7 +160,7 @@ _WORKFLOWS = [
                 "A table with the columns spectrum, ion and z, and optionally id, target, "
                 "vmin_kms, vmax_kms, fwhm_kms and z_qso, which override the options. Paths are "
                 "relative to it. A row may list several ions, files and widths, with ; between "
-                "them."
+                "them. Or the result of a search."
             ),
             "ion": Input(
                 "The ions to fit in every row, in place of its own. all is every ion with a usable "

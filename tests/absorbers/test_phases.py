@@ -144,6 +144,15 @@ def test_all_ions_are_measured_or_limited_in_a_survey(low, tmp_path, monkeypatch
     assert run(["export", "a.h5", "-o", "out"]) == 0
 
 
+def test_a_search_is_followed_up(low, tmp_path):
+    (folder := tmp_path / "spectra").mkdir()
+    np.savetxt(folder / "q.txt", np.transpose(np.broadcast_arrays(*low[1])))
+    (folder / "list.csv").write_text("spectrum,z_qso,fwhm_kms\nq.txt,0.5,10\n")
+    how = {"workers": 1, "quiet": True}
+    linenest.search(folder / "list.csv", output=tmp_path / "s.h5", ion="MgII", **how)
+    assert_totals(linenest.fit_survey(tmp_path / "s.h5", ion="all", **how, **MORTON), low[0])
+
+
 @pytest.mark.parametrize("phase", ["HI Xx", " "])
 def test_a_bad_phase_is_refused(phase, tmp_path, capsys):
     np.savetxt(path := tmp_path / "q.txt", np.transpose(np.broadcast_arrays(*observed(COOL))))

@@ -17,9 +17,11 @@ from linenest.absorbers.result.store import write_chunks
 from linenest.absorbers.rooms import share_out
 from linenest.atomic.lines import LineList
 from linenest.driver import Request, Run, drive
+from linenest.errors import InputError
 from linenest.io.catalogue import OPTIONAL, REQUIRED, Catalogue, open_catalogue
 from linenest.notices import print_notes
-from linenest.paths import PathLike
+from linenest.paths import PathLike, file_of
+from linenest.results.base import load
 from linenest.runner import Job, Journal, TaskArrays
 from linenest.runner.failures import describe_failed_rows
 
@@ -48,7 +50,8 @@ def fit_survey(
     ----------
     catalogue
         A file or an astropy table with the columns `spectrum`, `ion` and `z`, and optionally
-        `id`, `vmin_kms`, `vmax_kms`, `fwhm_kms` and `z_qso`, which override the options.
+        `id`, `vmin_kms`, `vmax_kms`, `fwhm_kms` and `z_qso`, which override the options. Or the
+        file of a search's result, whose systems are then fitted.
     output
         The HDF5 file to write. With one, an interrupted run resumes when it is repeated.
     workers
@@ -80,7 +83,7 @@ def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
     with (
         drive(request, SurveyResult) as run,
         open_catalogue(
-            run.inputs["catalogue"],
+            _as_catalogue(run.inputs["catalogue"], bool(ions), is_given),
             run.output.scratch,
             required=needed,
             optional=optional,
@@ -95,6 +98,18 @@ def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
             catalogue, size, line_list, run.options, run.running.quiet, rooms_kms, ",".join(ions)
         )
         return run_catalogue(run, catalogue, job, size, "systems", write_chunks)
+
+
+def _as_catalogue(source: Any, has_ions: bool, has_resolution: bool) -> Any:
+    """Return the systems of a search's result as a table, and any other source as it is."""
+    if not (path := file_of(source)) or not h5py.is_hdf5(path):
+        return source
+    if not hasattr(result := load(path), "catalogue"):
+        return source
+    table = result.catalogue(by_group=has_ions)
+    if not len(table):
+        raise InputError(f"{path}: the search found no system, so there is none to fit.")
+    return table[[name for name in table.colnames if name != "fwhm_kms" or not has_resolution]]
 
 
 def rows_per_task(catalogue: Catalogue, most: int) -> int:

@@ -9,7 +9,19 @@ from linenest.arrays import Records
 Row = dict[str, Any]
 
 _TEXT = dict.fromkeys(
-    ("id", "ion", "status", "message", "spectrum", "repeat_of", "fate", "checksum"), str
+    (
+        "id",
+        "ion",
+        "status",
+        "message",
+        "spectrum",
+        "repeat_of",
+        "fate",
+        "checksum",
+        "target",
+        "fwhm_kms",
+    ),
+    str,
 )
 _TRUTHS = ("bal", "z_doubtful", "proximate", "guided", "repeat", "in_sample", "recovered")
 _KINDS = (
@@ -20,7 +32,7 @@ TABLES = {
     name: {column: _KINDS.get(column, float) for column in names.split()}
     for name, names in {
         "sightlines": "id ion status message z_min z_max dz dX snr bal z_qso z_doubtful n_systems "
-        "repeat_of spectrum ra dec checksum",
+        "repeat_of spectrum ra dec checksum target fwhm_kms",
         "path": "sightline id ion z_min z_max",
         # These columns are appended to /absorbers.
         "detections": "sightline group z_qso v_qso proximate guided repeat in_sample ln_odds "

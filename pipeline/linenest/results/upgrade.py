@@ -71,6 +71,8 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         file.attrs["options"] = json.dumps(
             json.loads(file.attrs["options"]) | {"f_values": "morton"}
         )
+    if "sightlines" in file:
+        add_columns(file, "sightlines", target=b"", fwhm_kms=b"")
     if "absorbers" in file:
         _absorbers_from_0_2_0(file)
 

@@ -97,13 +97,16 @@ class AbsorberResult(Systems):
         """Yield the spectra of a catalogue. If that was in memory, only their names are known."""
         if not self.is_catalogue:
             return
-        catalogue = Path(json.loads(self.stored.attributes["arguments"])["catalogue"])
-        folder = catalogue if catalogue.is_dir() else catalogue.parent
+        folder = self._spectra_folder()
         for cell in np.unique(self.columns(self.spectra_table, "spectrum")["spectrum"]):
             whole = cell.decode()
             for name in dict.fromkeys([whole, *map(str.strip, whole.split(";"))]):
                 path = folder / expanded(name)
                 yield file_of(path) or path
+
+    def _spectra_folder(self) -> Path:
+        catalogue = Path(json.loads(self.stored.attributes["arguments"])["catalogue"])
+        return catalogue if catalogue.is_dir() else catalogue.parent
 
     def figures(self) -> dict[str, dict[str, Any]]:
         return {}

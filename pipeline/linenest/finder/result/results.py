@@ -11,13 +11,14 @@ import numpy as np
 from linenest.absorbers.result.results import SurveyResult
 from linenest.absorbers.result.systems import as_table
 from linenest.arrays import Records
+from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.finder.options import SearchOptions, as_ions
 from linenest.finder.result.summary import summarise
 from linenest.finder.survey import path as paths
 from linenest.finder.survey.statistics import Incidence, counted, incidence
 from linenest.options.types import value_in
-from linenest.paths import PathLike
+from linenest.paths import PathLike, expanded
 from linenest.plotting.look import Look
 from linenest.results.file import ResultFile
 
@@ -40,6 +41,24 @@ class SearchResult(SurveyResult):
     def sightlines(self) -> Table:
         """A row for each quasar and ion, with the path that was searched."""
         return as_table(self["sightlines"])
+
+    def catalogue(self, *, by_group: bool = True) -> Table:
+        """Return the systems as a catalogue for `survey`: a row for each group, or for each ion."""
+        found = self.absorbers
+        found = found[found["status"] != "failed"]
+        if by_group:
+            pairs = np.rec.fromarrays([found["id"], found["group"]])
+            found = found[np.sort(np.unique(pairs, return_index=True)[1])]
+        table, sightlines = found["id", "ion", "z", "z_qso"], self.sightlines[found["sightline"]]
+        folder, options = self._spectra_folder(), self.options
+        table["spectrum"] = [
+            ";".join(str(folder / expanded(name.strip())) for name in cell.split(";"))
+            for cell in sightlines["spectrum"]
+        ]
+        usual = ";".join(map(str, options.fwhm or [C_KMS / r for r in options.resolving_power]))
+        table["target"] = sightlines["target"]
+        table["fwhm_kms"] = [cell or usual for cell in sightlines["fwhm_kms"]]
+        return table
 
     @property
     def path(self) -> Table:

@@ -138,6 +138,7 @@ class _Chunk:
     ) -> None:
         row = label | {"status": "searched" if entry.arms else "failed", "message": entry.failure}
         row |= {"spectrum": entry.spectrum, "z_qso": entry.z_qso, "z_doubtful": entry.is_z_doubtful}
+        row |= {"target": entry.target, "fwhm_kms": entry.fwhm_kms}
         if entry.arms:
             pixels = sightline.pixels
             on_path = inside(pixels["position_kms"], doublet(label["ion"]).position_kms(path_z))

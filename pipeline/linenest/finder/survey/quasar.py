@@ -37,6 +37,8 @@ class Entry:
     z_qso: float
     is_z_doubtful: bool
     failure: str = ""  # why some or all of its files could not be used
+    target: str = ""
+    fwhm_kms: str = ""  # as a catalogue's cell
 
     @classmethod
     def read(
@@ -52,7 +54,10 @@ class Entry:
             except InputError as error:
                 failures.append(str(error))
         names = ";".join(dict.fromkeys(row["spectrum"] for row in rows))
-        return cls(rows[0]["id"], names, tuple(arms), z_qso, is_doubtful, " ".join(failures))
+        given = rows[0]["target"], ";".join(filter(None, (row["fwhm_kms"] for row in rows)))
+        return cls(
+            rows[0]["id"], names, tuple(arms), z_qso, is_doubtful, " ".join(failures), *given
+        )
 
 
 def _read_row(
