@@ -38,6 +38,8 @@ from linenest.io.spectrum import Spectrum
 
 _SLACK_KMS = 50.0  # of a window, beyond the components as they are given
 _GAP_KMS = 500.0
+_LEAST_CLEAR = 60  # pixels
+_DRAWN_ERROR = 0.01  # of a continuum that the user gives, where the pixels say no more
 _DAMPED_LOGN = 19.5
 
 
@@ -221,20 +223,29 @@ def _cut(
 ) -> Region | None:
     """Cut a region, about the file's own continuum if the model takes that as given.
 
-    That continuum's level is then as uncertain as it is far from the one that the pixels show.
+    That continuum's level is then as uncertain as it is at odds with the pixels beside it. With
+    no clear pixels, neither it nor the errors can be checked, and both are believed.
     """
     is_given = (each.has_continuum or has_level) and not options.levels
     if is_given and arm.continuum is None:
         is_given = looks_normalised(float(np.percentile(binned(arm, 0, len(arm.flux))[0], 75)))
         arm = replace(arm, continuum=np.ones(len(arm.flux))) if is_given else arm
-    region = cut_region(_unbroken(arm, span), span, setting, options)
+    arm = _unbroken(arm, span)
+    beside_aa = arm.wave_aa[np.isfinite(arm.error)]
+    beside_aa = beside_aa[:: 1 + len(beside_aa) // 5000]
+    is_checked = np.count_nonzero(~within(beside_aa, setting.windows_aa)) > _LEAST_CLEAR
+    if options.error_scale == "auto" and not is_checked:
+        options = options.model_copy(update={"error_scale": 1.0})
+    region = cut_region(arm, span, setting, options)
     if not (region and is_given):
         return region
     pixels, found = region.pixels, region.continuum
     for name in ("flux", "error"):
         pixels[name] *= found.unit
     pixels["continuum"] /= found.unit
-    doubt = math.sqrt(np.mean((found.unit - 1.0) ** 2 + np.sum(found.modes**2, axis=0)))
+    variance = float(np.mean(np.sum(found.modes**2, axis=0)))
+    excess = float(np.mean((found.unit * found.level - 1.0) ** 2)) - variance
+    doubt = is_checked * math.sqrt(max(excess, 0.0) + min(variance, _DRAWN_ERROR**2))
     continuum = Continuum.fixed(len(pixels))
     if doubt and not has_level:
         continuum = replace(continuum, modes=np.full((1, len(pixels)), min(doubt, LEVEL_PRIOR)))
