@@ -165,11 +165,11 @@ class _System:
             for ion, of_ion in self.of_ion.items()
         }
         self.ions = [ion for ion, own in self.choices.items() if not all(c.reason for c in own)]
-        counts: Counter[tuple[int, str]] = Counter()
-        keys = {}
+        counts: Counter[tuple[float, str]] = Counter()
+        keys = {}  # rows at one redshift share a place in the samples, but for a second of one ion
         for k in (k for ion in self.ions for k in self.of_ion[ion]):
-            counts[key := (fit.problem.parameters.leads["z"][k], fit.rows[k].ion)] += 1
-            keys[k] = fit.rows[k].z, key[0], counts[key]
+            counts[key := (fit.rows[k].z, fit.rows[k].ion)] += 1
+            keys[k] = key[0], counts[key]
         order = {key: slot for slot, key in enumerate(sorted(set(keys.values())))}
         self.slots, self.n_slots = {k: order[key] for k, key in keys.items()}, len(order)
 
@@ -308,6 +308,9 @@ class _Ion(Description):
             preset = replace(preset, widens_saturated=preset.widens_saturated and self._is_open)
             row = total.describe(self._widths_aa, preset)
             row["status"] = "detected" if p_ion > P_DETECTED else "ambiguous"
+            row["saturated"] &= (
+                row["logn_total_hi"] - row["logn_total_lo"] > 1e-3
+            )  # else it is given
             if row["saturated"] and total.is_damped:
                 flags = flags & ~Flag.SINGLE_LINE | Flag.DAMPED
         else:
