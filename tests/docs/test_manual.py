@@ -22,7 +22,15 @@ def walk_through(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["cubes.md", "lines.md", "absorbers.md", "mock-profiles.md", "clusters.md"]
+    "name",
+    [
+        "cubes.md",
+        "lines.md",
+        "absorbers.md",
+        "absorber-models.md",
+        "mock-profiles.md",
+        "clusters.md",
+    ],
 )
 def test_a_walk_through_runs_in_an_empty_folder(name, tmp_path):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -71,6 +71,8 @@ def fit_survey(
 
 def run_survey(request: Request[AbsorberOptions]) -> SurveyResult | None:
     """Do the work of `fit_survey`, on the root."""
+    if request.options.model_only:
+        raise InputError("--model-only needs --model, which only `linenest absorber` takes.")
     request = request.with_options(samples=request.options.samples or _SAMPLES)
     ions = listed_ions(request.inputs.get("ion"))
     request = replace(request, inputs={**request.inputs, "ion": ions or None})

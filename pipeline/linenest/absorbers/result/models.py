@@ -43,7 +43,7 @@ def stored_model(result: Systems, system: int, *, for_input: bool = True) -> Tab
     found = [row | {"system": -1} for row in _rows(result.part("components", system))]
     if not found:
         raise InputError(f"System {system} is not a detection, so it has no model.")
-    rows = _tied(list(map(_component, found)))
+    rows = _tied(list(map(_component, found)), may_be_thermal=result.options.tie != "z")
     if len(systems_of(rows)) > 1:
         rows = [replace(row, system=0) for row in rows]
     rows += _neighbours(result, system, rows)
@@ -65,13 +65,13 @@ def _component(row: dict[str, Any]) -> Component:
     return Component(**given, errors=errors)
 
 
-def _tied(rows: list[Component]) -> list[Component]:
+def _tied(rows: list[Component], *, may_be_thermal: bool) -> list[Component]:
     """Label the ties of an ordinary fit, which show in what its ions have in common."""
     for number, z in enumerate(sorted({row.z for row in rows}), 1):
         own = [k for k, row in enumerate(rows) if row.z == z]
         tied = [rows[k] for k in own]
         shared = [name for name in QUANTITIES if len({getattr(row, name) for row in tied}) == 1]
-        if "b" not in shared and (kelvin := _temperature(tied)):
+        if "b" not in shared and may_be_thermal and (kelvin := _temperature(tied)):
             rows[own[0]], shared = replace(tied[0], temperature=kelvin), [*shared, "b"]
         ties: dict[str, Any] = {f"{name}_tie": f"c{number}" for name in shared}
         for k in own if len(own) > 1 else ():

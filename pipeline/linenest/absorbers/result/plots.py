@@ -63,7 +63,7 @@ def draw(
         # a system that was made of several fits belong to the first alone.
         probability = result.part("models/probability", index)
         has_odds = not lines and not view.pixels["fit"].any() and probability.max() > 0.0
-        has_odds &= not result.options.model_only
+        has_odds &= not result.was_given
         figure = _plot_stack(shown, float(view.row["z"]), probability if has_odds else None)
         title = title if len(title) <= _MOST_HEADLINES else []
         if len(shown) < len(panels) and not lines:

@@ -92,8 +92,9 @@ def of_system(result: Systems) -> list[str]:
     held = rows[rows["status"] != b"failed"]
     row, fits = held[0], held[np.unique(held["fit"], return_index=True)[1]]
     if result.was_given:
-        error = np.nanmax(result["models/ln_evidence_err"])
-        text.append(f"Evidence of the model: ln Z = {row['ln_evidence']:.2f} +- {error:.2f}")
+        error = np.fmax.reduce(result["models/ln_evidence_err"][0])
+        spread = ", by Laplace's approximation" if np.isnan(error) else f" +- {error:.2f}"
+        text.append(f"Evidence of the model: ln Z = {row['ln_evidence']:.2f}{spread}")
     else:
         of = f" of {_listed(rows['ion'][rows['fit'] == 0])}" * (len(fits) > 1)
         text.append(f"Probability of each number of components{of}: {', '.join(numbers)}")

@@ -8,6 +8,7 @@ loops are Python's, so that a fit can be watched and interrupted.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,8 +24,10 @@ _N_CHAINS, _N_MOVES = 32, 12  # at each temperature
 _N_FIRST = 2000  # importance draws
 _KEPT = 0.5  # the share of effective samples that a step in temperature leaves
 _ACCEPTED, _PATH, _MOST_LEAPS = 0.7, 1.5, 12  # of a move; its path is in units of the spread
+_MOST_ANNEALED = 400  # parameters. More would take hundreds of steps, and get Laplace's evidence.
 _MOST_ROUNDS = 4  # of moves on the posterior itself
-_MAX_STEP = 2.0  # of the climb, in any coordinate
+_MOST_STEPS, _MAX_STEP = 100, 2.0  # of a climb; the second in any coordinate
+Report = Callable[[float], object]
 
 
 class Mode(NamedTuple):
@@ -45,11 +48,15 @@ class Draws(NamedTuple):
     ess: float
 
 
-def climb(group: Group, position: Floats, prior_power: float = 1.0) -> Mode:
-    """Ascend by Levenberg and Marquardt's method. With little of the prior, it is the best fit."""
+def climb(group: Group, position: Floats, prior_power: float = 1.0, report: Report = float) -> Mode:
+    """Ascend by Levenberg and Marquardt's method. With little of the prior, it is the best fit.
+
+    `report` is told what share of the most steps is taken.
+    """
     height, gradient, curvature = group.expand(position, prior_power)
     damping = 1e-2
-    for _ in range(100 if group.size else 0):
+    for n_steps in range(_MOST_STEPS if group.size else 0):
+        report(n_steps / _MOST_STEPS)
         damped = curvature + damping * np.diag(np.diag(curvature))
         step = linalg.cho_solve((_factor(damped), True), gradient, check_finite=False)
         promise = 0.5 * float(step @ gradient)
@@ -117,10 +124,13 @@ class _Path:
         widened = np.eye(size) + axes.T * stretch @ axes
         self.metric = linalg.solve_triangular(factor.T, widened).T
 
-    def walk(self, points: Floats, beta: float, n_moves: int) -> tuple[Floats, Floats]:
+    def walk(
+        self, points: Floats, beta: float, n_moves: int, report: Report = float
+    ) -> tuple[Floats, Floats]:
         """Return the points after each move, shape (moves, chains, size), and their ln ratios."""
         rng, here, visited, ratios = self.rng, self.at(points, beta), [], []
-        for _ in range(n_moves):
+        for n_done in range(n_moves):
+            report(n_done / n_moves)
             # Chains in a narrow neck need short leaps, so each draws its own.
             stride = self.stride * np.exp(rng.uniform(-1.0, 0.5, (len(points), 1)))
             momentum = rng.standard_normal(points.shape)
@@ -168,11 +178,17 @@ def anneal(
     n_samples: int,
     effort: float,
     rng: np.random.Generator,
-    report: Callable[[float], None],
+    report: Report,
 ) -> Draws:
     """Return positions from the posterior. `report` is told what share of the work is done."""
     path, size = _Path(group, mode, rng), group.size
     n_chains, n_moves = (math.ceil(n * math.sqrt(effort)) for n in (_N_CHAINS, _N_MOVES))
+    if size > _MOST_ANNEALED:
+        visited = path.walk(
+            0.3 * path.guesses(n_chains), 1.0, n_moves, lambda share: report(0.1 * share)
+        )[0]
+        draws = _explored(path, visited, n_samples, effort, lambda share: report(0.1 + 0.9 * share))
+        return Draws(draws[0], mode.ln_evidence, math.nan, draws[1])
     points = path.guesses(max(math.ceil(_N_FIRST * effort), 2 * n_samples))
     # By move, and then by chain: only the chains are independent.
     ln_ratio = np.hstack([path.at(part, 0.0)[0] for part in np.array_split(points, 16)])[None]
@@ -190,17 +206,24 @@ def anneal(
         visited, ln_ratio = path.walk(points[_resampled(ln_weight, n_chains, rng)], beta, n_moves)
         points = visited.reshape(-1, size)
         report(0.6 * beta**0.4)
+    draws = _explored(path, visited, n_samples, effort, lambda share: report(0.6 + 0.4 * share))
+    return Draws(draws[0], ln_z, math.sqrt(variance), draws[1])
 
+
+def _explored(
+    path: _Path, visited: Floats, n_samples: int, effort: float, report: Report
+) -> tuple[Floats, float]:
+    """Move chains on the posterior until they agree. Return positions and how many count."""
+    n_moves, n_chains, size = visited.shape
     n_moves, rounds = max(n_samples // n_chains + 1, 2 * n_moves), []
-    for n_done in range(1, _MOST_ROUNDS + 1):
+    for n_done in range(_MOST_ROUNDS):
         path.adapt(visited.reshape(-1, size), 1.0)
-        visited = path.walk(visited[-1], 1.0, n_moves)[0]
-        rounds.append(visited)
-        report(0.6 + 0.4 * n_done / _MOST_ROUNDS)
-        positions = path.positions(np.concatenate(rounds))
+        told = functools.partial(lambda n, share: report((n + share) / _MOST_ROUNDS), n_done)
+        rounds.append(visited := path.walk(visited[-1], 1.0, n_moves, told)[0])
+        # Chains that need more rounds were also slow to settle.
+        positions = path.positions(np.concatenate(rounds)[n_moves // 2 * bool(n_done) :])
         between = positions.mean(axis=0).var(axis=0, ddof=1) / positions.var(axis=(0, 1))
         if (ess := n_chains / float(np.percentile(between, 90))) > LEAST_ESS * effort:
             break
     positions = positions.swapaxes(0, 1).reshape(-1, size)
-    drawn = positions[thin(len(positions), n_samples)]
-    return Draws(drawn, ln_z, math.sqrt(variance), min(ess, len(positions)))
+    return positions[thin(len(positions), n_samples)], min(ess, len(positions))

@@ -99,7 +99,7 @@ class TableFit:
         at_b_limit = (low < 1.1 * parameters.low) | (high > parameters.high / 1.1)
         raised = {
             Flag.POOR_FIT: is_hopeless(whole, chi2, n_free),
-            Flag.FEW_SAMPLES: self.ess < LEAST_ESS / 4.0,
+            Flag.FEW_SAMPLES: self.ess < LEAST_ESS / 4.0 or math.isnan(self.ln_evidence_err),
             Flag.PIXELS_REJECTED: any(region.has_rejects for region in whole.regions),
             Flag.LOGN_AT_LIMIT: (high > parameters.high - 0.1)[ions["logn_at"]].any(),
             Flag.B_AT_LIMIT: at_b_limit[ions["b_at"]].any(),

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from linenest.absorbers.model.population import FOLLOWED, gap_density, interloper_rate
 from linenest.absorbers.prepare.transitions import LYMAN_ALPHA_AA
-from linenest.absorbers.table.annealing import Mode, climb
+from linenest.absorbers.table.annealing import Mode, Report, climb
 from linenest.absorbers.table.components import (
     MAX_COMPONENTS,
     QUANTITIES,
@@ -27,7 +27,7 @@ from linenest.arrays import Floats
 from linenest.atomic.instrument import SIGMA_PER_FWHM
 from linenest.constants import C_KMS
 
-_N_STARTS, _LARGE = 4, 300  # beside the user's; a group with so many values gets just one
+_N_STARTS, _LARGE = 4, 300  # beside the user's; a group with so many values gets none
 _CLEARLY = 1.0  # in ln Z, which Laplace's estimate does not give more closely
 _LEAST_SNR, _PATIENCE, _N_RIVALS = 2.5, 4, 3  # of dips: how deep, how many in vain, and as what
 
@@ -51,19 +51,16 @@ class Peak:
         return sum(self.modes[group.key].ln_evidence for group in self.problem.groups)
 
 
-def find_peak(problem: Problem, rng: np.random.Generator) -> Peak:
-    return Peak(problem, {group.key: _best_mode(group, rng) for group in problem.groups})
-
-
-def _best_mode(group: Group, rng: np.random.Generator) -> Mode:
+def best_mode(group: Group, rng: np.random.Generator, report: Report) -> Mode:
     """Climb from the user's values, from broader lines, which reach farther, and from near by."""
     parameters = group.problem.parameters
     start, low, high = (a[group.free] for a in (parameters.start, parameters.low, parameters.high))
     is_line = [line is not None for line in group.problem.seen]
     is_b = np.isin(group.free, parameters.sources["b_at"][is_line]) & (low > 0.0)
-    best = climb(group, first := group.position_of(start))
+    best = climb(group, first := group.position_of(start), report=lambda share: report(0.5 * share))
     n_starts = round(_N_STARTS * math.sqrt(group.problem.data.options.effort))
-    for attempt in range(0 if not group.size else 1 if group.size > _LARGE else n_starts):
+    for attempt in range(n_starts if 0 < group.size <= _LARGE else 0):
+        report(0.5 + 0.5 * attempt / n_starts)
         position = first + rng.normal(0.0, 0.5, group.size)
         if not attempt:
             position = group.position_of(np.where(is_b, np.minimum(3.0 * start, 0.9 * high), start))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -12,14 +13,14 @@ import numpy as np
 from linenest.absorbers.infer.solve import Parts, Target, labelled, name_ions
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
-from linenest.absorbers.table.annealing import Draws, Mode, anneal, climb
+from linenest.absorbers.table.annealing import Draws, Mode, Report, anneal, climb
 from linenest.absorbers.table.components import Range, TableModel
 from linenest.absorbers.table.describe import TableFit, describe
 from linenest.absorbers.table.files import read_model
 from linenest.absorbers.table.likelihood import Data, Group, Problem
 from linenest.absorbers.table.parameters import to_values
 from linenest.absorbers.table.pixels import cut_about_lines, cut_ranges, once_each, range_of
-from linenest.absorbers.table.search import Peak, find_peak, grown
+from linenest.absorbers.table.search import Peak, best_mode, grown
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
@@ -115,7 +116,8 @@ def fit_table(
     is_silent = quiet or (n_free <= _WATCHED and options.sampler == "native")
     tell(f"Fitting {n_free} parameters to {problem.data.whole.starts[-1]} pixels.", quiet=is_silent)
     rng = np.random.default_rng(options.seed)
-    peak = find_peak(problem, rng)
+    with closing(_in_turn(problem.groups, "placed", quiet=is_silent)) as groups:
+        peak = Peak(problem, {each.key: best_mode(each, rng, report) for each, report in groups})
     if not options.model_only:
         peak = grown(peak, functools.partial(tell, quiet=quiet))
     fit = _sample(peak, rng, quiet=is_silent)
@@ -125,35 +127,43 @@ def fit_table(
     ]
 
 
+def _in_turn(
+    groups: Sequence[Group], doing: str, *, quiet: bool
+) -> Generator[tuple[Group, Report], None, None]:
+    """Yield each group, with what shows the share of its work that is done."""
+    tally = Tally(sum(group.size for group in groups), 0, f"parameters {doing}")
+    with show_progress(tally, quiet=quiet) as advance:
+
+        def report(before: int, size: int, share: float) -> None:
+            advance(max(before + min(int(share * size), size - 1) - tally.done, 0))
+
+        for group in groups:
+            end = tally.done + group.size
+            yield group, functools.partial(report, tally.done, group.size)
+            advance(end - tally.done)
+
+
 def _sample(peak: Peak, rng: np.random.Generator, *, quiet: bool) -> TableFit:
     """Sample each group alone. Their posteriors are independent, and their evidences multiply."""
     problem, best = peak.problem, peak.values
     n_samples = max(problem.data.options.samples or 0, _LEAST_SAMPLES)
     values, drawn = np.tile(best, (n_samples, 1)), []
-    tally = Tally(sum(group.size for group in problem.groups), 0, "parameters")
-    with show_progress(tally, quiet=quiet) as advance:
-
-        def report(before: int, size: int, share: float) -> None:
-            advance(max(before + int(share * size) - tally.done, 0))
-
-        for group in problem.groups:
-            mode, told = peak.modes[group.key], functools.partial(report, tally.done, group.size)
-            drawn.append(_draw(group, mode, n_samples, rng, lambda share: told(0.99 * share)))  # noqa: B023
+    with closing(_in_turn(problem.groups, "sampled", quiet=quiet)) as groups:
+        for group, report in groups:
+            mode = peak.modes[group.key]
+            drawn.append(_draw(group, mode, n_samples, rng, report))
             points = values[:, group.free] = rng.permutation(drawn[-1].points)
             # A sampler may have found higher ground than the search did.
             rivals = np.vstack([mode.position, group.position_of(points[:64])])
             highest = rivals[np.argmax(group.density(rivals, with_gradient=False)[0])]
             best[group.free] = group.values_at(climb(group, highest, 0.01).position)
-            told(1.0)
     ln_z, errors, ess = np.transpose([each[1:] for each in drawn])
     if not ln_z.sum() > -1e29:
         raise RunError("the sampler found no finite evidence. Check the flux and its errors.")
     return TableFit(problem, values, best, ln_z.sum(), math.hypot(*errors), ess.min())
 
 
-def _draw(
-    group: Group, mode: Mode, n: int, rng: np.random.Generator, report: Callable[[float], None]
-) -> Draws:
+def _draw(group: Group, mode: Mode, n: int, rng: np.random.Generator, report: Report) -> Draws:
     """Return samples of a group's free values."""
     options = group.problem.data.options
     if not group.size:

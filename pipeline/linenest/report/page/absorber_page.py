@@ -122,7 +122,7 @@ def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
         "z": f"{result.part('systems', system)['z']:.6f}",
         "findings": headlines(result, system),
         "meanings": meanings,
-        "probability": None if result.options.model_only else to_bits(probability, 8),
+        "probability": None if result.was_given else to_bits(probability, 8),
         "reason": "" if result.was_given else _why_fewer(n_listed, likeliest, probability),
         "components": [
             {
