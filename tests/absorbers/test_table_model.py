@@ -197,6 +197,11 @@ def test_a_fit_is_edited_and_fitted_again(tmp_path):
     assert again.components["b"][1] == 8
     assert_near(again.components, "logn", [13.5, 13.2])
 
+    for edited in (first.model, Table(first.model, masked=False)):
+        edited.add_row({"ion": "HI", "z": 2.82})
+        added = read_model(edited, LineList.load()).rows[-1]
+        assert (added.system, added.b, added.is_thermal) == (-1, 30, False)
+
     linenest.export(first, tmp_path / "out", only="vpfit")
     wave_aa, _, error, _ = np.loadtxt(tmp_path / "out" / "system_0_data0.txt").T
     np.testing.assert_allclose(np.diff(np.log(wave_aa)) * C_KMS, 4.0, rtol=0.01)

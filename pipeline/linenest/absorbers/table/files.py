@@ -84,6 +84,8 @@ def _rows(cells: Cells, label: str) -> Iterator[Component]:
             values = {name: _value(name, text) for name, text in given.items()}
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
+        if values.get("z_min") == values.get("z_max") == 0.0:  # astropy's add_row filled the blanks
+            values = {name: value for name, value in values.items() if value != 0 or name == "z"}
         if any(texts):
             yield Component(**values, place=place)
 
@@ -118,7 +120,8 @@ def as_astropy(model: TableModel) -> Table:
     """Return a table that `read_model` takes back. Its text columns have room for edits."""
     from astropy.table import MaskedColumn, Table
 
-    table = Table(meta={f"region {k}": _as_text(each) for k, each in enumerate(model.ranges, 1)})
+    regions = {f"region {k}": _as_text(each) for k, each in enumerate(model.ranges, 1)}
+    table = Table(meta=regions, masked=True)
     for name, kind in COLUMNS.items():
         values = [getattr(row, name) for row in model.rows]
         if kind is str:
