@@ -63,7 +63,9 @@ def load_kernels(options: AbsorberOptions, *, quiet: bool) -> None:
 
 @functools.cache
 def _load_kernels(sampler: Any, quiet: bool) -> None:
-    announce = announcer("Compiling the kernels. This takes about a minute, once.", quiet=quiet)
+    announce = announcer(
+        "Compiling the kernels. This takes about half a minute, once.", quiet=quiet
+    )
     plain = AbsorberOptions(fwhm=(60.0,), sampler=sampler)
     arms = with_resolutions([Spectrum.of("", np.linspace(1545, 1555, 99), np.ones(99), 0.1)], plain)
     model = Model.of(first_cut(arms, ["CIV"], 0.0, LineList.load(), plain)[1], plain)
