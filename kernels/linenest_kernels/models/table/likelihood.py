@@ -27,10 +27,9 @@ from linenest_kernels.models.voigt.model import (
     SLOPE_CELLS,
     SLOPES,
     SOURCE_SIZE,
-    TRANSMISSION,
 )
 from linenest_kernels.models.voigt.pixels import cells_read
-from linenest_kernels.models.voigt.profile import depth_slopes
+from linenest_kernels.models.voigt.slopes import fill_slopes
 from linenest_kernels.sampler.protocol import Scratch, ln_likelihood
 
 LN_10 = math.log(10.0)
@@ -143,18 +142,8 @@ def _differentiate(table: Table, count: int, rows: Singles, out: Singles, is_sum
         for index in range(start, end):
             profile = profiles[index]
             first, last = int(profile[grid.FIRST]), int(profile[grid.LAST])
-            at, n_fine = (first - island_first) << level, (last - first) << level
-            depth_slopes(
-                rows[TRANSMISSION, at : at + grid.whole(n_fine)],
-                profile[grid.LEAD],
-                profile[grid.CELL_KMS] / f32(1 << level),
-                profile[grid.B_KMS],
-                profile[grid.PEAK],
-                profile[grid.DAMPING],
-                rows[SLOPES:],
-            )
+            fill_slopes(profile, island_first, level, rows)
             for k in range(SOURCE_SIZE):
-                grid.coarsen(rows[SLOPES + k], n_fine, level, rows)
                 slopes[k] = dot(pulled[first - PAD : last + PAD], rows[SLOPES + k])
             if is_summed:
                 _add_profile(table, profile, slopes, 0, out)

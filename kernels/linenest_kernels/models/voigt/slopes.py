@@ -1,7 +1,7 @@
 """The gradient and the curvature of the Voigt model's likelihood, at one point."""
 
 from linenest_kernels.backend.fastmath import f32
-from linenest_kernels.backend.jit import Doubles, Ints, Singles, implements, kernel
+from linenest_kernels.backend.jit import Doubles, Ints, Singles, implements, inline, kernel
 from linenest_kernels.backend.vectors import clear, dot
 from linenest_kernels.models.voigt import grid
 from linenest_kernels.models.voigt.continuum import fit_continuum, whiten
@@ -31,17 +31,9 @@ from linenest_kernels.numerics.linalg import GROUP, gram
 from linenest_kernels.sampler.protocol import Scratch, linearise, n_parameters
 
 
-@kernel
-def _differentiate(
-    model: Absorber,
-    profile: Singles,
-    island_first: int,
-    level: int,
-    weights: Singles,
-    rows: Singles,
-    block: Singles,
-) -> tuple[int, int]:
-    """Add a profile's slopes of the pixels' absorption to its source's rows; return the pixels."""
+@inline
+def fill_slopes(profile: Singles, island_first: int, level: int, rows: Singles) -> None:
+    """Leave in rows SLOPES the slopes of the absorption on a profile's cells, with PAD."""
     first, last = int(profile[grid.FIRST]), int(profile[grid.LAST])
     start, n_fine = (first - island_first) << level, (last - first) << level
     depth_slopes(
@@ -55,6 +47,22 @@ def _differentiate(
     )
     for k in range(SOURCE_SIZE):
         grid.coarsen(rows[SLOPES + k], n_fine, level, rows)
+
+
+@kernel
+def _differentiate(
+    model: Absorber,
+    profile: Singles,
+    island_first: int,
+    level: int,
+    weights: Singles,
+    rows: Singles,
+    block: Singles,
+) -> tuple[int, int]:
+    """Add a profile's slopes of the pixels' absorption to its source's rows; return the pixels."""
+    first, last = int(profile[grid.FIRST]), int(profile[grid.LAST])
+    fill_slopes(profile, island_first, level, rows)
+    for k in range(SOURCE_SIZE):
         grid.add_cells(rows[SLOPES + k], f32(1.0), rows[SLOPE_CELLS + k, first - PAD : last + PAD])
     low = model.pixel_after[max(first - PAD - model.n_taps, 0)]
     high = model.pixel_after[last + PAD]
