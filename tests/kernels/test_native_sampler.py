@@ -77,3 +77,20 @@ def test_evidence_of_one_line_matches_quadrature():
 def test_ranks_of_the_truth_are_uniform(n_components):
     p_values = rank_calibration.p_values(n_components, 400, seed=1)
     assert p_values.min() > 0.01 / (3 * len(p_values))
+
+
+def test_effort_follows_a_models_share_of_the_posterior():
+    rng, x = np.random.default_rng(0), line_twin.channels(80)
+    flux = line_twin.lines(x, [20.0], [3.0], [3.0]) + line_twin.noise(rng, (20, 80))
+    batch = line_twin.batch_of(flux / np.ptp(flux, axis=1, keepdims=True))
+    likely, unlikely = (
+        make_sampler(FitOptions()).fit(
+            batch, np.arange(20), Settings(max_components=2, odds=odds, margin=30.0), 1
+        )
+        for odds in (1e3, 1e-2)
+    )
+    assert unlikely.n_calls[:, 2].mean() < 0.5 * likely.n_calls[:, 2].mean()
+    np.testing.assert_array_equal(likely.ln_evidence[:, 1], unlikely.ln_evidence[:, 1])
+    assert np.median(unlikely.ln_evidence[:, 2] - likely.ln_evidence[:, 2]) == pytest.approx(
+        0, abs=0.4
+    )
