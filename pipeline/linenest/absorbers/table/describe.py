@@ -175,8 +175,15 @@ class _System:
 
     def _choice(self, line: Transition, of_ion: list[int]) -> Choice:
         problem = self.fit.problem
-        is_met = any(problem.seen[k] and line in dict(problem.met[k][0]) for k in of_ion)
-        if is_met and self.whole.near(line).any():
+        met = [k for k in of_ion if problem.seen[k] and line in dict(problem.met[k][0])]
+        spans_kms = (
+            absorbed_range_kms(line, sources_of([self.fit.rows[k]], self.z), self.whole.fwhm_kms[1])
+            for k in met
+        )
+        is_fitted = line in (problem.seen[k] for k in met) or any(
+            self.whole.near(line, span_kms).any() for span_kms in spans_kms
+        )
+        if is_fitted and self.whole.near(line).any():
             return Choice(line, "")
         wave_aa = line.wavelength_aa * (1.0 + self.z)
         is_covered = any(arm.wave_aa[0] < wave_aa < arm.wave_aa[-1] for arm in self.arms)
