@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
 
-from linenest.cube.spectrum.records import Flag
+from linenest.cube.spectrum.records import Flag, Objection
 
 VELOCITY = 500.0 + 4.0 * np.arange(80)
 RHO = {"white": np.zeros(0), "hanning": np.array([2 / 3, 1 / 6])}
@@ -54,6 +54,26 @@ def test_a_narrow_and_a_broad_line_at_one_centre_keep_their_own_errors():
     assert len(found) > 140
     np.testing.assert_allclose(widths.mean(axis=0), [8, 28], rtol=0.02)
     np.testing.assert_allclose(np.median(errors, axis=0), widths.std(axis=0), rtol=0.2)
+
+
+def test_a_lowest_bic_that_loses_has_the_objection_that_applied():
+    def objections(found):
+        lowest, codes = np.nanargmin(found["bic"], axis=1), found["objection"]
+        np.testing.assert_array_equal(codes > 0, lowest != found["n_gauss"])
+        return set(codes.tolist()) - {Objection.NONE}
+
+    blends = line(12, 640, 14) + line(9, 668, 14) + noise(150, "hanning")
+    flat = {"baseline": "free", "skip_empty": False}
+    assert objections(fit(blends[:5], "hanning", min_snr=500, **flat)) == {Objection.FAINT}
+    found = fit(blends, "hanning", min_snr=3.8, **flat)
+    assert objections(found) - {Objection.FAINT} == {Objection.ADDS_LITTLE}
+    assert np.nanargmin(found["bic"][found["objection"] == Objection.ADDS_LITTLE], 1).min() > 1
+
+    # With no cut, only a prior on the baseline is left to object.
+    sky = 0.15 * np.random.default_rng(1).normal(size=(500, 1)) + noise(500)
+    model = line_twin.noise_model(sky, VELOCITY, RHO["white"])
+    found = fit(line(1.2, 660, 60) + sky[:100], model=model, min_snr=0, skip_empty=False)
+    assert objections(found) == {Objection.UNLIKELY_BASELINE}
 
 
 def test_skipping_empty_sky_loses_no_faint_broad_or_crowded_line():

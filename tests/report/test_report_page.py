@@ -12,6 +12,8 @@ from report_samples import (
     AWKWARD_NAME,
     LINE_X,
     LINE_Y,
+    NX,
+    NY,
     RELEASED,
     assert_draws,
     command,
@@ -238,6 +240,17 @@ def test_a_choice_that_is_not_the_lowest_bic_has_its_reason(visit, galaxy):
     expect(page.locator("#reason")).to_contain_text(f"with {best} has the lowest BIC, but a comp")
     go_to(page, *np.argwhere((behind == 0) & (result.n_gauss == 1))[0][::-1])
     expect(page.locator("#reason")).to_be_empty()
+
+
+def test_the_page_and_the_figure_name_the_cut_that_applied(visit, tmp_path, no_figures):
+    result = fit_quickly(
+        line_hdu(), tmp_path / "a.h5", min_snr=500, mask=fits.PrimaryHDU(np.ones((NY, NX)))
+    )
+    assert result["maps/objection"][LINE_Y, LINE_X] == 1
+    page = visit(write_report(result, tmp_path / "r.html").path, f"x={LINE_X}&y={LINE_Y}")
+    expect(page.locator("#reason")).to_contain_text("under the least S/N (--min-snr).")
+    figure = result.plot(tmp_path / "a.png", pixel=(LINE_X, LINE_Y))
+    assert any(axes.get_title().endswith(": faint") for axes in figure.axes)
 
 
 def test_a_thinned_map_says_which_pixel_it_shows(visit, tmp_path, no_figures, monkeypatch):

@@ -58,6 +58,8 @@ def _from_0_2_0(file: h5py.File, kind: str) -> None:
         reference["foreground_ranges_kms"] = np.outer(reference.get("foreground_kms", []), [1, 1])
         _add_blank_galaxy(file)
         _add_no_structures(file)
+    if kind in ("cube", "profile"):  # why a lowest BIC lost was not recorded
+        file.create_dataset("maps/objection", file["maps/failure"].shape, "u1")
     if kind == "cubes":
         _add_blank_columns(file, "cubes", _GALAXY_UNITS, quality="", method="")
     if kind in ("cube", "cubes", "calibration"):

@@ -17,6 +17,7 @@ from linenest_kernels.models.spectrum.shapes.protocol import PEAK
 from linenest_kernels.sampler.protocol import Scratch, criterion, n_parameters
 
 _LEAST_SEPARATE_SNR = 3.8  # noise adds a second component to a single line in about 1% of spectra
+NO_OBJECTION, FAINT, ADDS_LITTLE, UNLIKELY_BASELINE = range(4)
 
 
 @kernel
@@ -112,3 +113,20 @@ def _criterion(
             return math.inf
     # Without the prior's share, a baseline could stand in for a broad line at no cost.
     return bic(model, m, ln_likelihood) + baseline_chi2(model, theta) + _extra_penalty(model, m)
+
+
+@kernel
+def objection(model: Spectrum, chosen: int, best: Doubles, ln_l: Doubles, scratch: Scratch) -> int:
+    """Return which part of the criterion ruled out the fit with the lowest BIC, if any did."""
+    lowest, gain = chosen, 0.0
+    for m in range(ln_l.size):
+        ahead = bic(model, chosen, ln_l[chosen]) - bic(model, m, ln_l[m])
+        if ahead > gain:
+            lowest, gain = m, ahead
+    if lowest == chosen:
+        return NO_OBJECTION
+    if criterion(model, lowest, best[lowest], ln_l[lowest], scratch) == math.inf:
+        return FAINT
+    if gain <= _extra_penalty(model, lowest) - _extra_penalty(model, chosen):
+        return ADDS_LITTLE
+    return UNLIKELY_BASELINE

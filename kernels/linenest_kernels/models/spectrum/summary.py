@@ -27,6 +27,7 @@ from linenest_kernels.models.spectrum.selection import (
     correlated_product,
     n_free_channels,
     noise_rms,
+    objection,
 )
 from linenest_kernels.models.spectrum.shapes.protocol import LN_SIGMA, denominator, derived
 from linenest_kernels.numerics.linalg import cholesky, solve
@@ -48,6 +49,7 @@ class Summaries(NamedTuple):
     """
 
     chosen: Ints
+    objection: Ints  # to the fit with the lowest BIC
     bic: Doubles  # (n, M + 1)
     rms: Doubles
     top: Doubles  # the highest point of the components' sum
@@ -70,6 +72,7 @@ class SummaryWorkspace(NamedTuple):
 def new_summaries(n_spectra: int, max_components: int, n_columns: int) -> Summaries:
     return Summaries(
         chosen=np.zeros(n_spectra, np.int64),
+        objection=np.zeros(n_spectra, np.int64),
         bic=np.zeros((n_spectra, max_components + 1)),
         rms=np.zeros(n_spectra),
         top=np.zeros(n_spectra),
@@ -277,6 +280,8 @@ def summarise_range(
         chosen = max(choose(model, fits, index, by_evidence, work.scratch), 0)
         for m in range(ln_l.size):
             put(out.bic[index], m, bic(model, m, ln_l[m]))
+        if not by_evidence:
+            put(out.objection, index, objection(model, chosen, best, ln_l, work.scratch))
         for _ in alone():
             out.chosen[index], out.rms[index] = chosen, noise_rms(model, chosen, best[chosen])
         if chosen > 0:

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from linenest.cube.noise.blanks import between_windows
 from linenest.cube.profile.fitted import FittedSpectrum
-from linenest.cube.spectrum.records import baseline_of
+from linenest.cube.spectrum.records import Objection, baseline_of
 from linenest.io.units import unit_text
 from linenest.plotting.figures import COLOURS, corner_plot, styled
 
@@ -97,7 +97,9 @@ def _plot_ladder(axis: Axes, fit: FittedSpectrum) -> None:
         chosen = fit.n_gauss, above_best[fit.n_gauss]
         axis.plot(*chosen, "*", color=COLOURS[1], markersize=15, clip_on=False)
         title = f"{fit.n_gauss} {'with neighbours' if fit.is_joint else 'chosen'}"
-        if chosen[1] > 0 and not fit.is_joint:
+        if objection := Objection(fit.record["objection"]):
+            title += f"\n{np.nanargmin(bic)}: {objection.name.lower().replace('_', ' ')}"
+        elif chosen[1] > 0 and not fit.is_joint:
             by_bic = fit.options.select == "bic"
             title += f"; {np.nanargmin(bic)} fails a cut" if by_bic else " by its evidence"
         axis.set_title(title, size="small")

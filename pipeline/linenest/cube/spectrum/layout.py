@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from linenest.cube.cubelets import BLOCK_PIXELS, Box
 from linenest.cube.noise.model import SpectralNoise
 from linenest.cube.options import ProfileOptions
-from linenest.cube.spectrum.records import Flag
+from linenest.cube.spectrum.records import Flag, Objection
 from linenest.io.hdf5 import describe_codes, write_array
 from linenest.lines.model import LineModel, unit_powers
 from linenest.samplers.protocol import Failure, Method
@@ -22,7 +22,12 @@ from linenest.samplers.protocol import Failure, Method
 _GZIP_LEVEL = 1
 _NOISE_PATHS = {"velocity_kms": "spectral_axis", "rho": "noise_correlation"}
 _MODEL_FIELDS = ("bic", "ln_likelihood", "ln_evidence", "ln_evidence_err", "method")
-_CODES: dict[str, type[Enum]] = {"flags": Flag, "failure": Failure, "method": Method}
+_CODES: dict[str, type[Enum]] = {
+    "flags": Flag,
+    "failure": Failure,
+    "objection": Objection,
+    "method": Method,
+}
 # Of the flux unit and of km/s, for all that is not a quantity of the line.
 _UNIT_POWERS = (
     {"moment0": (1, 1)}

@@ -31,7 +31,7 @@ def fill_records(
     rows, chosen, failed = np.arange(len(records)), summaries.chosen, fits.failure != 0
     n_models = fits.ln_likelihood.shape[1]
     best = fits.best[rows, chosen]
-    records["failure"] = fits.failure
+    records["failure"], records["objection"] = fits.failure, summaries.objection
     records["n_gauss"] = np.where(failed, -1, chosen)
     span = np.where(failed, np.nan, scaled.span)  # which blanks all that a failed fit would give
     records["rms"] = summaries.rms * span

@@ -1,6 +1,6 @@
 """What the decomposition of one spectrum returns."""
 
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,15 @@ class Flag(IntFlag):
     MISFIT = 8192  # the lines leave significantly more than the noise
     BESIDE_ABSORPTION = 16384  # a component reaches into absorbed channels
     OWN_BASELINE = 32768  # the spectrum departs from the cube's baseline, as a continuum does
+
+
+class Objection(IntEnum):
+    """Values of `/maps/objection`: why the fit with the lowest BIC was not chosen."""
+
+    NONE = 0
+    FAINT = 1  # a component is under the least S/N
+    ADDS_LITTLE = 2  # its further components gain too little
+    UNLIKELY_BASELINE = 3
 
 
 def baseline_of(records: Any, noise: SpectralNoise, velocity_kms: Reals | None = None) -> Reals:
@@ -63,6 +72,7 @@ def record_dtype(line: LineModel, max_components: int, n_powers: int) -> np.dtyp
             ("n_gauss", "i1"),
             ("flags", "u2"),
             ("failure", "u1"),  # a samplers.protocol.Failure
+            ("objection", "u1"),
             ("snr", "f4"),
             ("rms", "f4"),
             ("noise", "f4"),

@@ -12,7 +12,7 @@ from linenest.cube.options import CubeOptions
 from linenest.cube.result.catalogue import class_names
 from linenest.cube.result.maps import MOMENTS, ROWS, ShownMaps, quantity_of, structure_title
 from linenest.cube.result.results import CubeResult
-from linenest.cube.spectrum.records import Flag
+from linenest.cube.spectrum.records import Flag, Objection
 from linenest.errors import InputError
 from linenest.io.hdf5 import read_table
 from linenest.io.units import unit_text
@@ -74,20 +74,21 @@ def add_cube(result: CubeResult, content: Content, moved_cube: Any) -> None:
     )
 
 
-def _objections(options: CubeOptions) -> list[str]:
-    """Return what can rule out a fit with no, one or more components, however well it scores."""
+def _objections(options: CubeOptions) -> dict[int, str]:
+    """Return, by the code of `/maps/objection`, why a fit that scores best was ruled out."""
+    faint = "a component of it is under the least S/N (--min-snr)"
+    unrecorded = f"{faint}, or another cut applied; this result is too old to say which"
     if options.min_peak_snr is not None:
         cuts = f"under a peak S/N of {options.min_peak_snr:g} or narrower than a channel"
-        return [f"components {cuts} are dropped"] * 3
-    faint = "a component of it is under the least S/N (--min-snr)"
-    if options.select != "bic":
-        return [faint] * 3
-    baseline = "its baseline is unlikely in this cube, which the BIC leaves out"
-    return [
-        baseline,
-        f"{faint}, or {baseline}",
-        f"{faint} or adds too little to the others, or {baseline}",
-    ]
+        unrecorded = f"components {cuts} are dropped"
+    elif options.select != "bic":
+        unrecorded = faint
+    return {
+        Objection.NONE: unrecorded,
+        Objection.FAINT: faint,
+        Objection.ADDS_LITTLE: "what it adds to the chosen fit is not significant",
+        Objection.UNLIKELY_BASELINE: "its baseline is unlikely in this cube, which the BIC ignores",
+    }
 
 
 def _facts(result: CubeResult) -> dict[str, str]:

@@ -28,7 +28,7 @@ _DISC_BYTES_PER_CHANNEL = 0.3
 # The significant bits that are kept of each array.
 _BITS = dict.fromkeys(("maps/rms", "maps/snr", "baseline", "ripple"), 11)
 _BITS |= dict.fromkeys(
-    ("maps/n_gauss", "maps/flags", "components/class", "components/structure"), 24
+    ("maps/n_gauss", "maps/flags", "maps/objection", "components/class", "components/structure"), 24
 )
 
 

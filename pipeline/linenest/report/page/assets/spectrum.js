@@ -148,7 +148,7 @@ function explainChoice(cube, fit, nJoint) {
   }
   if (best >= 0 && behind[n] !== 0) {
     const score = cube.select === "bic" ? "lowest BIC" : "highest evidence";
-    sentences.push(`The fit with ${best} has the ${score}, but ${cube.objections[Math.min(best, 2)]}.`);
+    sentences.push(`The fit with ${best} has the ${score}, but ${cube.objections[fit.objection[0]]}.`);
   }
   return sentences.join(" ");
 }
