@@ -116,6 +116,22 @@ def test_any_figure_takes_a_title_and_a_size(name, tmp_path):
     assert drawing.count("&lt;b&gt; $\\frac$") == 1
 
 
+def test_a_narrow_figure_keeps_its_whole_legend(tmp_path):
+    result = linenest.load(RELEASED / "survey.h5")
+    wide, narrow = (result.plot(tmp_path / "a.png", size=(width, 4)) for width in (9, 2.5))
+    labels = [[text.get_text() for text in each.legends[0].get_texts()] for each in (wide, narrow)]
+    assert labels[0] == labels[1]
+    box = narrow.legends[0].get_window_extent(RendererAgg(*narrow.bbox.size, narrow.dpi))
+    assert 0 <= box.x0 < box.x1 <= narrow.bbox.width
+
+
+def test_a_model_of_one_bin_shows_its_tests(tmp_path):
+    model = linenest.load(RELEASED.with_name("format1-0.2.0") / "profile_model.h5")
+    panel = model.plot(tmp_path / "a.png").axes[0]
+    assert np.ptp(panel.collections[0].get_coordinates()[..., 1]) == 1
+    assert np.all(panel.get_xticks() % 1 == 0)
+
+
 def test_a_resized_map_keeps_its_shape_and_takes_limits(tmp_path):
     result = linenest.load(RELEASED / "cube.h5")
     figure = result.plot(tmp_path / "a.png", show="moment0", size=(3, 8), limits=(1, 2), title="M")

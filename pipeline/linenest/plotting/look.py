@@ -66,6 +66,20 @@ def _set_title(figure: Figure, title: str) -> None:
     (headings or [figure.suptitle("")])[0].set(text=title, parse_math=False)
 
 
+def _wrap_legends(figure: Figure) -> None:
+    """Give a legend that is wider than its figure fewer columns, which takes a new one."""
+    for legend in list(figure.legends):
+        handles, labels = legend.legend_handles, [text.get_text() for text in legend.get_texts()]
+        style = {"loc": "outside lower center", "prop": legend.prop}
+        for n_columns in range(len(labels) - 1, 0, -1):
+            if legend.get_window_extent().width < 0.98 * figure.bbox.width:
+                break
+            legend.remove()
+            legend = figure.legend(handles, labels, ncols=n_columns, **style)
+            for text in legend.get_texts():
+                text.set_parse_math(False)
+
+
 def _resize(figure: Figure, size_in: Pair) -> None:
     """A figure that was placed by hand is scaled as a whole, so that its maps keep their shape."""
     from matplotlib.text import Text
@@ -73,6 +87,7 @@ def _resize(figure: Figure, size_in: Pair) -> None:
     ratios = size_in / figure.get_size_inches()
     figure.set_size_inches(size_in)
     if figure.get_layout_engine() is not None:
+        _wrap_legends(figure)
         return
     factor = float(ratios.min())
     shares = factor / ratios

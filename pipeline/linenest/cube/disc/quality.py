@@ -51,7 +51,7 @@ def why_unreliable(posterior: Posterior, *, is_known_disc: bool) -> str:
     if rotation_kms < least_kms:
         return (
             f"No clear rotation: {rotation_kms:.3g} +- {error_kms:.2g} km/s along the line of "
-            f"sight, with lines {width_kms:.2g} km/s wide and other motions of "
+            f"sight, with lines {width_kms:.3g} km/s wide and other motions of "
             f"{linear.texture.scatter_kms:.2g} km/s. The gas is face-on, faint or not a disc."
             + " If it is a disc, give its pa or inc with --prior."
             * (not is_known_disc)

@@ -25,7 +25,7 @@ def plot_training(model: Result[Any], parts: Sequence[Part]) -> Figure:
     """Draw the tests of every model tried, the widths that result, and example shapes."""
     trials, profiles = model.read_table("trials"), model.read_table("profiles")
     groups = list(trials.group_by(["low_kms", "high_kms", "subset"]).groups)
-    heights = 1.5 + 0.11 * len(groups), 3.2, 3.4
+    heights = 2.2 + 0.11 * len(groups), 3.2, 3.4
     figure = plt.figure(figsize=(12, sum(heights)), layout="constrained")
     figure.suptitle(model.summary().partition("\n")[0], parse_math=False)
     top, middle, bottom = figure.subfigures(3, 1, squeeze=False, height_ratios=heights).flat
@@ -46,6 +46,8 @@ def _draw_tests(figure: SubFigure, groups: list[Table]) -> None:
         "variance": ("Mean residual variance", {"cmap": "viridis_r", "norm": LogNorm(1e-8, 1e-2)}),
     }
     most = max(rows["n_components"].max() for rows in groups)
+    # Centres would not give a size to the cells of a lone row or column.
+    edges = np.arange(1.5, most + 1), np.arange(-0.5, len(groups))
     for axis, (name, (title, colours)) in zip(axes, panels.items(), strict=True):
         values = np.full((len(groups), most - 1), np.nan)
         for place, rows in enumerate(groups):
@@ -56,13 +58,14 @@ def _draw_tests(figure: SubFigure, groups: list[Table]) -> None:
             ):
                 marked = rows["n_components"][rows[column]]
                 axis.plot(marked, [place] * len(marked), "k", ls="", mfc="none", **style)
-        mesh = axis.pcolormesh(range(2, most + 1), range(len(groups)), values, **colours)
+        mesh = axis.pcolormesh(*edges, values, **colours)
         figure.colorbar(mesh, ax=axis, location="bottom", aspect=40, pad=0.01, extend="min")
         axis.set(title=title, xlabel="NMF components")
+        axis.locator_params("x", integer=True, min_n_ticks=1)
     figure.suptitle("Dot: passes both tests. Square: chosen. White: not needed.", size="medium")
     labels = [f"{r['low_kms'][0]:.0f}-{r['high_kms'][0]:.0f} {r['subset'][0]}" for r in groups]
     axes[0].set_yticks(range(len(groups)), [t.removesuffix(" all") for t in labels], size=6)
-    axes[0].set_ylabel(f"Bin of {_DV90}, and number of Voigt components")
+    axes[0].set_ylabel(f"{_DV90},\nVoigt components", size="small")
 
 
 def _draw_improvement(axis: Axes, groups: list[Table]) -> None:
@@ -72,6 +75,7 @@ def _draw_improvement(axis: Axes, groups: list[Table]) -> None:
         (line,) = axis.plot(rows["n_components"], gain, ".-", lw=0.6)
         chosen = rows["chosen"]
         axis.plot(rows["n_components"][chosen], gain[chosen], "s", color=line.get_color())
+    axis.locator_params("x", integer=True, min_n_ticks=1)
     axis.axhline(100 * IMPROVEMENT, color="0.5", ls="--")
     axis.set(
         xlabel="NMF components",
