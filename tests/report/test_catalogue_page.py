@@ -14,6 +14,8 @@ from report_samples import RELEASED, assert_draws, heights, numbers
 import linenest
 from linenest import write_report
 from linenest.absorbers.records import Flag
+from linenest.finder.options import SearchOptions
+from linenest.report.page.absorber_page import _probabilities
 
 pytestmark = pytest.mark.needs("chromium")
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -119,6 +121,9 @@ def test_a_filter_finds_what_is_shown_and_the_panel_follows(visit, report):
         "upper limit": [BESIDE],
         column(page, "logn_total").nth(BESIDE).inner_text(): [BESIDE],
         "ion=SiIV": [TWO_IONS],
+        "status=upper limit": [BESIDE],
+        "status!=failed ion!=CIV": [TWO_IONS],
+        'flags="" status=detected system!=4': [PLAIN],
         "logn_total > 13.75": [BLACK, POOR],
         f"z = {shown_z} flags=poor_fit": [POOR],
     }.items():
@@ -166,6 +171,41 @@ def test_the_address_holds_the_view_and_stays_text(visit, report):
     assert page.locator("b").count() == 0
 
 
+def test_an_address_that_names_no_row_says_so(visit, report):
+    page = opened(visit, report, "system=999")
+    expect(page.locator("#absorbers .lost")).to_contain_text("system 999, which is not among")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#absorbers .lost")).to_be_hidden()
+
+
+def test_the_counts_add_up_and_no_error_reads_as_zero(visit, survey, tmp_path):
+    with h5py.File(path := shutil.copy(survey.stored.path, tmp_path), "r+") as file:
+        for name, value in {"": 13.6012, "_lo": 13.5982, "_hi": 13.6052}.items():
+            file["absorbers"][PLAIN, f"logn_total{name}"] = value
+        file["components"][0, "b_err"] = 0.03
+        file["absorbers"][BLACK, "flags"] = int(Flag.DAMPED)
+    page = opened(visit, write_report(path, tmp_path / "r.html").path)
+    n_systems, n_rows, *counts, n_limits, n_failed = numbers(page.inner_text(".facts"))
+    assert n_systems + 1 == n_rows == counts[0] + counts[1] + n_limits + n_failed
+    assert numbers(column(page, "logn_total").first.inner_text()) == [13.601, 0.004, -0.003]
+    expect(page.locator("#components td").last).to_contain_text("± 0.03")
+    expect(column(page, "logn_total").nth(BLACK)).not_to_contain_text("sat.")
+    page.locator("#absorbers").get_by_label("Filter").fill("13.601")
+    expect(column(page, "system")).to_have_text([str(PLAIN)])
+
+
+@pytest.mark.parametrize("system", [PLAIN, BLACK, BESIDE, TWO_IONS])
+def test_the_samples_give_the_chart_that_a_first_fit_stores(survey, system):
+    rows, stored = survey.part("absorbers", system), survey.part("models/probability", system)
+    rows["fit"] = 1
+    np.testing.assert_allclose(_probabilities(survey, system, rows)[1], stored, atol=0.02)
+    if system == PLAIN:
+        rows["p_detect"] = 0.8
+        assert _probabilities(survey, system, rows)[1][:2] == pytest.approx(
+            [0.2, 0.8 * stored[1]], abs=0.02
+        )
+
+
 def edited_search(folder, probability, flags):
     """Return a search whose second system, of two components, has these instead."""
     path = shutil.copy(RELEASED.with_name("format1-0.2.0") / "search.h5", folder)
@@ -181,6 +221,13 @@ def test_a_search_names_the_cap_that_it_set(visit, tmp_path, no_figures):
     expect(page.locator("#about")).to_contain_text("2, is the most tried, as a search tries no")
     assert "--max-components" not in page.locator("#explore").text_content()
     expect(page.locator("#reason")).to_be_empty()
+
+
+def test_a_search_advises_only_options_that_it_has(visit, tmp_path, no_figures):
+    page = opened(visit, edited_search(tmp_path, [0, 0.1, 0.9], sum(Flag)), "system=1")
+    named = re.findall(r"\(--([\w-]+)\)", page.locator("#explore").text_content())
+    assert "fwhm" in named
+    assert {name.replace("-", "_") for name in named} <= set(SearchOptions.model_fields)
 
 
 @pytest.mark.parametrize(
@@ -210,10 +257,13 @@ def test_of_many_lines_the_rows_ion_comes_first_with_its_phase(visit, tmp_path):
     expect(page.locator("#panels .label", has_text="MgII")).to_have_count(2)
     expect(page.locator("#others .panel")).to_have_count(len(result.panels()) - 2)
     expect(page.locator("#components td.text")).to_have_text(["MgII low"])
+    assert set(result.absorbers["fit"]) == {0, 1}
+    expect(page.locator("#probability > svg")).to_be_visible()
     colours = page.locator(".component").evaluate_all("all => all.map(a => a.getAttribute('fill'))")
     assert colours.count(colours[0]) == len(colours) - 2  # only C IV has another component
     page.keyboard.press("ArrowUp"), page.keyboard.press("ArrowUp")
     expect(page.locator("#components td.text")).to_have_text(["CIV high"])
+    expect(page.locator("#probability > svg")).to_be_visible()
 
 
 def test_a_users_model_has_one_panel_for_the_ranges_of_a_line(visit, survey, tmp_path):

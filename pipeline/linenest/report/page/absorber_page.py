@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from linenest.absorbers.records import Flag
 from linenest.absorbers.result.results import AbsorberResult
 from linenest.absorbers.result.summary import ADVICE, headlines
 from linenest.absorbers.result.views import Panel
-from linenest.arrays import Reals
+from linenest.arrays import Bools, Reals, Records
 from linenest.plotting.figures import COLOURS
 from linenest.report.page.content import Content, flag_words, leading
 from linenest.report.page.packing import to_bits, to_step
@@ -26,6 +27,7 @@ _LEADING = (
 _GRAVEST = Flag.POOR_FIT, Flag.FEW_SAMPLES, Flag.AT_MAX_COMPONENTS, Flag.CONTAMINATED
 _AT_MOST = flag_words(Flag.AT_MAX_COMPONENTS)
 _SATURATED = "even the weakest line is saturated, so quote the range of log N unless it is damped"
+_NOT_OF_A_SEARCH = re.compile(r" \(--(\w+-range|window|tie|max-components)\)")
 _STEPS_PER_ERROR = 8
 _BY_PIXEL = "velocity_kms", "flux", "error", "model", "own", "blends", "neighbours", "components"
 _MEASURED = ("z_err", "logn", "logn_err", "b", "b_err")
@@ -36,9 +38,10 @@ def add_absorbers(result: AbsorberResult, content: Content, _: None) -> None:
     status = list(table["status"])
     facts = {
         "Systems": f"{len(result):,}",
+        **({"Rows, one for each ion": f"{len(table):,}"} if len(table) > len(result) else {}),
         "Detected": f"{status.count('detected'):,}",
         "Ambiguous": f"{status.count('ambiguous'):,}",
-        "Saturated": f"{np.count_nonzero(table['saturated']):,}",
+        "Saturated": f"{np.count_nonzero(_is_saturated(table)):,}",
         "Upper limits": f"{status.count('upper_limit'):,}",
         "Failed": f"{status.count('failed'):,}",
     }
@@ -66,18 +69,24 @@ def add_absorbers(result: AbsorberResult, content: Content, _: None) -> None:
     content.add_block("systems", {"blockOf": block_of, "meanings": _meanings(result, table)})
 
 
+def _is_saturated(table: Table) -> Bools:
+    return np.asarray(table["saturated"] & (table["status"] != "upper_limit"))
+
+
 def _for_reading(result: AbsorberResult, table: Table) -> Table:
     """Return the table with flags in words, limits marked, and each row's spectrum."""
     flags, is_limit = np.asarray(table["flags"]), table["status"] == "upper_limit"
     has = {flag_words(flag): flags & flag > 0 for flag in dict.fromkeys([*_GRAVEST, *Flag])}
-    has["saturated"] = np.asarray(table["saturated"]) & ~is_limit
+    has["saturated"] = _is_saturated(table)
     raised = np.transpose(list(has.values()))
     systems = result.columns("systems", "spectrum", "z")[table["system"]]
     changed = {
         "status": np.strings.replace(table["status"], "_", " "),
         "flags": [", ".join(itertools.compress(has, row)) for row in raised],
         "flags_order": -raised.astype(int) @ 2 ** np.arange(len(has))[::-1],
-        "logn_total_mark": np.select([is_limit, has["saturated"]], ["<", "sat."], ""),
+        "logn_total_mark": np.select(
+            [is_limit, has["saturated"] & ~has["damped"]], ["<", "sat."], ""
+        ),
         "n_components": np.where(table["status"] == "failed", np.nan, table["n_components"]),
         "spectrum": np.strings.decode(systems["spectrum"], "utf-8"),
         "z_given": systems["z"],
@@ -93,18 +102,17 @@ def _meanings(result: AbsorberResult, table: Table) -> dict[str, str]:
     """Return what each flag in a table means."""
     flags = Flag(int(np.bitwise_or.reduce(table["flags"])))
     meanings = {flag_words(flag): ADVICE[flag] for flag in flags}
-    if Flag.AT_MAX_COMPONENTS in flags and result.kind == "search":
-        meanings[_AT_MOST] = "the likeliest number of components is the most that were tried"
+    if result.kind == "search":
+        meanings = {flag: _NOT_OF_A_SEARCH.sub("", text) for flag, text in meanings.items()}
     return meanings | ({"saturated": _SATURATED} if table["saturated"].any() else {})
 
 
 def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
     rows, components = result.part("absorbers", system), result.part("components", system)
-    probability = result.part("models/probability", system)
-    likeliest = 1 + int(np.nan_to_num(probability[1:]).argmax())
     meanings = {}
     if np.any(rows["flags"] & Flag.AT_MAX_COMPONENTS):
         most = result.options.max_components
+        likeliest = _likeliest(result.part("models/probability", system))
         cap = f"--max-components is {most}"
         if result.kind == "search" and likeliest < most:
             most = likeliest
@@ -113,17 +121,18 @@ def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
     # Ions that share a component show it in one colour.
     colours = np.unique(components["z"].round(7), return_inverse=True)[1]
     has_phases = len(set(components["phase"])) > 1
-    # Of a system that is made of several fits, only the first has its probabilities stored.
-    charted = rows["ion"][rows["fit"] == 0]
-    n_listed = len(set(colours[np.isin(components["ion"], charted)]))
+    charts = {}
+    for fit, probability in _probabilities(result, system, rows).items():
+        n_listed = len(set(colours[np.isin(components["ion"], rows["ion"][rows["fit"] == fit])]))
+        reason = _why_fewer(n_listed, probability)
+        charts[fit] = {"probability": to_bits(probability, 8), "reason": reason}
     if colours.max(initial=0) >= len(COLOURS):  # then only an ion's own can be told apart
         colours = np.tril(components["ion"] == components["ion"][:, None], -1).sum(axis=1)
     return {
         "z": f"{result.part('systems', system)['z']:.6f}",
         "findings": headlines(result, system),
         "meanings": meanings,
-        "probability": None if result.was_given else to_bits(probability, 8),
-        "reason": "" if result.was_given else _why_fewer(n_listed, likeliest, probability),
+        "charts": charts,
         "components": [
             {
                 "ion": row["ion"].decode(),
@@ -138,8 +147,36 @@ def _fit(result: AbsorberResult, system: int) -> dict[str, Any]:
     }
 
 
-def _why_fewer(n_listed: int, likeliest: int, probability: Reals) -> str:
+def _probabilities(result: AbsorberResult, system: int, rows: Records) -> dict[int, Reals]:
+    """Return, for each of a system's fits that chose its number of components, that posterior.
+
+    The first fit's is stored. The others' are counted in the samples, whose log N is 0 in each
+    place that a fit leaves empty. Those of a fit that is kept take the system as real.
+    """
+    if result.was_given:
+        return {}
+    found = {0: result.part("models/probability", system)}
+    rows = rows[rows["status"] != b"failed"]
+    if others := set(rows["fit"][rows["flags"] & Flag.FOLLOWS == 0].tolist()) - {0}:
+        numbers = result.part("samples/n_components", system)
+        is_filled = result.part("samples/components", system)["logn"].reshape(-1, len(rows)) > 0
+        sample = np.repeat(np.arange(len(numbers)), numbers)
+        for fit in others:
+            is_own = rows["fit"] == fit
+            counts = np.bincount(sample[is_filled[:, is_own].any(axis=1)], minlength=len(numbers))
+            shares = np.bincount(counts, minlength=len(found[0])) / len(numbers)
+            p_real = rows["p_detect"][is_own].max() if counts.all() else 1.0
+            found[fit] = np.r_[1.0 - p_real + shares[0], p_real * shares[1:]]
+    return found
+
+
+def _likeliest(probability: Reals) -> int:
+    return 1 + int(np.nan_to_num(probability[1:]).argmax())
+
+
+def _why_fewer(n_listed: int, probability: Reals) -> str:
     """Say why the list of components differs from the chart of their number, if it does."""
+    likeliest = _likeliest(probability)
     if not n_listed:
         is_puzzling = probability[likeliest] > probability[0]
         return "No component is listed, as no ion is likely enough to be there." * bool(is_puzzling)

@@ -84,7 +84,7 @@ function listComponents(components) {
 }
 
 /** Draw a system. Of one with many lines, the chosen ion comes first and the others follow small. */
-function drawFit(fit, ion, isCharted) {
+function drawFit(fit, ion, chart) {
   const panels = fit.panels.map(curvesOf);
   const isFirst = (item) => panels.length <= MOST_STACKED || item.ion === ion;
   const coloursOf = (panel) => fit.components.filter((each) => each.ion === panel.ion).map(({ colour }) => colour);
@@ -100,9 +100,9 @@ function drawFit(fit, ion, isCharted) {
   }
   byId("legend").append(...legendOf(Object.entries(STYLES).filter(([name]) => names.includes(name))));
   listComponents(fit.components.filter(isFirst));
-  if (!isCharted || !fit.probability) return;
-  byId("reason").append(fit.reason);
-  drawProbability(fit);
+  if (!chart) return;
+  byId("reason").append(chart.reason);
+  drawProbability(chart);
 }
 
 async function show(row) {
@@ -128,7 +128,7 @@ async function show(row) {
     ...flags.map((flag) => advice(html("strong", {}, flag), `: ${fit.meanings[flag] ?? meanings[flag]}.`)),
     ...(message ? [advice(message)] : []),
   );
-  if (fit.panels.length) drawFit(fit, ion, valueAt("fit", row) === 0);
+  if (fit.panels.length) drawFit(fit, ion, fit.charts[valueAt("fit", row)]);
 }
 
 if (columns[0].values.length === 1) byId("explore").classList.add("single");

@@ -65,7 +65,11 @@ function placesFor(size, figures) {
 
 const rounded = (value, figures = 3) => number(value, placesFor(value, figures));
 
-function withError(value, error, places = placesFor(error, 2)) {
+/** Return the usual decimal places, or as many more as keep an error from reading as zero. */
+const placesShowing = (error, places) => (places !== null && error > 0 && error < 0.5 / 10 ** places ? (placesFor(error, 1) ?? places) : places);
+
+function withError(value, error, usual = placesFor(error, 2)) {
+  const places = placesShowing(error, usual);
   if (!Number.isFinite(value) || !Number.isFinite(error)) return [number(value, places)];
   return [number(value, places), html("span", { class: "error" }, ` ± ${number(error, places)}`)];
 }

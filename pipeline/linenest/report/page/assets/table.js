@@ -1,16 +1,20 @@
 // Tables that sort, filter and turn pages. Only the rows of one page are ever elements.
 
 const collator = new Intl.Collator("en", { numeric: true });
-const FILTER_HELP = 'Words, numbers as shown, or tests of a column: z>2.5 ion=CIV flags="poor fit"';
+const FILTER_HELP = 'Words, numbers as shown, or tests of a column: z>2.5 ion=CIV status!=failed flags="poor fit"';
 
 function heading(column, label = column.name) {
   const unit = column.unit ? [html("small", {}, column.unit)] : [];
   return html("th", { class: column.isText ? "text" : "", scope: "col" }, label, ...unit);
 }
 
+/** Return the decimal places to which a cell is shown. */
+const placesOf = ({ places, err, lo, hi }, row) => placesShowing(err?.[row] ?? (hi?.[row] - lo?.[row]) / 2, places);
+
 function cell(column, row) {
-  const { name, places, values, lo, hi } = column;
+  const { name, values, lo, hi } = column;
   const [value, mark] = [values[row], column.mark?.[row]];
+  const places = column.places === undefined ? undefined : placesOf(column, row);
   if (column.isText) return html("td", { class: "text", title: value, "data-column": name, "data-value": value }, value);
   if (places === undefined) return html("td", {}, String(value));
   if (value !== null && mark === "<") return html("td", { class: "limit" }, `< ${number(value, places)}`);
@@ -39,13 +43,15 @@ const plain = (text) => text.toLowerCase().replaceAll("_", " ").replaceAll("−"
 
 /** Return a test of a row for each term of a query. */
 function testsOf(query, columns) {
-  const terms = query.matchAll(/(?:(\w+)\s*(<=|>=|[<>=])\s*)?(?:"([^"]*)"?|(\S+))/g);
+  const terms = query.matchAll(/(?:(\w+)\s*([<>!]=|[<>=])\s*)?(?:"([^"]*)"?|(\S+))/g);
   return [...terms].map(([whole, name, sign, phrase, word]) => {
     const column = columns.find((each) => each.name.toLowerCase() === name?.toLowerCase());
     const text = plain(name && !column ? whole : (phrase ?? word));
     const isDecimal = /^-?\d*\.\d*$/.test(text);
-    const shows = ({ values, places }, row) =>
-      isDecimal && places !== undefined ? plain(number(values[row], places)).startsWith(text) : String(values[row]) === text;
+    const shows = (each, row) =>
+      isDecimal && each.places !== undefined
+        ? plain(number(each.values[row], placesOf(each, row))).startsWith(text)
+        : String(each.values[row]) === text;
     if (!column) {
       const has = (each, row) =>
         each.isText
@@ -54,8 +60,10 @@ function testsOf(query, columns) {
       return (row) => columns.some((each) => has(each, row));
     }
     const { values, isText, mark } = column;
-    if (isText) return (row) => plain(values[row]).split(", ").includes(text);
-    if (sign === "=") return (row) => shows(column, row) || values[row] === Number(text);
+    const names = (row) => plain(values[row]).split(", ").some((item) => ` ${item} `.includes(` ${text} `));
+    const equals = isText ? names : (row) => shows(column, row) || values[row] === Number(text);
+    if (sign === "!=") return (row) => !equals(row);
+    if (isText || sign === "=") return equals;
     const side = sign[0] === "<" ? -1 : 1;
     const passes = (value) => Math.sign(value - text) === side || (sign[1] && value === Number(text));
     // An upper limit is not known to be above anything.
@@ -92,7 +100,8 @@ class SortableTable {
     controls.hidden = !this.search.value && this.sorted.length <= (onPick ? 1 : pageSize);
     this.chips = this.sorted.length > 1 ? facets.map(named).flatMap((column) => this.chipsOf(column)) : [];
     const table = html("table", onPick ? { class: "pick" } : {}, html("thead", {}, html("tr", {}, ...this.headings)), this.body);
-    container.replaceChildren(controls, html("div", { class: "chips" }, ...this.chips), html("div", { class: "scroll" }, table));
+    this.notice = html("p", { class: "advice lost" });
+    container.replaceChildren(this.notice, controls, html("div", { class: "chips" }, ...this.chips), html("div", { class: "scroll" }, table));
 
     this.arrange(address.get(`${prefix}sort`) ?? "");
     const asked = this.keys.filter(({ name }) => address.has(name));
@@ -100,6 +109,10 @@ class SortableTable {
     const hasFit = (row) => named("status").values[row] !== "failed";
     if (onPick) this.pick(this.rows.find(asked.length || this.sort ? isAsked : hasFit) ?? this.rows[0] ?? -1);
     else this.draw();
+    if (asked.length && !this.rows.some(isAsked)) {
+      const wanted = asked.map(({ name }) => `${name} ${address.get(name)}`).join(", ");
+      this.notice.append(`The address names ${wanted}, which is not among these rows.`);
+    }
     if (onPick && this.sorted.length > 1) onArrows({ ArrowUp: -1, ArrowDown: 1 }, (by) => this.step(by));
   }
 
@@ -163,6 +176,7 @@ class SortableTable {
   }
 
   choose(row) {
+    this.notice.replaceChildren();
     remember(Object.fromEntries(this.keys.map(({ name, values }) => [name, values[row]])));
     this.pick(row);
   }
