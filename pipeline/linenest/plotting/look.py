@@ -69,8 +69,9 @@ def _set_title(figure: Figure, title: str) -> None:
 def _wrap_legends(figure: Figure) -> None:
     """Give a legend that is wider than its figure fewer columns, which takes a new one."""
     for legend in list(figure.legends):
-        handles, labels = legend.legend_handles, [text.get_text() for text in legend.get_texts()]
-        style = {"loc": "outside lower center", "prop": legend.prop}
+        handles: Any = legend.legend_handles
+        labels = [text.get_text() for text in legend.get_texts()]
+        style: Any = {"loc": "outside lower center", "prop": legend.prop}
         for n_columns in range(len(labels) - 1, 0, -1):
             if legend.get_window_extent().width < 0.98 * figure.bbox.width:
                 break

@@ -9,6 +9,7 @@ from astropy.table import Table
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import LogFormatter
 
 from linenest.mocks.factors import LEAST_P, Part
 from linenest.mocks.shapes import ShapeMaker, reach_for
@@ -93,6 +94,7 @@ def _draw_widths(axis: Axes, model: Result[Any], parts: Sequence[Part], profiles
         p = model.stored.attributes[f"p_{name}"]
         axis.ecdf(drawn.dv90_kms, ls="--", label=f"mocks, --method {name}: median KS p {p:.2f}")
     axis.set(xscale="log", xlabel=_DV90, ylabel="Share of profiles below", title="Widths")
+    axis.xaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
     axis.legend()
 
 
