@@ -26,7 +26,10 @@ class Warp(Hardware):
     }
 
     def rank(self, builder: Any) -> Any:
-        return _call(builder, "llvm.nvvm.read.ptx.sreg.tid.x", INDEX)
+        # Read anew for each loop. Else the first address of every loop is found once, at the
+        # start, and they overflow the registers.
+        read = ir.InlineAsm(ir.FunctionType(INDEX, []), "mov.u32 $0, %tid.x;", "=r", True)
+        return builder.call(read, [])
 
     def stride(self, builder: Any) -> Any:
         # Given a constant, the compiler would unroll loops that make only two or three passes.
