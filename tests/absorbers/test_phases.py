@@ -129,6 +129,44 @@ def test_a_follower_with_a_component_of_its_own_keeps_it(low):
     assert_totals(result, truth)
 
 
+def test_a_follower_is_found_where_no_leader_shows():
+    truth = mocks.gas({"MgII": 13.2, "AlII": 12.4, "MgI": 11.9}, 0, 4, 8)
+    truth += [("FeII", 13.0, 200, 8), ("AlIII", 12.5, -140, 10)]
+    result = linenest.fit_absorber(observed(truth, fwhm_kms=10), list(LOW), Z, fwhm=10, **MORTON)
+    assert_totals(result, truth)
+
+
+def test_si_iii_follows_the_low_and_the_high_phase():
+    truth = mocks.gas({"MgII": 13.0, "SiIII": 12.3}, 0, 4, 8)
+    truth += mocks.gas({"SiIV": 13.2, "SiIII": 12.7}, 120, 4.5, 12)
+    ions = ["MgII", "SiIII", "SiIV"]
+    result = linenest.fit_absorber(observed(truth, fwhm_kms=10), ions, Z, fwhm=10, **MORTON)
+    assert_totals(result, truth)
+    assert list(result.components["phase"]) == ["low", "low", "high", "high"]
+
+
+def test_a_bare_wavelength_names_a_line_of_any_ion(low):
+    result = linenest.fit_absorber(low[1], list(LOW), Z, fwhm=10, skip_lines="1862", **MORTON)
+    assert_totals(result, low[0])
+    assert list(result.lines["line"][result.lines["reason"] == "left out by the user"]) == [
+        "AlIII 1862"
+    ]
+
+
+def test_a_wide_blend_is_not_damped_if_the_lyman_continuum_is_clear():
+    truth = [("HI", 15.0, velocity_kms, 45) for velocity_kms in range(-300, 301, 100)]
+    wave_aa, flux, error = observed(truth, fwhm_kms=30, snr=8, reach_kms=12000)
+    is_alpha, blue_aa = wave_aa > 1100 * (1 + Z), (1 + Z) * np.geomspace(860, 945, 2400)
+    clear = 3 + error * np.random.default_rng(1).normal(size=len(blue_aa))
+    spectrum = np.append(blue_aa, wave_aa[is_alpha]), np.append(clear, flux[is_alpha]), error
+    assert linenest.fit_absorber(spectrum, "HI", Z, fwhm=30).absorbers["logn_total"][0] < 17
+
+
+def test_a_black_line_leaves_the_systematic_error_finite():
+    spectrum = observed([("HI", 16.5, 0, 30)], snr=6)
+    assert linenest.fit_absorber(spectrum, "HI", Z, fwhm=18).absorbers["logn_sys"][0] < 2
+
+
 def test_all_ions_are_measured_or_limited_in_a_survey(low, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savetxt("q.txt", np.transpose(np.broadcast_arrays(*low[1])))

@@ -160,7 +160,8 @@ class Total:
         residual = self._residuals(0.01)
         slope = (residual[0] - residual[1]) / 0.01
         near = np.array([self._system.near(line) for line in self._lines])
-        weight, pull = near @ slope**2 + 1e-9, near @ (slope * residual[0])
+        # A black line has no slope, and would ask for any factor: none may be far over 0.5 dex.
+        weight, pull = near @ slope**2 + 0.5**-2, near @ (slope * residual[0])
         total = float(weight.sum())
         excess = pull @ (pull / weight) - pull.sum() ** 2 / total - (len(weight) - 1)
         unevenness = weight @ weight / total**2

@@ -35,6 +35,7 @@ _MAX_REVISIONS = 5
 WING_DEPTH = 0.06  # the fitted pixels reach to where damping wings are this faint
 _MAX_WINGS_KMS = 20_000.0
 _DAMPED_LOGN = 19.0
+_BESIDE_LIMIT_AA = (860.0, 905.0), (925.0, 970.0)
 _WEAKER = "weaker than a damped line"
 _BLEND_SHARE = 0.5  # of a line's own absorption
 _OUTLIER_SIGMAS = 5.0
@@ -233,7 +234,7 @@ def _is_damped(
 ) -> bool:
     """Whether Lyman-alpha fits as a damped line, and no higher line absorbs too little for one."""
     column = float(np.sum(10.0 ** fit.sources[:, fit.model.system.ions.index("HI"), 0]))
-    if column < 10.0**_DAMPED_LOGN:
+    if column < 10.0**_DAMPED_LOGN or any(_passes_limit(arm, plan.z, options) for arm in arms):
         return False
     without_alpha = {line_list.by_ion["HI"][0]: "fitted already"}
     try:
@@ -253,6 +254,18 @@ def _is_damped(
         if least_kms < span_kms and (deficit + SEEN_SNR * error) * span_kms < 0.5 * least_kms:
             return False
     return True
+
+
+def _passes_limit(arm: Spectrum, z: float, options: AbsorberOptions) -> bool:
+    """Whether light comes through the Lyman continuum, which any damped column makes black."""
+    blue, red = (
+        good_pixels(arm, first, last, options)
+        for first, last in np.searchsorted(arm.wave_aa, np.multiply(_BESIDE_LIMIT_AA, 1.0 + z))
+    )
+    if not (blue.size and red.size):
+        return False
+    error = 1.25 * np.median(arm.error[blue]) / math.sqrt(blue.size)  # of a median
+    return bool(np.median(arm.flux[blue]) > 0.2 * np.median(arm.flux[red]) + 5.0 * error)
 
 
 def _blended(fit: InitialFit) -> dict[Transition, str]:

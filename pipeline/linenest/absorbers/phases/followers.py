@@ -31,7 +31,7 @@ from linenest.absorbers.prepare.direct import absorbed_range_kms
 from linenest.absorbers.prepare.system import FOREST_DIMMING, Plan, System, cut_system
 from linenest.absorbers.prepare.transitions import Choice, intruding_ions
 from linenest.absorbers.records import P_DETECTED, Flag
-from linenest.arrays import Floats
+from linenest.arrays import Bools, Floats
 from linenest.atomic.elements import mass_amu
 from linenest.atomic.lines import LineList, Transition
 from linenest.constants import C_KMS
@@ -47,7 +47,7 @@ _LOGISTIC_SIGMA = math.pi / math.sqrt(3.0)
 
 @dataclass(frozen=True)
 class Structure:
-    """The components of a phase, by increasing velocity."""
+    """The components that an ion follows."""
 
     sources: Floats  # rows of log N, velocity and b; only the ratios of the columns matter
     velocity_errors_kms: Floats
@@ -76,6 +76,22 @@ class Structure:
             np.transpose([logn[is_metal].mean(axis=0), velocity_kms[0], widths_kms]),
             C_KMS * z_err[0] / (1.0 + z[0]),
             np.hypot(b_err[-1] / b_kms[-1], slack),
+        )
+
+    def covers(self, velocity_kms: Floats, fwhm_kms: float) -> Bools:
+        """Return which velocities lie within a component."""
+        reach_kms = np.hypot(self.sources[:, 2], 0.5 * fwhm_kms)
+        is_within = np.abs(velocity_kms[:, None] - self.sources[:, 1]) < reach_kms
+        return np.asarray(is_within.any(axis=1))
+
+    def joined(self, other: Self, is_added: Bools) -> Self:
+        """Add some components of another phase, which is expected to hold as much of the ion."""
+        added = other.sources[is_added]
+        added[:, 0] += self.sources[:, 0].max() - other.sources[:, 0].max()
+        return type(self)(
+            np.vstack([self.sources, added]),
+            np.append(self.velocity_errors_kms, other.velocity_errors_kms[is_added]),
+            np.append(self.width_errors, other.width_errors[is_added]),
         )
 
 
@@ -215,11 +231,8 @@ def follow(
     known: Mapping[str, Floats],
     line_list: LineList,
     options: AbsorberOptions,
-) -> tuple[Parts, float]:
-    """Fit one ion, with the components of the ions that are `known` held where they blend with it.
-
-    Also return the share of its column that lies beside the structure, and is not counted.
-    """
+) -> Parts:
+    """Fit one ion, with the components of the ions that are `known` held where they blend."""
     (ion,), sources = quoted, structure.sources
     fwhm_kms = max(
         float(arm.resolution.fwhm_kms(arm.wave_aa[:1])[0]) for arm in arms if arm.resolution
@@ -244,10 +257,7 @@ def follow(
     )
     parts = description.parts(arms, quoted)
     parts["samples/n_components"] *= len(sources)
-    beside = sum(10.0 ** row["logn"] for row in parts["neighbours"] if row["ion"] == ion)
-    if len(system.used) > 1 and fitter.zones:
-        beside += _unshared_column(problem.initial)
-    return parts, beside / (beside + 10.0 ** np.nan_to_num(parts["absorbers"][0]["logn_total"]))
+    return parts
 
 
 def _with_doubts(fit: InitialFit, structure: Structure) -> System:
@@ -264,15 +274,6 @@ def _with_doubts(fit: InitialFit, structure: Structure) -> System:
     for region, doubt in zip(regions, doubts, strict=True):
         region.pixels["error"] = np.hypot(region.pixels["error"], doubt / region.noise.scale)
     return replace(system, regions=tuple(regions))
-
-
-def _unshared_column(fit: InitialFit) -> float:
-    """Return the column of the interlopers that the ion's two strongest lines have at one place."""
-    if len(fit.neighbours) < 2:
-        return 0.0
-    system, velocity_kms = fit.model.system, fit.interlopers_kms()
-    is_pair = np.abs(velocity_kms[:, :1] - velocity_kms[:, 1]) < 0.5 * system.fwhm_kms[1]
-    return float(np.sum(10.0 ** fit.neighbours[is_pair.any(axis=1), 0]))
 
 
 def _model(system: System, structure: Structure, options: AbsorberOptions) -> _TemplateModel:

@@ -132,7 +132,7 @@ class _Fitter(InitialFitter):
         )
         margin = 1e-3 * (high - low)
         fit = self.settle(model, np.clip(np.append(shared, blocks), low + margin, high - margin))
-        fit = self._grow(self._prune(self._grow(fit)))
+        fit = self._grow(self._prune(self._grow(fit)) if self.zones else fit)
         for index in reversed(range(fit.n_components)):
             fit = max(fit, self.without(fit, components=[index]), key=lambda it: it.merit)
         return fit

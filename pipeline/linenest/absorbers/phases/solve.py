@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from linenest.absorbers.infer.describe import Description, Parts, Row
-from linenest.absorbers.infer.initial_fit import LN_DECISIVE, InitialFitter
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, SEEN_SNR, InitialFitter
 from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import sample_posterior
 from linenest.absorbers.infer.solve import Target, failed, labelled, prepared_for, solve
@@ -26,7 +27,8 @@ from linenest.absorbers.phases.joining import join_fits
 from linenest.absorbers.phases.shared import SharedDescription, prepare_together
 from linenest.absorbers.prepare.arms import with_resolutions, without_copies
 from linenest.absorbers.prepare.system import FOREST_DIMMING, System, aim_kms
-from linenest.absorbers.records import HYDROGEN, Flag, usual_phase
+from linenest.absorbers.prepare.transitions import lines_named
+from linenest.absorbers.records import HYDROGEN, P_DETECTED, Flag, usual_phase
 from linenest.atomic.lines import LineList
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
@@ -50,6 +52,13 @@ def solve_phases(
     request = requested(target.ion, line_list, options)
     if len(request.quoted) == 1 and not options.phase:
         return solve(arms, target, line_list, options, quiet=quiet)
+    # A bare wavelength names a line of any of the ions, which are now cut out one at a time.
+    named = {
+        option: lines_named(getattr(options, option), list(request.quoted), line_list)
+        for option in ("lines", "skip_lines")
+    }
+    full = {key: tuple(f"{t.ion} {t.wavelength_aa}" for t in lines) for key, lines in named.items()}
+    options = options.model_copy(update=full)
     arms = without_copies(with_resolutions(arms, options))
     return _Solver(arms, target, request, line_list, options, quiet).solve()
 
@@ -69,6 +78,7 @@ class _Solver:
         self.fits: list[Parts] = []
         self.refusals: dict[str, InputError] = {}
         self.cuts: dict[str, System] = {}  # of each ion that has a usable line
+        self._leading: dict[str, tuple[dict[str, list[Row]], str]] = {}  # rows and tie, by phase
         self._prepared: dict[tuple[str, ...], Prepared] = {}
 
     def solve(self) -> Parts:
@@ -79,8 +89,12 @@ class _Solver:
             except InputError as error:
                 self.refusals[ion] = error
         phases = _without(self.request.phases, list(self.refusals))
-        for together in linked(self._apart_from_damped(self._out_of_forest(phases))):
+        between = self._between(phases)
+        phases = self._apart_from_damped(self._out_of_forest(_without(phases, between)))
+        for together in linked(phases):
             self._fit_linked(together)
+        for ion in between:
+            self._fit_after(ion, ["low", "high"])
         if not self.fits:
             raise next(iter(self.refusals.values()))
         missing = [
@@ -89,6 +103,13 @@ class _Solver:
             if ion not in self.request.optional
         ]
         return labelled(join_fits(self.fits + missing, list(self.request.quoted)), self.target)
+
+    def _between(self, phases: list[Phase]) -> list[str]:
+        """Return the twice ionised ions, which lie in the high phase as well as in the low one."""
+        by_name = {phase.name: phase.ions for phase in phases}
+        if "high" not in by_name or not self._allows_followers():
+            return []
+        return [ion for ion in by_name.get("low", ()) if ion.endswith("III")]
 
     def _is_crowded(self, ion: str) -> bool:
         """Whether `all` brought an ion whose every line lies in a dense forest."""
@@ -153,7 +174,8 @@ class _Solver:
 
         Hydrogen leads, with the best measured metal that shows, and the strongest other one.
         """
-        if len(ions) < 2 or not self._may_follow(ions):
+        is_many = len(ions) > (1 if self.request.optional.intersection(ions) else _MOST_TOGETHER)
+        if not (is_many and self._allows_followers()):
             return list(ions), ions
         strengths = {ion: self._strengths(ion) for ion in ions if ion not in HYDROGEN}
         by_thin, by_all = (sorted(strengths, key=lambda ion: -strengths[ion][k]) for k in (0, 1))
@@ -175,12 +197,11 @@ class _Solver:
         except InputError:
             return False
 
-    def _may_follow(self, ions: Sequence[str]) -> bool:
+    def _allows_followers(self) -> bool:
         options = self.options
-        is_many = len(ions) > _MOST_TOGETHER or bool(self.request.optional.intersection(ions))
         # These are parameters of the whole fit, or priors that a follower does not have.
         is_special = options.fillers or options.fwhm_range or options.logn_range
-        return is_many and options.preset.groups_ions and options.tie != "all" and not is_special
+        return options.preset.groups_ions and options.tie != "all" and not is_special
 
     def _prepare(self, ions: Sequence[str], options: AbsorberOptions) -> Prepared:
         if (key := (*ions, options.tie * (len(ions) > 1))) not in self._prepared:
@@ -251,6 +272,10 @@ class _Solver:
 
     def _add(self, parts: Parts, phase: str) -> None:
         parts["components"] = [{"phase": phase} | row for row in parts["components"]]
+        for row in parts["absorbers"]:
+            is_chance = not self._may_lead(row["ion"]) and row.get("flags", 0) & Flag.CONTAMINATED
+            if is_chance and row["status"] == "detected":
+                row |= {"status": "ambiguous", "p_detect": P_DETECTED}
         self.fits.append(labelled(parts, self.target))
 
     def _components(self, phase: Phase | None = None) -> dict[str, list[Row]]:
@@ -263,29 +288,78 @@ class _Solver:
 
     def _follow(self, phase: Phase, ranked: list[str], leaders: list[str], tie: str) -> bool:
         """Fit a phase's other ions. Stop and return True if one has to join the `leaders`."""
-        rows = self._components(phase)
-        rows = {ion: rows[ion] for ion in sorted(rows, key=lambda ion: ion not in HYDROGEN)}
-        tie = tie if tie == "thermal" and len(rows) > 1 else self.options.tie
+        self._leading[phase.name] = self._components(phase), tie
         for ion in (ion for ion in ranked if ion not in leaders):
-            own_tie = "z" if (phase.name, usual_phase(ion)) == ("high", "hot") else tie
-            try:
-                if not rows:  # the leaders show nothing to follow
-                    self._sample(self._prepare([ion], self.options), self.options, ion)
-                    continue
-                parts, unshared = self._fit_follower(ion, Structure.of(rows, ion, own_tie))
-            except InputError as error:
-                self.refusals[ion] = error
-                continue
-            is_clear = not self.cuts[ion].is_contaminated and self._may_lead(ion)
-            if unshared > _UNSHARED and is_clear and len(leaders) < _MOST_TOGETHER:
+            may_join = len(leaders) < _MOST_TOGETHER + ("HI" in leaders)
+            if self._fit_after(ion, [phase.name], may_join=may_join):
                 leaders.append(ion)
                 return True
-            parts["absorbers"][0]["flags"] |= Flag.BLENDED * (unshared > _UNSHARED)
-            _share(parts["components"], list(rows.values())[-1], own_tie)
-            self._add(parts, phase.name)
         return False
 
-    def _fit_follower(self, ion: str, structure: Structure) -> tuple[Parts, float]:
+    def _fit_after(self, ion: str, names: list[str], *, may_join: bool = False) -> bool:
+        """Fit an ion to the components of some phases, or else alone, in a phase of its own.
+
+        If it has further components and `may_join` the leaders, fit nothing and return True.
+        """
+        try:
+            structure, leading = self._structure(ion, names)
+            beside = self._beside(ion, structure) if structure else 0.0
+            if structure and not (beside and self._may_lead(ion)):
+                parts = self._fit_follower(ion, structure)
+                if beside:  # a rare ion's lines are likelier another system's, but bound it
+                    _raise_limit(parts["absorbers"][0], beside)
+                _share(parts["components"], leading, self.options.tie)
+                self._add(parts, "")
+            elif structure and may_join:
+                return True
+            else:
+                self._sample(
+                    self._prepare([ion], self.options), self.options, ion if structure else names[0]
+                )
+        except InputError as error:
+            self.refusals[ion] = error
+        return False
+
+    def _structure(self, ion: str, names: list[str]) -> tuple[Structure | None, list[Row]]:
+        """Return the first phase's components, with those of the next at which the ion absorbs.
+
+        Also return a leader's row for each.
+        """
+        structure, leading, system = None, list[Row](), self.cuts[ion]
+        for name in names:
+            found, tie = self._leading.get(name, ({}, ""))
+            if not (rows := {i: found[i] for i in sorted(found, key=lambda i: i not in HYDROGEN)}):
+                continue
+            tie = tie if tie == "thermal" and len(rows) > 1 else self.options.tie
+            more = Structure.of(
+                rows, ion, "z" if (name, usual_phase(ion)) == ("high", "hot") else tie
+            )
+            is_added = np.ones(len(more.sources), bool)
+            if structure:
+                is_added = ~structure.covers(more.sources[:, 1], system.fwhm_kms[1])
+                for k, (_, velocity_kms, b_kms) in enumerate(more.sources.tolist()):
+                    snr = apparent_columns(system, (velocity_kms - b_kms, velocity_kms + b_kms))[1]
+                    is_added[k] &= snr[0] > SEEN_SNR
+            structure = structure.joined(more, is_added) if structure else more
+            leading += itertools.compress(list(rows.values())[-1], is_added)
+        return structure, leading
+
+    def _beside(self, ion: str, structure: Structure) -> float:
+        """Return the column that an ion's own fit finds beside a structure, if that is much."""
+        if self.cuts[ion].dimming > FOREST_DIMMING:  # where it would find the forest
+            return 0.0
+        fit = self._prepare([ion], self.options).fit
+        (logn, velocity_kms, b_kms), system = fit.sources[:, 0].T, fit.model.system
+        is_beside = ~structure.covers(velocity_kms, system.fwhm_kms[1])
+        for k in np.flatnonzero(is_beside) if len(system.used) > 1 else ():
+            reach_kms = math.hypot(b_kms[k], system.fwhm_kms[1])
+            span_kms = velocity_kms[k] - reach_kms, velocity_kms[k] + reach_kms
+            is_beside[k] = self._may_lead(ion) or fit.is_confirmed(fit.alone[k], span_kms)
+        # A saturated core must not outweigh what lies beside it.
+        seen = np.minimum(10.0**logn, 5.0 * b_kms / system.used[0].area_kms_cm2)
+        return float(10.0**logn @ is_beside) if seen @ is_beside > _UNSHARED * seen.sum() else 0.0
+
+    def _fit_follower(self, ion: str, structure: Structure) -> Parts:
         known = {
             other: np.array([(row["logn"], row["velocity"], row["b"]) for row in rows])
             for other, rows in self._components().items()
@@ -297,20 +371,23 @@ class _Solver:
 
 
 def _share(rows: list[Row], leading: list[Row], tie: str) -> None:
-    """Give a follower's rows the leader's redshifts, and its widths if the two can be the same."""
+    """Give a follower's rows the leaders' redshifts, and their widths if those can be the same."""
     pairs = list(zip(rows, leading, strict=False))
     is_alike = all(
         abs(row["b"] - other["b"]) < 2.0 * math.hypot(row["b_err"], other["b_err"])
         for row, other in pairs
     )
-    names = (
-        "z",
-        "z_err",
-        "velocity",
-        *("b", "b_err") * (tie == "z,b" or (tie == "auto" and is_alike)),
-    )
+    widths = ("b", "b_err") * (tie == "z,b" or (tie == "auto" and is_alike))
     for row, other in pairs:
-        row |= {name: other[name] for name in names}
+        row |= {name: other[name] for name in ("z", "z_err", "velocity", "phase", *widths)}
+    rows.sort(key=lambda row: row["z"])
+
+
+def _raise_limit(row: Row, column: float) -> None:
+    row["logn_limit"] = math.log10(10.0 ** row["logn_limit"] + 2.0 * column)
+    row["flags"] |= Flag.BLENDED
+    if row["status"] == "upper_limit":
+        row["logn_total"] = row["logn_limit"]
 
 
 def _without(phases: Sequence[Phase], ions: Sequence[str]) -> list[Phase]:
