@@ -154,12 +154,18 @@ def test_a_bare_wavelength_names_a_line_of_any_ion(low):
 
 
 def test_a_wide_blend_is_not_damped_if_the_lyman_continuum_is_clear():
-    truth = [("HI", 15.0, velocity_kms, 45) for velocity_kms in range(-300, 301, 100)]
+    truth = [("HI", 15.0, velocity_kms, 60) for velocity_kms in range(-250, 251, 100)]
+    truth.append(("HI", 14.6, 0, 600))  # which looks like damping wings
     wave_aa, flux, error = observed(truth, fwhm_kms=30, snr=8, reach_kms=12000)
-    is_alpha, blue_aa = wave_aa > 1100 * (1 + Z), (1 + Z) * np.geomspace(860, 945, 2400)
+    is_alpha = wave_aa > 1100 * (1 + Z)
+    blue_aa = (1 + Z) * np.append(np.geomspace(860, 905, 1300), np.geomspace(954, 995, 1000))
     clear = 3 + error * np.random.default_rng(1).normal(size=len(blue_aa))
+    clear -= 2.5 * np.exp(-0.5 * ((blue_aa / (1 + Z) - 972.54) / 0.5) ** 2)  # Lyman-gamma
     spectrum = np.append(blue_aa, wave_aa[is_alpha]), np.append(clear, flux[is_alpha]), error
-    assert linenest.fit_absorber(spectrum, "HI", Z, fwhm=30).absorbers["logn_total"][0] < 17
+    assert (
+        "weaker than a damped line"
+        not in linenest.fit_absorber(spectrum, "HI", Z, fwhm=30).lines["reason"]
+    )
 
 
 def test_a_black_line_leaves_the_systematic_error_finite():

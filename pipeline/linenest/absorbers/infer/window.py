@@ -22,7 +22,7 @@ from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.prepare.arms import good_pixels
 from linenest.absorbers.prepare.filters import find_dips, gaussian
 from linenest.absorbers.prepare.normalised import binned
-from linenest.absorbers.prepare.system import Plan, System, aim_kms, cut_system
+from linenest.absorbers.prepare.system import FOREST_DIMMING, Plan, System, aim_kms, cut_system
 from linenest.absorbers.prepare.transitions import BLENDED, can_spare, span_about
 from linenest.arrays import Bools, Floats
 from linenest.atomic.lines import LineList, Transition
@@ -234,7 +234,7 @@ def _is_damped(
 ) -> bool:
     """Whether Lyman-alpha fits as a damped line, and no higher line absorbs too little for one."""
     column = float(np.sum(10.0 ** fit.sources[:, fit.model.system.ions.index("HI"), 0]))
-    if column < 10.0**_DAMPED_LOGN or any(_passes_limit(arm, plan.z, options) for arm in arms):
+    if column < 10.0**_DAMPED_LOGN:
         return False
     without_alpha = {line_list.by_ion["HI"][0]: "fitted already"}
     try:
@@ -242,6 +242,10 @@ def _is_damped(
         series = cut_system(arms, higher, line_list, options)
     except InputError:  # no higher line can be seen
         return True
+    # In a dense forest the whole series has more neighbours than a fit can hold.
+    is_sparse = np.median([region.dimming for region in series.regions]) < FOREST_DIMMING
+    if is_sparse and any(_passes_limit(arm, plan.z, options) for arm in arms):
+        return False
     pixels = series.pixels
     step_kms = C_KMS * np.log(pixels["wave_high"] / pixels["wave_low"])
     for line in series.used:

@@ -17,7 +17,7 @@ import numpy as np
 
 from linenest.absorbers.infer import limits
 from linenest.absorbers.infer.describe import Description, Parts, Row
-from linenest.absorbers.infer.initial_fit import InitialFit, InitialFitter
+from linenest.absorbers.infer.initial_fit import SEEN_SNR, InitialFit, InitialFitter
 from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import percentiles, sample_posterior
 from linenest.absorbers.infer.solve import Target
@@ -83,6 +83,25 @@ class Structure:
         reach_kms = np.hypot(self.sources[:, 2], 0.5 * fwhm_kms)
         is_within = np.abs(velocity_kms[:, None] - self.sources[:, 1]) < reach_kms
         return np.asarray(is_within.any(axis=1))
+
+    def misses(self, system: System) -> bool:
+        """Whether an ion's lines might all show some absorption that lies in no component."""
+        pixels, half_kms = system.pixels, max(system.fwhm_kms[1], 15.0)
+        places_kms = np.arange(*system.window_kms, half_kms)
+        places_kms = places_kms[~self.covers(places_kms, 4.0 * half_kms)]
+        weight = (pixels["error"] * system.by_region([r.error_scale for r in system.regions])) ** -2
+        is_possible, first = np.ones(len(places_kms), bool), None
+        for line in system.used:
+            apart_kms = system.velocity_kms(line, pixels["wave"]) - places_kms[:, None]
+            near = (np.abs(apart_kms) < half_kms) * weight
+            total = near.sum(axis=1) + 1e-9
+            depth, error = near @ (1.0 - pixels["flux"]) / total, total**-0.5
+            if first is None:
+                first, is_possible = depth, (depth > 4.0 * error) | (total < 1.0)
+            # A weaker line is at least as deep as its strength says, but for a blend in the first.
+            least = 0.5 * first * line.area_kms_cm2 / system.used[0].area_kms_cm2
+            is_possible &= depth + SEEN_SNR * error > least
+        return bool(is_possible.any())
 
     def joined(self, other: Self, is_added: Bools) -> Self:
         """Add some components of another phase, which is expected to hold as much of the ion."""

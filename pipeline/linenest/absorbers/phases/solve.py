@@ -12,15 +12,15 @@ from dataclasses import replace
 import numpy as np
 
 from linenest.absorbers.infer.describe import Description, Parts, Row
-from linenest.absorbers.infer.initial_fit import LN_DECISIVE, SEEN_SNR, InitialFitter
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, SEEN_SNR, InitialFit, InitialFitter
 from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import sample_posterior
 from linenest.absorbers.infer.solve import Target, failed, labelled, prepared_for, solve
 from linenest.absorbers.infer.window import Prepared, first_cut
 from linenest.absorbers.model.apparent import apparent_columns
-from linenest.absorbers.model.population import GAP_KMS
+from linenest.absorbers.model.population import GAP_KMS, clumps
 from linenest.absorbers.model.voigt import Model
-from linenest.absorbers.options import AbsorberOptions
+from linenest.absorbers.options import AbsorberOptions, Pair
 from linenest.absorbers.phases.followers import Structure, follow
 from linenest.absorbers.phases.grouping import Phase, Requested, linked, requested
 from linenest.absorbers.phases.joining import join_fits
@@ -205,9 +205,38 @@ class _Solver:
 
     def _prepare(self, ions: Sequence[str], options: AbsorberOptions) -> Prepared:
         if (key := (*ions, options.tie * (len(ions) > 1))) not in self._prepared:
-            how = self.target, self.line_list, options, self.quiet
-            self._prepared[key] = prepared_for(self.arms, ions, *how)
+            how = self.line_list, options, self.quiet
+            prepared = prepared_for(self.arms, ions, self.target, *how)
+            if (room_kms := self._room_kms(prepared)) != self.target.room_kms:
+                target = replace(self.target, room_kms=room_kms)
+                prepared = prepared_for(self.arms, ions, target, *how)
+            self._prepared[key] = prepared
         return self._prepared[key]
+
+    def _alone(self, ion: str) -> InitialFit:
+        """Return an ion's own fit, once interlopers have had their chance at its lines."""
+        return pose(self._prepare([ion], self.options), self.options, 1.0).initial
+
+    def _room_kms(self, prepared: Prepared) -> Pair:
+        """Shut out the far clumps that hold much of an ion, though no ion shows them on its own.
+
+        Other systems' lines meet some of the many lines of a joint fit by chance.
+        """
+        (low, high), ions = self.target.room_kms, prepared.fit.model.system.ions
+        column, velocity_kms = 10.0 ** prepared.fit.sources[..., 0], prepared.fit.sources[:, 0, 1]
+        if len(ions) < 2 or self.options.window or not self.options.finds_neighbours:
+            return low, high
+        if len(spans := clumps(velocity_kms)) > 1:
+            seen_kms = np.concatenate([[0.0], *(self._alone(i).sources[:, 0, 1] for i in ions)])
+            for blue, red in spans:
+                shares = (
+                    ((blue < velocity_kms) & (velocity_kms < red)) @ column / column.sum(axis=0)
+                )
+                if shares.max() > _UNSHARED and blue > seen_kms.max() + GAP_KMS:
+                    high = min(high, 0.5 * (blue + seen_kms.max() + GAP_KMS))
+                if shares.max() > _UNSHARED and red < seen_kms.min() - GAP_KMS:
+                    low = max(low, 0.5 * (red + seen_kms.min() - GAP_KMS))
+        return low, high
 
     def _tied(self, ions: Sequence[str], *, is_thermal: bool = False) -> AbsorberOptions:
         """Hydrogen is never as narrow as a metal, unless the user says so."""
@@ -346,9 +375,10 @@ class _Solver:
 
     def _beside(self, ion: str, structure: Structure) -> float:
         """Return the column that an ion's own fit finds beside a structure, if that is much."""
-        if self.cuts[ion].dimming > FOREST_DIMMING:  # where it would find the forest
+        # A search of a forest is slow, and finds the forest.
+        if self.cuts[ion].dimming > FOREST_DIMMING or not structure.misses(self.cuts[ion]):
             return 0.0
-        fit = self._prepare([ion], self.options).fit
+        fit = self._alone(ion)
         (logn, velocity_kms, b_kms), system = fit.sources[:, 0].T, fit.model.system
         is_beside = ~structure.covers(velocity_kms, system.fwhm_kms[1])
         for k in np.flatnonzero(is_beside) if len(system.used) > 1 else ():
