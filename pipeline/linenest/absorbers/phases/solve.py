@@ -375,8 +375,10 @@ class _Solver:
 
     def _beside(self, ion: str, structure: Structure) -> float:
         """Return the column that an ion's own fit finds beside a structure, if that is much."""
-        # A search of a forest is slow, and finds the forest.
-        if self.cuts[ion].dimming > FOREST_DIMMING or not structure.misses(self.cuts[ion]):
+        # A search of a forest is slow, and finds the forest. A rare ion is not worth any of it.
+        dimming = (min if self._may_lead(ion) else max)(r.dimming for r in self.cuts[ion].regions)
+        is_chance = self.cuts[ion].is_contaminated and not self._may_lead(ion)
+        if is_chance or dimming > FOREST_DIMMING or not structure.misses(self.cuts[ion]):
             return 0.0
         fit = self._alone(ion)
         (logn, velocity_kms, b_kms), system = fit.sources[:, 0].T, fit.model.system
