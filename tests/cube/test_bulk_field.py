@@ -107,8 +107,9 @@ def test_a_slow_dwarf_that_fills_its_mask_is_not_taken_for_foreground():
     assert share_right(dwarf, mock) > 0.9
 
 
-def test_a_disc_whose_components_are_clumps_is_found_through_its_moments():
-    mock = linenest.mock_cube(**DISC | {"snr": 1.7, "scale_length": 5})
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_disc_whose_components_are_clumps_is_fitted_whole(seed):
+    mock = linenest.mock_cube(**DISC | {"snr": 1.7, "scale_length": 5, "seed": seed})
     faint = fit_mock(mock, max_components=1, spatial="off")
     assert (faint.n_gauss[mock.disc] > 0).mean() < 0.5
     assert faint.rings.pa == pytest.approx(130, abs=6)

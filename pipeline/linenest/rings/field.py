@@ -34,6 +34,8 @@ class Field:
     """The line's brightness, in any unit. It tells which way the beam smears the velocities."""
     dispersion_kms: float | None = None
     """The usual width of the lines, which helps to tell rotation from turbulence."""
+    is_one_source: bool = False
+    """Whether all its pixels are known to be the galaxy's, however far apart its clumps lie."""
 
     @property
     def usable(self) -> Bools:

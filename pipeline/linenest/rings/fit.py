@@ -85,7 +85,14 @@ def fit_field(
     frame = Frame.of(field, usable)
     is_warped = bool(options.pa_order or options.inc_order or _open_angles(options, sampling))
     stated, start = options.stated(), _initial_disc_of(hint, frame)
-    galaxy = find_galaxy(velocity_kms, frame, stated, is_warped=is_warped, start=start)
+    galaxy = find_galaxy(
+        velocity_kms,
+        frame,
+        stated,
+        is_warped=is_warped,
+        is_one_source=field.is_one_source,
+        start=start,
+    )
     if reason := why_hopeless(field, galaxy.pixels):
         return RingFit.blank(usable.shape, reason)
     posterior, cells, width_arcsec = _solve(

@@ -54,6 +54,7 @@ def find_galaxy(
     known: Mapping[str, float],
     *,
     is_warped: bool,
+    is_one_source: bool,
     start: InitialDisc | None = None,
 ) -> Galaxy:
     """Return the source that the finder chooses, grown and trimmed around an initial disc.
@@ -67,20 +68,22 @@ def find_galaxy(
     search = _Search(velocity_kms, sky, 0.5 if is_warped else 0.25)
     span_kms = float(np.ptp(np.percentile(velocity_kms[valid], [0.1, 99.9])))
     smooth = _enough(_smooth_pixels(velocity_kms, lag, 0.1 * span_kms), valid)
-    ones = np.ones((1, *valid.shape))
-    lines = Lines(ones, velocity_kms[None], _WIDTH * span_kms * ones)
-    rim = rim_of(valid)
-    source = Finder(
-        lines._replace(velocity=np.where(smooth, lines.velocity, np.nan)),
-        searched=valid,
-        channel_kms=_CHANNEL * span_kms,
-        pixels_per_beam=frame.pixels_per_beam,
-        known=known,
-        is_masked=rim[1:-1, 1:-1].sum() > 0.5 * rim.sum(),
-    ).find()
-    assert source is not None
-    candidates = _enough(valid & ~could_be_foreground(source.foregrounds, lines)[0], valid)
-    seed = _enough(source.footprint, smooth)
+    seed, candidates, foregrounds = smooth, valid, list[Foreground]()
+    if not is_one_source:
+        ones = np.ones((1, *valid.shape))
+        lines = Lines(ones, velocity_kms[None], _WIDTH * span_kms * ones)
+        rim = rim_of(valid)
+        source = Finder(
+            lines._replace(velocity=np.where(smooth, lines.velocity, np.nan)),
+            searched=valid,
+            channel_kms=_CHANNEL * span_kms,
+            pixels_per_beam=frame.pixels_per_beam,
+            known=known,
+            is_masked=rim[1:-1, 1:-1].sum() > 0.5 * rim.sum(),
+        ).find()
+        assert source is not None
+        seed, foregrounds = _enough(source.footprint, smooth), source.foregrounds
+        candidates = _enough(valid & ~could_be_foreground(foregrounds, lines)[0], valid)
     initial = search.fit(seed, start)
     following = search.following(initial, seed)
 
@@ -93,7 +96,7 @@ def find_galaxy(
     rings = (radius / frame.beam_arcsec).astype(np.intp)
     pixels = _enough(_trim(pixels, candidates, rings), pixels)
     within = pixels | candidates & (radius <= np.percentile(radius[pixels], 80))
-    return Galaxy(pixels, initial, float(pixels[within].mean()), tuple(source.foregrounds))
+    return Galaxy(pixels, initial, float(pixels[within].mean()), tuple(foregrounds))
 
 
 def _trim(pixels: Bools, candidates: Bools, rings: Indices) -> Bools:

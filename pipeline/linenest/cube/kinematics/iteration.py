@@ -68,6 +68,7 @@ class _Field:
             error_kms=self.error_kms.astype(float),
             intensity=self.intensity.astype(float),
             dispersion_kms=self.dispersion_kms,
+            is_one_source=True,
         )
 
 
