@@ -15,7 +15,8 @@ from linenest.rings.model.problem import N_SAMPLES, TAILS, Problem
 from linenest_kernels.models.rings.model import FLOOR, INC, LN_SCALE, PA, VSYS
 from linenest_kernels.sampler.workspace import Settings
 
-_SAMPLING = Settings(target_ess=400.0, max_batches=96)
+# A long tail towards face-on gives a few draws great weight, and they would move the mean.
+_SAMPLING = Settings(target_ess=1600.0, least_share=0.5, max_proposals=80, max_batches=256)
 
 
 @dataclass(frozen=True, eq=False)
