@@ -107,6 +107,14 @@ def test_a_slow_dwarf_that_fills_its_mask_is_not_taken_for_foreground():
     assert share_right(dwarf, mock) > 0.9
 
 
+def test_displaced_gas_does_not_capture_the_thick_disc():
+    plain = {"cold_share": 0, "warm_share": 0, "displaced_share": 0.4}
+    mock = linenest.mock_cube(n_pixels=48, radius_arcsec=180, **plain)
+    result = fit_mock(mock, disc="auto")
+    assert result.rings.vsys == pytest.approx(1000, abs=2)
+    assert share_right(result, mock) > 0.85
+
+
 @pytest.mark.parametrize("seed", [0, 2])
 def test_a_disc_whose_components_are_clumps_is_fitted_whole(seed):
     mock = linenest.mock_cube(**DISC | {"snr": 1.7, "scale_length": 5, "seed": seed})

@@ -66,6 +66,8 @@ def with_thick_disc(
     load_kernels(options, quiet=quiet)
     fit = _fit(file, header, source, cube, options)
     is_crowded = fit.disc is not None and fit.disc.widening > _CROWDED_WIDENING
+    # Bright gas at another velocity can draw the disc away from the line that the rings follow.
+    is_crowded |= fit.scatter_kms > 2 * math.hypot(rings.scatter_kms, header.channel_kms)
     if is_crowded and rings.trustworthy and length > _JUDGED_BEAMS and not is_asked:
         return flat
     if fit.disc is not None:
