@@ -193,3 +193,26 @@ def test_a_dip_of_the_noise_in_a_far_weaker_line_does_not_hide_saturation():
     row = linenest.fit_absorber((wave_aa, flux, 0.014), "OI", Z, fwhm=45).absorbers[0]
     assert row["saturated"]
     assert row["logn_total_lo"] < total(rows)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_unresolved_saturated_blend_gains_no_interloper(seed):
+    truth = [(12.98, -36, 11), (13.58, -2, 9)]
+    result = fit({"MgII": truth}, 60, 85, seed)
+    assert not len(result.neighbours)
+    assert result.absorbers["logn_total_lo"][0] < total(truth) < result.absorbers["logn_limit"][0]
+
+
+@pytest.mark.parametrize("zero_level", [-0.06, 0.0, 0.05, 0.3])
+def test_light_in_black_cores_does_not_lower_the_column(zero_level, tmp_path):
+    truth = [(15.0, 0, 25)]
+    wave_aa, flux, error = observe({"CIV": truth}, 8, 60)
+    flux = 5 * (zero_level + (1 - zero_level) * flux)
+    np.savetxt(path := tmp_path / "q.txt", np.transpose([wave_aa, flux, 0 * flux + 5 * error]))
+    result = linenest.fit_absorber(path, "CIV", Z, fwhm=8)
+    assert list(result.lines["zero_level"]) == pytest.approx([zero_level] * 2, abs=0.006)
+    assert (len(result.components), len(result.neighbours)) == (1, 0)
+    assert ("zero level" in str(result)) == bool(zero_level)
+    again = linenest.fit_absorber(model=result.model, model_only=True)
+    for each in (result, again):
+        assert each.absorbers["logn_total"][0] == pytest.approx(15.0, abs=0.04)

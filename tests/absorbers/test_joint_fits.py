@@ -133,7 +133,7 @@ def test_a_known_line_of_another_ion_in_the_window_is_fitted_with_it():
     assert result.neighbours["logn"][0] == pytest.approx(13.0, abs=0.1)
 
 
-def test_lines_in_the_forest_a_telluric_band_or_a_blend_are_left_out():
+def test_lines_in_the_forest_or_a_telluric_band_are_left_out_and_a_blend_is_modelled():
     z, truth = 1.79, {"FeII": [(13.4, 0, 15)]}  # which puts 2586 and 2600 in a band of water
     wave_aa, flux, error = arm(1590, 2620, truth, 40, z=z)
     flux *= 1 - 0.7 * np.exp(-0.5 * ((wave_aa - 2374.6 * (1 + z)) / 0.8) ** 2)
@@ -143,9 +143,10 @@ def test_lines_in_the_forest_a_telluric_band_or_a_blend_are_left_out():
     assert [reasons[f"FeII {name}"] for name in (1608, 2600, 2374, 2382)] == [
         "in the Lyman-alpha forest",
         "in a telluric band",
-        "blended with other absorption",
+        "",
         "",
     ]
+    assert list(result.neighbours["wave"]) == pytest.approx([2374.6 * (1 + z)], abs=0.3)
     assert_totals(result, truth, 0.1)
     chosen = linenest.fit_absorber((wave_aa, flux, error), "FeII", z, lines="1608,2600", **options)
     assert set(chosen.lines["line"][chosen.lines["used"]]) == {"FeII 1608", "FeII 2600"}

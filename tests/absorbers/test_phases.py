@@ -136,6 +136,21 @@ def test_a_follower_is_found_where_no_leader_shows():
     assert_totals(result, truth)
 
 
+def test_a_line_that_is_not_in_its_leaders_shape_is_fitted_apart():
+    truth = mocks.gas({"MgII": 13.0, "FeII": 13.4, "AlII": 12.2}, 0, 4, 40)
+    truth += [("MgI", 11.45, -22, 5), ("MgI", 11.45, 22, 5)]
+    ions = ["MgII", "FeII", "AlII", "MgI"]
+    result = linenest.fit_absorber(observed(truth, fwhm_kms=10), ions, Z, fwhm=10, **MORTON)
+    assert_totals(result, truth)
+    assert result.components["phase"][-1] == "MgI"
+
+
+def test_a_limit_from_tied_components_holds_for_a_line_beside_them():
+    truth = [("MgII", 13.0, 0, 40), ("MgI", 11.7, -22, 5), ("MgI", 11.7, 22, 5)]
+    result = linenest.fit_absorber(observed(truth, fwhm_kms=10), "MgII MgI", Z, fwhm=10, **MORTON)
+    assert result.absorbers["logn_limit"][1] > 12.0
+
+
 def test_si_iii_follows_the_low_and_the_high_phase():
     truth = mocks.gas({"MgII": 13.0, "SiIII": 12.3}, 0, 4, 8)
     truth += mocks.gas({"SiIV": 13.2, "SiIII": 12.7}, 120, 4.5, 12)

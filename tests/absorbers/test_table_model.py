@@ -7,6 +7,7 @@ from astropy.table import Table
 from scipy import special
 
 import linenest
+from linenest import cli
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.arms import read_with
 from linenest.absorbers.table.files import read_model
@@ -208,3 +209,27 @@ def test_a_fit_is_edited_and_fitted_again(tmp_path):
     assert np.all(error[(masked[0] < wave_aa) & (wave_aa < masked[1])] < 0)
     for each in read_model(tmp_path / "out" / "system_0.f26", LineList.load()).ranges:
         assert wave_aa[10] < each.wave_min < each.wave_max < wave_aa[-10]
+
+
+@pytest.mark.parametrize(("part", "name"), [("model", "0_model.csv"), ("vpfit", "0.f26")])
+def test_a_refit_keeps_the_f_values_unless_it_is_given_others(part, name, tmp_path):
+    spectrum = mock("ZnII", Z, [(12.6, 0, 12)], fwhm_kms=20, pixel_kms=8, snr=150, seed=0)
+    np.savetxt(path := tmp_path / "q.txt", np.transpose(spectrum))
+    first = linenest.fit_absorber(path, "ZnII", Z, fwhm=20, f_values="morton")
+    linenest.export(first, tmp_path / "out", only=part, format="csv")
+    command = f"absorber --model {tmp_path}/out/system_{name} --model-only --overwrite"
+    for extra, logn in (("", 12.6), ("--f-values cashman", 12.5)):
+        assert cli.run(f"{command} -o {tmp_path}/a.h5 {extra}".split()) == 0
+        found = linenest.load(tmp_path / "a.h5").absorbers["logn_total"][0]
+        assert found == pytest.approx(logn, abs=0.03)
+
+
+def test_a_start_that_is_far_too_black_finds_the_line():
+    model = Table({"ion": ["CIV"], "z": [Z], "logn": [17.3], "b": [4.0]})
+    result = linenest.fit_absorber(civ([(13.6, 0, 10)]), model=model, model_only=True, **PLAIN)
+    assert_near(result.components, "logn", [13.6])
+
+
+def test_a_tie_is_held_where_any_of_its_rows_is_fixed():
+    rows = {"ion": ["CIV", "NV"], "z": [Z, Z], "b": [5, 9], "b_tie": ["a", "a"], "fixed": ["", "b"]}
+    assert [row.b for row in read_model(Table(rows), LineList.load()).rows] == [9, 9]

@@ -83,6 +83,9 @@ def run_absorber(request: Request[AbsorberOptions]) -> AbsorberResult:
         from linenest.absorbers.table import solve as table
 
         model = table.model_for(given, ions, line_list, options)
+        if model.is_morton and "f_values" not in options.model_fields_set:
+            request = request.with_options(f_values="morton")
+            options, line_list = request.options, LineList.load(options.line_list, "morton")
         source = source if has_spectra else table.named_spectra(model)
     inputs = {"spectrum": source, "ion": ions or None, "z": z, "model": given}
     request = replace(request, inputs=inputs)

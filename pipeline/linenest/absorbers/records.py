@@ -81,7 +81,7 @@ TABLES = {
     "lines": _columns(
         "system line f used reason chi2 ew_rest ew_rest_err wavelength gamma source ion "
         "error_scale shift_kms logn_aod logn_aod_err ew_direct ew_direct_err aod_is_limit "
-        "vmin_kms vmax_kms",
+        "vmin_kms vmax_kms zero_level",
         **dict.fromkeys(("line", "reason", "source", "ion"), str),
         system=int,
         used=bool,

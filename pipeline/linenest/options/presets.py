@@ -40,6 +40,7 @@ class Preset:
 
     # Absorbers: preparing the pixels
     aligns_arms: bool = True
+    finds_zero_level: bool = True  # light that fills in the cores of black lines
     rescales_errors: bool = True
     clips_outliers: bool = True  # the gross ones are always left out
     infers_forest: bool = True  # avoid the Lyman-alpha forest even without --z-qso
@@ -71,6 +72,7 @@ PRESETS = {
         finds_neighbours=False,
         finds_companions=False,
         aligns_arms=False,
+        finds_zero_level=False,
         rescales_errors=False,
         clips_outliers=False,
         infers_forest=False,

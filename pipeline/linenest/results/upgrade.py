@@ -95,7 +95,9 @@ def _absorbers_from_0_2_0(file: h5py.File) -> None:
     shifts = (1.0 + found["z"]) / (1.0 + file["systems"]["z"][found["system"]])
     add_columns(file, "components", velocity=C_KMS * np.log(shifts), phase=b"")
     direct = "logn_aod", "logn_aod_err", "ew_direct", "ew_direct_err", "vmin_kms", "vmax_kms"
-    add_columns(file, "lines", **dict.fromkeys(direct, math.nan), aod_is_limit=False)
+    add_columns(
+        file, "lines", **dict.fromkeys(direct, math.nan), aod_is_limit=False, zero_level=0.0
+    )
 
 
 def _add_blank_galaxy(file: h5py.File) -> None:

@@ -110,18 +110,16 @@ class Description:
             row = self.totals[ion].describe(self._widths_aa, self.options.preset)
             row["status"] = "detected" if p_detect > P_DETECTED else "ambiguous"
             row["n_components"] = self.ranges.shape[1]
-            if self.options.finds_neighbours and (
-                column := limits.doubtful_column(self.problem.initial, index)
-            ):
-                # Its own error may be as large as its column.
-                row["logn_limit"] = math.log10(10.0 ** row["logn_limit"] + 2.0 * column)
-                flags |= Flag.BLENDED
             if row["saturated"] and self.totals[ion].is_damped:
                 flags = flags & ~Flag.SINGLE_LINE | Flag.DAMPED
         else:
             limit, widths_aa = limits.upper_limit(posterior, index, self.options)
             row = {"status": "upper_limit", "z": system.z, "logn_total": limit, "logn_limit": limit}
             self._note_widths(lines, widths_aa, np.full_like(widths_aa, np.nan))
+        row["flags"] = flags
+        # A limit with no components holds anywhere in the window already.
+        if self.options.finds_neighbours and posterior.n_components:
+            limits.allow_for(row, limits.doubtful_column(self.problem.initial, index))
         line = named if named is not None and named in lines else lines[0]
         return row | {
             **self._widths[line],
@@ -134,7 +132,6 @@ class Description:
             "error_scale": _mean_scale(
                 [region for line in lines for region in self._regions(line)]
             ),
-            "flags": flags,
         }
 
     def _regions(self, line: Transition) -> list[Region]:
@@ -162,6 +159,9 @@ class Description:
                 row["error_scale"] = _mean_scale(regions)
                 row["shift_kms"] = max(
                     (region.shift_kms for region in regions), key=abs, default=0.0
+                )
+                row["zero_level"] = max(
+                    (region.zero_level for region in regions), key=abs, default=0.0
                 )
                 row |= self._measure_directly(line)
             rows.append(row)

@@ -223,7 +223,7 @@ class InitialFitter:
             if fit is before:
                 break
             fit = self._grow(fit)
-        return fit
+        return self._claim_cores(fit) if self.zones else fit
 
     def rival(self, fit: InitialFit) -> InitialFit:
         """Return the likeliest account with neighbours in the place of the system."""
@@ -299,6 +299,26 @@ class InitialFitter:
             if trial.n_components > fit.n_components:
                 fit = _preferred(fit, self._prune(self._grow(trial)))
         return self._claim_flanks(fit)
+
+    def _claim_cores(self, fit: InitialFit) -> InitialFit:
+        """Try a new blend in the place of the components that interlopers lie on, and of those.
+
+        An unresolved saturated blend is too deep in its weaker lines for one broad component.
+        """
+        if not (fit.n_components and fit.model.kernel.n_fillers):
+            return fit
+        _, centres_kms, b_kms = fit.sources[:, 0].T
+        reach_kms = np.hypot(b_kms, 0.5 * fit.model.system.fwhm_kms[1])
+        is_on = (np.abs(fit.interlopers_kms()[..., None] - centres_kms) < reach_kms).any(axis=1)
+        if not is_on.any():
+            return fit
+        members = (np.flatnonzero(is_on.any(axis=axis)).tolist() for axis in (1, 0))
+        trial = self.without(fit, next(members))
+        while trial.n_components < MOST_COMPONENTS:  # such a misfit shows as no dip
+            if (more := _better(trial, self.with_component(trial, 6))) is trial:
+                break
+            trial = more
+        return _preferred(fit, self._grow(trial))
 
     def _claim_flanks(self, fit: InitialFit) -> InitialFit:
         """Try one broad component in the place of interlopers on both sides of the strongest."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from linenest.absorbers.model.voigt import Model
 from linenest.absorbers.options import AbsorberOptions
 from linenest.absorbers.prepare.filters import median
 from linenest.absorbers.prepare.system import aim_kms
+from linenest.absorbers.records import Flag
 from linenest.arrays import Floats
 from linenest.options.presets import Preset
 from linenest_kernels.models.voigt.model import SOURCE_SIZE
@@ -114,6 +116,15 @@ def doubtful_column(fit: InitialFit, ion: int) -> float:
                 column += 10.0 ** added[0, ion, 0]
                 break
     return column
+
+
+def allow_for(row: dict[str, Any], column: float) -> None:
+    """Raise a row's limit by a column that may be the ion's, and whose error may be as large."""
+    if column:
+        row["logn_limit"] = math.log10(10.0 ** row["logn_limit"] + 2.0 * column)
+        row["flags"] |= Flag.BLENDED
+        if row["status"] == "upper_limit":
+            row["logn_total"] = row["logn_limit"]
 
 
 def upper_limit(posterior: BestFit, ion: int, options: AbsorberOptions) -> tuple[float, Floats]:

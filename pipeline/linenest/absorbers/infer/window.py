@@ -15,6 +15,7 @@ from scipy import ndimage
 from linenest.absorbers.infer.alignment import alignments
 from linenest.absorbers.infer.companions import find_companions
 from linenest.absorbers.infer.initial_fit import LN_DECISIVE, SEEN_SNR, InitialFit, InitialFitter
+from linenest.absorbers.infer.zero_level import with_zero_level
 from linenest.absorbers.model.apparent import apparent_columns
 from linenest.absorbers.model.population import GAP_KMS
 from linenest.absorbers.model.voigt import Model
@@ -23,9 +24,9 @@ from linenest.absorbers.prepare.arms import good_pixels
 from linenest.absorbers.prepare.filters import find_dips, gaussian
 from linenest.absorbers.prepare.normalised import binned
 from linenest.absorbers.prepare.system import FOREST_DIMMING, Plan, System, aim_kms, cut_system
-from linenest.absorbers.prepare.transitions import BLENDED, can_spare, span_about
+from linenest.absorbers.prepare.transitions import span_about
 from linenest.arrays import Bools, Floats
-from linenest.atomic.lines import LineList, Transition
+from linenest.atomic.lines import LineList
 from linenest.constants import C_KMS
 from linenest.errors import InputError
 from linenest.io.spectrum import Spectrum
@@ -37,7 +38,6 @@ _MAX_WINGS_KMS = 20_000.0
 _DAMPED_LOGN = 19.0
 _BESIDE_LIMIT_AA = (860.0, 905.0), (925.0, 970.0)
 _WEAKER = "weaker than a damped line"
-_BLEND_SHARE = 0.5  # of a line's own absorption
 _OUTLIER_SIGMAS = 5.0
 
 
@@ -96,8 +96,6 @@ def prepare(
         if revised == plan and options.finds_neighbours and options.preset.finds_companions:
             found = plan.companions or find_companions(arms, plan, fit, line_list, options)
             revised = replace(plan, companions=found)
-        if revised == plan and options.finds_neighbours and not options.lines:
-            revised = replace(plan, left_out=plan.left_out | _blended(fit))
         if revised == plan or n_revisions == _MAX_REVISIONS:
             break
         plan, system = revised, cut_system(arms, revised, line_list, options)
@@ -118,12 +116,17 @@ def _fit_initially(
         system = replace(system, ions=tuple(system.ions[k] for k in order))
         ratios = np.log10(columns[order] / columns[order[0]])
     systems = alignments(system, ratios, options) if aligns else [system]
+
+    def fitter_of(one: System) -> InitialFitter:
+        return InitialFitter(Model.of(one, options, ratios), options)
+
     for n_left in (2, 1, 0):
-        fitters = [InitialFitter(Model.of(one, options, ratios), options) for one in systems]
-        searched = [(fitter, fitter.search()) for fitter in fitters]
+        searched = [(fitter, fitter.search()) for fitter in map(fitter_of, systems)]
         fitter, fit = searched[0]
         if searched[-1][1].ln_posterior > fit.ln_posterior + LN_DECISIVE:
             fitter, fit = searched[-1]
+        if not fit.model.system.zero_level and options.preset.finds_zero_level:
+            fitter, fit = with_zero_level((fitter, fit), fitter_of)
         is_stray, found = _unexplained(fitter, fit, options), _ratios(fit, ratios)
         if not n_left or not (is_stray.any() or np.abs(found - ratios).max() > 0.15):
             break
@@ -270,23 +273,3 @@ def _passes_limit(arm: Spectrum, z: float, options: AbsorberOptions) -> bool:
         return False
     error = 1.25 * np.median(arm.error[blue]) / math.sqrt(blue.size)  # of a median
     return bool(np.median(arm.flux[blue]) > 0.2 * np.median(arm.flux[red]) + 5.0 * error)
-
-
-def _blended(fit: InitialFit) -> dict[Transition, str]:
-    """Return the lines that neighbours cover, where two others of the ion are clear."""
-    model, system = fit.model, fit.model.system
-    found: dict[Transition, str] = {}
-    if not (model.kernel.n_fillers and fit.n_components and len(system.used) > 2):
-        return {}
-    absorbed = 1.0 - model.sources_alone(fit.theta, fit.sources[None])[0]
-    other = 1.0 - np.prod(model.fillers_alone(fit.theta), axis=0)
-    for ion in system.ions:
-        lines = {line: system.near(line) for line in system.used_of(ion)}
-        covered = [
-            line
-            for line, near in lines.items()
-            if absorbed[near] @ other[near] > _BLEND_SHARE * (absorbed[near] @ absorbed[near])
-        ]
-        if can_spare(list(lines), covered, 2):
-            found |= dict.fromkeys(covered, BLENDED)
-    return found

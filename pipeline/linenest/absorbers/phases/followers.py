@@ -22,6 +22,7 @@ from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import percentiles, sample_posterior
 from linenest.absorbers.infer.solve import Target
 from linenest.absorbers.infer.window import Prepared
+from linenest.absorbers.infer.zero_level import with_zero_level
 from linenest.absorbers.model.apparent import apparent_columns
 from linenest.absorbers.model.priors import RATIO_SCALE, SourcePrior
 from linenest.absorbers.model.voigt import Model
@@ -215,7 +216,7 @@ class _Fitter(InitialFitter):
     def claim(self, fit: InitialFit) -> InitialFit:
         return fit
 
-    _release = claim
+    _release = _claim_cores = claim
 
 
 class _Description(Description):
@@ -233,12 +234,11 @@ class _Description(Description):
         if row["status"] == "upper_limit":  # for the shape of the phase, as in a joint fit
             present = replace(self.posterior, problem=replace(self.problem, least_p_kept=-1.0))
             limit, widths_aa = limits.upper_limit(present, 0, self.options)
-            if self.options.finds_neighbours:  # what lies beside that shape may be the ion's too
-                column = limits.doubtful_column(self.problem.initial, 0)
-                limit = float(np.log10(10.0**limit + 2.0 * column))
             self._note_widths(self.system.used, widths_aa, np.full_like(widths_aa, np.nan))
             line = next(line for line in self.system.used if line.name == row["ew_line"])
             row |= {"logn_total": limit, "logn_limit": limit, **self._widths[line]}
+            if self.options.finds_neighbours:  # what lies beside that shape may be the ion's too
+                limits.allow_for(row, limits.doubtful_column(self.problem.initial, 0))
         return row
 
 
@@ -250,8 +250,11 @@ def follow(
     known: Mapping[str, Floats],
     line_list: LineList,
     options: AbsorberOptions,
-) -> Parts:
-    """Fit one ion, with the components of the ions that are `known` held where they blend."""
+) -> tuple[Parts, bool]:
+    """Fit one ion, with the components of the ions that are `known` held where they blend.
+
+    Also say whether interlopers, which could as well be the ion's, took most of its absorption.
+    """
     (ion,), sources = quoted, structure.sources
     fwhm_kms = max(
         float(arm.resolution.fwhm_kms(arm.wave_aa[:1])[0]) for arm in arms if arm.resolution
@@ -262,11 +265,14 @@ def follow(
     system = cut_system(arms, plan, line_list, options)
     options = options.model_copy(update={"min_components": 0, "max_components": 1})
     held = _passed(system, known, line_list, options)
-    fitter = _Fitter(_model(system, structure, options).dimmed(held), options)
-    system = _with_doubts(fitter.with_component(fitter.blank(), 1), structure)
-    fitter = _Fitter(_model(system, structure, options).dimmed(held), options)
-    has_rejects = any(region.has_rejects for region in system.regions)
-    prepared = Prepared(plan, fitter, fitter.search(), False, has_rejects)
+
+    def fitter_of(one: System) -> _Fitter:
+        return _Fitter(_model(one, structure, options).dimmed(held), options)
+
+    fitter = fitter_of(system)
+    fitter = fitter_of(_with_doubts(fitter.with_component(fitter.blank(), 1), structure))
+    searched = with_zero_level((fitter, fitter.search()), fitter_of)
+    prepared = Prepared(plan, *searched, False, any(each.has_rejects for each in system.regions))
     problem = pose(prepared, options, target.least_p_kept)
     problem = replace(problem, fixed=problem.fixed * held)
     posterior = sample_posterior(problem, target.system, options)
@@ -276,7 +282,8 @@ def follow(
     )
     parts = description.parts(arms, quoted)
     parts["samples/n_components"] *= len(sources)
-    return parts
+    fit = problem.initial
+    return parts, limits.doubtful_column(fit, 0) > float(np.sum(10.0 ** fit.sources[..., 0]))
 
 
 def _with_doubts(fit: InitialFit, structure: Structure) -> System:

@@ -13,6 +13,7 @@ import numpy as np
 
 from linenest.absorbers.infer.describe import Description, Parts, Row
 from linenest.absorbers.infer.initial_fit import LN_DECISIVE, SEEN_SNR, InitialFit, InitialFitter
+from linenest.absorbers.infer.limits import allow_for
 from linenest.absorbers.infer.neighbours import pose
 from linenest.absorbers.infer.posterior import sample_posterior
 from linenest.absorbers.infer.solve import Target, failed, labelled, prepared_for, solve
@@ -36,6 +37,7 @@ from linenest.io.spectrum import Spectrum
 _MOST_TOGETHER = 3  # a phase of more ions has leaders, which the others follow
 _UNSHARED = 0.1  # a follower with more of its column beside the leaders' components joins them
 _SECOND_SHARE = 0.5  # of the first leader's S/N: a weaker ion would show no further component
+_FOREST_REACH = 1.05  # in wavelength
 _DAMPED_LOGN = 19.0
 _COMMON = "CII CIII CIV NV OI OVI NaI MgII AlII AlIII SiII SiIII SiIV CaII FeII".split()  # noqa: SIM905
 
@@ -320,6 +322,7 @@ class _Solver:
         self._leading[phase.name] = self._components(phase), tie
         for ion in (ion for ion in ranked if ion not in leaders):
             may_join = len(leaders) < _MOST_TOGETHER + ("HI" in leaders)
+            may_join &= ion not in self.request.optional  # each line more slows the leaders' fit
             if self._fit_after(ion, [phase.name], may_join=may_join):
                 leaders.append(ion)
                 return True
@@ -333,10 +336,13 @@ class _Solver:
         try:
             structure, leading = self._structure(ion, names)
             beside = self._beside(ion, structure) if structure else 0.0
-            if structure and not (beside and self._may_lead(ion)):
-                parts = self._fit_follower(ion, structure)
-                if beside:  # a rare ion's lines are likelier another system's, but bound it
-                    _raise_limit(parts["absorbers"][0], beside)
+            is_apart = bool(beside) and self._may_lead(ion)
+            if structure and not is_apart:
+                parts, is_misfit = self._fit_follower(ion, structure)
+                is_apart = is_misfit and self._may_lead(ion) and not all(self._in_seen_forest(ion))
+            if structure and not is_apart:
+                # A rare ion's lines are likelier another system's, but bound it.
+                allow_for(parts["absorbers"][0], beside)
                 _share(parts["components"], leading, self.options.tie)
                 self._add(parts, "")
             elif structure and may_join:
@@ -373,12 +379,24 @@ class _Solver:
             leading += itertools.compress(list(rows.values())[-1], is_added)
         return structure, leading
 
+    def _in_seen_forest(self, ion: str) -> list[bool]:
+        """Return which of an ion's regions lie in a dimmed one of any ion, or a little to its blue.
+
+        A forest has clear stretches, which one region alone cannot tell from its end.
+        """
+        regions = [region for system in self.cuts.values() for region in system.regions]
+        dimmed_aa = [r.pixels["wave"][-1] for r in regions if r.dimming > FOREST_DIMMING]
+        return [
+            any(1.0 <= wave_aa / region.pixels["wave"][0] < _FOREST_REACH for wave_aa in dimmed_aa)
+            for region in self.cuts[ion].regions
+        ]
+
     def _beside(self, ion: str, structure: Structure) -> float:
         """Return the column that an ion's own fit finds beside a structure, if that is much."""
         # A search of a forest is slow, and finds the forest. A rare ion is not worth any of it.
-        dimming = (min if self._may_lead(ion) else max)(r.dimming for r in self.cuts[ion].regions)
-        is_chance = self.cuts[ion].is_contaminated and not self._may_lead(ion)
-        if is_chance or dimming > FOREST_DIMMING or not structure.misses(self.cuts[ion]):
+        system, in_forest = self.cuts[ion], self._in_seen_forest(ion)
+        is_chance = not self._may_lead(ion) and (system.is_contaminated or any(in_forest))
+        if is_chance or all(in_forest) or not structure.misses(system):
             return 0.0
         fit = self._alone(ion)
         (logn, velocity_kms, b_kms), system = fit.sources[:, 0].T, fit.model.system
@@ -391,7 +409,7 @@ class _Solver:
         seen = np.minimum(10.0**logn, 5.0 * b_kms / system.used[0].area_kms_cm2)
         return float(10.0**logn @ is_beside) if seen @ is_beside > _UNSHARED * seen.sum() else 0.0
 
-    def _fit_follower(self, ion: str, structure: Structure) -> Parts:
+    def _fit_follower(self, ion: str, structure: Structure) -> tuple[Parts, bool]:
         known = {
             other: np.array([(row["logn"], row["velocity"], row["b"]) for row in rows])
             for other, rows in self._components().items()
@@ -413,13 +431,6 @@ def _share(rows: list[Row], leading: list[Row], tie: str) -> None:
     for row, other in pairs:
         row |= {name: other[name] for name in ("z", "z_err", "velocity", "phase", *widths)}
     rows.sort(key=lambda row: row["z"])
-
-
-def _raise_limit(row: Row, column: float) -> None:
-    row["logn_limit"] = math.log10(10.0 ** row["logn_limit"] + 2.0 * column)
-    row["flags"] |= Flag.BLENDED
-    if row["status"] == "upper_limit":
-        row["logn_total"] = row["logn_limit"]
 
 
 def _without(phases: Sequence[Phase], ions: Sequence[str]) -> list[Phase]:

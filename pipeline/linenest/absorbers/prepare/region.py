@@ -43,6 +43,7 @@ class Region:
     dimming: float = 0.0  # the share of the light that lines take there, on the clearer side
     has_rejects: bool = False
     shift_kms: float = 0.0  # added to its velocities, to match another arm
+    zero_level: float = 0.0  # the share of the continuum that was taken out of both it and the flux
 
     @property
     def error_scale(self) -> float:

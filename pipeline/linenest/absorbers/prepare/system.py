@@ -94,6 +94,10 @@ class System:
         return min(region.dimming for region in self.regions)
 
     @property
+    def zero_level(self) -> float:
+        return self.regions[0].zero_level
+
+    @property
     def is_contaminated(self) -> bool:
         """Whether every used line lies in the forest or in a telluric band."""
         return bool((self.in_forest | within(self._centres_aa, TELLURIC_BANDS_AA)).all())

@@ -20,7 +20,7 @@ from linenest.io.spectrum import Spectrum
 LYMAN_ALPHA_AA = 1215.67
 MIN_PIXELS = 3  # in a window, for a transition to be used
 USEFUL = 0.03  # of the optical depth of the strongest line
-BLENDED, NO_CONTINUUM = "blended with other absorption", "without a continuum"
+NO_CONTINUUM = "without a continuum"
 _SIDE_KMS = 100.0  # beyond a window, which gives coarse pixels room
 IN_FOREST = "in the Lyman-alpha forest"
 _OUTSIDE, _MASKED = "outside the spectrum", "masked"

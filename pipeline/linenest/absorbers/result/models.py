@@ -20,6 +20,7 @@ from linenest.absorbers.table.components import (
     QUANTITIES,
     SHIFT,
     UNKNOWN,
+    ZERO,
     Component,
     Range,
     TableModel,
@@ -36,10 +37,11 @@ _GAP_PIXELS = 3.0  # a longer run of pixels that were left out parts two ranges
 
 def stored_model(result: Systems, system: int, *, for_input: bool = True) -> TableModel:
     """Return the model of the spectra that were fitted, or else of the result's own pixels."""
+    is_morton = result.options.f_values == "morton"
     if result.was_given:
         ranges = [Range(**row) for row in _rows(result["model/regions"])]
         rows = [_component(row) for row in _rows(result["model/rows"])]
-        return TableModel(tuple(rows), tuple(ranges))
+        return TableModel(tuple(rows), tuple(ranges), is_morton=is_morton)
     found = [row | {"system": -1} for row in _rows(result.part("components", system))]
     if not found:
         raise InputError(f"System {system} is not a detection, so it has no model.")
@@ -49,8 +51,8 @@ def stored_model(result: Systems, system: int, *, for_input: bool = True) -> Tab
     rows += _neighbours(result, system, rows)
     ranges = list(_ranges(result, system, parts_at_gaps=for_input))
     if for_input:
-        rows += _shifts(result, system, ranges)
-    return TableModel(tuple(rows), tuple(ranges))
+        rows += _terms(result, system, ranges)
+    return TableModel(tuple(rows), tuple(ranges), is_morton=is_morton)
 
 
 def _rows(records: Records) -> list[dict[str, Any]]:
@@ -112,17 +114,22 @@ def _neighbours(result: Systems, system: int, own: list[Component]) -> Iterator[
             yield Component(UNKNOWN, row["wave"] / LYMAN_ALPHA_AA - 1.0, logn, b_kms)
 
 
-def _shifts(result: Systems, system: int, ranges: list[Range]) -> Iterator[Component]:
-    """Yield a row for each range that the fit moved to match the others."""
+def _terms(result: Systems, system: int, ranges: list[Range]) -> Iterator[Component]:
+    """Yield a row for each shift and zero level that the fit took out of a range."""
     lines, z = result.part("lines", system), result.part("systems", system)["z"]
     lines = lines[lines["used"]]
     labels: dict[tuple[int, float], str] = {}
     for number, each in enumerate(ranges, 1):
-        middle_aa = 0.5 * (each.wave_min + each.wave_max)
+        middle_aa, rows = 0.5 * (each.wave_min + each.wave_max), []
         line = lines[np.argmin(np.abs(lines["wavelength"] * (1.0 + z) - middle_aa))]
+        place = middle_aa / LYMAN_ALPHA_AA - 1.0
         if shift_kms := float(np.nan_to_num(line["shift_kms"])):
             label = labels.setdefault((each.arm, shift_kms), f"s{len(labels) + 1}")
-            row = Component(SHIFT, middle_aa / LYMAN_ALPHA_AA - 1.0, 0.0, -shift_kms, b_tie=label)
+            rows.append(Component(SHIFT, place, 0.0, -shift_kms, b_tie=label))
+        if level := float(np.nan_to_num(line["zero_level"])):
+            label = labels.setdefault((-1, level), f"s{len(labels) + 1}")
+            rows.append(Component(ZERO, place, level, 0.0, logn_tie=label))
+        for row in rows:
             is_alone = sum(applies(row, 0, other) for other in ranges) == 1
             yield row if is_alone else replace(row, region=number)
 

@@ -126,6 +126,12 @@ def _describe_fit(result: Systems, fits: Any) -> list[str]:
         f"{_listed(used['line'][shifts_kms == shift])}"
         for shift in np.unique(shifts_kms[shifts_kms != 0.0])
     ]
+    levels = np.nan_to_num(used["zero_level"])
+    text += [
+        f"Black lines reach {level:.1%} of the continuum, which was taken as the zero level of "
+        f"{_listed(used['line'][levels == level])}"
+        for level in np.unique(levels[levels != 0.0])
+    ]
     widths = dict.fromkeys(f"{system[end]:.3g}" for end in ("fwhm_min_kms", "fwhm_max_kms"))
     if n_neighbours := len(result["neighbours"]):
         text.append(f"Lines fitted beside the system, and not in its total: {n_neighbours}")

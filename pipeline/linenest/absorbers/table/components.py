@@ -116,6 +116,7 @@ class TableModel:
     rows: tuple[Component, ...]
     ranges: tuple[Range, ...] = ()  # if there are none, pixels are cut about each system's lines
     notes: tuple[str, ...] = ()  # what the user should be told about how it was read
+    is_morton: bool = False  # it was fitted with Morton's f-values, as a refit should be
 
 
 COLUMNS = {
@@ -151,6 +152,12 @@ def checked(rows: Sequence[Component], line_list: LineList) -> tuple[Component, 
     require_few(len(rows), rows[-1].place)
     done: list[Component] = []
     followed = {name: leads(rows, name) for name in QUANTITIES}
+    rows = list(rows)
+    for name in ("z", "b"):  # a tie is held at the value of the first row that fixes it
+        for row, k in reversed(list(zip(rows, followed[name], strict=True))):
+            is_shared = row.ion not in TERMS and not (name == "b" and rows[k].is_thermal)
+            if is_shared and name in row.fixed and not math.isnan(value := getattr(row, name)):
+                rows[k] = rows[k].having(name, value)
     for k, row in enumerate(rows):
         try:
             if row.is_ion:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,7 @@ _MAX_BYTES = 2**24
 _VPFIT_SUFFIXES = (".13", ".26", ".f13", ".f26")
 _REGION_LINE = re.compile(r'[#\s"]*region \d+ ?[:=](.*)', re.IGNORECASE)
 _OWN_CONTINUUM = " continuum=file"
+_MORTON_LINE = re.compile(r'[#!\s"]*f-values ?[:=] ?morton', re.IGNORECASE)
 # What the tables of a result have beside a model's columns.
 _HARMLESS = re.compile(r"(?i).*_err|velocity|id|name|notes?|comments?|remarks?|unnamed.*")
 
@@ -45,6 +46,7 @@ def read_model(source: Any, line_list: LineList) -> TableModel:
     """Read and check a file of any known kind, or an astropy table."""
     path = expanded(source) if isinstance(source, str | os.PathLike) else None
     found = table_or_lines(path, _REQUIRED, _MAX_BYTES) if path else source
+    remarks: Sequence[str] = found if isinstance(found, list) else ()
     if path and isinstance(found, list) and (path.suffix in _VPFIT_SUFFIXES or is_vpfit(found)):
         model = read_vpfit(found, path, line_list)
     elif path or hasattr(source, "colnames"):
@@ -57,7 +59,7 @@ def read_model(source: Any, line_list: LineList) -> TableModel:
         rows = tuple(_rows(cells, label))
         if not rows:
             raise InputError(f"{label} has no rows. Give one for each component.")
-        remarks = found if isinstance(found, list) else remarks_of(found)
+        remarks = remarks or remarks_of(found)
         ignored = [name for name in cells.ignored if not _HARMLESS.fullmatch(name)]
         notes = [f"The model's columns {', '.join(ignored)} are not used."] * bool(ignored)
         folder = path.parent if path else Path()
@@ -69,7 +71,8 @@ def read_model(source: Any, line_list: LineList) -> TableModel:
             raise row.refusal(
                 f"there is no region {row.region}. The model has {len(model.ranges)}."
             )
-    return replace(model, rows=checked(model.rows, line_list))
+    is_morton = any(_MORTON_LINE.match(str(line)) for line in remarks)
+    return replace(model, rows=checked(model.rows, line_list), is_morton=is_morton)
 
 
 def _rows(cells: Cells, label: str) -> Iterator[Component]:
@@ -121,7 +124,7 @@ def as_astropy(model: TableModel) -> Table:
     from astropy.table import MaskedColumn, Table
 
     regions = {f"region {k}": _as_text(each) for k, each in enumerate(model.ranges, 1)}
-    table = Table(meta=regions, masked=True)
+    table = Table(meta=regions | ({"f-values": "morton"} if model.is_morton else {}), masked=True)
     for name, kind in COLUMNS.items():
         values = [getattr(row, name) for row in model.rows]
         if kind is str:

@@ -10,7 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from linenest.absorbers.model.population import FOLLOWED, gap_density, interloper_rate
+from linenest.absorbers.model.population import (
+    FOLLOWED,
+    TYPICAL_AREA_KMS,
+    gap_density,
+    interloper_rate,
+)
 from linenest.absorbers.prepare.transitions import LYMAN_ALPHA_AA
 from linenest.absorbers.table.annealing import Mode, Report, climb
 from linenest.absorbers.table.components import (
@@ -52,11 +57,16 @@ class Peak:
 
 
 def best_mode(group: Group, rng: np.random.Generator, report: Report) -> Mode:
-    """Climb from the user's values, from broader lines, which reach farther, and from near by."""
+    """Climb from the user's values, from broader and from thinner lines, and from near by."""
     parameters = group.problem.parameters
     start, low, high = (a[group.free] for a in (parameters.start, parameters.low, parameters.high))
     is_line = [line is not None for line in group.problem.seen]
     is_b = np.isin(group.free, parameters.sources["b_at"][is_line]) & (low > 0.0)
+    usual_logn = start.copy()
+    for at, line in zip(parameters.sources["logn_at"], group.problem.seen, strict=True):
+        if line:
+            usual_logn[group.free == at] = math.log10(TYPICAL_AREA_KMS / line.area_kms_cm2)
+    is_black = start > usual_logn + 1.5
     best = climb(group, first := group.position_of(start), report=lambda share: report(0.5 * share))
     n_starts = round(_N_STARTS * math.sqrt(group.problem.data.options.effort))
     for attempt in range(n_starts if 0 < group.size <= _LARGE else 0):
@@ -64,6 +74,9 @@ def best_mode(group: Group, rng: np.random.Generator, report: Report) -> Mode:
         position = first + rng.normal(0.0, 0.5, group.size)
         if not attempt:
             position = group.position_of(np.where(is_b, np.minimum(3.0 * start, 0.9 * high), start))
+        elif attempt == 1 and is_black.any():
+            thinner = np.maximum(usual_logn, 0.9 * low + 0.1 * high)
+            position = group.position_of(np.where(is_black, thinner, start))
         if (mode := climb(group, position)).ln_density > best.ln_density + _CLEARLY:
             best = mode
     return best

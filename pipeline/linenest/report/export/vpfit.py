@@ -56,7 +56,7 @@ def write_vpfit(result: AbsorberResult, system: int, folder: Path) -> None:
     for arm in np.unique(pixels["arm"]).tolist():
         columns = _in_place(pixels[pixels["arm"] == arm], model, arm)
         np.savetxt(folder / _data_name(system, arm), columns, ["%.6f", "%.6g", "%.6g", "%.6g"])
-    text += component_lines(model.rows)
+    text += [*component_lines(model.rows), *["! f-values: morton"] * model.is_morton]
     (folder / f"system_{system}.f26").write_text("".join(f"{line}\n" for line in text))
 
 

@@ -1,0 +1,86 @@
+"""Light that fills in the cores of black lines.
+
+Sky and scattered light are seldom subtracted exactly, a line-spread function may have wider wings
+than its Gaussian, and a cloud may cover only part of the quasar. All leave
+
+    flux = continuum x (zero level + (1 - zero level) x transmission).
+
+Without that term a black line passes for a blend of thin ones, with interlopers in its weaker
+transitions. So the zero level is measured by refitting, and taken out.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from linenest.absorbers.infer.initial_fit import LN_DECISIVE, SEEN_SNR, InitialFit, InitialFitter
+from linenest.absorbers.prepare.system import System
+from linenest.constants import C_KMS
+
+_USUAL = 0.03  # the scale of the Cauchy prior
+_HIGHEST = 0.6
+_FLATNESS = 0.05  # of the deepest line's depth: pixels within this of its bottom are its floor
+_N_HALVINGS = 4
+
+Searched = tuple[InitialFitter, InitialFit]
+
+
+def with_zero_level(plain: Searched, fitter_of: Callable[[System], InitialFitter]) -> Searched:
+    """Return the search under the likeliest zero level, if that is decisively better than none."""
+    if (floor := _floor(plain[1])) is None:
+        return plain
+    system, (level, error) = plain[1].model.system, floor
+
+    def score(fit: InitialFit) -> float:
+        """The evidence for the flux as it was observed, times the prior of the zero level."""
+        zero = fit.model.system.zero_level
+        prior = math.sqrt(2.0 * math.pi) * error * _USUAL / (math.pi * (_USUAL**2 + zero**2))
+        return fit.ln_posterior - len(system.pixels) * math.log1p(-zero) + math.log(prior)
+
+    def settled(start: InitialFit, zero: float) -> Searched:
+        fitter = fitter_of(levelled(system, zero))
+        limits_kms, n_roaming = start.model.filler_limits_kms, start.model.kernel.n_roaming
+        model = fitter.model.with_fillers(limits_kms, n_roaming)
+        return fitter, fitter.settle(model, start.theta)
+
+    fitter = fitter_of(levelled(system, level))
+    best, step = (fitter, fitter.search()), max(0.25 * abs(level), error)
+    for _ in range(_N_HALVINGS):
+        zero = best[1].model.system.zero_level
+        trials = (settled(best[1], zero + change) for change in (-step, step))
+        best, step = max(best, *trials, key=lambda it: score(it[1])), 0.5 * step
+    best = max(best, (best[0], best[0].search()), key=lambda it: score(it[1]))
+    return best if score(best[1]) > plain[1].ln_posterior + LN_DECISIVE else plain
+
+
+def _floor(fit: InitialFit) -> tuple[float, float] | None:
+    """Return the flux at the bottom of the deepest lines and its error, if a zero level may be it.
+
+    None may if that flux is zero, or if the bottom is too narrow to show that it is flat.
+    """
+    system, passed = fit.model.system, fit.best.passed[0]
+    if (least := float(passed.min())) > _HIGHEST:
+        return None
+    is_floor = passed < least + _FLATNESS * (1.0 - least)
+    pixels, continuum = system.pixels[is_floor], fit.best.continuum[0][is_floor]
+    widths = C_KMS * np.log(pixels["wave_high"] / pixels["wave_low"]) / pixels["fwhm_kms"]
+    scales = system.by_region([region.error_scale for region in system.regions])[is_floor]
+    weight = continuum / (pixels["error"] * scales) ** 2
+    error = float(weight @ continuum + 1e-30) ** -0.5
+    level = float(weight @ pixels["flux"]) * error**2
+    is_possible = widths.sum() > 1.0 and SEEN_SNR * error < abs(level) < _HIGHEST
+    return (level, error) if is_possible else None
+
+
+def levelled(system: System, zero_level: float) -> System:
+    """Return a system with a zero level taken out of its flux and of its continuum."""
+    regions = []
+    for region in system.regions:
+        pixels = region.pixels.copy()
+        pixels["flux"] = (pixels["flux"] - zero_level * region.continuum.level) / (1.0 - zero_level)
+        pixels["error"] /= 1.0 - zero_level
+        pixels["continuum"] *= 1.0 - zero_level
+        regions.append(replace(region, pixels=pixels, zero_level=zero_level))
+    return replace(system, regions=tuple(regions))
