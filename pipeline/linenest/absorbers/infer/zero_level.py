@@ -22,7 +22,7 @@ from linenest.constants import C_KMS
 _USUAL = 0.03  # the scale of the Cauchy prior
 _HIGHEST = 0.6
 _FLATNESS = 0.05  # of the deepest line's depth: pixels within this of its bottom are its floor
-_N_HALVINGS = 4
+_N_HALVINGS, _N_STARTS = 4, 24
 
 Searched = tuple[InitialFitter, InitialFit]
 
@@ -33,26 +33,39 @@ def with_zero_level(plain: Searched, fitter_of: Callable[[System], InitialFitter
         return plain
     system, (level, error) = plain[1].model.system, floor
 
-    def score(fit: InitialFit) -> float:
-        """The evidence for the flux as it was observed, times the prior of the zero level."""
+    def ln_observed(fit: InitialFit) -> float:
+        """The likelihood of the flux as it was observed, before it was stretched."""
+        return fit.ln_likelihood - len(system.pixels) * math.log1p(-fit.model.system.zero_level)
+
+    def ln_odds(fit: InitialFit) -> float:
         zero = fit.model.system.zero_level
         prior = math.sqrt(2.0 * math.pi) * error * _USUAL / (math.pi * (_USUAL**2 + zero**2))
-        return fit.ln_posterior - len(system.pixels) * math.log1p(-zero) + math.log(prior)
+        return fit.ln_posterior - fit.ln_likelihood + ln_observed(fit) + math.log(prior)
 
     def settled(start: InitialFit, zero: float) -> Searched:
         fitter = fitter_of(levelled(system, zero))
         limits_kms, n_roaming = start.model.filler_limits_kms, start.model.kernel.n_roaming
-        model = fitter.model.with_fillers(limits_kms, n_roaming)
-        return fitter, fitter.settle(model, start.theta)
+        return fitter, fitter.settle(fitter.model.with_fillers(limits_kms, n_roaming), start.theta)
 
-    fitter = fitter_of(levelled(system, level))
-    best, step = (fitter, fitter.search()), max(0.25 * abs(level), error)
-    for _ in range(_N_HALVINGS):
-        zero = best[1].model.system.zero_level
-        trials = (settled(best[1], zero + change) for change in (-step, step))
-        best, step = max(best, *trials, key=lambda it: score(it[1])), 0.5 * step
-    best = max(best, (best[0], best[0].search()), key=lambda it: score(it[1]))
-    return best if score(best[1]) > plain[1].ln_posterior + LN_DECISIVE else plain
+    def refined(best: Searched) -> Searched:
+        for step in max(0.25 * abs(level), error) * 0.5 ** np.arange(_N_HALVINGS):
+            zero = best[1].model.system.zero_level
+            trials = (settled(best[1], zero + change) for change in (-step, step))
+            best = max(best, *trials, key=lambda it: ln_observed(it[1]))
+        return best
+
+    # A search under a level that the data rule out would go on adding lines, so climb first.
+    best = refined(at_floor := settled(plain[1], level))
+    if ln_observed(best[1]) < plain[1].ln_posterior:
+        return plain
+    best = max(best, refined((at_floor[0], at_floor[0].search())), key=lambda it: ln_odds(it[1]))
+    # The light may instead come between two lines that were fitted as one, so try hard to part them.
+    fitter, rival = max(plain, settled(best[1], 0.0), key=lambda it: it[1].ln_posterior)
+    while ln_odds(best[1]) > rival.ln_posterior + LN_DECISIVE:
+        if (more := fitter.more_components(rival, _N_STARTS)) is rival:
+            return best
+        rival = more
+    return fitter, rival
 
 
 def _floor(fit: InitialFit) -> tuple[float, float] | None:
@@ -67,9 +80,10 @@ def _floor(fit: InitialFit) -> tuple[float, float] | None:
     pixels, continuum = system.pixels[is_floor], fit.best.continuum[0][is_floor]
     widths = C_KMS * np.log(pixels["wave_high"] / pixels["wave_low"]) / pixels["fwhm_kms"]
     scales = system.by_region([region.error_scale for region in system.regions])[is_floor]
-    weight = continuum / (pixels["error"] * scales) ** 2
-    error = float(weight @ continuum + 1e-30) ** -0.5
-    level = float(weight @ pixels["flux"]) * error**2
+    flux = pixels["flux"] / np.maximum(continuum, 1e-3)
+    weight = (np.maximum(continuum, 1e-3) / (pixels["error"] * scales)) ** 2
+    level = float(np.quantile(flux, 0.5, weights=weight, method="inverted_cdf"))
+    error = 1.25 / math.sqrt(weight.sum())
     is_possible = widths.sum() > 1.0 and SEEN_SNR * error < abs(level) < _HIGHEST
     return (level, error) if is_possible else None
 

@@ -345,7 +345,7 @@ class _Solver:
                 allow_for(parts["absorbers"][0], beside)
                 _share(parts["components"], leading, self.options.tie)
                 self._add(parts, "")
-            elif structure and may_join:
+            elif structure and may_join and beside:
                 return True
             else:
                 self._sample(
