@@ -59,7 +59,7 @@ def with_zero_level(plain: Searched, fitter_of: Callable[[System], InitialFitter
     if ln_observed(best[1]) < plain[1].ln_posterior:
         return plain
     best = max(best, refined((at_floor[0], at_floor[0].search())), key=lambda it: ln_odds(it[1]))
-    # The light may instead come between two lines that were fitted as one, so try hard to part them.
+    # The light may instead come between two lines that were fitted as one, so try to part them.
     fitter, rival = max(plain, settled(best[1], 0.0), key=lambda it: it[1].ln_posterior)
     while ln_odds(best[1]) > rival.ln_posterior + LN_DECISIVE:
         if (more := fitter.more_components(rival, _N_STARTS)) is rival:
