@@ -46,7 +46,7 @@ def memory(folder, arguments):
     options = AbsorberOptions(max_components=3, samples=100)
     for n_rows in (1000, arguments.n or 100_000):
         with open_catalogue(write_catalogue(folder, n_rows)) as catalogue:
-            job = pickle.dumps(SurveyJob(catalogue, 64, LineList.load(), options, True))
+            job = pickle.dumps(SurveyJob(catalogue, 64, LineList.load(), options, True, {}))
             command = [sys.executable, "-c", WORKER, str(arguments.tasks)]
             peak_kb = subprocess.run(command, input=job, stdout=subprocess.PIPE, check=True).stdout
         print(

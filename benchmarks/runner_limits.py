@@ -105,7 +105,7 @@ def store_real_fits(folder):
         jobs = {
             "cube": plan.job(cube, None, CubeOptions(), quiet=True),
             "survey": SurveyJob(
-                rows, N_REAL_ROWS, LineList.load(), AbsorberOptions(samples=100), True
+                rows, N_REAL_ROWS, LineList.load(), AbsorberOptions(samples=100), True, {}
             ),
         }
         for kind, job in jobs.items():
