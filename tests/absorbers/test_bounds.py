@@ -216,3 +216,15 @@ def test_light_in_black_cores_does_not_lower_the_column(zero_level, tmp_path):
     again = linenest.fit_absorber(model=result.model, model_only=True)
     for each in (result, again):
         assert each.absorbers["logn_total"][0] == pytest.approx(15.0, abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_line_that_covers_part_of_the_quasar_keeps_its_column(seed):
+    wave_aa, flux, error = observe({"MgII": [(13.3, 0, 6)]}, 8, 70, seed)
+    result = linenest.fit_absorber((wave_aa, 0.3 + 0.7 * flux, 0.7 * error), "MgII", Z, fwhm=8)
+    assert result.absorbers["logn_total"][0] == pytest.approx(13.3, abs=0.15)
+
+
+def test_a_row_of_unresolved_black_lines_is_no_zero_level():
+    result = fit({"MgII": [(13.2, velocity_kms, 3) for velocity_kms in range(-75, 76, 25)]}, 45, 60)
+    assert list(result.lines["zero_level"][result.lines["used"]]) == [0, 0]

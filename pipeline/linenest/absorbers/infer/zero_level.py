@@ -20,7 +20,9 @@ from linenest.absorbers.prepare.system import System
 from linenest.constants import C_KMS
 
 _USUAL = 0.03  # the scale of the Cauchy prior
-_HIGHEST = 0.6
+# A row of narrow black lines that the instrument blurs together also has a flat bottom, and a
+# high one. So high levels are believed only where it resolves such lines.
+_RESOLVING_KMS, _HIGHEST, _HIGHEST_BLURRED = 25.0, 0.6, 0.2
 _FLATNESS = 0.05  # of the deepest line's depth: pixels within this of its bottom are its floor
 _N_HALVINGS, _N_STARTS = 4, 24
 
@@ -71,10 +73,12 @@ def with_zero_level(plain: Searched, fitter_of: Callable[[System], InitialFitter
 def _floor(fit: InitialFit) -> tuple[float, float] | None:
     """Return the flux at the bottom of the deepest lines and its error, if a zero level may be it.
 
-    None may if that flux is zero, or if the bottom is too narrow to show that it is flat.
+    A zero level shows as a flat bottom, or as interlopers that make up the weaker lines.
     """
     system, passed = fit.model.system, fit.best.passed[0]
-    if (least := float(passed.min())) > _HIGHEST:
+    is_resolved = system.fwhm_kms[0] < _RESOLVING_KMS
+    highest = _HIGHEST if is_resolved else _HIGHEST_BLURRED
+    if (least := float(passed.min())) > highest:
         return None
     is_floor = passed < least + _FLATNESS * (1.0 - least)
     pixels, continuum = system.pixels[is_floor], fit.best.continuum[0][is_floor]
@@ -84,8 +88,8 @@ def _floor(fit: InitialFit) -> tuple[float, float] | None:
     weight = (np.maximum(continuum, 1e-3) / (pixels["error"] * scales)) ** 2
     level = float(np.quantile(flux, 0.5, weights=weight, method="inverted_cdf"))
     error = 1.25 / math.sqrt(weight.sum())
-    is_possible = widths.sum() > 1.0 and SEEN_SNR * error < abs(level) < _HIGHEST
-    return (level, error) if is_possible else None
+    is_suspect = widths.sum() > 1.0 or (is_resolved and fit.model.kernel.n_fillers)
+    return (level, error) if is_suspect and SEEN_SNR * error < abs(level) < highest else None
 
 
 def levelled(system: System, zero_level: float) -> System:
