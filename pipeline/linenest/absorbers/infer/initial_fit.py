@@ -301,7 +301,7 @@ class InitialFitter:
         return self._claim_flanks(fit)
 
     def _claim_cores(self, fit: InitialFit) -> InitialFit:
-        """Try a new blend in the place of the components that interlopers lie on, and of those.
+        """Try more components in the place of the interlopers that lie on the system's lines.
 
         An unresolved saturated blend is too deep in its weaker lines for one broad component.
         """
@@ -309,11 +309,10 @@ class InitialFitter:
             return fit
         _, centres_kms, b_kms = fit.sources[:, 0].T
         reach_kms = np.hypot(b_kms, 0.5 * fit.model.system.fwhm_kms[1])
-        is_on = (np.abs(fit.interlopers_kms()[..., None] - centres_kms) < reach_kms).any(axis=1)
-        if not is_on.any():
+        is_near = np.abs(fit.interlopers_kms()[..., None] - centres_kms) < reach_kms
+        if not (members := np.flatnonzero(is_near.any(axis=(1, 2))).tolist()):
             return fit
-        members = (np.flatnonzero(is_on.any(axis=axis)).tolist() for axis in (1, 0))
-        trial = self.without(fit, next(members))
+        trial = self.without(fit, members)
         while trial.n_components < MOST_COMPONENTS:  # such a misfit shows as no dip
             if (more := _better(trial, self.with_component(trial, 6))) is trial:
                 break

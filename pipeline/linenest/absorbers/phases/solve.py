@@ -336,21 +336,18 @@ class _Solver:
         try:
             structure, leading = self._structure(ion, names)
             beside = self._beside(ion, structure) if structure else 0.0
-            is_apart = bool(beside) and self._may_lead(ion)
-            if structure and not is_apart:
+            if structure and not (beside and self._may_lead(ion)):
                 parts, is_misfit = self._fit_follower(ion, structure)
-                is_apart = is_misfit and self._may_lead(ion) and not all(self._in_seen_forest(ion))
-            if structure and not is_apart:
-                # A rare ion's lines are likelier another system's, but bound it.
-                allow_for(parts["absorbers"][0], beside)
-                _share(parts["components"], leading, self.options.tie)
-                self._add(parts, "")
-            elif structure and may_join and beside:
+                if not (is_misfit and self._may_lead(ion)) or all(self._in_seen_forest(ion)):
+                    # A rare ion's lines are likelier another system's, but bound it.
+                    allow_for(parts["absorbers"][0], beside)
+                    _share(parts["components"], leading, self.options.tie)
+                    self._add(parts, "")
+                    return False
+            elif structure and may_join:
                 return True
-            else:
-                self._sample(
-                    self._prepare([ion], self.options), self.options, ion if structure else names[0]
-                )
+            phase = ion if structure else names[0]
+            self._sample(self._prepare([ion], self.options), self.options, phase)
         except InputError as error:
             self.refusals[ion] = error
         return False
